@@ -1,0 +1,1 @@
+//! Internal to tickwell: sensors and boards.

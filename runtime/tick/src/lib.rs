@@ -1,0 +1,1 @@
+//! Internal to tickwell: one step, with its guards and the state ring.

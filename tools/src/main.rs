@@ -1,0 +1,3 @@
+//! The tickwell command.
+
+fn main() {}
