@@ -1,0 +1,79 @@
+//! The choice of instruction set, and the two scans that guard a tick.
+
+use fearless_simd::Level;
+
+use crate::kernels::scan;
+
+/// An instruction set that this CPU has.
+#[derive(Clone, Copy, Debug)]
+pub struct Isa(pub(crate) Level);
+
+/// Evaluates `$body` with `$simd` as the best token of `$isa`. SSE4.2 gets SSE2's code, to save a copy.
+macro_rules! with_simd {
+    ($isa:expr, $simd:ident => $body:expr) => {{
+        let level = $isa.0;
+        #[cfg(target_arch = "x86_64")]
+        let result = if let Some($simd) = level.as_avx512() {
+            $body
+        } else if let Some($simd) = level.as_avx2() {
+            $body
+        } else {
+            let Some($simd) = level.as_sse2() else { unreachable!("x86-64 includes SSE2") };
+            $body
+        };
+        #[cfg(not(target_arch = "x86_64"))]
+        let result = fearless_simd::dispatch!(level, $simd => $body);
+        result
+    }};
+}
+pub(crate) use with_simd;
+
+impl Isa {
+    /// The best one.
+    #[cfg(feature = "detect")]
+    pub fn detect() -> Self {
+        Self(Level::new())
+    }
+
+    /// What the build's target guarantees.
+    pub const fn baseline() -> Self {
+        Self(Level::baseline())
+    }
+
+    /// The set called `name`, if this one includes it.
+    pub fn narrowed(self, name: &str) -> Option<Self> {
+        match name {
+            _ if name == self.name() => Some(self),
+            #[cfg(target_arch = "x86_64")]
+            "avx2" => self.0.as_avx2().map(Level::Avx2).map(Self),
+            #[cfg(target_arch = "x86_64")]
+            "sse" => self.0.as_sse2().map(Level::Sse2).map(Self),
+            _ => None,
+        }
+    }
+
+    /// `avx512`, `avx2`, `sse`, `neon` or `scalar`.
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512(_) => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2(_) => "avx2",
+            #[cfg(target_arch = "x86_64")]
+            Level::Sse2(_) | Level::Sse4_2(_) => "sse",
+            #[cfg(target_arch = "aarch64")]
+            Level::Neon(_) => "neon",
+            _ => "scalar",
+        }
+    }
+
+    /// Whether no value is infinite or NaN.
+    pub fn all_finite(self, values: &[f32]) -> bool {
+        with_simd!(self, simd => scan::all_finite(simd, values))
+    }
+
+    /// Sets subnormal values to zero, and says whether no value is infinite or NaN.
+    pub fn flush_and_check(self, values: &mut [f32]) -> bool {
+        with_simd!(self, simd => scan::flush_and_check(simd, values))
+    }
+}

@@ -1,0 +1,102 @@
+//! Contractions whose vectors run along the summed axis: reductions over the last axis, and filters
+//! over a history. Sixteen results are folded across their lanes together.
+
+use fearless_simd::prelude::*;
+
+use super::epilogue::{Epilogue, accumulate};
+use super::vector::{V, first_lanes};
+use super::{Cursor, Memory, vectorized};
+use crate::LANES;
+use crate::format::{Call, Combine, Contract, DEPTH, LANE, ROW, Tap};
+
+/// # Safety
+/// See [the module](super).
+pub(super) unsafe fn dot<S: Simd>(simd: S, memory: &Memory, call: &Call, k: &Contract, taps: &[Tap]) {
+    let contiguous = k.a.strides[DEPTH] == 1 && k.b.strides[DEPTH] == 1;
+    // SAFETY: the caller's promise.
+    unsafe {
+        if contiguous && k.combine == Combine::MulAdd {
+            vectorized!(simd, run::<S, true>(simd, memory, call, k, taps));
+        } else {
+            vectorized!(simd, run::<S, false>(simd, memory, call, k, taps));
+        }
+    }
+}
+
+/// # Safety
+/// As for [`dot`]. `PLAIN` says that this is a sum of products of contiguous operands.
+#[inline(always)]
+unsafe fn run<S: Simd, const PLAIN: bool>(simd: S, memory: &Memory, call: &Call, k: &Contract, taps: &[Tap]) {
+    let combine = if PLAIN { Combine::MulAdd } else { k.combine };
+    let identity = V::splat(simd, combine.identity());
+    let along_depth = |cursor: Cursor<f32>| Cursor { lane: if PLAIN { 1 } else { cursor.depth }, ..cursor };
+    let mut partial = [identity; LANES];
+    for outer in call.outer_loops(false) {
+        let (a, b, epilogue) =
+            (memory.at(&k.a, outer), memory.at(&k.b, outer), Epilogue::new(memory, k, outer));
+        for row in 0..call.extent(ROW) {
+            for lane in (0..call.extent(LANE)).step_by(LANES) {
+                let count = LANES.min(call.extent(LANE) - lane);
+                // SAFETY: these rows and lanes are in the nest, and `terms` stays within the depth.
+                unsafe {
+                    for (i, sum) in partial.iter_mut().enumerate().take(count) {
+                        let (a, b) = (along_depth(a.to(row, lane + i)), along_depth(b.to(row, lane + i)));
+                        *sum = terms(identity, combine, a, b, call.extent(DEPTH), taps);
+                    }
+                    epilogue.finish_vector(fold(combine, &mut partial, count), (row, lane), count);
+                }
+            }
+        }
+    }
+}
+
+/// One result, still spread over the lanes.
+///
+/// # Safety
+/// Both cursors' lanes run along a verified depth of this length.
+#[inline(always)]
+unsafe fn terms<S: Simd>(
+    identity: V<S>,
+    combine: Combine,
+    a: Cursor<f32>,
+    b: Cursor<f32>,
+    depth: usize,
+    taps: &[Tap],
+) -> V<S> {
+    let (simd, whole) = (identity.simd, depth - depth % LANES);
+    let mut sum = identity;
+    for tap in taps {
+        let (a, b) = (a.shifted(tap.a as isize), b.shifted(tap.b as isize));
+        // SAFETY: the caller's promise.
+        unsafe {
+            for at in (0..whole).step_by(LANES) {
+                sum = accumulate(combine, sum, a.to(0, at).load(simd, LANES), b.to(0, at).load(simd, LANES));
+            }
+            if whole < depth {
+                let rest = depth - whole;
+                let more = accumulate(
+                    combine,
+                    sum,
+                    a.to(0, whole).load(simd, rest),
+                    b.to(0, whole).load(simd, rest),
+                );
+                sum = first_lanes(simd, rest).select(more, sum);
+            }
+        }
+    }
+    sum
+}
+
+/// Lane `i` of the result combines all lanes of `partial[i]`. Each round halves the vectors.
+#[inline(always)]
+fn fold<S: Simd>(combine: Combine, partial: &mut [V<S>; LANES], mut count: usize) -> V<S> {
+    for _ in 0..LANES.ilog2() {
+        count = count.div_ceil(2).min(LANES / 2);
+        for i in 0..count {
+            let (even, odd) = partial[2 * i].deinterleave(partial[2 * i + 1]);
+            partial[i] =
+                if combine == Combine::MulAdd { even + odd } else { accumulate(combine, even, odd, odd) };
+        }
+    }
+    partial[0]
+}

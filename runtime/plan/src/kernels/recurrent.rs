@@ -1,0 +1,119 @@
+//! GRU and LSTM layers. All gates of 16 units share one pass over the recurrent weights, and go
+//! through the cell without leaving the registers.
+
+use fearless_simd::prelude::*;
+
+use super::math::{sigmoid, tanh};
+use super::vector::{Element, V};
+use super::{Cursor, Memory, vectorized};
+use crate::LANES;
+use crate::format::{Call, Cell, Encoding, LANE, OUTER, ROW, Recurrent, Region};
+
+/// # Safety
+/// See [the module](super).
+pub(crate) unsafe fn recurrent<S: Simd>(simd: S, memory: &Memory, call: &Call, k: &Recurrent) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match (k.cell, k.encoding) {
+            (Cell::Gru, Encoding::F32) => layer::<S, f32, 3>(simd, memory, call, k),
+            (Cell::Gru, Encoding::F16) => layer::<S, u16, 3>(simd, memory, call, k),
+            (Cell::Gru, Encoding::I8) => layer::<S, i8, 3>(simd, memory, call, k),
+            (Cell::Lstm, Encoding::F32) => layer::<S, f32, 4>(simd, memory, call, k),
+            (Cell::Lstm, Encoding::F16) => layer::<S, u16, 4>(simd, memory, call, k),
+            (Cell::Lstm, Encoding::I8) => layer::<S, i8, 4>(simd, memory, call, k),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`recurrent`], with the call's encoding and number of gates.
+#[inline(always)]
+unsafe fn layer<S: Simd, W: Element, const GATES: usize>(
+    simd: S,
+    memory: &Memory,
+    call: &Call,
+    k: &Recurrent,
+) {
+    let (units, vectors) = (call.extent(LANE), call.extent(LANE).div_ceil(LANES));
+    let weights = memory.regions[Region::Weights as usize].cast::<W>().wrapping_add(k.weights as usize);
+    vectorized!(simd, {
+        let [mut previous, mut extra, last_cell, scale] =
+            [&k.first_hidden, &k.extra, &k.last_cell, &k.scale].map(|operand| memory.at(operand, [0; 3]));
+        for time in 0..call.extent(OUTER) as isize {
+            let (gates, hidden) = (memory.at(&k.gates, [time, 0, 0]), memory.at(&k.hidden, [time, 0, 0]));
+            for vector in 0..vectors {
+                let lane = LANES * if memory.backwards { vectors - 1 - vector } else { vector };
+                let count = LANES.min(units - lane);
+                for row in 0..call.extent(ROW) {
+                    // SAFETY: these lanes, this row and this time are in the nest, and the verifier
+                    // has checked that there are `units² · GATES` weights.
+                    unsafe {
+                        let block = weights.add(lane * units * GATES);
+                        let mut back =
+                            products::<S, W, GATES>(simd, previous.to(row, 0), block, units, count);
+                        let mut given = back;
+                        for gate in 0..GATES {
+                            given[gate] = gates.to(row, lane).deeper(gate).load(simd, count);
+                            if size_of::<W>() < 4 {
+                                back[gate] *= scale.to(row, lane).deeper(gate).load(simd, count);
+                            }
+                        }
+                        let extra = extra.to(row, lane).load(simd, count);
+                        let next = if GATES == 3 {
+                            gru(&given, &back, extra, previous.to(row, lane).load(simd, count))
+                        } else {
+                            let (next, cell) = lstm(&given, &back, extra);
+                            last_cell.to(row, lane).store(cell, count);
+                            next
+                        };
+                        hidden.to(row, lane).store(next, count);
+                    }
+                }
+            }
+            previous = hidden;
+            if GATES == 4 {
+                extra = last_cell;
+            }
+        }
+    });
+}
+
+/// The previous hidden vector times one block of weights, `width` lanes wide.
+///
+/// # Safety
+/// `previous` has `units` lanes, and `units · GATES · width` weights and the slack follow `block`.
+#[inline(always)]
+unsafe fn products<S: Simd, W: Element, const GATES: usize>(
+    simd: S,
+    previous: Cursor<f32>,
+    block: *const W,
+    units: usize,
+    width: usize,
+) -> [V<S>; GATES] {
+    let mut sums = [V::splat(simd, 0.0); GATES];
+    for unit in 0..units {
+        for (gate, sum) in sums.iter_mut().enumerate() {
+            // SAFETY: the caller's promise.
+            *sum = unsafe {
+                W::load(simd, block.add((unit * GATES + gate) * width))
+                    .mul_add(*previous.to(0, unit).at, *sum)
+            };
+        }
+    }
+    sums
+}
+
+#[inline(always)]
+fn gru<S: Simd>(given: &[V<S>], back: &[V<S>], bias: V<S>, previous: V<S>) -> V<S> {
+    let (update, reset) = (sigmoid(given[0] + back[0]), sigmoid(given[1] + back[1]));
+    let candidate = tanh(reset.mul_add(back[2] + bias, given[2]));
+    candidate.mul_add(-update + 1.0, update * previous)
+}
+
+/// The next hidden vector and the next cell.
+#[inline(always)]
+fn lstm<S: Simd>(given: &[V<S>], back: &[V<S>], cell: V<S>) -> (V<S>, V<S>) {
+    let (input, forget) = (sigmoid(given[0] + back[0]), sigmoid(given[2] + back[2]));
+    let cell = input.mul_add(tanh(given[3] + back[3]), forget * cell);
+    (sigmoid(given[1] + back[1]) * tanh(cell), cell)
+}

@@ -1,0 +1,174 @@
+//! Loading and storing vectors: whole, partial, strided, and from narrow weights.
+
+#[cfg(target_arch = "x86_64")]
+use core::arch::x86_64 as x86;
+
+#[cfg(target_arch = "x86_64")]
+use fearless_simd::f32x8;
+use fearless_simd::prelude::*;
+use fearless_simd::{f32x16, i32x16, mask32x16};
+
+use super::Cursor;
+use crate::LANES;
+
+pub(super) type V<S> = f32x16<S>;
+
+/// Whether there are registers for 32 vectors, and not 8 or fewer.
+#[inline(always)]
+pub(super) fn is_wide<S: Simd>(_simd: S) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return _simd.level().as_avx512().is_some();
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// True in the first `count` lanes.
+#[inline(always)]
+pub(super) fn first_lanes<S: Simd>(simd: S, count: usize) -> mask32x16<S> {
+    i32x16::load_array(simd, [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]).simd_lt(count as i32)
+}
+
+/// A type that weights are stored in.
+pub(super) trait Element: Copy {
+    /// # Safety
+    /// 16 elements are readable at `at`.
+    unsafe fn load<S: Simd>(simd: S, at: *const Self) -> V<S>;
+}
+
+impl Element for f32 {
+    #[inline(always)]
+    unsafe fn load<S: Simd>(simd: S, at: *const Self) -> V<S> {
+        // SAFETY: the caller's promise.
+        V::load_array_ref(simd, unsafe { &*at.cast() })
+    }
+}
+
+/// The bits of a finite half-precision float.
+impl Element for u16 {
+    #[inline(always)]
+    unsafe fn load<S: Simd>(simd: S, at: *const Self) -> V<S> {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: the tokens prove the instructions (AVX2's includes F16C); the caller vouches for `at`.
+        unsafe {
+            if is_wide(simd) {
+                return x86::_mm512_cvtph_ps(x86::_mm256_loadu_si256(at.cast())).simd_into(simd);
+            } else if simd.level().as_avx2().is_some() {
+                let low: f32x8<S> = x86::_mm256_cvtph_ps(x86::_mm_loadu_si128(at.cast())).simd_into(simd);
+                let high: f32x8<S> =
+                    x86::_mm256_cvtph_ps(x86::_mm_loadu_si128(at.add(8).cast())).simd_into(simd);
+                return simd.combine_f32x8(low, high);
+            }
+        }
+        // SAFETY: the caller's promise.
+        let halves: &[i16; LANES] = unsafe { &*at.cast() };
+        // Move the fields to their places in an f32; what remains is the exponents' bias, 2¹¹².
+        let bits = (i32x16::load_array(simd, halves.map(i32::from)) << 13) & (0x8fff_e000_u32 as i32);
+        bits.bitcast::<V<S>>() * f32::from_bits((127 + 112) << 23)
+    }
+}
+
+impl Element for i8 {
+    #[inline(always)]
+    unsafe fn load<S: Simd>(simd: S, at: *const Self) -> V<S> {
+        // SAFETY: the caller's promise.
+        let bytes: &[i8; LANES] = unsafe { &*at.cast() };
+        let mut wide = [0; LANES];
+        for (wide, &byte) in wide.iter_mut().zip(bytes) {
+            *wide = i32::from(byte);
+        }
+        i32x16::load_array(simd, wide).to_float()
+    }
+}
+
+impl Cursor<f32> {
+    /// `count` elements along the lanes. The other lanes hold anything.
+    ///
+    /// # Safety
+    /// Those elements are in a region that has its slack, and `count` is 1 to 16.
+    #[inline(always)]
+    pub(super) unsafe fn load<S: Simd>(self, simd: S, count: usize) -> V<S> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.lane {
+                1 => f32::load(simd, self.at),
+                0 => V::splat(simd, *self.at),
+                stride => V::load_array(simd, gather(self.at, stride, count)),
+            }
+        }
+    }
+
+    /// Stores the first `count` lanes.
+    ///
+    /// # Safety
+    /// Those elements are writable, and `count` is 1 to 16.
+    #[inline(always)]
+    pub(super) unsafe fn store<S: Simd>(self, value: V<S>, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if self.lane == 1 {
+                store_first(self.at, value, count);
+            } else {
+                scatter(self.at, self.lane, count, &value.to_array());
+            }
+        }
+    }
+}
+
+/// Stores the first `count` lanes side by side.
+///
+/// # Safety
+/// `count` floats are writable at `at`, and it is 1 to 16.
+#[inline(always)]
+pub(super) unsafe fn store_first<S: Simd>(at: *mut f32, value: V<S>, count: usize) {
+    // SAFETY: each branch writes `count` floats and no more; the token proves the masked store.
+    unsafe {
+        if count == LANES {
+            return value.store_array(&mut *at.cast());
+        }
+        #[cfg(target_arch = "x86_64")]
+        if is_wide(value.simd) {
+            return x86::_mm512_mask_storeu_ps(at, (1 << count) - 1, value.into());
+        }
+        // Two overlapping pieces, as AVX2's masked store is slow on some cores and NEON has none.
+        let lanes = value.to_array();
+        match count {
+            8.. => copy_ends::<8>(&lanes, at, count),
+            4.. => copy_ends::<4>(&lanes, at, count),
+            2.. => copy_ends::<2>(&lanes, at, count),
+            _ => *at = lanes[0],
+        }
+    }
+}
+
+/// # Safety
+/// `count` floats are writable at `to`, and it is `N` to 16.
+#[inline(always)]
+unsafe fn copy_ends<const N: usize>(lanes: &[f32; LANES], to: *mut f32, count: usize) {
+    // SAFETY: both pieces lie within the first `count` floats of either side.
+    unsafe {
+        to.copy_from_nonoverlapping(lanes.as_ptr(), N);
+        to.add(count - N).copy_from_nonoverlapping(lanes.as_ptr().add(count - N), N);
+    }
+}
+
+/// # Safety
+/// The `count` elements are readable.
+#[inline(never)]
+unsafe fn gather(at: *const f32, stride: isize, count: usize) -> [f32; LANES] {
+    let mut lanes = [0.0; LANES];
+    for (i, lane) in lanes.iter_mut().enumerate().take(count) {
+        // SAFETY: the caller's promise.
+        *lane = unsafe { *at.offset(i as isize * stride) };
+    }
+    lanes
+}
+
+/// # Safety
+/// The `count` elements are writable.
+#[inline(never)]
+unsafe fn scatter(at: *mut f32, stride: isize, count: usize, lanes: &[f32; LANES]) {
+    for (i, &lane) in lanes.iter().enumerate().take(count) {
+        // SAFETY: the caller's promise.
+        unsafe { *at.offset(i as isize * stride) = lane };
+    }
+}

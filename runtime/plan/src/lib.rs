@@ -1,0 +1,28 @@
+//! Internal to tickwell: the plan format, its verifier and the SIMD executor.
+//!
+//! A plan is a flat list of kernel calls on fixed offsets, followed by its weights. [`Plan::verify`]
+//! proves once that every call stays inside its memory, so [`Plan::run`] checks no bounds. A run
+//! allocates nothing, makes no system call, and gives the same bits on AVX2, AVX-512 and NEON.
+#![no_std]
+
+pub mod format;
+mod isa;
+mod kernels;
+mod op;
+mod plan;
+mod verify;
+
+pub use isa::Isa;
+pub use op::{EXACT_INTEGERS, Op};
+pub use plan::{Fault, Frame, Plan, Sizes};
+pub use verify::Invalid;
+
+/// Version of the plan format. A bundle whose plan has another must be rebuilt from its sources.
+pub const VERSION: u32 = 1;
+
+/// Floats in a vector, on every instruction set: one cache line.
+pub const LANES: usize = 16;
+
+/// Each slice of a [`Frame`] is this many floats longer than [`Sizes`] says, because kernels read
+/// whole vectors. They never write there, and what they read there reaches no result.
+pub const SLACK: usize = LANES;

@@ -1,0 +1,195 @@
+//! A verified plan, and the loop that runs its calls.
+
+use fearless_simd::Simd;
+use stable_deref_trait::StableDeref;
+
+use crate::format::{Call, Header, Kind, Region};
+use crate::isa::with_simd;
+use crate::kernels::{self, Memory};
+use crate::verify::{self, HEADER_WORDS, Invalid};
+use crate::{Isa, SLACK};
+
+/// The memory that a plan needs, in floats, without [`SLACK`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sizes {
+    /// All inputs.
+    pub input: usize,
+    /// All outputs.
+    pub output: usize,
+    /// One copy of the state.
+    pub state: usize,
+    /// The arena.
+    pub scratch: usize,
+}
+
+/// The memory of one run. For speed, align each slice and the plan's words to 64 bytes.
+#[derive(Debug)]
+pub struct Frame<'a> {
+    /// The inputs.
+    pub input: &'a [f32],
+    /// The state before the tick.
+    pub state: &'a [f32],
+    /// Receives the state after it. The gaps between tensors are left as they are.
+    pub next_state: &'a mut [f32],
+    /// Receives the outputs. The gaps between tensors are left as they are.
+    pub output: &'a mut [f32],
+    /// Carries nothing from one run to the next.
+    pub scratch: &'a mut [f32],
+    /// Flip this on every tick. Each layer then starts with the weights that it read last, which
+    /// are the likeliest to be in cache. Results do not depend on it.
+    pub backwards: bool,
+}
+
+/// Why a run gave no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// A slice of the frame is shorter than its size and slack.
+    ShortBuffer,
+    /// An index that was computed from the inputs lies outside its tensor.
+    IndexOutOfRange {
+        /// The call that met it.
+        kernel: u32,
+    },
+    /// An integer grew too large to be exact, or was divided by zero.
+    IntegerOverflow {
+        /// The call that computed it.
+        kernel: u32,
+    },
+}
+
+/// A verified plan. `W` owns or borrows its words.
+#[derive(Debug)]
+pub struct Plan<W> {
+    words: W,
+    header: Header,
+    kernels: usize,
+}
+
+impl<W: StableDeref<Target = [u32]>> Plan<W> {
+    /// Checks that `words` are a plan whose calls all stay inside their regions.
+    pub fn verify(words: W) -> Result<Self, Invalid> {
+        let (header, kernels) = verify::plan(&words)?;
+        Ok(Self { words, header, kernels })
+    }
+
+    /// The memory that it needs.
+    pub fn sizes(&self) -> Sizes {
+        let Header { input, output, state, scratch, .. } = self.header;
+        Sizes {
+            input: input as usize,
+            output: output as usize,
+            state: state as usize,
+            scratch: scratch as usize,
+        }
+    }
+
+    /// How many kernel calls a run makes.
+    pub fn kernels(&self) -> usize {
+        self.kernels
+    }
+
+    /// The size of its weights.
+    pub fn weight_bytes(&self) -> usize {
+        size_of_val(&self.words[self.header.weights_at as usize..])
+    }
+
+    /// Computes one tick.
+    pub fn run(&self, isa: Isa, frame: Frame<'_>) -> Result<(), Fault> {
+        run(&self.words, &self.header, isa, frame, None)
+    }
+
+    /// As [`Self::run`], and calls `done` with each kernel's index once it has finished.
+    pub fn run_observed(&self, isa: Isa, frame: Frame<'_>, done: &mut dyn FnMut(usize)) -> Result<(), Fault> {
+        run(&self.words, &self.header, isa, frame, Some(done))
+    }
+}
+
+type Observer<'a> = Option<&'a mut dyn FnMut(usize)>;
+
+/// Not generic, so that the kernels are compiled once, here. `words` and `header` come from a `Plan`.
+#[inline(never)]
+fn run(words: &[u32], header: &Header, isa: Isa, frame: Frame<'_>, done: Observer<'_>) -> Result<(), Fault> {
+    let fits = |slice: &[f32], size: u32| slice.len() >= size as usize + SLACK;
+    if !(fits(frame.input, header.input)
+        && fits(frame.state, header.state)
+        && fits(frame.next_state, header.state)
+        && fits(frame.output, header.output)
+        && fits(frame.scratch, header.scratch))
+    {
+        return Err(Fault::ShortBuffer);
+    }
+    let mut regions = [core::ptr::null_mut(); Region::ALL.len()];
+    regions[Region::Input as usize] = frame.input.as_ptr().cast_mut();
+    regions[Region::State as usize] = frame.state.as_ptr().cast_mut();
+    regions[Region::Weights as usize] = words[header.weights_at as usize..].as_ptr().cast_mut().cast();
+    regions[Region::NextState as usize] = frame.next_state.as_mut_ptr();
+    regions[Region::Output as usize] = frame.output.as_mut_ptr();
+    regions[Region::Scratch as usize] = frame.scratch.as_mut_ptr();
+    let memory = Memory { regions, backwards: frame.backwards };
+    let code = &words[HEADER_WORDS..][..header.code as usize];
+    // SAFETY: the code was verified against the header, each region has the header's length and its
+    // slack, and the frame's borrows last until this returns.
+    with_simd!(isa, simd => unsafe { run_calls(simd, code, &memory, done) })
+}
+
+/// # Safety
+/// `code` is verified, and `memory` is as large as its header says.
+unsafe fn run_calls<S: Simd>(
+    simd: S,
+    code: &[u32],
+    memory: &Memory,
+    mut done: Observer<'_>,
+) -> Result<(), Fault> {
+    let mut code = Decoder(code);
+    let mut kernel = 0;
+    while !code.0.is_empty() {
+        // SAFETY: the verifier has decoded the same words in the same way, and checked each call's operands.
+        unsafe {
+            let call: &Call = code.one();
+            match call.kind {
+                Kind::Transfer => kernels::transfer(simd, memory, call, code.one()),
+                Kind::Contract => kernels::contract(simd, memory, call, code.one(), code.list(call.list)),
+                Kind::Recurrent => kernels::recurrent(simd, memory, call, code.one()),
+                Kind::Normalize => kernels::normalize(simd, memory, call, code.one()),
+                Kind::Map => {
+                    if !kernels::map(simd, memory, call, code.one(), code.list(call.list)) {
+                        return Err(Fault::IntegerOverflow { kernel });
+                    }
+                }
+                Kind::Lookup => {
+                    if !kernels::lookup(memory, call, code.one()) {
+                        return Err(Fault::IndexOutOfRange { kernel });
+                    }
+                }
+            }
+        }
+        if let Some(done) = &mut done {
+            done(kernel as usize);
+        }
+        kernel += 1;
+    }
+    Ok(())
+}
+
+/// Reads verified code in place.
+struct Decoder<'a>(&'a [u32]);
+
+impl<'a> Decoder<'a> {
+    /// # Safety
+    /// The next words are `count` valid `T`s, and `T` is made of words.
+    #[inline(always)]
+    unsafe fn list<T>(&mut self, count: u32) -> &'a [T] {
+        let (words, rest) = self.0.split_at(count as usize * size_of::<T>() / 4);
+        self.0 = rest;
+        // SAFETY: the caller's promise.
+        unsafe { core::slice::from_raw_parts(words.as_ptr().cast(), count as usize) }
+    }
+
+    /// # Safety
+    /// As for [`Self::list`].
+    #[inline(always)]
+    unsafe fn one<T>(&mut self) -> &'a T {
+        // SAFETY: the caller's promise.
+        unsafe { &self.list(1)[0] }
+    }
+}
