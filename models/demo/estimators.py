@@ -18,7 +18,10 @@ class Tracker:
     def __init__(self, model: Path = SHIPPED_MODEL) -> None:
         options = ort.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
-        self._session = ort.InferenceSession(model.read_bytes(), options)
+        try:
+            self._session = ort.InferenceSession(model.read_bytes(), options)
+        except Exception as error:  # ONNX Runtime's errors have no narrower class in common.
+            raise ValueError(f"cannot load {model}: {error}") from error
         ports = [port for port in self._session.get_inputs() if port.name.endswith("_in")]
         self.state = {port.name: np.zeros(port.shape, np.float32) for port in ports}
 
@@ -49,14 +52,13 @@ def run_tickwell(binary: str, inputs: dict[str, Array]) -> Array:
 def complementary_up(accel: Array, gyro: Array, dt: Array, time_constant_s: float = 3.0) -> Array:
     """The up vector from a fixed-gain complementary filter.
 
-    The gyroscope turns the estimate, and the accelerometer's direction pulls on it.
+    The gyroscope turns the estimate, and the accelerometer pulls on it. Neither is scaled to unit
+    length, which would keep linear acceleration from averaging out.
     """
     turns = quaternion.rotate(quaternion.from_rotation_vector(-gyro * dt)[:, None], np.eye(3))
-    measured = accel / np.maximum(np.linalg.norm(accel, axis=1, keepdims=True), 1e-9)
     gains = dt / (time_constant_s + dt)
-    ups, up = np.empty_like(accel), measured[0]
+    ups, up = np.empty_like(accel), accel[0]
     for index, turn in enumerate(turns):
         up = up @ turn
-        up += gains[index] * (measured[index] - up)
-        ups[index] = up = up / np.sqrt(up @ up)
+        ups[index] = up = up + gains[index] * (accel[index] - up)
     return ups
