@@ -1,1 +1,5 @@
 //! Internal to tickwell: sensors and boards.
+
+mod simulated;
+
+pub use simulated::{BindError, SimulatedImu};
