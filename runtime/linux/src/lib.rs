@@ -1,1 +1,58 @@
 //! Runs a stateful model in a pinned, allocation-free loop whose state survives power loss.
+//!
+//! Load a [`Bundle`] that `tickwell compile` wrote. Then either step it from a loop of your own with a
+//! [`Stepper`], or give a [`Runner`] a [`Sensor`] and a [`Sink`] and let it keep the time.
+//!
+//! ```no_run
+//! use std::time::Duration;
+//! use tickwell_runtime::{Bundle, OnMismatch, Stepper};
+//!
+//! let bundle = Bundle::open("app.bundle")?;
+//! let mut stepper = Stepper::with_store(&bundle, "app.state", OnMismatch::Refuse)?;
+//! let input = vec![0.0; bundle.input_len()];
+//! stepper.step(Duration::ZERO, &input)?;
+//! println!("{:?}", &stepper.output()[bundle.outputs()[0].range()]);
+//! stepper.finish()?;
+//! # Ok::<(), tickwell_runtime::Error>(())
+//! ```
+#![deny(unsafe_code)]
+
+mod bundle;
+mod control;
+mod engine;
+mod error;
+mod io;
+mod record;
+mod rules;
+mod run;
+mod saving;
+mod stepper;
+#[allow(unsafe_code, reason = "its io_uring module")]
+mod store;
+mod summary;
+mod sys;
+
+pub use bundle::{Bundle, Port};
+pub use error::{Error, ErrorKind};
+pub use io::{Sensor, Sink, Step};
+pub use run::{Handle, Options, Pace, Runner};
+pub use stepper::Stepper;
+pub use store::{OnMismatch, StoreReport};
+pub use summary::{Guarantees, Percentiles, Summary};
+pub use sys::heap::CountingAllocator;
+pub use tickwell_bundle::Dtype;
+pub use tickwell_tick::Fault;
+
+/// For tickwell's own crates. Anything here may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::bundle::load;
+    pub use crate::control::{Reply, Request, Snapshot, Status, ask, socket_for};
+    pub use crate::record::{Replayed, replay};
+    pub use crate::run::set_probe;
+
+    /// The store.
+    pub mod store {
+        pub use crate::store::*;
+    }
+}

@@ -1,0 +1,166 @@
+//! A compiled app, loaded for running.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, fmt};
+
+use tickwell_bundle::{App, Dtype};
+use tickwell_plan::{Isa, Plan};
+
+use crate::sys::memory::Pages;
+use crate::{Error, ErrorKind};
+
+/// A named tensor of an app.
+///
+/// A tick's inputs make one row of floats, and its outputs another. A port is a range of its row, with
+/// the elements in row-major order. Floats that belong to no port are ignored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Port(pub(crate) tickwell_bundle::Port);
+
+impl Port {
+    /// The model's name for it. State goes by the name of its input.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The type that the model declares. In a row, every element is an `f32`.
+    pub fn dtype(&self) -> Dtype {
+        self.0.dtype
+    }
+
+    /// Its dimensions.
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    /// Where it lies in its row.
+    pub fn range(&self) -> Range<usize> {
+        self.0.offset..self.0.offset + self.0.elements()
+    }
+}
+
+/// A compiled app, as `tickwell compile` writes it. Clones share the weights.
+#[derive(Clone)]
+pub struct Bundle(pub(crate) Arc<Loaded>);
+
+pub(crate) struct Loaded {
+    pub(crate) app: App,
+    pub(crate) plan: Plan<Pages<u32>>,
+    pub(crate) isa: Isa,
+    pub(crate) initial_state: Vec<f32>,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    state: Vec<Port>,
+}
+
+impl Bundle {
+    /// Reads and checks a bundle file.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        load(tickwell_bundle::Bundle::open(path).map_err(|error| Error::at(ErrorKind::Bundle, path, error))?)
+    }
+
+    /// Checks and copies the bytes of a bundle file, such as those from `include_bytes!`.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
+        load(
+            tickwell_bundle::Bundle::from_bytes(bytes)
+                .map_err(|error| Error::new(ErrorKind::Bundle, error))?,
+        )
+    }
+
+    /// The app's name.
+    pub fn name(&self) -> &str {
+        &self.0.app.name
+    }
+
+    /// The time between ticks, if the app has a rate.
+    pub fn period(&self) -> Option<Duration> {
+        self.0.app.tick.period_ns.map(Duration::from_nanos)
+    }
+
+    /// What each tick takes.
+    pub fn inputs(&self) -> &[Port] {
+        &self.0.inputs
+    }
+
+    /// What each tick gives.
+    pub fn outputs(&self) -> &[Port] {
+        &self.0.outputs
+    }
+
+    /// What outlives a tick.
+    pub fn state(&self) -> &[Port] {
+        &self.0.state
+    }
+
+    /// Floats in a row of inputs.
+    pub fn input_len(&self) -> usize {
+        self.0.plan.sizes().input
+    }
+
+    /// Floats in a row of outputs.
+    pub fn output_len(&self) -> usize {
+        self.0.plan.sizes().output
+    }
+
+    pub(crate) fn state_len(&self) -> usize {
+        self.0.plan.sizes().state
+    }
+}
+
+impl fmt::Debug for Bundle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Bundle").field("name", &self.name()).finish_non_exhaustive()
+    }
+}
+
+/// Moves a checked bundle's plan into memory that is fit to run from.
+pub fn load(bundle: tickwell_bundle::Bundle) -> Result<Bundle, Error> {
+    let mut words = pages(bundle.plan().len(), "weights")?;
+    words.copy_from_slice(bundle.plan());
+    let app = bundle.app().clone();
+    Ok(Bundle(Arc::new(Loaded {
+        plan: Plan::verify(words).map_err(|error| Error::new(ErrorKind::Bundle, error))?,
+        isa: chosen_isa()?,
+        initial_state: bundle.initial_state(),
+        inputs: app.inputs.iter().map(|input| Port(input.port.clone())).collect(),
+        outputs: app.outputs.iter().map(|output| Port(output.port.clone())).collect(),
+        state: app.state.iter().map(|state| Port(state.port.clone())).collect(),
+        app,
+    })))
+}
+
+pub(crate) fn pages<T: bytemuck::Pod>(len: usize, purpose: &str) -> Result<Pages<T>, Error> {
+    Pages::zeroed(len).map_err(|error| {
+        let megabytes = len.saturating_mul(size_of::<T>()).div_ceil(1 << 20);
+        Error::new(
+            ErrorKind::System,
+            format!("cannot get {megabytes} MiB of memory for the {purpose}: {error}"),
+        )
+    })
+}
+
+/// The CPU's best instruction set, or the narrower one that `TICKWELL_SIMD` names.
+fn chosen_isa() -> Result<Isa, Error> {
+    let best = Isa::detect();
+    let Some(name) = env::var_os("TICKWELL_SIMD").filter(|name| !name.is_empty()) else { return Ok(best) };
+    name.to_str().and_then(|name| best.narrowed(name)).ok_or_else(|| {
+        let names = ["avx512", "avx2", "sse", "neon", "scalar"];
+        let known: Vec<_> = names.into_iter().filter(|name| best.narrowed(name).is_some()).collect();
+        let message = format!("TICKWELL_SIMD is {name:?}; on this CPU it can be {}", known.join(", "));
+        Error::new(ErrorKind::Usage, message)
+    })
+}
+
+/// How many elements `ports` have together.
+pub(crate) fn elements(ports: &[Port]) -> usize {
+    ports.iter().map(|port| port.0.elements()).sum()
+}
+
+/// Copies each port from one row to another, and leaves the gaps alone.
+#[inline]
+pub(crate) fn copy_ports(ports: &[Port], from: &[f32], to: &mut [f32]) {
+    ports.iter().map(Port::range).for_each(|range| to[range.clone()].copy_from_slice(&from[range]));
+}

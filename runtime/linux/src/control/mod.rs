@@ -1,0 +1,135 @@
+//! Commanding a running app through a Unix socket.
+//!
+//! A connection carries one line of JSON each way. The control thread does all the parsing and waiting;
+//! the tick thread sees only an [`Order`], between two ticks.
+
+mod order;
+mod server;
+mod socket;
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+use std::{fmt, io};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use order::Order;
+pub(crate) use server::Server;
+pub use socket::socket_for;
+
+use crate::summary::Nanoseconds;
+use crate::{Error, ErrorKind, StoreReport};
+
+/// The longest line that either side reads.
+const LINE_BYTES: u64 = 64 << 10;
+/// How long a client waits. The store gives up on its disk sooner.
+const ANSWER_PATIENCE: Duration = Duration::from_secs(30);
+
+/// A command.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "snake_case", deny_unknown_fields)]
+#[allow(missing_docs, reason = "docs/control.md has them")]
+pub enum Request {
+    Status,
+    Checkpoint,
+    Rewind { ticks: u32 },
+    Reset,
+    SaveSnapshot { name: String },
+    LoadSnapshot { name: String },
+    ListSnapshots,
+    DeleteSnapshot { name: String },
+}
+
+/// The answer to a command.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+#[allow(missing_docs, reason = "docs/control.md has them")]
+pub enum Reply {
+    Failed { error: String },
+    Status(Box<Status>),
+    Snapshots { snapshots: Vec<Snapshot> },
+    Deleted { deleted: String },
+    Done { tick: u64 },
+}
+
+/// A named state in the store.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// Its name.
+    pub name: String,
+    /// The count of ticks when it was saved.
+    pub tick: u64,
+    /// When that was, in seconds since 1970.
+    pub saved_at: u64,
+}
+
+/// How a run stands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Status {
+    app: String,
+    pid: u32,
+    tick: u64,
+    ticks: u64,
+    rejected_ticks: u64,
+    faults_in_a_row: u32,
+    last_fault: Option<String>,
+    deadline_misses: u64,
+    overruns: u64,
+    max_step_ns: u64,
+    rewindable_ticks: usize,
+    store: Option<StoreReport>,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "app       {}, process {}", self.app, self.pid)?;
+        writeln!(f, "tick      {}, after {} in this run", self.tick, self.ticks)?;
+        write!(f, "rejected  {}, {} in a row now", self.rejected_ticks, self.faults_in_a_row)?;
+        self.last_fault.iter().try_for_each(|fault| write!(f, "; last at {fault}"))?;
+        let (misses, overruns, longest) =
+            (self.deadline_misses, self.overruns, Nanoseconds(self.max_step_ns));
+        writeln!(f, "\ndeadline  {misses} missed, {overruns} releases overrun, longest step {longest}")?;
+        write!(f, "rewind    up to {} ticks", self.rewindable_ticks)?;
+        self.store.iter().try_for_each(|store| write!(f, "\nstore     {store}"))
+    }
+}
+
+/// Sends a command to the app that listens at `path`. The reply is never [`Reply::Failed`].
+pub fn ask(path: &Path, request: &Request) -> Result<Reply, Error> {
+    let exchange = || {
+        let stream = socket::connect(path)?;
+        stream.set_read_timeout(Some(ANSWER_PATIENCE))?;
+        send(&stream, request)?;
+        receive(&stream)
+    };
+    let problem = match exchange() {
+        Ok(Reply::Failed { error }) => return Err(Error::new(ErrorKind::Control, error)),
+        Ok(reply) => return Ok(reply),
+        Err(error) => match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
+                "no app is listening; start one with the same --store or --control, as the same user".into()
+            }
+            io::ErrorKind::PermissionDenied => "only the user who started the app can control it".into(),
+            io::ErrorKind::WouldBlock => format!("no answer in {ANSWER_PATIENCE:?}"),
+            _ => format!("no answer: {error}"),
+        },
+    };
+    Err(Error::at(ErrorKind::Control, path, problem))
+}
+
+fn send(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    stream.write_all(&line)
+}
+
+fn receive<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
+    let mut line = Vec::new();
+    if BufReader::new(stream.take(LINE_BYTES)).read_until(b'\n', &mut line)? == 0 {
+        return Err(io::Error::other("the connection was closed"));
+    }
+    Ok(serde_json::from_slice(&line)?)
+}

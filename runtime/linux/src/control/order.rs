@@ -1,0 +1,61 @@
+//! A command as the tick thread sees it, with room for the answer.
+
+use crate::engine::Engine;
+use crate::record::Cause;
+use crate::run::tally::Counts;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Verb {
+    #[default]
+    Look,
+    Rewind(u32),
+    Reset,
+    /// Take the order's `state`.
+    Load,
+}
+
+/// The tick thread's view, just after an order.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Sight {
+    pub(super) changed: bool,
+    pub(super) tick: u64,
+    pub(super) depth: usize,
+    pub(super) streak: u32,
+    pub(super) max_step_ns: u64,
+    pub(super) counts: Counts,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Order {
+    pub(super) verb: Verb,
+    pub(super) state: Vec<f32>,
+    pub(super) sight: Sight,
+}
+
+impl Order {
+    /// Carries the order out, and says why the state changed, if it did.
+    pub(crate) fn obey(&mut self, engine: &mut Engine, counts: &Counts, max_step_ns: u64) -> Option<Cause> {
+        let cause = match self.verb {
+            Verb::Look => None,
+            Verb::Rewind(ticks) => engine.machine.rewind(ticks as usize).then_some(Cause::Rewind(ticks)),
+            Verb::Reset => {
+                engine.machine.reset();
+                Some(Cause::Reset)
+            }
+            Verb::Load => {
+                engine.set_state(&self.state);
+                Some(Cause::Load)
+            }
+        };
+        let (depth, streak) = (engine.machine.depth(), engine.machine.streak());
+        self.sight = Sight {
+            changed: cause.is_some(),
+            tick: engine.tick,
+            depth,
+            streak,
+            max_step_ns,
+            counts: *counts,
+        };
+        cause
+    }
+}

@@ -1,0 +1,177 @@
+//! A bundle's plan joined to a machine. A stepper, the tick thread and a replay all step this.
+//!
+//! Besides the state, a [`Cut`] gets all else that a later tick depends on: the held output, the streak of
+//! faults, and the states that a fault could rewind to. None of it is laid out by the plan.
+
+use std::time::Duration;
+
+use tickwell_plan::Isa;
+use tickwell_tick::{Action, Fault, Machine, Rejection};
+
+use crate::bundle::{copy_ports, elements, pages};
+use crate::rules::{Limits, rules, safe_row};
+use crate::store::{Cut, Schema};
+use crate::sys::memory::{Pages, touched_floats};
+use crate::{Bundle, Error, ErrorKind, Port, Step};
+
+/// Which of a cut's counters is which.
+pub(crate) const STREAK: usize = 0;
+pub(crate) const REACH: usize = 1;
+/// Once in each direction, twice over.
+const REHEARSALS: usize = 4;
+/// The most that the states within a fault's reach may take, since every cut copies them.
+const HISTORY_BYTES: usize = 64 << 20;
+
+pub(crate) struct Engine {
+    pub(crate) bundle: Bundle,
+    pub(crate) machine: Machine<Pages<f32>, Limits>,
+    /// Ticks since the cold start, rejected ones included. Rewinds and resets do not change it.
+    pub(crate) tick: u64,
+    isa: Isa,
+}
+
+impl Engine {
+    pub(crate) fn new(bundle: &Bundle) -> Result<Self, Error> {
+        Self::with_isa(bundle, bundle.0.isa)
+    }
+
+    pub(crate) fn with_isa(bundle: &Bundle, isa: Isa) -> Result<Self, Error> {
+        let rules = rules(bundle);
+        let state_bytes = size_of::<f32>() * elements(bundle.state());
+        if rules.policy.rewind_ticks.saturating_mul(state_bytes) > HISTORY_BYTES {
+            let most = HISTORY_BYTES / state_bytes;
+            let message = format!("with {state_bytes} bytes of state, `rewind_ticks` can be at most {most}");
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
+        let memory = pages(rules.floats(), "state ring and scratch")?;
+        let safe = safe_row(&bundle.0.app, bundle.output_len());
+        let machine = Machine::new(memory, rules, isa, &bundle.0.initial_state, &safe);
+        Ok(Self { bundle: bundle.clone(), machine, tick: 0, isa })
+    }
+
+    /// Runs the plan on the calling thread without changing anything.
+    pub(crate) fn warm_up(&mut self) {
+        for _ in 0..REHEARSALS {
+            self.machine.rehearse(|frame| self.bundle.0.plan.run(self.isa, frame));
+        }
+    }
+
+    #[inline]
+    pub(crate) fn set_input(&mut self, row: &[f32]) {
+        copy_ports(self.bundle.inputs(), row, self.machine.input_mut());
+    }
+
+    /// One tick, on the input last set.
+    #[inline]
+    pub(crate) fn step(&mut self, time: Duration) -> (Step, Option<Rejection>) {
+        let rejection = self.machine.step(|frame| self.bundle.0.plan.run(self.isa, frame)).err();
+        let step = Step {
+            tick: self.tick,
+            time,
+            fault: rejection.map(|rejection| rejection.fault),
+            stop: rejection.is_some_and(|rejection| rejection.action == Action::Stop),
+        };
+        self.tick = self.tick.saturating_add(1);
+        (step, rejection)
+    }
+
+    /// Replaces the state with a row of it, and forgets the history.
+    pub(crate) fn set_state(&mut self, row: &[f32]) {
+        self.machine.replace(|state| copy_ports(self.bundle.state(), row, state));
+    }
+
+    fn rewind_ticks(&self) -> usize {
+        self.bundle.0.app.fault.rewind_ticks as usize
+    }
+
+    /// What a store needs to know about this engine's cuts.
+    pub(crate) fn schema(&self) -> Schema {
+        let held = self.bundle.outputs().iter().map(|port| (port, "held", 1));
+        let history = self.bundle.state().iter().map(|port| (port, "history", self.rewind_ticks()));
+        let mut end = 0;
+        let extra = held.chain(history).filter(|&(.., rows)| rows > 0).map(|(port, kind, rows)| {
+            let (name, shape) = (format!("{kind}/{}", port.name()), vec![rows, port.range().len()]);
+            let extra = tickwell_bundle::Port { name, dtype: port.dtype(), shape, offset: end };
+            end += extra.elements();
+            extra
+        });
+        Schema {
+            app: self.bundle.name().to_owned(),
+            model: self.bundle.0.app.model_id.to_string(),
+            state: self.bundle.state().iter().map(|port| port.0.clone()).collect(),
+            extra: extra.collect(),
+            regions: Vec::new(),
+        }
+    }
+
+    /// A new cut of the present.
+    pub(crate) fn cut(&self) -> Cut {
+        let extra = elements(self.bundle.outputs()) + self.rewind_ticks() * elements(self.bundle.state());
+        let (state, extra) = (touched_floats(self.bundle.state_len()), touched_floats(extra));
+        let mut cut = Cut { tick: 0, counters: Default::default(), state, extra };
+        self.save(&mut cut);
+        cut
+    }
+
+    /// Fills a cut of the size that [`cut`](Self::cut) makes.
+    pub(crate) fn save(&self, cut: &mut Cut) {
+        let machine = &self.machine;
+        cut.tick = self.tick;
+        cut.counters[STREAK] = machine.streak().into();
+        cut.counters[REACH] = machine.reach() as u64;
+        copy_ports(self.bundle.state(), machine.state(), &mut cut.state);
+        let mut rest = &mut cut.extra[..];
+        let mut put = |port: &Port, row: Option<&[f32]>| {
+            let part = rest.split_off_mut(..port.range().len()).expect("the cut was made for this engine");
+            match row {
+                Some(row) => part.copy_from_slice(&row[port.range()]),
+                None => part.fill(0.0),
+            }
+        };
+        self.bundle.outputs().iter().for_each(|port| put(port, Some(machine.held())));
+        for port in self.bundle.state() {
+            for age in 1..=self.rewind_ticks() {
+                put(port, machine.past(age).filter(|_| age <= machine.reach()));
+            }
+        }
+    }
+
+    /// Continues from a cut.
+    pub(crate) fn restore(&mut self, cut: &Cut) {
+        let (bundle, rewind_ticks) = (&self.bundle, self.rewind_ticks());
+        let (held, history) = cut.extra.split_at(elements(bundle.outputs()));
+        let write_state = |age: usize, state: &mut [f32]| match age {
+            0 => copy_ports(bundle.state(), &cut.state, state),
+            _ => unpack(bundle.state(), history, rewind_ticks, age - 1, state),
+        };
+        let reach = cut.counters[REACH].min(rewind_ticks as u64) as usize;
+        self.machine.replace(|state| write_state(reach, state));
+        (0..reach).rev().for_each(|age| self.machine.push(|state| write_state(age, state)));
+        let streak = cut.counters[STREAK].try_into().unwrap_or(u32::MAX);
+        self.machine.restore_health(streak, |output| unpack(bundle.outputs(), held, 1, 0, output));
+        self.tick = cut.tick;
+    }
+}
+
+/// Fills `row` from `packed`, which has `copies` of the first port, then as many of the next, and so on.
+pub(crate) fn unpack(ports: &[Port], mut packed: &[f32], copies: usize, copy: usize, row: &mut [f32]) {
+    for range in ports.iter().map(Port::range) {
+        let len = range.len();
+        row[range].copy_from_slice(&packed[copy * len..][..len]);
+        packed = &packed[copies * len..];
+    }
+}
+
+/// Words a rejection, with the tensor and value to blame.
+pub(crate) fn describe(bundle: &Bundle, rejection: &Rejection) -> String {
+    let ports = match rejection.fault {
+        Fault::InputNotFinite | Fault::InputOutOfRange => bundle.inputs(),
+        Fault::OutputNotFinite => bundle.outputs(),
+        _ => bundle.state(),
+    };
+    let culprit = rejection.culprit.and_then(|(at, value)| {
+        let port = ports.iter().find(|port| port.range().contains(&at))?;
+        Some(format!(" ({}[{}] is {value:?})", port.name(), at - port.range().start))
+    });
+    format!("{}{}", rejection.fault, culprit.unwrap_or_default())
+}

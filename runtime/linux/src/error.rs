@@ -1,0 +1,72 @@
+//! Why something could not start, or a run ended badly.
+
+use std::fmt;
+
+use crate::Summary;
+
+/// What an [`Error`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The bundle could not be read.
+    Bundle,
+    /// An option or argument does not fit the app.
+    Usage,
+    /// The system refused memory, a thread, or a guarantee that a strict run needs.
+    System,
+    /// The store could not be opened, or the state was not saved.
+    Store,
+    /// The control socket could not be opened, or a command failed.
+    Control,
+    /// A flight record could not be written or read.
+    Record,
+    /// The sensor failed or panicked.
+    Sensor,
+    /// The sink failed or panicked.
+    Sink,
+    /// The app's fault policy stopped the run.
+    Health,
+    /// In a strict run, the tick thread allocated, faulted or called the system.
+    Timing,
+}
+
+/// A failure. It displays as a message that names the cause and, where there is one, the remedy.
+#[derive(Debug)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+    summary: Option<Box<Summary>>,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        Self { kind, message: message.to_string(), summary: None }
+    }
+
+    /// An error about the file at `path`.
+    pub(crate) fn at(kind: ErrorKind, path: &std::path::Path, message: impl fmt::Display) -> Self {
+        Self::new(kind, format_args!("{}: {message}", path.display()))
+    }
+
+    pub(crate) fn with_summary(self, summary: Summary) -> Self {
+        Self { summary: Some(Box::new(summary)), ..self }
+    }
+
+    /// What it is about.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    /// What the run had done, if the failure ended one.
+    pub fn summary(&self) -> Option<&Summary> {
+        self.summary.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

@@ -1,0 +1,67 @@
+//! The few words that a run's threads have in common. Each counter has one writer.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+/// A flag that is raised once. What its raiser did before is visible to whoever sees it raised.
+#[derive(Debug, Default)]
+pub(crate) struct Flag(AtomicBool);
+
+impl Flag {
+    pub(crate) fn raise(&self) {
+        self.0.store(true, Release);
+    }
+
+    #[inline]
+    pub(crate) fn is_raised(&self) -> bool {
+        self.0.load(Acquire)
+    }
+}
+
+/// Raises a flag when dropped, so that other threads learn of a panic too.
+pub(crate) struct RaiseOnDrop<'a>(pub(crate) &'a Flag);
+
+impl Drop for RaiseOnDrop<'_> {
+    fn drop(&mut self) {
+        self.0.raise();
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Signals {
+    /// Someone wants the run to end.
+    pub(crate) stop: Flag,
+    /// The sensor has queued its last sample.
+    pub(crate) sensor_done: Flag,
+    /// The tick thread has queued its last output.
+    pub(crate) ticks_done: Flag,
+    /// The run is over.
+    pub(crate) finished: Flag,
+    pub(crate) ticks: AtomicU64,
+    /// No output comes before this time.
+    pub(crate) next_release_ns: AtomicU64,
+    /// Samples that found the queue full.
+    pub(crate) overflowed_inputs: AtomicU64,
+}
+
+/// Watches and stops a run from another thread.
+#[derive(Clone, Debug)]
+pub struct Handle(pub(crate) Arc<Signals>);
+
+impl Handle {
+    /// Ends the run after the present tick, with its state saved. Safe to call from a signal handler.
+    pub fn stop(&self) {
+        self.0.stop.raise();
+    }
+
+    /// Ticks so far in this run.
+    pub fn ticks(&self) -> u64 {
+        self.0.ticks.load(Relaxed)
+    }
+
+    /// Whether the run is over, or its runner was dropped.
+    pub fn is_finished(&self) -> bool {
+        self.0.finished.is_raised()
+    }
+}

@@ -1,0 +1,285 @@
+//! A run: the tick thread, and the threads that serve it.
+//!
+//! However a run ends, the ticks stop first, the state is saved next, and only then is the user's sink
+//! waited for. A sensor that is blocked in a read is not waited for.
+
+mod handle;
+mod options;
+mod pumps;
+pub(crate) mod queue;
+mod report;
+mod schedule;
+pub(crate) mod tally;
+mod thread;
+mod tick;
+
+use std::sync::{Arc, mpsc};
+use std::thread::{Builder, Scope, ScopedJoinHandle};
+use std::time::Duration;
+use std::{fmt, io};
+
+pub use handle::Handle;
+pub(crate) use handle::Signals;
+pub use options::{Options, Pace};
+
+use self::handle::RaiseOnDrop;
+use self::pumps::Feed;
+use self::queue::{End, queue, rows_within};
+use self::tally::{Counts, Durations};
+use self::thread::{Claim, TickThread};
+use self::tick::{Output, Sample, Ticker, Timer};
+use crate::control::Server;
+use crate::engine::Engine;
+use crate::record::{self, Writer};
+use crate::store::Store;
+use crate::sys::heap;
+use crate::sys::memory::touched_floats;
+use crate::sys::sched::{self, Confinement};
+use crate::{Bundle, Error, ErrorKind, Sensor, Sink, Step, Summary, saving};
+
+/// Above the kernel's interrupt threads, at 50, and below its watchdogs, at 99.
+const DEFAULT_PRIORITY: u8 = 80;
+/// Enough to hide a usual wake-up, though never more than a quarter of the period.
+const DEFAULT_SPIN_NS: u64 = 50_000;
+/// The sample and output queues are kept small, since they pass through the tick's cache.
+const QUEUE_BYTES: usize = 128 << 10;
+const QUEUE_ROWS: usize = 256;
+/// How long the end of a run waits for the sensor to return from its read.
+const SENSOR_GRACE: Duration = Duration::from_millis(200);
+
+/// An app that is ready to run on a thread of its own, against a [`Sensor`].
+pub struct Runner {
+    thread: TickThread,
+    ticker: Box<Ticker>,
+    feed: Feed,
+    outputs: End<Output>,
+    store: Option<Store>,
+    server: Option<Server>,
+    writer: Option<Writer>,
+    warnings: Vec<String>,
+    /// The CPUs for every thread but the tick's.
+    other_cpus: Vec<usize>,
+    tenure: Tenure,
+}
+
+/// What is undone when a runner is dropped or its run ends.
+struct Tenure {
+    signals: Arc<Signals>,
+    _caller: Confinement,
+}
+
+impl Drop for Tenure {
+    fn drop(&mut self) {
+        self.signals.ticks_done.raise();
+        self.signals.finished.raise();
+    }
+}
+
+impl Runner {
+    /// Claims a core, resumes from the store, and takes all the memory that the run needs.
+    ///
+    /// The calling thread, and any that it starts, stay off that core until the run ends. Memory that the
+    /// process has now is locked, if that is allowed, and stays locked.
+    pub fn new(bundle: &Bundle, options: &Options) -> Result<Self, Error> {
+        let timer = timer(bundle, options.pace)?;
+        let mut engine = Engine::new(bundle)?;
+        let (thread, mut warnings) = claim_core(bundle, options)?;
+        let mut other_cpus = sched::allowed_cpus();
+        if other_cpus.len() > 1 {
+            other_cpus.retain(|&cpu| Some(cpu) != thread.guarantees.cpu);
+        }
+        let tenure = Tenure { signals: Arc::default(), _caller: Confinement::new(&other_cpus) };
+
+        let record =
+            options.record.as_deref().map(|path| record::Plan::new(path, options.record_bytes, &engine));
+        let record = record.transpose()?;
+        let open =
+            |path| saving::open(&mut engine, path, options.on_mismatch, other_cpus.clone(), &mut warnings);
+        let (store, tap) = options.store.as_deref().map(open).transpose()?.unzip();
+        let bind = |path| Server::bind(path, bundle, store.as_ref().map(Store::client));
+        let (server, orders) = options.control.as_deref().map(bind).transpose()?.unzip();
+        let (recorder, writer) = record.map(|record| record.create(&engine)).transpose()?.unzip();
+
+        let (feed, samples) = sample_queue(bundle, timer, options.ticks.unwrap_or(u64::MAX));
+        let (sent, outputs) = output_queue(bundle);
+        let settings = &bundle.0.app.tick;
+        let ticker = Box::new(Ticker {
+            engine,
+            samples,
+            outputs: sent,
+            orders,
+            tap,
+            recorder,
+            signals: tenure.signals.clone(),
+            timer,
+            budget_ns: settings.budget_ns.or(settings.period_ns),
+            limit: feed.limit,
+            live: false,
+            strict: options.strict,
+            probe: None,
+            counts: Counts::default(),
+            step_ns: Durations::new(),
+            wake_ns: Durations::new(),
+        });
+        Ok(Self { thread, ticker, feed, outputs, store, server, writer, warnings, other_cpus, tenure })
+    }
+
+    /// The stored count of ticks that the run resumes from: 0 on a cold start.
+    pub fn first_tick(&self) -> u64 {
+        self.ticker.engine.tick
+    }
+
+    /// What the user should know before the run: missing guarantees, and anything odd about the store.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// A handle that watches and stops the run.
+    pub fn handle(&self) -> Handle {
+        Handle(self.tenure.signals.clone())
+    }
+
+    /// Runs until the sensor ends, [`Options::ticks`] is reached or the run is stopped, then saves the state.
+    ///
+    /// The state is saved after a failure too, and the error then carries the summary.
+    pub fn run(
+        self,
+        sensor: impl Sensor + 'static,
+        sink: &mut (impl Sink + ?Sized),
+    ) -> Result<Summary, Error> {
+        let Self {
+            thread,
+            mut ticker,
+            feed,
+            mut outputs,
+            store,
+            server,
+            writer,
+            warnings,
+            other_cpus,
+            tenure,
+        } = self;
+        let _here = Confinement::new(&other_cpus);
+        let (signals, timed) = (&*tenure.signals, ticker.timer.is_some());
+        let (first_tick, guarantees) = (ticker.engine.tick, thread.guarantees);
+        ticker.live = sensor.is_live();
+        std::thread::scope(|scope| {
+            // If a thread cannot start, this ends those that did.
+            let _done = RaiseOnDrop(&signals.ticks_done);
+            let output = spawn(scope, "output", || pumps::drain(&mut outputs, sink, timed, signals))?;
+            let control =
+                server.map(|server| spawn(scope, "control", || server.serve(signals))).transpose()?;
+            let record = writer.map(|writer| spawn(scope, "record", || writer.run(signals))).transpose()?;
+            let sensed = spawn_sensor(feed, sensor, ticker.live, tenure.signals.clone())?;
+
+            let (mut ticker, guards) = thread.run(ticker);
+            let saved = store.zip(ticker.tap.take());
+            let store = saved.map(|(store, tap)| store.finish(tap, |cut| ticker.engine.save(cut)));
+            let sensed = sensed.recv_timeout(SENSOR_GRACE).unwrap_or(Ok(()));
+            control.map(join);
+            let (drained, recorded) = (join(output), record.map_or(Ok(()), join));
+
+            let ending = report::Ending { ticker: &ticker, guards, first_tick, guarantees, store, warnings };
+            ending.conclude([sensed, drained, recorded])
+        })
+    }
+}
+
+impl fmt::Debug for Runner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runner").field("bundle", &self.ticker.engine.bundle).finish_non_exhaustive()
+    }
+}
+
+/// Makes `probe` run inside each tick with the count of ticks before it, so that tests can trip the guards.
+pub fn set_probe(runner: &mut Runner, probe: fn(u64)) {
+    runner.ticker.probe = Some(probe);
+}
+
+fn timer(bundle: &Bundle, pace: Pace) -> Result<Option<Timer>, Error> {
+    let settings = &bundle.0.app.tick;
+    match (pace, settings.period_ns) {
+        (Pace::Max, _) => Ok(None),
+        (Pace::Live, Some(period_ns)) => Ok(Some(Timer {
+            period_ns,
+            spin_ns: settings.spin_ns.unwrap_or(DEFAULT_SPIN_NS.min(period_ns / 4)),
+        })),
+        (Pace::Live, None) => Err(Error::new(
+            ErrorKind::Usage,
+            "the app has no rate to be paced at; set `rate_hz` under [tick], or use --rate or --pace max",
+        )),
+    }
+}
+
+/// Starts the tick thread, and gives the warnings about what it lacks.
+fn claim_core(bundle: &Bundle, options: &Options) -> Result<(TickThread, Vec<String>), Error> {
+    let (settings, timed) = (&bundle.0.app.tick, options.pace == Pace::Live);
+    let cpu = options.cpu.or(settings.cpu.map(|cpu| cpu as usize));
+    let thread = TickThread::start(Claim {
+        cpu,
+        priority: timed.then(|| settings.priority.unwrap_or(DEFAULT_PRIORITY)),
+    })?;
+    let mut missing = thread.missing.clone();
+    if options.strict && !heap::is_counted() {
+        missing.push("allocations are not counted: make CountingAllocator the global allocator".into());
+    }
+    if options.strict && !missing.is_empty() {
+        return Err(strict_refusal(&missing));
+    }
+    // A run without a timer has no deadlines to warn about.
+    Ok((thread, if timed { missing } else { Vec::new() }))
+}
+
+fn strict_refusal(missing: &[String]) -> Error {
+    Error::new(
+        ErrorKind::System,
+        format!("a strict run needs every guarantee, but\n  {}", missing.join("\n  ")),
+    )
+}
+
+fn sample_queue(bundle: &Bundle, timer: Option<Timer>, limit: u64) -> (Feed, End<Sample>) {
+    let len = bundle.input_len();
+    let sample = || Sample { time: Duration::ZERO, values: touched_floats(len) };
+    let (samples, taken) = queue(rows_within(QUEUE_BYTES, len, QUEUE_ROWS), sample);
+    (Feed { samples, spare: touched_floats(len), timer, limit }, taken)
+}
+
+fn output_queue(bundle: &Bundle) -> (End<Output>, End<Output>) {
+    let len = bundle.output_len();
+    queue(rows_within(QUEUE_BYTES, len, QUEUE_ROWS), || Output {
+        step: Step::default(),
+        values: touched_floats(len),
+    })
+}
+
+/// Starts the sensor thread. It is not scoped, because a read may never return.
+fn spawn_sensor(
+    mut feed: Feed,
+    sensor: impl Sensor + 'static,
+    live: bool,
+    signals: Arc<Signals>,
+) -> Result<mpsc::Receiver<Result<(), Error>>, Error> {
+    let (report, result) = mpsc::channel();
+    let work = move || {
+        let _done = RaiseOnDrop(&signals.sensor_done);
+        let _ = report.send(feed.run(sensor, live, &signals));
+    };
+    Builder::new().name("sensor".into()).spawn(work).map_err(cannot_spawn)?;
+    Ok(result)
+}
+
+fn spawn<'scope, T: Send + 'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, T>, Error> {
+    Builder::new().name(name.into()).spawn_scoped(scope, work).map_err(cannot_spawn)
+}
+
+fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn cannot_spawn(error: io::Error) -> Error {
+    Error::new(ErrorKind::System, format!("cannot start a thread: {error}"))
+}

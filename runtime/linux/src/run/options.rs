@@ -1,0 +1,56 @@
+//! How a run is to go, beyond what its bundle says.
+
+use std::path::PathBuf;
+
+use crate::OnMismatch;
+
+/// What releases a tick.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Pace {
+    /// A timer, at the app's rate.
+    #[default]
+    Live,
+    /// The next sample, at once. The tick thread keeps its normal priority, since it may never sleep.
+    Max,
+}
+
+/// How a run is to go. Start from `Options::default()`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// What releases a tick.
+    pub pace: Pace,
+    /// End after this many ticks.
+    pub ticks: Option<u64>,
+    /// The file or partition to resume from and save to.
+    pub store: Option<PathBuf>,
+    /// What to do if that store belongs to another model.
+    pub on_mismatch: OnMismatch,
+    /// Where to open a socket for `tickwell ctl`.
+    pub control: Option<PathBuf>,
+    /// Where to keep a flight record.
+    pub record: Option<PathBuf>,
+    /// The most that the flight record may take. 64 MiB by default.
+    pub record_bytes: u64,
+    /// Refuse to run without every guarantee, and fail if the tick thread allocates, faults or calls the system.
+    pub strict: bool,
+    /// The CPU to pin to, in place of the app's.
+    pub cpu: Option<usize>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            pace: Pace::Live,
+            ticks: None,
+            store: None,
+            on_mismatch: OnMismatch::Refuse,
+            control: None,
+            record: None,
+            record_bytes: 64 << 20,
+            strict: false,
+            cpu: None,
+        }
+    }
+}

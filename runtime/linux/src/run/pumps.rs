@@ -1,0 +1,95 @@
+//! The threads that carry samples from the sensor and outputs to the sink.
+//!
+//! The tick thread makes no system call to wake them, so they poll.
+
+use std::any::Any;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use super::handle::Signals;
+use super::queue::End;
+use super::tick::{Output, POLL_NS, Sample, Timer};
+use crate::sys::clock;
+use crate::{Error, ErrorKind, Sensor, Sink};
+
+const LONGEST_NAP_NS: u64 = 10_000_000;
+/// How often the output thread looks for a result that is due.
+const DUE_POLL_NS: u64 = 50_000;
+
+/// Runs the user's code, and makes an error of its failure or panic.
+fn contain(kind: ErrorKind, name: &str, work: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
+    fn text(panic: &(dyn Any + Send)) -> &str {
+        let owned = panic.downcast_ref::<String>().map(String::as_str);
+        owned.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+    }
+    match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(result) => result.map_err(|error| Error::new(kind, format!("the {name} failed: {error}"))),
+        Err(panic) => Err(Error::new(kind, format!("the {name} panicked: {}", text(&*panic)))),
+    }
+}
+
+/// The sensor thread's end of a run.
+pub(super) struct Feed {
+    pub(super) samples: End<Sample>,
+    /// What the sensor writes to. It is swapped for an empty buffer of the queue.
+    pub(super) spare: Vec<f32>,
+    pub(super) timer: Option<Timer>,
+    pub(super) limit: u64,
+}
+
+impl Feed {
+    /// Reads the sensor until it or the run ends.
+    pub(super) fn run(
+        &mut self,
+        mut sensor: impl Sensor,
+        live: bool,
+        signals: &Signals,
+    ) -> Result<(), Error> {
+        // A full queue holds at least four periods.
+        let nap_ns = self.timer.map_or(POLL_NS, |timer| timer.period_ns.clamp(POLL_NS, LONGEST_NAP_NS));
+        contain(ErrorKind::Sensor, "sensor", move || {
+            let mut queued = 0;
+            while (live || queued < self.limit) && !signals.ticks_done.is_raised() {
+                if !live && !self.samples.is_ready() {
+                    clock::nap(nap_ns);
+                    continue;
+                }
+                let Some(time) = sensor.read(&mut self.spare)? else { break };
+                let fill = |sample: &mut Sample| {
+                    sample.time = time;
+                    std::mem::swap(&mut sample.values, &mut self.spare);
+                };
+                match self.samples.pass(fill) {
+                    Some(()) => queued += 1,
+                    None => _ = signals.overflowed_inputs.fetch_add(1, Relaxed),
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Gives the sink every queued output, until the ticks end. A failure stops the run.
+pub(super) fn drain(
+    outputs: &mut End<Output>,
+    sink: &mut (impl Sink + ?Sized),
+    timed: bool,
+    signals: &Signals,
+) -> Result<(), Error> {
+    let result = contain(ErrorKind::Sink, "output", || {
+        loop {
+            // Both are read before the queue, so that whatever was queued before them is seen.
+            let (done, release_ns) = (signals.ticks_done.is_raised(), signals.next_release_ns.load(Acquire));
+            while let Some(written) = outputs.pass(|output| sink.write(&output.step, &output.values)) {
+                written?;
+            }
+            if done {
+                return Ok(());
+            }
+            let wait_ns = release_ns.saturating_sub(clock::now_ns()).min(LONGEST_NAP_NS);
+            clock::nap(if timed { wait_ns.max(DUE_POLL_NS) } else { POLL_NS });
+        }
+    });
+    result.inspect_err(|_| signals.stop.raise())
+}

@@ -1,0 +1,105 @@
+//! When ticks are released, as arithmetic on times that the caller reads.
+
+use crate::sys::clock::NS_PER_SECOND;
+
+/// Releases on a fixed grid, so that lateness never accumulates.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Schedule {
+    pub(crate) release_ns: u64,
+    period_ns: u64,
+}
+
+impl Schedule {
+    pub(crate) fn new(release_ns: u64, period_ns: u64) -> Self {
+        Self { release_ns, period_ns }
+    }
+
+    /// Moves to the first release that is not before `now_ns`, and says how many it skipped.
+    ///
+    /// Catching up instead would send a burst of outputs, and keep a real-time thread from ever sleeping.
+    #[inline]
+    pub(crate) fn advance(&mut self, now_ns: u64) -> u64 {
+        let periods = now_ns.saturating_sub(self.release_ns).div_ceil(self.period_ns).max(1);
+        self.release_ns += periods * self.period_ns;
+        periods - 1
+    }
+}
+
+/// Recognises the kernel throttling a real-time thread: a long stall after most of a second without sleep.
+///
+/// By default the kernel takes 50 ms of each second from a thread that would use more than 95% of its core.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct ThrottleWatch {
+    /// When the previous and the present window began, and the sleep in each.
+    windows: [(u64, u64); 2],
+    /// The previous tick's time from release to commit.
+    latency_ns: Option<u64>,
+}
+
+impl ThrottleWatch {
+    const WINDOW_NS: u64 = NS_PER_SECOND / 2;
+    const STALL_NS: u64 = 10_000_000;
+
+    pub(crate) fn new(now_ns: u64) -> Self {
+        Self { windows: [(now_ns, 0); 2], latency_ns: None }
+    }
+
+    /// Counts sleep that the thread asked for.
+    pub(crate) fn slept(&mut self, duration_ns: u64) {
+        self.windows[1].1 += duration_ns;
+    }
+
+    /// Whether a tick that committed at `now_ns`, `latency_ns` after its release, was throttled.
+    pub(crate) fn ticked(&mut self, now_ns: u64, latency_ns: u64) -> bool {
+        let [(start_ns, older_sleep_ns), present] = self.windows;
+        let stalled = self.latency_ns.replace(latency_ns).is_some_and(|ns| latency_ns > ns + Self::STALL_NS);
+        let busy = older_sleep_ns + present.1 < (now_ns - start_ns) / 10;
+        if now_ns - present.0 >= Self::WINDOW_NS {
+            self.windows = [present, (now_ns, 0)];
+        }
+        stalled && busy
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    #[test]
+    fn releases_stay_on_the_grid_after_a_century_of_uptime() {
+        let (start, period) = (100 * 365 * 86_400 * NS_PER_SECOND + 7, 3_500_001);
+        let mut schedule = Schedule::new(start, period);
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut releases = 0;
+        for _ in 0..100_000 {
+            let now = schedule.release_ns + random.u64(0..3 * period);
+            releases += 1 + schedule.advance(now);
+            assert_eq!(schedule.release_ns, start + releases * period);
+            assert!((now..=now + period).contains(&schedule.release_ns));
+        }
+    }
+
+    #[test]
+    fn only_releases_that_have_passed_are_overruns() {
+        for (now, skipped) in [(100, 0), (109, 0), (110, 0), (111, 1), (135, 3)] {
+            assert_eq!(Schedule::new(100, 10).advance(now), skipped, "{now}");
+        }
+    }
+
+    #[test]
+    fn a_stall_is_throttling_only_for_a_thread_that_hardly_sleeps() {
+        let throttled = |sleep_ns| {
+            let (mut watch, mut now) = (ThrottleWatch::new(0), 0);
+            let tick = |&tick: &u64| {
+                let stall = if tick % 950 == 0 { 50 * MS } else { 0 };
+                now += MS + stall;
+                watch.slept(sleep_ns);
+                watch.ticked(now, 20_000 + stall)
+            };
+            (1..=3000).filter(tick).count()
+        };
+        assert_eq!([throttled(0), throttled(MS / 50), throttled(MS / 2)], [3, 3, 0]);
+    }
+}

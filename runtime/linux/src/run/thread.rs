@@ -1,0 +1,158 @@
+//! The tick thread's life around its loop: claiming a core, arming the guards, and reading them.
+//!
+//! The thread starts before there is anything to run, so that what the system refuses is known, and can
+//! be said, before a store is opened or a sensor read.
+
+use std::ffi::c_int;
+use std::io;
+use std::sync::mpsc::{self, Sender};
+use std::thread::{self, JoinHandle};
+
+use super::handle::RaiseOnDrop;
+use super::tick::Ticker;
+use crate::sys::{heap, memory, sched, seccomp};
+use crate::{Error, ErrorKind, Guarantees};
+
+/// What the thread is to ask the system for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Claim {
+    /// The CPU that the user named.
+    pub(super) cpu: Option<usize>,
+    pub(super) priority: Option<u8>,
+}
+
+/// What the guards saw during the loop.
+#[derive(Debug, Default)]
+pub(super) struct Guards {
+    pub(super) allocations: u64,
+    pub(super) page_faults: u64,
+    pub(super) system_call: Option<c_int>,
+    pub(super) memory_locked: bool,
+    /// Why a strict loop did not start.
+    pub(super) refusal: Option<io::Error>,
+}
+
+/// A tick thread that waits for its work. Dropping this ends it.
+pub(super) struct TickThread {
+    work: Sender<Box<Ticker>>,
+    thread: JoinHandle<Option<(Box<Ticker>, Guards)>>,
+    pub(super) guarantees: Guarantees,
+    /// Each guarantee that was refused, with its remedy.
+    pub(super) missing: Vec<String>,
+}
+
+impl TickThread {
+    pub(super) fn start(claim: Claim) -> Result<Self, Error> {
+        let ((work, inbox), (report, reports)) = (mpsc::channel::<Box<Ticker>>(), mpsc::channel());
+        let builder = thread::Builder::new().name("tick".into()).stack_size(4 * memory::STACK_BYTES);
+        let thread = builder.spawn(move || {
+            report.send(claim.make()).ok()?;
+            let mut ticker = inbox.recv().ok()?;
+            drop((report, inbox));
+            let guards = guarded_run(&mut ticker);
+            Some((ticker, guards))
+        });
+        let thread = thread.map_err(super::cannot_spawn)?;
+        let (guarantees, missing) =
+            reports.recv().map_err(|error| super::cannot_spawn(io::Error::other(error)))??;
+        Ok(Self { work, thread, guarantees, missing })
+    }
+
+    /// Runs the loop to its end.
+    pub(super) fn run(self, ticker: Box<Ticker>) -> (Box<Ticker>, Guards) {
+        // If the thread has died, joining it says why.
+        let _ = self.work.send(ticker);
+        match self.thread.join() {
+            Ok(done) => done.expect("the thread was given its work"),
+            Err(panic) => std::panic::resume_unwind(panic),
+        }
+    }
+}
+
+impl Claim {
+    fn make(self) -> Result<(Guarantees, Vec<String>), Error> {
+        let (mut guarantees, mut missing) = (Guarantees::default(), Vec::new());
+        let _ = sched::block_signals();
+        sched::lower_timer_slack();
+        let (isolated, allowed) = (sched::isolated_cpus(), sched::allowed_cpus());
+        // Low CPUs take most interrupts.
+        let mut choices = self.cpu.iter().chain(isolated.iter().rev()).chain(allowed.iter().rev()).copied();
+        guarantees.cpu = choices.find(|&cpu| sched::confine(&[cpu]).is_ok());
+        guarantees.isolated = guarantees.cpu.is_some_and(|cpu| isolated.contains(&cpu));
+        if let Some(cpu) = self.cpu.filter(|&cpu| guarantees.cpu != Some(cpu)) {
+            let usable: Vec<_> = allowed.iter().chain(&isolated).map(usize::to_string).collect();
+            let message = format!("cannot run on CPU {cpu}; choose one of {} with --cpu", usable.join(", "));
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
+        if guarantees.cpu.is_none() {
+            missing.push("the tick thread is not pinned: allow sched_setaffinity in this sandbox".into());
+        }
+        if let Some(priority) = self.priority {
+            match sched::set_fifo(priority) {
+                Ok(()) => guarantees.priority = Some(priority),
+                Err(error) => missing.push(format!(
+                    "SCHED_FIFO was refused, so other programs can delay a tick: {error}; \
+                     grant CAP_SYS_NICE, or raise `ulimit -r` to {priority}"
+                )),
+            }
+        }
+        match memory::lock() {
+            Ok(()) => guarantees.memory_locked = true,
+            Err(error) => missing.push(not_locked(&error)),
+        }
+        Ok((guarantees, missing))
+    }
+}
+
+fn not_locked(error: &io::Error) -> String {
+    format!(
+        "memory is not locked, so a shortage can make a tick fault: {error}; \
+         grant CAP_IPC_LOCK, or set `ulimit -l unlimited`"
+    )
+}
+
+fn guarded_run(ticker: &mut Ticker) -> Guards {
+    let signals = ticker.signals.clone();
+    let _done = RaiseOnDrop(&signals.ticks_done);
+    // Locking again takes in what was mapped since the thread started.
+    let locked = memory::lock();
+    let mut guards = Guards { memory_locked: locked.is_ok(), ..Guards::default() };
+    memory::touch_code();
+    memory::touch_stack();
+    if ticker.strict {
+        let filter = |error| io::Error::other(format!("the seccomp filter was refused: {error}"));
+        let locked = locked.map_err(|error| io::Error::other(not_locked(&error)));
+        guards.refusal = locked.and_then(|()| seccomp::confine().map_err(filter)).err();
+        if guards.refusal.is_some() {
+            return guards;
+        }
+    }
+    ticker.engine.warm_up();
+    // The clock's code and data are in pages of their own.
+    crate::sys::clock::nap(0);
+
+    let (page_faults, allocations) = (memory::faults(), heap::calls());
+    ticker.run();
+    guards.allocations = heap::calls() - allocations;
+    guards.page_faults = memory::faults() - page_faults;
+    guards.system_call = seccomp::violation();
+    guards
+}
+
+impl Guards {
+    /// The error that a strict run ends with, if a guard was tripped.
+    pub(super) fn breach(&self) -> Option<Error> {
+        if let Some(refusal) = &self.refusal {
+            return Some(super::strict_refusal(&[refusal.to_string()]));
+        }
+        let breaches = [
+            self.system_call
+                .map(|number| format!("tried system call {number}, which its seccomp filter forbids")),
+            (self.allocations > 0).then(|| format!("called the allocator {} times", self.allocations)),
+            (self.page_faults > 0).then(|| format!("took {} page faults", self.page_faults)),
+        ];
+        let breaches: Vec<_> = breaches.into_iter().flatten().collect();
+        let message = format!("the strict run failed: the tick thread {}", breaches.join(", and "));
+        (!breaches.is_empty()).then(|| Error::new(ErrorKind::Timing, message))
+    }
+}

@@ -1,0 +1,113 @@
+//! Stepping an app from a loop of the user's own.
+
+use std::fmt;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::engine::Engine;
+use crate::store::{Store, Tap};
+use crate::sys::memory;
+use crate::{Bundle, Error, ErrorKind, OnMismatch, Step, StoreReport, saving};
+
+/// An app and its state, for a program that has its own loop.
+///
+/// A step does not allocate, call the system or wait for the store. Pinning and priority are left to the
+/// caller. Dropping a stepper saves its state; [`finish`](Self::finish) also says whether that worked.
+pub struct Stepper {
+    engine: Engine,
+    store: Option<(Store, Tap)>,
+    warnings: Vec<String>,
+}
+
+impl Stepper {
+    /// Starts from the initial state, and stores nothing.
+    pub fn new(bundle: &Bundle) -> Result<Self, Error> {
+        let mut engine = Engine::new(bundle)?;
+        memory::touch_code();
+        engine.warm_up();
+        Ok(Self { engine, store: None, warnings: Vec::new() })
+    }
+
+    /// Resumes from the store at `path`, or makes one, and keeps it up to date from another thread.
+    ///
+    /// That thread inherits the caller's CPUs and priority, so call this before pinning.
+    pub fn with_store(
+        bundle: &Bundle,
+        path: impl AsRef<Path>,
+        on_mismatch: OnMismatch,
+    ) -> Result<Self, Error> {
+        let mut stepper = Self::new(bundle)?;
+        let (engine, warnings) = (&mut stepper.engine, &mut stepper.warnings);
+        stepper.store = Some(saving::open(engine, path.as_ref(), on_mismatch, Vec::new(), warnings)?);
+        Ok(stepper)
+    }
+
+    /// What the user should know about how the store was opened.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Runs one tick on a row of inputs sampled at `time`.
+    ///
+    /// A bad sample is not an error but a [`Step::fault`]. The only error is a row of the wrong length.
+    pub fn step(&mut self, time: Duration, input: &[f32]) -> Result<Step, Error> {
+        let wanted = self.engine.bundle.input_len();
+        if input.len() != wanted {
+            let message = format!("the input has {} floats, but Bundle::input_len is {wanted}", input.len());
+            return Err(Error::new(ErrorKind::Usage, message));
+        }
+        self.engine.set_input(input);
+        let (step, _) = self.engine.step(time);
+        if let Some((_, tap)) = &mut self.store {
+            tap.offer(|cut| self.engine.save(cut));
+        }
+        Ok(step)
+    }
+
+    /// The last tick's row of outputs.
+    pub fn output(&self) -> &[f32] {
+        self.engine.machine.output()
+    }
+
+    /// The state, as a row that [`Bundle::state`] describes.
+    pub fn state(&self) -> &[f32] {
+        self.engine.machine.state()
+    }
+
+    /// The number of the next tick.
+    pub fn tick(&self) -> u64 {
+        self.engine.tick
+    }
+
+    /// Undoes `ticks` good ticks. Returns `false`, and changes nothing, if the ring does not hold that many.
+    #[must_use]
+    pub fn rewind(&mut self, ticks: usize) -> bool {
+        self.engine.machine.rewind(ticks)
+    }
+
+    /// Returns to the initial state. Ticks go on being counted.
+    pub fn reset(&mut self) {
+        self.engine.machine.reset();
+    }
+
+    /// Saves the state, if there is a store, and waits until it is durable.
+    pub fn finish(mut self) -> Result<Option<StoreReport>, Error> {
+        self.close().map(|report| saving::check(&report).map(|()| report)).transpose()
+    }
+
+    fn close(&mut self) -> Option<StoreReport> {
+        self.store.take().map(|(store, tap)| store.finish(tap, |cut| self.engine.save(cut)))
+    }
+}
+
+impl Drop for Stepper {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
+impl fmt::Debug for Stepper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stepper").field("tick", &self.tick()).finish_non_exhaustive()
+    }
+}

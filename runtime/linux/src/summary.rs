@@ -1,0 +1,157 @@
+//! What a run did.
+
+use std::fmt;
+
+use serde::Serialize;
+
+use crate::StoreReport;
+
+/// What a run did. It serialises to the JSON of `tickwell run --json`, and displays for people.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Ticks in this run, rejected ones included.
+    pub ticks: u64,
+    /// The stored count of ticks that it resumed from.
+    pub first_tick: u64,
+    /// Ticks whose input or result failed a check.
+    pub rejected_ticks: u64,
+    /// Ticks that committed later than the budget allows.
+    pub deadline_misses: u64,
+    /// The tick thread's calls to the allocator, if a [`CountingAllocator`](crate::CountingAllocator) saw them.
+    pub allocations: Option<u64>,
+    /// The tick thread's page faults.
+    pub page_faults: u64,
+    /// The instruction set: `avx512`, `avx2`, `sse`, `neon` or `scalar`.
+    pub simd: &'static str,
+    /// Time from input check to commit.
+    pub step_ns: Percentiles,
+    /// Time from release to the start of the tick, if a timer paced the run.
+    pub wake_ns: Option<Percentiles>,
+    /// Time allowed from release to commit, if the app has a budget or a rate.
+    pub budget_ns: Option<u64>,
+    /// Releases skipped because the tick before had not finished.
+    pub overruns: u64,
+    /// Releases skipped because there was no sample, or no room for the output.
+    pub idle_releases: u64,
+    /// Stalls that look like the kernel throttling a real-time thread.
+    pub throttled: u64,
+    /// A live sensor's samples that no tick took.
+    pub dropped_inputs: u64,
+    /// Outputs that the sink was too slow to take.
+    pub dropped_outputs: u64,
+    /// Ticks that the flight recorder was too slow to take.
+    pub dropped_records: u64,
+    /// What the system granted the tick thread.
+    pub guarantees: Guarantees,
+    /// What the store did, if there is one.
+    pub store: Option<StoreReport>,
+    /// All that the user should know, starting with [`Runner::warnings`](crate::Runner::warnings).
+    pub warnings: Vec<String>,
+    /// How many warnings were known at the start. `Display` leaves those out.
+    #[serde(skip)]
+    pub(crate) early_warnings: usize,
+}
+
+/// A distribution of durations, in nanoseconds. The maximum is exact, and the rest are within 0.1%.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Percentiles {
+    /// The median.
+    pub p50: u64,
+    /// The 99th percentile.
+    pub p99: u64,
+    /// The 99.9th percentile.
+    pub p999: u64,
+    /// The longest.
+    pub max: u64,
+}
+
+/// What the system granted the tick thread, as read back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Guarantees {
+    /// The CPU that it was pinned to.
+    pub cpu: Option<usize>,
+    /// Whether the kernel keeps other work off that CPU.
+    pub isolated: bool,
+    /// Its SCHED_FIFO priority.
+    pub priority: Option<u8>,
+    /// Whether its memory was locked.
+    pub memory_locked: bool,
+    /// Whether it ran under the seccomp filter.
+    pub seccomp: bool,
+}
+
+/// Nanoseconds in the unit that suits them.
+pub(crate) struct Nanoseconds(pub(crate) u64);
+
+impl fmt::Display for Nanoseconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&match self.0 {
+            ns @ ..1_000 => format!("{ns} ns"),
+            ns @ ..1_000_000 => format!("{:.1} µs", ns as f64 / 1e3),
+            ns @ ..1_000_000_000 => format!("{:.2} ms", ns as f64 / 1e6),
+            ns => format!("{:.2} s", ns as f64 / 1e9),
+        })
+    }
+}
+
+impl fmt::Display for Guarantees {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.cpu {
+            Some(cpu) => {
+                write!(f, "CPU {cpu} ({})", if self.isolated { "isolated" } else { "not isolated" })?
+            }
+            None => f.write_str("not pinned")?,
+        }
+        match self.priority {
+            Some(priority) => write!(f, ", SCHED_FIFO {priority}")?,
+            None => f.write_str(", normal priority")?,
+        }
+        f.write_str(if self.memory_locked { ", memory locked" } else { ", memory not locked" })?;
+        f.write_str(if self.seccomp { ", seccomp" } else { "" })
+    }
+}
+
+impl Summary {
+    fn write_latencies(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "latency   {:>10}{:>10}{:>10}{:>10}", "p50", "p99", "p99.9", "max")?;
+        for (name, times) in [("step", Some(self.step_ns)), ("wake-up", self.wake_ns)] {
+            let Some(Percentiles { p50, p99, p999, max }) = times else { continue };
+            let [p50, p99, p999, max] = [p50, p99, p999, max].map(Nanoseconds);
+            writeln!(f, "  {name:8}{p50:>10}{p99:>10}{p999:>10}{max:>10}")?;
+        }
+        if let Some(budget) = self.budget_ns.map(Nanoseconds) {
+            writeln!(f, "deadline  {} missed, with a budget of {budget}", self.deadline_misses)?;
+        }
+        let losses = [
+            (self.overruns, "releases overrun"),
+            (self.idle_releases, "releases idle"),
+            (self.dropped_inputs, "samples dropped"),
+            (self.dropped_outputs, "outputs dropped"),
+            (self.dropped_records, "ticks not recorded"),
+        ];
+        let losses: Vec<_> =
+            losses.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")).collect();
+        if losses.is_empty() { Ok(()) } else { writeln!(f, "skipped   {}", losses.join(", ")) }
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { ticks, first_tick, rejected_ticks, page_faults, simd, guarantees, .. } = self;
+        writeln!(f, "ticks     {ticks} from tick {first_tick}, {rejected_ticks} rejected")?;
+        if *ticks > 0 {
+            self.write_latencies(f)?;
+        }
+        let allocations =
+            self.allocations.map_or("allocations unknown".into(), |n| format!("{n} allocations"));
+        writeln!(f, "hot path  {allocations}, {page_faults} page faults, {simd}")?;
+        write!(f, "thread    {guarantees}")?;
+        if let Some(store) = &self.store {
+            write!(f, "\nstore     {store}")?;
+        }
+        self.warnings.iter().skip(self.early_warnings).try_for_each(|text| write!(f, "\nwarning: {text}"))
+    }
+}

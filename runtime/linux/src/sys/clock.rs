@@ -1,0 +1,32 @@
+//! The monotonic clock, in nanoseconds. Sixty-four bits of them last 584 years.
+
+use std::time::Duration;
+
+pub(crate) const NS_PER_SECOND: u64 = 1_000_000_000;
+
+/// A duration in nanoseconds, or the most that fits.
+pub(crate) fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// The time now. The vDSO answers this without a system call.
+#[inline]
+pub(crate) fn now_ns() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid for writing, and this clock always exists.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * NS_PER_SECOND + time.tv_nsec as u64
+}
+
+/// Sleeps until `time_ns`. A signal may end it early.
+pub(crate) fn sleep_until(time_ns: u64) {
+    let time =
+        libc::timespec { tv_sec: (time_ns / NS_PER_SECOND) as _, tv_nsec: (time_ns % NS_PER_SECOND) as _ };
+    // SAFETY: `time` is valid for reading, and an absolute sleep takes no remainder.
+    unsafe { libc::clock_nanosleep(libc::CLOCK_MONOTONIC, libc::TIMER_ABSTIME, &time, std::ptr::null_mut()) };
+}
+
+/// Sleeps for about `duration_ns`.
+pub(crate) fn nap(duration_ns: u64) {
+    sleep_until(now_ns() + duration_ns);
+}

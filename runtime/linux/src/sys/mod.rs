@@ -1,0 +1,13 @@
+//! The system calls that the loop rests on, behind safe functions.
+#![allow(unsafe_code)]
+
+pub(crate) mod clock;
+pub(crate) mod heap;
+pub(crate) mod memory;
+pub(crate) mod sched;
+pub(crate) mod seccomp;
+
+/// Turns the C convention of -1 and `errno` into a result.
+fn checked(status: libc::c_int) -> std::io::Result<()> {
+    if status == -1 { Err(std::io::Error::last_os_error()) } else { Ok(()) }
+}

@@ -1,0 +1,120 @@
+//! Which core a thread runs on, and at what priority. Every setting is read back.
+
+use std::{fs, io, mem, ptr};
+
+use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_setaffinity};
+
+use super::checked;
+
+/// The CPUs that the calling thread may use, by number. Isolated ones are normally not among them.
+pub(crate) fn allowed_cpus() -> Vec<usize> {
+    let set = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect()
+}
+
+/// The CPUs that the kernel keeps other work away from.
+pub(crate) fn isolated_cpus() -> Vec<usize> {
+    parse_cpus(&fs::read_to_string("/sys/devices/system/cpu/isolated").unwrap_or_default())
+}
+
+/// Reads a list such as `1,4-7`.
+fn parse_cpus(list: &str) -> Vec<usize> {
+    let span = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    list.trim().split(',').filter_map(span).flatten().collect()
+}
+
+fn set_affinity(thread: Option<Pid>, cpus: &[usize]) -> io::Result<()> {
+    let mut set = CpuSet::new();
+    cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU).for_each(|&cpu| set.set(cpu));
+    Ok(sched_setaffinity(thread, &set)?)
+}
+
+/// Confines the calling thread to `cpus`.
+pub(crate) fn confine(cpus: &[usize]) -> io::Result<()> {
+    set_affinity(None, cpus)?;
+    if allowed_cpus() == cpus { Ok(()) } else { Err(io::Error::other("the kernel chose other CPUs")) }
+}
+
+/// Keeps a thread, and those that it starts, on some CPUs until this is dropped.
+#[derive(Debug)]
+pub(crate) struct Confinement {
+    thread: Pid,
+    before: Vec<usize>,
+}
+
+impl Confinement {
+    /// Confines the calling thread, as far as the kernel lets it.
+    pub(crate) fn new(cpus: &[usize]) -> Self {
+        let before = allowed_cpus();
+        let _ = confine(cpus);
+        Self { thread: gettid(), before }
+    }
+}
+
+impl Drop for Confinement {
+    fn drop(&mut self) {
+        let _ = set_affinity(Some(self.thread), &self.before);
+    }
+}
+
+/// Gives the calling thread a SCHED_FIFO priority from 1 to 99.
+pub(crate) fn set_fifo(priority: u8) -> io::Result<()> {
+    // SAFETY: `sched_param` is plain integers, and the pointers are valid for the calls.
+    let (status, policy, found) = unsafe {
+        let (mut param, mut policy): (libc::sched_param, _) = (mem::zeroed(), 0);
+        param.sched_priority = priority.into();
+        let status = libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_FIFO, &param);
+        // The C library would answer from its own record, and musl has no wrappers for these calls.
+        if libc::syscall(libc::SYS_sched_getparam, 0, &mut param) == 0 {
+            policy = libc::syscall(libc::SYS_sched_getscheduler, 0);
+        }
+        (status, policy, param.sched_priority)
+    };
+    match status {
+        0 if policy == libc::c_long::from(libc::SCHED_FIFO) && found == i32::from(priority) => Ok(()),
+        0 => Err(io::Error::other("the kernel chose another policy")),
+        errno => Err(io::Error::from_raw_os_error(errno)),
+    }
+}
+
+/// Stops the kernel from delaying the calling thread's wake-ups by 50 µs to batch them.
+pub(crate) fn lower_timer_slack() {
+    let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZeroU64::MIN));
+}
+
+/// Leaves signals to the other threads, but for those that the calling thread itself causes.
+pub(crate) fn block_signals() -> io::Result<()> {
+    // SAFETY: `sigset_t` is plain integers, and the pointers are valid or null as the calls allow.
+    checked(unsafe {
+        let mut set: libc::sigset_t = mem::zeroed();
+        libc::sigfillset(&mut set);
+        for signal in [libc::SIGSYS, libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE] {
+            libc::sigdelset(&mut set, signal);
+        }
+        libc::sigprocmask(libc::SIG_SETMASK, &set, ptr::null_mut())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cpu_lists_are_read_by_number() {
+        assert_eq!(parse_cpus("1,4-6\n"), [1, 4, 5, 6]);
+        assert!(parse_cpus("\n").is_empty());
+    }
+
+    #[test]
+    fn a_confinement_ends_when_dropped() {
+        let all = allowed_cpus();
+        let confinement = Confinement::new(&all[..1]);
+        assert_eq!(allowed_cpus(), all[..1]);
+        drop(confinement);
+        assert_eq!(allowed_cpus(), all);
+        assert!(confine(&[usize::MAX]).is_err());
+    }
+}
