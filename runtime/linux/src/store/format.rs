@@ -1,0 +1,264 @@
+//! The bytes of a store, as docs/store-format.md gives them. Nothing here does I/O.
+//!
+//! Decoding trusts no field before its checksum, and no size before [`Geometry::new`] has bounded it.
+
+use std::io;
+
+use super::disk::{BLOCK, Blocks};
+use super::error::Cause;
+use super::schema::{COUNTERS, Catalog, Image};
+
+pub(super) const VERSION: u32 = 1;
+pub(super) const LABEL_MAGIC: &[u8; 8] = b"TICKWELL";
+pub(super) const RECORD_MAGIC: &[u8; 8] = b"TWRECORD";
+
+/// Where the two copies of the label lie. The second is written first on a blank disk, and is
+/// in a block that no common filesystem or array uses alone.
+pub(super) const LABEL_OFFSETS: [u64; 2] = [0, 3 * BLOCK as u64];
+/// The first byte that a volume may use.
+pub(super) const FIRST_BASE: u64 = 4 * BLOCK as u64;
+
+pub(super) const HEADER_BYTES: usize = 256;
+pub(super) const NAME_BYTES: usize = 64;
+/// The size of a page's entry in a table.
+pub(super) const ENTRY_BYTES: usize = 8;
+
+const MAX_SLOTS: u32 = 1024;
+const MAX_CATALOG_BYTES: u32 = 16 << 20;
+const MAX_FLOATS: usize = 1 << 28;
+const MAX_PAGES: u64 = 1 << 24;
+/// Above any real count, and low enough that counting on from it cannot overflow.
+const MAX_COUNT: u64 = 1 << 62;
+
+/// The record holds the loop's own state.
+const HAS_EXTRA: u32 = 1;
+
+pub(super) fn u32_at(bytes: &[u8], at: usize) -> u32 {
+    u32::from_le_bytes(std::array::from_fn(|i| bytes[at + i]))
+}
+
+pub(super) fn u64_at(bytes: &[u8], at: usize) -> u64 {
+    u64::from_le_bytes(std::array::from_fn(|i| bytes[at + i]))
+}
+
+pub(super) fn put(bytes: &mut [u8], at: usize, field: impl AsRef<[u8]>) {
+    bytes[at..][..field.as_ref().len()].copy_from_slice(field.as_ref());
+}
+
+/// Ends `bytes` with the checksum of the rest.
+pub(super) fn seal(bytes: &mut [u8]) {
+    let end = bytes.len() - 4;
+    put(bytes, end, crc32fast::hash(&bytes[..end]).to_le_bytes());
+}
+
+fn is_sealed(bytes: &[u8]) -> bool {
+    let end = bytes.len() - 4;
+    crc32fast::hash(&bytes[..end]) == u32_at(bytes, end)
+}
+
+/// Says that a disk is a store, and where its volume is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Label {
+    /// Rises with each new label.
+    pub epoch: u64,
+    /// `None` in a vacant store.
+    pub volume: Option<Placement>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Placement {
+    pub base: u64,
+    pub generations: u32,
+    pub snapshots: u32,
+    pub catalog_len: u32,
+    pub catalog_crc: u32,
+}
+
+impl Label {
+    pub fn encode(&self) -> Blocks {
+        let mut block = Blocks::zeroed(BLOCK);
+        put(&mut block, 0, LABEL_MAGIC);
+        put(&mut block, 8, VERSION.to_le_bytes());
+        put(&mut block, 24, self.epoch.to_le_bytes());
+        if let Some(volume) = self.volume {
+            put(&mut block, 32, volume.base.to_le_bytes());
+            put(&mut block, 40, volume.generations.to_le_bytes());
+            put(&mut block, 44, volume.snapshots.to_le_bytes());
+            put(&mut block, 48, volume.catalog_len.to_le_bytes());
+            put(&mut block, 52, volume.catalog_crc.to_le_bytes());
+        }
+        seal(&mut block);
+        block
+    }
+
+    /// `None` if this is no whole label, and an error if it is one that must not be used.
+    pub fn decode(block: &[u8], to_write: bool) -> Result<Option<Self>, Cause> {
+        if !block.starts_with(LABEL_MAGIC) || !is_sealed(block) {
+            return Ok(None);
+        }
+        let version = u32_at(block, 8);
+        if version != VERSION {
+            return Err(Cause::Newer(format!("format version {version}")));
+        }
+        let features = u32_at(block, 12) | if to_write { u32_at(block, 16) } else { 0 };
+        if features != 0 {
+            return Err(Cause::Newer(format!("the features {features:#x}")));
+        }
+        let volume = Placement {
+            base: u64_at(block, 32),
+            generations: u32_at(block, 40),
+            snapshots: u32_at(block, 44),
+            catalog_len: u32_at(block, 48),
+            catalog_crc: u32_at(block, 52),
+        };
+        let label = Self { epoch: u64_at(block, 24), volume: (volume.base != 0).then_some(volume) };
+        Ok((label.epoch < MAX_COUNT).then_some(label))
+    }
+}
+
+impl Placement {
+    pub fn is_within_limits(&self) -> bool {
+        (FIRST_BASE..MAX_COUNT).contains(&self.base)
+            && self.base.is_multiple_of(BLOCK as u64)
+            && (2..=MAX_SLOTS).contains(&self.generations)
+            && self.snapshots <= MAX_SLOTS
+            && self.catalog_len <= MAX_CATALOG_BYTES
+    }
+
+    /// Where copy 0 or 1 of the catalog starts; 2 gives the end of both.
+    pub fn catalog(&self, copy: usize) -> u64 {
+        self.base + (copy * (self.catalog_len as usize).next_multiple_of(BLOCK)) as u64
+    }
+}
+
+/// Where everything in a volume lies. Slots are numbered through generations, then snapshots.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Geometry {
+    pub placement: Placement,
+    pub floats: usize,
+    /// Pages of all regions together.
+    pub pages: usize,
+    /// Pages that hold the entries of those.
+    pub table_pages: usize,
+}
+
+impl Geometry {
+    /// `None` beyond the limits of the format.
+    pub fn new(placement: Placement, catalog: &Catalog) -> Option<Self> {
+        let floats = catalog.floats();
+        let pages = catalog.regions.iter().map(|region| region.bytes.div_ceil(BLOCK as u64));
+        let pages = pages.fold(0, u64::saturating_add);
+        (placement.is_within_limits() && floats <= MAX_FLOATS && pages <= MAX_PAGES).then(|| {
+            let pages = pages as usize;
+            Self { placement, floats, pages, table_pages: (pages * ENTRY_BYTES).div_ceil(BLOCK) }
+        })
+    }
+
+    pub fn generations(&self) -> usize {
+        self.placement.generations as usize
+    }
+
+    /// One more than the snapshots, so that a new one never overwrites the one that it replaces.
+    pub fn snapshot_slots(&self) -> std::ops::Range<usize> {
+        let snapshots = self.placement.snapshots as usize;
+        self.generations()..self.generations() + snapshots + usize::from(snapshots > 0)
+    }
+
+    /// Where the entries of the table's pages lie in a record.
+    pub fn roots(&self) -> std::ops::Range<usize> {
+        let start = HEADER_BYTES + 4 * self.floats;
+        start..start + ENTRY_BYTES * self.table_pages
+    }
+
+    pub fn record_bytes(&self) -> usize {
+        self.roots().end.next_multiple_of(BLOCK)
+    }
+
+    pub fn slot(&self, slot: usize) -> u64 {
+        self.placement.catalog(2) + slot as u64 * self.record_bytes() as u64
+    }
+
+    /// Where a page lies in home 1 to `generations`. The table's pages are numbered after the others.
+    pub fn home(&self, home: u32, page: usize) -> u64 {
+        let before = u64::from(home - 1) * (self.pages + self.table_pages) as u64 + page as u64;
+        self.slot(self.snapshot_slots().end) + before * BLOCK as u64
+    }
+
+    pub fn end(&self) -> u64 {
+        self.home(self.placement.generations + 1, 0)
+    }
+}
+
+/// What a record says about itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Stamp {
+    pub epoch: u64,
+    /// Rises with each attempt to write a generation, and apart from that with each snapshot.
+    pub sequence: u64,
+    pub unix_seconds: u64,
+    /// All that has been written to the store, this record included.
+    pub lifetime_bytes: u64,
+    /// A snapshot's name. A generation has none.
+    pub name: String,
+}
+
+impl Stamp {
+    /// Reads a record's first block. `None` unless the header is whole.
+    pub fn decode(record: &[u8]) -> Option<Self> {
+        let header = &record[..HEADER_BYTES];
+        if !header.starts_with(RECORD_MAGIC) || !is_sealed(header) {
+            return None;
+        }
+        let [epoch, sequence, tick, unix_seconds, lifetime_bytes] =
+            [16, 24, 32, 40, 48].map(|at| u64_at(header, at));
+        let name = str::from_utf8(&header[128..][..NAME_BYTES]).ok()?.trim_end_matches('\0').to_owned();
+        (sequence < MAX_COUNT && tick < MAX_COUNT).then_some(Self {
+            epoch,
+            sequence,
+            unix_seconds,
+            lifetime_bytes,
+            name,
+        })
+    }
+}
+
+/// Fills all of `record`. `roots` is empty for a snapshot.
+pub(super) fn encode_record(record: &mut [u8], stamp: &Stamp, image: &Image, roots: &[u8]) -> io::Result<()> {
+    check_count(stamp.sequence.max(image.tick))?;
+    record.fill(0);
+    let (header, body) = record.split_at_mut(HEADER_BYTES);
+    for (bytes, value) in body.as_chunks_mut().0.iter_mut().zip(&image.values) {
+        *bytes = value.to_le_bytes();
+    }
+    put(body, 4 * image.values.len(), roots);
+    put(header, 0, RECORD_MAGIC);
+    put(header, 8, if image.counters.is_some() { HAS_EXTRA } else { 0 }.to_le_bytes());
+    let fields = [stamp.epoch, stamp.sequence, image.tick, stamp.unix_seconds, stamp.lifetime_bytes];
+    put(header, 16, fields.map(u64::to_le_bytes).as_flattened());
+    put(header, 64, image.counters.unwrap_or_default().map(u64::to_le_bytes).as_flattened());
+    put(header, 128, &stamp.name);
+    put(header, 248, crc32fast::hash(body).to_le_bytes());
+    seal(header);
+    Ok(())
+}
+
+/// `None` unless header and body are whole.
+pub(super) fn decode_record(record: &[u8], floats: usize) -> Option<(Stamp, Image)> {
+    let stamp = Stamp::decode(record)?;
+    let (header, body) = record.split_at(HEADER_BYTES);
+    if crc32fast::hash(body) != u32_at(header, 248) {
+        return None;
+    }
+    let counters: [u64; COUNTERS] = std::array::from_fn(|i| u64_at(header, 64 + 8 * i));
+    let image = Image {
+        tick: u64_at(header, 32),
+        counters: (u32_at(header, 8) & HAS_EXTRA != 0).then_some(counters),
+        values: body.as_chunks().0[..floats].iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
+    };
+    Some((stamp, image))
+}
+
+/// Refuses to write a count that would not be read back.
+pub(super) fn check_count(count: u64) -> io::Result<()> {
+    if count < MAX_COUNT { Ok(()) } else { Err(io::Error::other("a count has reached 2^62")) }
+}

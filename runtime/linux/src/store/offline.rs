@@ -1,0 +1,218 @@
+//! A store without its app: what `tickwell state` does. Reading takes no lock and writes nothing.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::disk::Disk;
+use super::error::{Cause, StoreError};
+use super::file::{Access, FileDisk, Tuning};
+use super::format::{FIRST_BASE, VERSION, check_count};
+use super::labels::{Labels, Other, is_blank};
+use super::mount::{resume, settled_labels};
+use super::schema::{Catalog, Image};
+use super::snapshots::{SnapshotInfo, Snapshots, check_name};
+use super::volume::{Layout, Slot, Volume};
+
+/// Everything in a store, with every checksum checked.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Survey {
+    /// The version of the format.
+    pub version: u32,
+    /// The size of the file or partition.
+    pub bytes: u64,
+    /// What it holds. `None` in a vacant store.
+    pub catalog: Option<Catalog>,
+    /// The whole generations, newest first.
+    pub generations: Vec<GenerationInfo>,
+    /// The whole snapshots.
+    pub snapshots: Vec<SnapshotInfo>,
+    /// Bytes written since it was formatted.
+    pub lifetime_bytes: u64,
+    /// What is damaged.
+    pub faults: Vec<String>,
+}
+
+/// A whole generation.
+#[derive(Clone, Debug, Serialize)]
+pub struct GenerationInfo {
+    /// Its number, which rises with each checkpoint.
+    pub generation: u64,
+    /// Its tick count.
+    pub tick: u64,
+    /// When it was saved, in seconds since 1970 by the device's clock.
+    pub saved_at: u64,
+}
+
+/// Which state to read.
+#[derive(Clone, Copy, Debug)]
+pub enum Which<'a> {
+    /// The one that an app would resume.
+    Newest,
+    /// A generation, by its number.
+    Generation(u64),
+    /// A snapshot, by its name.
+    Snapshot(&'a str),
+}
+
+/// The model's state, out of a store.
+#[derive(Clone, Debug)]
+pub struct Contents {
+    /// The store's catalog. [`Catalog::split`] divides `values` among its tensors.
+    pub catalog: Catalog,
+    /// The tick count.
+    pub tick: u64,
+    /// The tensors, end to end.
+    pub values: Vec<f32>,
+    /// What had to be passed over.
+    pub warnings: Vec<String>,
+}
+
+fn on_disk<T>(
+    path: &Path,
+    access: Access,
+    work: impl FnOnce(&mut dyn Disk) -> Result<T, Cause>,
+) -> Result<T, StoreError> {
+    let disk = Tuning::from_environment().and_then(|tuning| FileDisk::open(path, access, tuning));
+    disk.and_then(|mut disk| work(&mut disk)).map_err(|cause| cause.at(path))
+}
+
+/// The volume that `labels` lead to, and the bad copies of its catalog.
+fn layout_of(disk: &mut dyn Disk, labels: Option<&Labels>) -> Result<(Layout, Vec<usize>), Cause> {
+    let Some(labels) = labels else {
+        return Err(if is_blank(disk, 0)? { Cause::Empty } else { Cause::Foreign });
+    };
+    Layout::read(disk, labels.label.epoch, labels.label.volume.ok_or(Cause::Empty)?)
+}
+
+/// Reads and checks all of a store.
+pub fn survey(path: &Path) -> Result<Survey, StoreError> {
+    on_disk(path, Access::Read, survey_disk)
+}
+
+pub(super) fn survey_disk(disk: &mut dyn Disk) -> Result<Survey, Cause> {
+    let mut survey = Survey { version: VERSION, bytes: disk.len()?, ..Survey::default() };
+    let labels = Labels::read(disk, false)?;
+    let (layout, bad_copies) = match layout_of(disk, labels.as_ref()) {
+        Err(Cause::Empty) => return Ok(survey),
+        other => other?,
+    };
+    if labels.is_some_and(|labels| labels.other == Other::Damaged) {
+        survey.faults.push("one copy of the label is damaged".into());
+    }
+    survey.faults.extend(bad_copies.iter().map(|_| "one copy of the catalog is damaged".into()));
+    for slot in 0..layout.geometry.generations() {
+        let found = layout.generation(disk, slot);
+        survey.faults.extend(found.fault().map(|fault| format!("the checkpoint in slot {slot} {fault}")));
+        if let Slot::Whole(whole) = found {
+            let (generation, saved_at) = (whole.stamp.sequence, whole.stamp.unix_seconds);
+            survey.generations.push(GenerationInfo { generation, tick: whole.image.tick, saved_at });
+            survey.lifetime_bytes = survey.lifetime_bytes.max(whole.stamp.lifetime_bytes);
+        }
+    }
+    survey.generations.sort_by_key(|info| std::cmp::Reverse(info.generation));
+    if survey.generations.is_empty() {
+        survey.faults.push("no generation is whole".into());
+    }
+    let snapshots = Snapshots::read(disk, &layout);
+    survey.snapshots = snapshots.list();
+    survey.faults.extend(snapshots.faults);
+    survey.catalog = Some(layout.catalog);
+    Ok(survey)
+}
+
+/// Reads one state.
+pub fn export(path: &Path, which: Which<'_>) -> Result<Contents, StoreError> {
+    on_disk(path, Access::Read, |disk| export_disk(disk, which))
+}
+
+pub(super) fn export_disk(disk: &mut dyn Disk, which: Which<'_>) -> Result<Contents, Cause> {
+    let labels = Labels::read(disk, false)?;
+    let (layout, _) = layout_of(disk, labels.as_ref())?;
+    let catalog = layout.catalog.clone();
+    let mut warnings = Vec::new();
+    let image = match which {
+        Which::Newest => Volume::recover(disk, layout, &mut warnings)?.1,
+        Which::Snapshot(name) => Snapshots::read(disk, &layout).load(disk, &layout, name)?,
+        Which::Generation(number) => (0..layout.geometry.generations())
+            .find_map(|slot| match layout.generation(disk, slot) {
+                Slot::Whole(whole) if whole.stamp.sequence == number => Some(whole.image),
+                _ => None,
+            })
+            .ok_or_else(|| {
+                Cause::Request(format!(
+                    "there is no whole generation {number}; `tickwell state show` lists them"
+                ))
+            })?,
+    };
+    Ok(Contents { catalog, tick: image.tick, values: image.values, warnings })
+}
+
+/// Writes a new generation, or the snapshot `snapshot`, and returns its tick count and any warnings.
+///
+/// `values` gives the catalog's state tensors end to end, or says what is wrong and how to mend it.
+/// The tick count stays as it is unless `tick` is given, and so do the regions.
+pub fn import(
+    path: &Path,
+    snapshot: Option<&str>,
+    tick: Option<u64>,
+    values: impl FnOnce(&Catalog) -> Result<Vec<f32>, String>,
+) -> Result<(u64, Vec<String>), StoreError> {
+    on_disk(path, Access::Write, |disk| import_disk(disk, snapshot, tick, values))
+}
+
+pub(super) fn import_disk(
+    disk: &mut dyn Disk,
+    snapshot: Option<&str>,
+    tick: Option<u64>,
+    values: impl FnOnce(&Catalog) -> Result<Vec<f32>, String>,
+) -> Result<(u64, Vec<String>), Cause> {
+    snapshot.map(check_name).transpose()?;
+    if let Some(tick) = tick.filter(|&tick| tick >= 1 << 61) {
+        return Err(Cause::Request(format!("the tick count {tick} is too large; give one below 2^61")));
+    }
+    let labels = settled_labels(disk)?;
+    let (layout, bad_copies) = layout_of(disk, labels.as_ref())?;
+    let mut values = values(&layout.catalog).map_err(Cause::Request)?;
+    values.resize(layout.geometry.floats, 0.0);
+    let mut mounted = resume(disk, &mut labels.ok_or(Cause::Empty)?, layout, &bad_copies)?;
+    let image = Image { tick: tick.unwrap_or(mounted.image.tick), counters: None, values };
+    match snapshot {
+        Some(name) => {
+            Snapshots::read(disk, &mounted.volume.layout).save(disk, &mounted.volume, name, &image)?
+        }
+        None => mounted.volume.commit(disk, &image, &mounted.pages, &[])?,
+    }
+    Ok((image.tick, mounted.warnings))
+}
+
+/// Makes a store vacant, so that any app starts afresh on it.
+///
+/// Without `force` it refuses to lose snapshots, or anything that it cannot read as a store.
+pub fn reset(path: &Path, force: bool) -> Result<(), StoreError> {
+    on_disk(path, Access::Write, |disk| reset_disk(disk, force))
+}
+
+pub(super) fn reset_disk(disk: &mut dyn Disk, force: bool) -> Result<(), Cause> {
+    if disk.is_fixed() && disk.len()? < FIRST_BASE {
+        return Err(Cause::TooSmall { needs: FIRST_BASE, has: disk.len()? });
+    }
+    if !force {
+        let count = survey_disk(disk)?.snapshots.len();
+        if count > 0 {
+            let remedy = "pass `--force` to erase them too, or use `tickwell ctl reset` on the running app";
+            return Err(Cause::Request(format!("it holds snapshots ({count}); {remedy}")));
+        }
+    }
+    match settled_labels(disk) {
+        Ok(None) if !force => return Ok(()),
+        Ok(None) => Labels::claim(disk)?.publish(disk, None)?,
+        Ok(Some(mut labels)) if check_count(labels.label.epoch + 1).is_ok() => labels.publish(disk, None)?,
+        Err(cause) if !force || matches!(cause, Cause::Io(_)) => return Err(cause),
+        _ => Labels::overwrite(disk)?,
+    }
+    if !disk.is_fixed() {
+        disk.resize(FIRST_BASE)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,90 @@
+//! What a store has achieved in this run. The tick thread never touches any of it.
+
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
+
+/// What a store has done since it was opened.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StoreReport {
+    /// `io_uring` or `pwrite`.
+    pub backend: String,
+    /// Why io_uring could not be used, if it could not.
+    pub fallback: Option<String>,
+    /// Whether writes go past the page cache.
+    pub direct: bool,
+    /// The tick count of the newest checkpoint that has been flushed.
+    pub durable_tick: u64,
+    /// Whether the run has ended and its last state has been flushed.
+    pub saved: bool,
+    /// Bytes written in this run, formatting included.
+    pub bytes_written: u64,
+    /// Checkpoints made durable.
+    pub checkpoints_written: u64,
+    /// Checkpoints that fell due while the disk was busy with an earlier one.
+    pub checkpoints_skipped: u64,
+    /// Checkpoints that the disk refused.
+    pub checkpoints_failed: u64,
+    /// The latest failure.
+    pub last_error: Option<String>,
+    /// The time between checkpoints: the interval, or more if the write budget requires it.
+    pub interval_ms: u64,
+    /// The most work that a power cut at the worst moment of this run would have lost.
+    pub loss_window_ms: u64,
+    /// What a day of checkpoints like those of this run would write.
+    pub bytes_per_day: u64,
+    /// Bytes written since the store was formatted.
+    pub lifetime_bytes: u64,
+}
+
+impl fmt::Display for StoreReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { durable_tick, backend, checkpoints_written: written, .. } = self;
+        let plural = if *written == 1 { "" } else { "s" };
+        write!(f, "durable to tick {durable_tick} by {backend}, {written} checkpoint{plural}")?;
+        for (count, fate) in [(self.checkpoints_skipped, "skipped"), (self.checkpoints_failed, "failed")] {
+            if count > 0 {
+                write!(f, ", {count} {fate}")?;
+            }
+        }
+        let (window, wear) = (self.loss_window_ms as f64 / 1e3, self.bytes_per_day as f64 / 1e9);
+        write!(f, ", loss window {window:.2} s, wear {wear:.2} GB a day")?;
+        self.last_error.iter().try_for_each(|error| write!(f, "; last error: {error}"))
+    }
+}
+
+/// The report, and what is needed to keep it true while the store thread is stuck in the kernel.
+pub(super) struct Ledger {
+    pub report: StoreReport,
+    /// When the state was last known to be the durable one.
+    pub durable_at: Instant,
+    /// When the write in progress began.
+    pub busy_since: Option<Instant>,
+    /// The time between checkpoints.
+    pub gap: Duration,
+    /// The last cut has been dealt with, so nothing more is at risk.
+    pub closed: bool,
+}
+
+impl Ledger {
+    /// The report as it stands at `now`.
+    pub fn report_at(&self, now: Instant) -> StoreReport {
+        let mut report = self.report.clone();
+        report.interval_ms = self.gap.as_millis() as u64;
+        if !self.closed {
+            report.loss_window_ms = report.loss_window_ms.max((now - self.durable_at).as_millis() as u64);
+        }
+        if let Some(since) = self.busy_since {
+            report.checkpoints_skipped += (now - since).div_duration_f64(self.gap) as u64;
+        }
+        report
+    }
+
+    /// Books the time up to `now`, before `durable_at` or `busy_since` moves.
+    pub fn settle(&mut self, now: Instant) {
+        self.report = self.report_at(now);
+        self.busy_since = None;
+    }
+}
