@@ -1,3 +1,39 @@
-//! The tickwell command.
+//! The tickwell command. `docs/cli.md` is its manual.
 
-fn main() {}
+mod accuracy;
+mod atomic;
+mod commands;
+mod failure;
+mod npz;
+mod progress;
+mod recording;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use failure::{Failure, Result, note, out};
+use tickwell_runtime::CountingAllocator;
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator::new();
+
+/// Runs a stateful ONNX model against a sensor, once per tick, with state that survives power loss.
+#[derive(Parser)]
+#[command(version, after_help = "Start with `tickwell demo`, which needs no files.")]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+fn main() -> ExitCode {
+    // With a handler, a write past the file size limit is an error to report instead of the end of the process.
+    _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
+    match Cli::parse().command.run().and_then(|()| failure::stdout_result()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(Failure { message, status }) => {
+            note!("error: {message}");
+            ExitCode::from(status)
+        }
+    }
+}

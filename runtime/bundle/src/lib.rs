@@ -1,5 +1,23 @@
 //! Internal to tickwell: the description of an app, and the bundle file that holds it.
+//!
+//! A [`Bundle`] exists only if its checksum holds, its plan verifies and its [`App`] fits that plan.
+//! Whoever has one may index the plan's regions by its ports, and allocate by its settings, without
+//! further checks. `docs/bundle-format.md` specifies the bytes.
+#![forbid(unsafe_code)]
 
+mod app;
+mod bundle;
+mod container;
+mod error;
+pub mod limits;
 mod port;
+mod validate;
 
+pub use app::{
+    Action, App, Bounds, Escalation, FaultPolicy, Input, ModelId, Output, Precision, State, StoreSettings,
+    TickSettings, Values,
+};
+pub use bundle::{Bundle, Parts, Sources};
+pub use container::{MAGIC, VERSION};
+pub use error::Error;
 pub use port::{Dtype, KernelInfo, Port};

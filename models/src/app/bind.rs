@@ -1,0 +1,321 @@
+//! Decides what feeds each input of a model, and at what shape.
+//!
+//! Every input that the model reads ends up live, state or constant. Whatever was guessed on the
+//! way is said in a note.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tickwell_bundle::{Dtype, limits};
+
+use super::constant::{elements, misfit};
+use super::pairing::Stem;
+use super::problem::{At, Problem, quoted, suggest};
+use super::shape::{compatible, fit, pattern, pattern_text, shape_text};
+use super::{Constant, Recorded};
+use crate::onnx::{Declared, Feed};
+
+/// Elements in one input. Past this, no arena could hold it.
+const MAX_ELEMENTS: usize = (limits::ARENA_BYTES / 4) as usize;
+
+/// Entries by the name of an input.
+pub(crate) type ByInput<T> = Vec<(At<String>, At<T>)>;
+
+/// What the manifest and the options ask for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Request {
+    /// `None` asks for proposals.
+    pub state: Option<ByInput<String>>,
+    pub shapes: ByInput<Vec<usize>>,
+    pub constants: ByInput<Constant>,
+}
+
+/// A model's ports, and what is known about feeding them.
+pub(super) struct Binder<'a> {
+    pub inputs: &'a [Declared],
+    pub outputs: &'a [Declared],
+    pub request: &'a Request,
+    pub recorded: Option<&'a Recorded>,
+    /// Whether a recording may override a declared size. A manifest fixes its app, so there it may not.
+    pub recording_overrides: bool,
+}
+
+fn entry<'a, T>(entries: &'a ByInput<T>, name: &str) -> Option<&'a At<T>> {
+    entries.iter().find(|(key, _)| key.value == name).map(|(_, value)| value)
+}
+
+fn names(ports: &[Declared]) -> impl Iterator<Item = &str> {
+    ports.iter().map(|port| port.name.as_str())
+}
+
+impl Binder<'_> {
+    pub fn bind(&self, notes: &mut Vec<String>) -> Result<BTreeMap<String, (Vec<usize>, Feed)>, Problem> {
+        self.check_names()?;
+        if let Some((recorded, row)) = self.recorded.zip(self.row(Recorded::UNNAMED)) {
+            let rows = [(self.only_live_input(recorded)?, row.to_vec())].into();
+            return Binder { recorded: Some(&Recorded { file: recorded.file.clone(), rows }), ..*self }
+                .bind(notes);
+        }
+        let pairs = self.pairs(notes);
+        let fed = || self.inputs.iter().filter(|input| input.read || pairs.contains_key(&input.name));
+        if let Some(recorded) = self.recorded {
+            let is_unfed = |input: &&Declared| !pairs.contains_key(&input.name) && self.is_free(&input.name);
+            let unfed: Vec<&Declared> = fed().filter(is_unfed).collect();
+            if !unfed.is_empty() {
+                return Err(self.unfed(&unfed, &pairs, recorded));
+            }
+        }
+        let bind = |input: &Declared| {
+            let shape = self.shape(input, pairs.get(&input.name), notes)?;
+            let feed = match (pairs.get(&input.name), entry(&self.request.constants, &input.name)) {
+                (Some(output), _) => Feed::State(output.clone()),
+                (None, Some(constant)) => Feed::Const(pinned(input, &shape, constant)?),
+                (None, None) => Feed::Live,
+            };
+            Ok((input.name.clone(), (shape, feed)))
+        };
+        fed().map(bind).collect()
+    }
+
+    /// The input that an array without a name must be for.
+    fn only_live_input(&self, recorded: &Recorded) -> Result<String, Problem> {
+        let pairs = Binder { recorded: None, ..*self }.pairs(&mut Vec::new());
+        let is_live =
+            |input: &&Declared| input.read && !pairs.contains_key(&input.name) && self.is_free(&input.name);
+        match self.inputs.iter().filter(is_live).map(|input| input.name.as_str()).collect::<Vec<_>>()[..] {
+            [name] if !name.is_empty() => Ok(name.into()),
+            ref live => {
+                let (file, count, names) = (&recorded.file, live.len(), quoted(live.iter().copied()));
+                let problem =
+                    Problem::new(format!("{file} holds one unnamed array, for {count} live inputs {names}"));
+                Err(problem
+                    .help("name the arrays, as in np.savez(file, NAME=array), or give --state or --const"))
+            }
+        }
+    }
+
+    fn row(&self, name: &str) -> Option<&[usize]> {
+        self.recorded?.rows.get(name).map(Vec::as_slice)
+    }
+
+    /// Whether neither the recording nor a constant feeds it.
+    fn is_free(&self, name: &str) -> bool {
+        self.row(name).is_none() && entry(&self.request.constants, name).is_none()
+    }
+
+    fn check_names(&self) -> Result<(), Problem> {
+        let Request { state, shapes, constants } = self.request;
+        let state = state.as_deref().unwrap_or_default();
+        let fed = || state.iter().map(|(key, _)| key).chain(constants.iter().map(|(key, _)| key));
+        for name in fed().chain(shapes.iter().map(|(key, _)| key)) {
+            known(name, "input", self.inputs)?;
+        }
+        let mut taken = BTreeSet::new();
+        for name in fed() {
+            if !taken.insert(&name.value) {
+                let problem = name.problem(format!("input `{}` is both state and a constant", name.value));
+                return Err(problem.help("keep one of the two"));
+            }
+            if let Some(recorded) = self.recorded.filter(|recorded| recorded.rows.contains_key(&name.value)) {
+                let (name, problem, file) = (&name.value, name, &recorded.file);
+                let problem = problem
+                    .problem(format!("input `{name}` is state or a constant, and {file} feeds it too"));
+                return Err(
+                    problem.help(format!("remove the array `{name}` from the file, or leave the input live"))
+                );
+            }
+        }
+        state.iter().try_for_each(|(_, output)| known(output, "output", self.outputs))
+    }
+
+    /// The output that feeds each state input.
+    fn pairs(&self, notes: &mut Vec<String>) -> BTreeMap<String, String> {
+        if let Some(state) = &self.request.state {
+            return state.iter().map(|(input, output)| (input.value.clone(), output.value.clone())).collect();
+        }
+        let free: Vec<&Declared> =
+            self.inputs.iter().filter(|input| input.read && self.is_free(&input.name)).collect();
+        let mut proposed = self.proposals(&free);
+        // `wav_in` and `wav_out` look like a pair too, but a model must take or give something.
+        let takes_nothing = proposed.len() == free.len() && self.recorded.is_none();
+        if takes_nothing && names(self.outputs).all(|name| proposed.iter().any(|pair| pair.1 == name)) {
+            proposed.drain(..proposed.len().min(1));
+        }
+        if !proposed.is_empty() {
+            let flags: Vec<String> = proposed.iter().map(|(i, o)| format!("--state {i}={o}")).collect();
+            notes.push(format!("state paired by name: {}", flags.join(" ")));
+        }
+        proposed.into_iter().map(|(input, output)| (input.into(), output.into())).collect()
+    }
+
+    /// Pairs whose names match each other and nothing else, and whose types and shapes allow it.
+    fn proposals<'a>(&'a self, inputs: &[&'a Declared]) -> Vec<(&'a str, &'a str)> {
+        let outputs: Vec<_> =
+            self.outputs.iter().map(|output| (output, Stem::of_output(&output.name))).collect();
+        let mut pairs = Vec::new();
+        for input in inputs {
+            let stem = Stem::of_input(&input.name);
+            let matching: BTreeSet<&str> = (outputs.iter())
+                .filter(|(output, other)| stem.continues_as(other) && could_feed(output, input))
+                .map(|(output, _)| output.name.as_str())
+                .collect();
+            if let (Some(&output), 1) = (matching.first(), matching.len()) {
+                pairs.push((input.name.as_str(), output));
+            }
+        }
+        let is_sole = |output: &str| pairs.iter().filter(|pair| pair.1 == output).count() == 1;
+        pairs.iter().copied().filter(|pair| is_sole(pair.1)).collect()
+    }
+
+    fn unfed(&self, unfed: &[&Declared], pairs: &BTreeMap<String, String>, recorded: &Recorded) -> Problem {
+        let mut help = Vec::new();
+        for input in unfed {
+            let name = &input.name;
+            let candidates: Vec<String> = (self.outputs.iter())
+                .filter(|output| {
+                    could_feed(output, input) && !pairs.values().any(|taken| *taken == output.name)
+                })
+                .map(|output| format!("--state {name}={}", output.name))
+                .collect();
+            let shape = input.shape.as_deref().map_or("any shape".into(), pattern_text);
+            let state = match candidates.is_empty() {
+                true => String::new(),
+                false => format!("if it is state, give {}; otherwise ", candidates.join(" or ")),
+            };
+            help.push(format!(
+                "for `{name}` ({shape}): {state}add an array of that name, or give --const {name}=VALUE"
+            ));
+        }
+        let (file, arrays) = (&recorded.file, quoted(recorded.rows.keys().map(String::as_str)));
+        let unfed = quoted(unfed.iter().map(|input| input.name.as_str()));
+        Problem::new(format!("nothing feeds the model's input {unfed}; {file} holds {arrays}"))
+            .help(help.join("\nhelp: "))
+    }
+
+    fn shape(
+        &self,
+        input: &Declared,
+        fed_by: Option<&String>,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<usize>, Problem> {
+        let (name, declared) = (&input.name, input.shape.as_deref());
+        if declared.is_some_and(|declared| declared.len() > limits::RANK) {
+            return Err(Problem::new(format!("input `{name}` has more than {} dimensions", limits::RANK)));
+        }
+        let given = entry(&self.request.shapes, name);
+        let shape = match (given, self.row(name)) {
+            (Some(given), _) => requested(input, given)?,
+            (None, Some(row)) => self.recorded_shape(input, row, notes)?,
+            (None, None) => self.assumed(input, fed_by, notes)?,
+        };
+        if shape.len() > limits::RANK || !elements(&shape).is_some_and(|n| (1..=MAX_ELEMENTS).contains(&n)) {
+            let message = format!("input `{name}` cannot have the shape {}", shape_text(&shape));
+            let help =
+                format!("an input has 1 to {MAX_ELEMENTS} elements, in at most {} dimensions", limits::RANK);
+            return Err(Problem {
+                span: given.and_then(|given| given.span.clone()),
+                ..Problem::new(message)
+            }
+            .help(help));
+        }
+        Ok(shape)
+    }
+
+    fn recorded_shape(
+        &self,
+        input: &Declared,
+        row: &[usize],
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<usize>, Problem> {
+        let Some(declared) = input.shape.as_deref() else { return Ok(row.to_vec()) };
+        if let Some(shape) = fit(declared, row) {
+            return Ok(shape);
+        }
+        let (name, file) = (&input.name, self.recorded.map_or("", |recorded| &recorded.file));
+        let (found, wanted) = (shape_text(row), pattern_text(declared));
+        let difference = format!(
+            "input `{name}` is declared with shape {wanted}, and its rows in {file} have shape {found}"
+        );
+        if self.recording_overrides && declared.len() == row.len() {
+            notes.push(format!("{difference}; taking the file's shape"));
+            return Ok(row.to_vec());
+        }
+        Err(Problem::new(difference).help(format!(
+            "save the array with a leading tick axis and then {wanted}, or override the model with --shape {name}=DIMS"
+        )))
+    }
+
+    /// The declared shape, with symbolic dimensions from what feeds the input, or else 1.
+    fn assumed(
+        &self,
+        input: &Declared,
+        fed_by: Option<&String>,
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<usize>, Problem> {
+        let name = &input.name;
+        let constant = entry(&self.request.constants, name).map(|constant| pattern(&constant.value.shape));
+        let output = self.outputs.iter().find(|output| Some(&output.name) == fed_by);
+        let hint = constant.or_else(|| output?.shape.clone());
+        let Some(mut dims) = input.shape.clone().or_else(|| hint.clone()) else {
+            let problem = Problem::new(format!("the model does not declare the shape of input `{name}`"));
+            return Err(problem.help(format!("give it, as in --shape {name}=1x64")));
+        };
+        for (size, hinted) in dims.iter_mut().rev().zip(hint.iter().flatten().rev()) {
+            *size = size.or(*hinted);
+        }
+        let shape: Vec<usize> = dims.iter().map(|size| size.unwrap_or(1)).collect();
+        if dims.contains(&None) {
+            let (open, taken) = (pattern_text(&dims), shape_text(&shape));
+            notes.push(format!(
+                "nothing fixes the shape {open} of input `{name}`; taking --shape {name}={taken}"
+            ));
+        }
+        Ok(shape)
+    }
+}
+
+fn known(name: &At<String>, kind: &str, ports: &[Declared]) -> Result<(), Problem> {
+    if names(ports).any(|port| port == name.value) {
+        return Ok(());
+    }
+    let problem = name.problem(format!("the model has no {kind} `{}`", name.value));
+    Err(problem.help(suggest(&name.value, &format!("{kind}s"), names(ports))))
+}
+
+fn could_feed(output: &Declared, input: &Declared) -> bool {
+    output.name != input.name
+        && output.dtype.is_none_or(|dtype| Some(dtype) == input.dtype)
+        && compatible(output.shape.as_deref(), input.shape.as_deref())
+}
+
+fn requested(input: &Declared, given: &At<Vec<usize>>) -> Result<Vec<usize>, Problem> {
+    match input.shape.as_deref() {
+        Some(declared) if declared.len() != given.value.len() => {
+            let (name, found, wanted) = (&input.name, shape_text(&given.value), pattern_text(declared));
+            let problem =
+                given.problem(format!("the shape {found} does not fit input `{name}`, declared as {wanted}"));
+            Err(problem.help(format!("give {} dimensions", declared.len())))
+        }
+        _ => Ok(given.value.clone()),
+    }
+}
+
+/// One value if all are the same, and otherwise all of them, so that equal constants are spelled alike.
+fn pinned(input: &Declared, shape: &[usize], constant: &At<Constant>) -> Result<Vec<f64>, Problem> {
+    let name = &input.name;
+    let Some(mut tile) = constant.value.tile(shape) else {
+        let (found, wanted) = (shape_text(&constant.value.shape), shape_text(shape));
+        let problem =
+            constant.problem(format!("a constant of shape {found} does not fit input `{name}` ({wanted})"));
+        return Err(problem.help("give one number, or a list that broadcasts to that shape"));
+    };
+    for value in &mut tile {
+        if let Some(why) = misfit(input.dtype.unwrap_or(Dtype::F32), *value) {
+            return Err(constant.problem(format!("input `{name}` cannot be pinned to {value}, which {why}")));
+        }
+        if input.dtype == Some(Dtype::F32) {
+            *value = f64::from(*value as f32);
+        }
+    }
+    let uniform = tile.iter().all(|value| value.to_bits() == tile[0].to_bits());
+    Ok(tile.iter().copied().cycle().take(if uniform { 1 } else { shape.iter().product() }).collect())
+}

@@ -1,0 +1,166 @@
+//! Applies a manifest's `[input]`, `[output]` and `[state]` tables to the compiled ports.
+
+use std::io::{self, Cursor};
+
+use tickwell_bundle::{Bounds, Dtype, Input, Output, Port, State, Values, limits};
+
+use super::Constant;
+use super::constant::misfit;
+use super::files::{Files, initial_role};
+use super::problem::{At, Problem, suggest};
+use super::shape::shape_text;
+use crate::manifest::{Initial, Manifest, Range, Tensor};
+use crate::npy;
+
+/// The ports of each kind, as compiled.
+pub(super) struct Ports<'a> {
+    pub inputs: &'a [Port],
+    pub outputs: &'a [Port],
+    pub state: &'a [Port],
+}
+
+impl Ports<'_> {
+    /// Every table must name a port of its own kind.
+    pub fn check_names(&self, manifest: &Manifest) -> Result<(), Problem> {
+        let kinds = [
+            ("input", "live inputs", self.inputs, &manifest.inputs),
+            ("output", "outputs that are not state", self.outputs, &manifest.outputs),
+            ("state", "state tensors", self.state, &manifest.state),
+        ];
+        for (kind, plural, ports, tables) in kinds {
+            for name in tables.iter().map(|table| &table.name) {
+                let has = |ports: &[Port]| ports.iter().any(|port| port.name == name.value);
+                if has(ports) {
+                    continue;
+                }
+                let help = match kinds.iter().find(|other| has(other.2)) {
+                    Some((other, ..)) => format!("it belongs under [{other}]"),
+                    None => suggest(&name.value, plural, ports.iter().map(|port| port.name.as_str())),
+                };
+                return Err(name.problem(format!("the app has no {kind} `{}`", name.value)).help(help));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn table<'a>(tables: &'a [Tensor], port: &Port) -> Option<&'a Tensor> {
+    tables.iter().find(|table| table.name.value == port.name)
+}
+
+pub(super) fn input(manifest: &Manifest, port: &Port) -> Result<Input, Problem> {
+    Ok(Input { port: port.clone(), range: range(&manifest.inputs, port)? })
+}
+
+pub(super) fn output(manifest: &Manifest, port: &Port) -> Result<Output, Problem> {
+    let safe = table(&manifest.outputs, port).and_then(|table| table.safe.as_ref());
+    Ok(Output { port: port.clone(), safe: safe.map(|safe| held(port, safe)).transpose()? })
+}
+
+pub(super) fn state(manifest: &Manifest, port: &Port, fed_by: &str) -> Result<State, Problem> {
+    Ok(State { port: port.clone(), fed_by: fed_by.into(), range: range(&manifest.state, port)? })
+}
+
+/// The state region of `length` floats at a cold start, or nothing if the manifest leaves it zero.
+pub(super) fn initial_state(
+    manifest: &Manifest,
+    state: &[State],
+    length: usize,
+    files: &mut Files,
+) -> Result<Vec<f32>, Problem> {
+    let mut region = Vec::new();
+    for State { port, range, .. } in state {
+        let Some(initial) = table(&manifest.state, port).and_then(|table| table.initial.as_ref()) else {
+            continue;
+        };
+        let value = match &initial.value {
+            Initial::Values(constant) => constant.clone(),
+            Initial::File(file) => {
+                let path = files.beside_manifest(file);
+                let array = files.read(&initial_role(&port.name), &path).and_then(|bytes| array(bytes, port));
+                array.map_err(|error| initial.problem(format!("cannot read {}: {error}", path.display())))?
+            }
+        };
+        let values = held(port, &At { value, span: initial.span.clone() })?;
+        region.resize(length, 0.0);
+        for (index, slot) in region[port.offset..][..port.elements()].iter_mut().enumerate() {
+            *slot = values.at(index);
+            if range
+                .as_ref()
+                .is_some_and(|range| !(range.low.at(index)..=range.high.at(index)).contains(slot))
+            {
+                return Err(
+                    initial.problem(format!("`{}` would start at {slot}, outside its range", port.name))
+                );
+            }
+        }
+    }
+    Ok(region)
+}
+
+/// The array in a `.npy` file, or the one named after the port in a `.npz` file.
+fn array(bytes: &[u8], port: &Port) -> io::Result<Constant> {
+    let read = |mut reader: &mut dyn io::Read| {
+        let header = npy::Header::read(&mut reader)?;
+        if header.elements() > port.elements() {
+            let (found, wanted) = (shape_text(&header.shape), shape_text(&port.shape));
+            return Err(io::Error::other(format!(
+                "its shape is {found}, and `{}` has shape {wanted}",
+                port.name
+            )));
+        }
+        Ok(Constant { values: header.read_values(reader)?, shape: header.shape })
+    };
+    if !bytes.starts_with(b"PK") {
+        return read(&mut &*bytes);
+    }
+    let mut archive = zip::ZipArchive::new(Cursor::new(bytes))?;
+    let index = archive.index_for_name(&format!("{}.npy", port.name));
+    let index = index.ok_or_else(|| io::Error::other(format!("it has no array `{}`", port.name)))?;
+    let mut entry = archive.by_index(index)?;
+    let constant = read(&mut entry)?;
+    // The checksum is compared at the end of the entry.
+    io::Read::read(&mut entry, &mut [0])?;
+    Ok(constant)
+}
+
+fn range(tables: &[Tensor], port: &Port) -> Result<Option<Bounds>, Problem> {
+    let Some(Range { low, high }) = table(tables, port).and_then(|table| table.range.as_ref()) else {
+        return Ok(None);
+    };
+    let side = |side| {
+        let values = tile(port, side)?.into_iter().map(|value| (value as f32).clamp(f32::MIN, f32::MAX));
+        Ok(Values(values.collect()))
+    };
+    let bounds = Bounds { low: side(low)?, high: side(high)? };
+    for index in 0..bounds.low.0.len().max(bounds.high.0.len()) {
+        let (least, most) = (bounds.low.at(index), bounds.high.at(index));
+        if least > most {
+            let problem =
+                low.problem(format!("the range of `{}` is empty: {least} is above {most}", port.name));
+            return Err(problem.help("write it as [low, high]"));
+        }
+    }
+    Ok(Some(bounds))
+}
+
+/// Values that the port itself is to hold.
+fn held(port: &Port, constant: &At<Constant>) -> Result<Values, Problem> {
+    let convert = |value: f64| {
+        let inexact = port.dtype != Dtype::F32 && value.abs() > f64::from(limits::EXACT_INTEGER);
+        match misfit(port.dtype, value).or(inexact.then_some("is beyond 2^24")) {
+            Some(why) => Err(constant.problem(format!("`{}` cannot hold {value}, which {why}", port.name))),
+            None => Ok(value as f32),
+        }
+    };
+    tile(port, constant)?.into_iter().map(convert).collect::<Result<_, _>>().map(Values)
+}
+
+fn tile(port: &Port, constant: &At<Constant>) -> Result<Vec<f64>, Problem> {
+    constant.value.tile(&port.shape).ok_or_else(|| {
+        let (found, wanted) = (shape_text(&constant.value.shape), shape_text(&port.shape));
+        let problem =
+            constant.problem(format!("values of shape {found} do not fit `{}` ({wanted})", port.name));
+        problem.help("give one number, one for each column, or one for each element")
+    })
+}

@@ -1,0 +1,47 @@
+//! What a caller can say about a model besides its file, and the record of it that a bundle keeps.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use tickwell_bundle::Precision;
+
+use super::Constant;
+
+/// How to compile. Each entry overrides the manifest's entry of the same name.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Options {
+    /// Where a manifest's model files are looked for, before the manifest's own folder.
+    pub weights: Option<PathBuf>,
+    /// For each state input, the output that feeds it on the next tick.
+    ///
+    /// If neither this nor the manifest says, pairs are proposed from names.
+    pub state: BTreeMap<String, String>,
+    /// Shapes of inputs, which fix symbolic dimensions and override declared ones.
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    /// Inputs pinned to a value.
+    pub constants: BTreeMap<String, Constant>,
+    /// How weights are held.
+    pub precision: Option<Precision>,
+    /// Ticks a second.
+    pub rate_hz: Option<f64>,
+}
+
+/// The binding as it was settled, proposals and assumptions included, so that a rebuild guesses nothing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Recipe {
+    pub name: String,
+    pub state: BTreeMap<String, String>,
+    pub shapes: BTreeMap<String, Vec<usize>>,
+    pub constants: BTreeMap<String, Constant>,
+    pub precision: Precision,
+    pub period_ns: Option<u64>,
+}
+
+impl Recipe {
+    pub fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("a recipe has only string keys")
+    }
+}

@@ -1,0 +1,122 @@
+//! Works out what a target is, and gathers its sources into a [`Job`].
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use tickwell_bundle::{Bundle, MAGIC, Parts, Sources};
+
+use super::files::{self, Files, MANIFEST};
+use super::job::Job;
+use super::options::Recipe;
+use super::{Options, Recorded};
+use crate::manifest::units;
+use crate::{Compiled, Error};
+
+const DEMO_MANIFEST: &[u8] = include_bytes!("../../apps/demo/app.toml");
+const DEMO_MODEL: &[u8] = include_bytes!("../../apps/demo/head.onnx");
+/// The name of the demo's `[model]` table.
+const DEMO_MODEL_NAME: &str = "head";
+
+/// What is to be compiled.
+#[derive(Clone, Copy, Debug)]
+pub enum Source<'a> {
+    /// A manifest or its folder, a bundle, or an ONNX file.
+    Path(&'a Path),
+    /// The built-in app.
+    Demo,
+}
+
+/// Compiles `source`. The arrays of a recording decide which inputs are live, and their shapes.
+///
+/// A bundle is taken as it is, unless the options change it or its plan is for another release.
+pub fn load(source: Source<'_>, options: &Options, recorded: Option<&Recorded>) -> Result<Compiled, Error> {
+    let path = match source {
+        Source::Path(path) if path.is_dir() => &path.join("app.toml"),
+        Source::Path(path) => path,
+        Source::Demo => {
+            let kept = [
+                (MANIFEST.into(), DEMO_MANIFEST.into()),
+                (files::model_role(DEMO_MODEL_NAME), DEMO_MODEL.into()),
+            ];
+            return Job::new("demo", Files { kept: kept.into(), ..Files::default() }, options).run();
+        }
+    };
+    let has_extension =
+        |wanted: &str| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(wanted));
+    if starts_as_bundle(path) || (has_extension("bundle") && path.is_file()) {
+        return bundle(path, options);
+    }
+    let mut files = Files { folder: Some(files::folder_of(path).into()), ..Files::default() };
+    let role =
+        if has_extension("toml") { MANIFEST.into() } else { files::model_role(super::job::BARE_MODEL) };
+    files.read(&role, path).map_err(|error| {
+        let help = "help: a target is an app.toml, a bundle, an .onnx file or the word `demo`";
+        Error::new(format!("cannot read {}: {error}\n{help}", path.display()))
+    })?;
+    let mut job = Job::new(&path.display().to_string(), files, options);
+    job.recorded = recorded;
+    job.run()
+}
+
+/// Whether the bundle was compiled from the built-in app's model.
+pub fn is_demo(bundle: &Bundle) -> bool {
+    bundle.sources().is_ok_and(|sources| sources.files.values().any(|file| file == DEMO_MODEL))
+}
+
+fn starts_as_bundle(path: &Path) -> bool {
+    let mut start = [0; MAGIC.len()];
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && start == MAGIC
+}
+
+fn bundle(path: &Path, options: &Options) -> Result<Compiled, Error> {
+    let label = path.display().to_string();
+    let fail = |error: tickwell_bundle::Error| Error::new(format!("{label}: {error}"));
+    let mut notes = Vec::new();
+    let sources = match Bundle::open(path) {
+        Ok(bundle) if keeps_plan(&bundle, options) => {
+            let bundle = match options.rate_hz {
+                Some(rate_hz) => {
+                    paced(&bundle, units::period_ns(rate_hz).map_err(Error::new)?).map_err(fail)?
+                }
+                None => bundle,
+            };
+            return Ok(Compiled { bundle, notes, files: vec![path.into()] });
+        }
+        Ok(bundle) => bundle.sources(),
+        Err(tickwell_bundle::Error::PlanVersion(found)) => {
+            let ours = tickwell_plan::VERSION;
+            notes
+                .push(format!("{label} has a plan of version {found}, not {ours}; rebuilt from its sources"));
+            Sources::open(path)
+        }
+        Err(error) => Err(error),
+    };
+    let sources = sources.map_err(fail)?;
+    let recipe = recipe(&sources).map_err(fail)?;
+    let mut job =
+        Job::new(&label, Files { kept: sources.files, paths: vec![path.into()], folder: None }, options);
+    (job.recipe, job.notes) = (Some(recipe), notes);
+    job.run()
+}
+
+fn keeps_plan(bundle: &Bundle, options: &Options) -> bool {
+    let binds = !(options.state.is_empty() && options.shapes.is_empty() && options.constants.is_empty());
+    !binds && options.precision.is_none_or(|precision| precision == bundle.app().precision)
+}
+
+fn recipe(sources: &Sources) -> Result<Recipe, tickwell_bundle::Error> {
+    serde_json::from_slice(&sources.recipe)
+        .map_err(|error| tickwell_bundle::Error::Damaged(format!("its recipe is malformed ({error})")))
+}
+
+/// The same plan at another rate, which a rebuild will keep.
+fn paced(bundle: &Bundle, period_ns: u64) -> Result<Bundle, tickwell_bundle::Error> {
+    let (mut app, mut sources) = (bundle.app().clone(), bundle.sources()?);
+    app.tick.period_ns = Some(period_ns);
+    sources.recipe = Recipe { period_ns: Some(period_ns), ..recipe(&sources)? }.to_bytes();
+    let (initial_state, kernels) = (&bundle.initial_state(), &bundle.kernels()?);
+    Bundle::new(Parts { app: &app, plan: bundle.plan(), initial_state, kernels, sources: &sources })
+}

@@ -1,0 +1,210 @@
+//! The description of an app: its ports, and how it is paced, guarded and stored.
+//!
+//! A setting that is `None` was not given, and the runtime chooses.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Port;
+
+/// Everything that the runtime needs to know besides the plan.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct App {
+    /// What people call it.
+    pub name: String,
+    /// Which model its state belongs to.
+    pub model_id: ModelId,
+    /// How its weights are held.
+    pub precision: Precision,
+    /// What a sensor feeds, in the model's order.
+    pub inputs: Vec<Input>,
+    /// Inputs that the model declares and never reads. A recording may hold them.
+    pub unread: Vec<String>,
+    /// What a tick gives, in the model's order.
+    pub outputs: Vec<Output>,
+    /// What outlives a tick, in the model's order.
+    pub state: Vec<State>,
+    /// Pacing and scheduling.
+    pub tick: TickSettings,
+    /// What follows a rejected tick.
+    pub fault: FaultPolicy,
+    /// Checkpoints.
+    pub store: StoreSettings,
+}
+
+/// A SHA-256 of the source model and of what gives its state a meaning. Displays as hexadecimal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct ModelId(pub [u8; 32]);
+
+impl fmt::Display for ModelId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+impl From<ModelId> for String {
+    fn from(id: ModelId) -> Self {
+        id.to_string()
+    }
+}
+
+impl TryFrom<String> for ModelId {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let digits: Option<Vec<u32>> = text.chars().map(|c| c.to_digit(16)).collect();
+        let digits = digits.filter(|d| d.len() == 64).ok_or("a model's identity is 64 hexadecimal digits")?;
+        Ok(Self(std::array::from_fn(|i| (digits[2 * i] * 16 + digits[2 * i + 1]) as u8)))
+    }
+}
+
+/// How a plan holds its weights. Arithmetic is in `f32` whichever is chosen.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Precision {
+    /// As the model has them.
+    #[default]
+    F32,
+    /// Half-precision floats.
+    F16,
+    /// Scaled 8-bit integers.
+    Int8,
+}
+
+impl fmt::Display for Precision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::F32 => "f32",
+            Self::F16 => "f16",
+            Self::Int8 => "int8",
+        })
+    }
+}
+
+/// Finite values that repeat along a tensor: one for all elements, one per column, or one each.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Values(pub Vec<f32>);
+
+impl Values {
+    /// The value for the element at `index`, in row-major order.
+    pub fn at(&self, index: usize) -> f32 {
+        self.0[index % self.0.len()]
+    }
+}
+
+/// Inclusive bounds on each element. An open side is `f32::MIN` or `f32::MAX`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bounds {
+    /// The least values allowed.
+    pub low: Values,
+    /// The greatest values allowed.
+    pub high: Values,
+}
+
+/// A tensor that a sensor feeds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Input {
+    /// Its place in the input region.
+    pub port: Port,
+    /// A sample outside these is rejected.
+    pub range: Option<Bounds>,
+}
+
+/// A tensor that each tick gives.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Output {
+    /// Its place in the output region.
+    pub port: Port,
+    /// What [`Action::Safe`] gives, and what is held before the first good tick. Zero if absent.
+    pub safe: Option<Values>,
+}
+
+/// A tensor that outlives a tick.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct State {
+    /// Its place in the state region.
+    pub port: Port,
+    /// The model's output that gives its next value.
+    pub fed_by: String,
+    /// A tick that would take it outside these is rejected.
+    pub range: Option<Bounds>,
+}
+
+/// Pacing and scheduling of the tick thread.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TickSettings {
+    /// Time between releases. Without it the app cannot be paced by a timer.
+    pub period_ns: Option<u64>,
+    /// Time allowed from release to commit.
+    pub budget_ns: Option<u64>,
+    /// How long before a release the thread stops sleeping and spins.
+    pub spin_ns: Option<u64>,
+    /// The CPU to pin to, by the kernel's number.
+    pub cpu: Option<u32>,
+    /// SCHED_FIFO priority, 1 to 99.
+    pub priority: Option<u8>,
+    /// Slots in the state ring: at least `rewind_ticks + 2` if given.
+    pub ring: Option<u32>,
+}
+
+/// What follows a rejected tick.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    /// Keep the state and repeat the last good output.
+    #[default]
+    Hold,
+    /// Keep the state and give the safe output.
+    Safe,
+    /// Go back [`FaultPolicy::rewind_ticks`] good ticks.
+    Rewind,
+    /// Go back to the initial state.
+    Reset,
+    /// End the run.
+    Stop,
+}
+
+/// A stronger action for faults that persist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Escalation {
+    /// It applies from this many faults in a row, counting the present one. At least 1.
+    pub after: u32,
+    /// What is done then.
+    pub action: Action,
+}
+
+/// What follows rejected ticks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FaultPolicy {
+    /// What follows each of them.
+    pub action: Action,
+    /// How far [`Action::Rewind`] goes: at least 1 if that action is used, and otherwise 0.
+    pub rewind_ticks: u32,
+    /// What follows many in a row.
+    pub escalation: Option<Escalation>,
+}
+
+/// How state is checkpointed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StoreSettings {
+    /// Time between checkpoints.
+    pub interval_ns: Option<u64>,
+    /// Checkpoints are spaced further apart so as to write no more than this.
+    pub bytes_per_day: Option<u64>,
+    /// Checkpoints that a new store keeps.
+    pub generations: Option<u32>,
+    /// Named snapshots that a new store has room for.
+    pub snapshots: Option<u32>,
+}

@@ -1,0 +1,45 @@
+//! What a bundle may ask for. The compiler and the reader refuse anything beyond these.
+
+use std::ops::RangeInclusive;
+
+const SECOND_NS: u64 = 1_000_000_000;
+const DAY_NS: u64 = 86_400 * SECOND_NS;
+
+/// Bytes in a bundle file.
+pub const FILE_BYTES: u64 = 4 << 30;
+/// Source files in a bundle.
+pub const SOURCE_FILES: usize = 4096;
+/// Bytes of JSON in the description of an app.
+pub const DESCRIPTION_BYTES: usize = 16 << 20;
+/// Bytes in the arena: the plan's inputs, outputs and scratch, and every slot of the state ring.
+pub const ARENA_BYTES: u64 = 2 << 30;
+/// Bytes in the name of an app or a tensor.
+pub const NAME_BYTES: usize = 1024;
+/// Dimensions of a port.
+pub const RANK: usize = 16;
+/// Time between ticks: 1 MHz to one a day.
+pub const PERIOD_NS: RangeInclusive<u64> = 1_000..=DAY_NS;
+/// Time allowed for a tick.
+pub const BUDGET_NS: RangeInclusive<u64> = 1..=DAY_NS;
+/// Time spent spinning before a release.
+pub const SPIN_NS: RangeInclusive<u64> = 0..=SECOND_NS;
+/// CPU numbers, as far as a `cpu_set_t` reaches.
+pub const CPU: RangeInclusive<u64> = 0..=1023;
+/// SCHED_FIFO priorities.
+pub const PRIORITY: RangeInclusive<u64> = 1..=99;
+/// Slots in the state ring.
+pub const RING: RangeInclusive<u64> = 2..=65_536;
+/// Ticks that a fault can rewind. The ring also holds the present slot and the one being written.
+pub const REWIND_TICKS: RangeInclusive<u64> = 1..=*RING.end() - 2;
+/// Faults in a row before escalation.
+pub const ESCALATE_AFTER: RangeInclusive<u64> = 1..=u32::MAX as u64;
+/// Time between checkpoints.
+pub const INTERVAL_NS: RangeInclusive<u64> = 1_000_000..=DAY_NS;
+/// The store's daily write budget.
+pub const BYTES_PER_DAY: RangeInclusive<u64> = 4096..=1 << 60;
+/// Checkpoints kept in a store.
+pub const GENERATIONS: RangeInclusive<u64> = 2..=64;
+/// Named snapshots in a store.
+pub const SNAPSHOTS: RangeInclusive<u64> = 0..=64;
+/// The largest magnitude that an integer port holds exactly.
+pub const EXACT_INTEGER: u32 = 1 << 24;

@@ -1,0 +1,227 @@
+//! `tickwell inspect`: what a target takes, gives and keeps, or what stops it compiling.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+use serde_json::json;
+use tickwell_bundle::{Bounds, Bundle, Dtype, ModelId, Port, Precision, Values};
+use tickwell_models::internal::units::{duration_text, size_text};
+use tickwell_models::internal::{self, Declaration, shape_text};
+
+use crate::accuracy::{self, Accuracy};
+use crate::recording::Recording;
+use crate::target::Target;
+use crate::{Result, out};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A recording: it fixes shapes, and the error of f16 or int8 weights is measured on it
+    #[arg(long, value_name = "FILE")]
+    input: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(args: Args) -> Result {
+    let recording = args.input.as_deref().map(Recording::open).transpose()?;
+    let loaded =
+        args.target.try_load(recording.as_ref())?.inspect_err(|error| print_refused(error, args.json))?;
+    let report = Report::new(&loaded.bundle, accuracy::measure(&args.target, &loaded, recording.as_ref())?)?;
+    if args.json {
+        out!("{}", serde_json::to_string(&report)?);
+    } else {
+        report.print();
+    }
+    Ok(())
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    compiles: bool,
+    name: &'a str,
+    model_id: ModelId,
+    precision: Precision,
+    period_ns: Option<u64>,
+    budget_ns: Option<u64>,
+    inputs: Vec<Tensor<'a>>,
+    outputs: Vec<Tensor<'a>>,
+    state: Vec<Tensor<'a>>,
+    unread: &'a [String],
+    kernels: usize,
+    multiply_adds: u64,
+    memory: Memory,
+    accuracy: Option<Accuracy>,
+}
+
+#[derive(Serialize)]
+struct Tensor<'a> {
+    name: &'a str,
+    dtype: Dtype,
+    shape: &'a [usize],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    fed_by: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    range: Option<&'a Bounds>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    safe: Option<&'a Values>,
+}
+
+#[derive(Serialize)]
+struct Memory {
+    weight_bytes: u64,
+    scratch_bytes: u64,
+    state_bytes: u64,
+    bundle_bytes: u64,
+}
+
+impl<'a> Tensor<'a> {
+    fn new(Port { name, dtype, shape, .. }: &'a Port) -> Self {
+        Self { name, dtype: *dtype, shape, fed_by: None, range: None, safe: None }
+    }
+
+    fn row(&self) -> Row {
+        let fed_by = self.fed_by.map(|output| format!("fed by {output}"));
+        let range = self
+            .range
+            .map(|range| format!("from {} to {}", values_text(&range.low), values_text(&range.high)));
+        let safe = self.safe.map(|safe| format!("safe at {}", values_text(safe)));
+        let remarks: Vec<String> = [fed_by, range, safe].into_iter().flatten().collect();
+        [self.name.into(), dtype_text(Some(self.dtype)).into(), shape_text(self.shape), remarks.join(", ")]
+    }
+}
+
+impl<'a> Report<'a> {
+    fn new(bundle: &'a Bundle, accuracy: Option<Accuracy>) -> Result<Self> {
+        let (app, kernels) = (bundle.app(), bundle.kernels()?);
+        let state = |state: &'a tickwell_bundle::State| Tensor {
+            fed_by: Some(&state.fed_by),
+            range: state.range.as_ref(),
+            ..Tensor::new(&state.port)
+        };
+        Ok(Self {
+            compiles: true,
+            name: &app.name,
+            model_id: app.model_id,
+            precision: app.precision,
+            period_ns: app.tick.period_ns,
+            budget_ns: app.tick.budget_ns.or(app.tick.period_ns),
+            inputs: app
+                .inputs
+                .iter()
+                .map(|i| Tensor { range: i.range.as_ref(), ..Tensor::new(&i.port) })
+                .collect(),
+            outputs: app
+                .outputs
+                .iter()
+                .map(|o| Tensor { safe: o.safe.as_ref(), ..Tensor::new(&o.port) })
+                .collect(),
+            state: app.state.iter().map(state).collect(),
+            unread: &app.unread,
+            kernels: kernels.len(),
+            multiply_adds: kernels.iter().map(|kernel| kernel.multiply_adds).fold(0, u64::saturating_add),
+            memory: Memory {
+                weight_bytes: bundle.weight_bytes() as u64,
+                scratch_bytes: 4 * bundle.sizes().scratch as u64,
+                state_bytes: app.state.iter().map(|state| 4 * state.port.elements() as u64).sum(),
+                bundle_bytes: bundle.as_bytes().len() as u64,
+            },
+            accuracy,
+        })
+    }
+
+    fn print(&self) {
+        out!("app       {}", self.name);
+        out!("model     {}", self.model_id);
+        match self.period_ns {
+            Some(period) => out!("rate      {} Hz", (1e12 / period as f64).round() / 1e3),
+            None => out!("rate      none; live pace needs --rate HZ"),
+        }
+        self.budget_ns.iter().for_each(|&budget| out!("budget    {}", duration_text(budget)));
+        let rows = |tensors: &[Tensor<'_>]| tensors.iter().map(Tensor::row).collect();
+        print_table(&[
+            ("inputs", rows(&self.inputs)),
+            ("outputs", rows(&self.outputs)),
+            ("state", rows(&self.state)),
+        ]);
+        if !self.unread.is_empty() {
+            out!("unread    {}", self.unread.join(", "));
+        }
+        let Memory { weight_bytes, scratch_bytes, state_bytes, bundle_bytes } = self.memory;
+        let [weights, scratch, state, bundle] =
+            [weight_bytes, scratch_bytes, state_bytes, bundle_bytes].map(size_text);
+        out!(
+            "memory    {weights} of {} weights, {scratch} of scratch, {state} of state in each ring slot",
+            self.precision
+        );
+        out!("plan      {} kernels, {} multiply-adds a tick", self.kernels, self.multiply_adds);
+        out!("bundle    {bundle}, with its sources");
+        accuracy::describe(self.precision, self.accuracy.as_ref()).iter().for_each(|text| out!("{text}"));
+    }
+}
+
+/// What the model's file declares. The refusal itself goes to standard error.
+fn print_refused(error: &tickwell_models::Error, as_json: bool) {
+    let declared = internal::declared(error);
+    if as_json {
+        let side = |index: usize| declared.map(|sides| &sides[index]);
+        return out!(
+            "{}",
+            json!({"compiles": false, "error": error.to_string(), "inputs": side(0), "outputs": side(1)})
+        );
+    }
+    let row =
+        |port: &Declaration| [&port.name, dtype_text(port.dtype), &port.shape_text, ""].map(String::from);
+    if let Some([inputs, outputs]) = declared {
+        print_table(&[
+            ("inputs", inputs.iter().map(row).collect()),
+            ("outputs", outputs.iter().map(row).collect()),
+        ]);
+    }
+}
+
+/// Name, type, shape and remarks.
+type Row = [String; 4];
+
+fn print_table(groups: &[(&str, Vec<Row>)]) {
+    let width =
+        |column: usize| groups.iter().flat_map(|group| &group.1).map(|row| row[column].chars().count()).max();
+    let [names, types, shapes] = [0, 1, 2].map(|column| width(column).unwrap_or(0).min(60));
+    for (title, rows) in groups {
+        if rows.is_empty() {
+            out!("{title:10}none");
+        }
+        for (index, [name, dtype, shape, remarks]) in rows.iter().enumerate() {
+            let title = if index == 0 { title } else { "" };
+            out!(
+                "{}",
+                format!("{title:10}{name:names$}  {dtype:types$}  {shape:shapes$}  {remarks}").trim_end()
+            );
+        }
+    }
+}
+
+fn dtype_text(dtype: Option<Dtype>) -> &'static str {
+    match dtype {
+        Some(Dtype::F32) => "f32",
+        Some(Dtype::I32) => "i32",
+        Some(Dtype::I64) => "i64",
+        Some(Dtype::Bool) => "bool",
+        _ => "other",
+    }
+}
+
+fn values_text(Values(values): &Values) -> String {
+    let text = |&value: &f32| match value {
+        f32::MAX => "inf".into(),
+        f32::MIN => "-inf".into(),
+        _ => value.to_string(),
+    };
+    match values.as_slice() {
+        [only] => text(only),
+        few if few.len() <= 8 => format!("[{}]", few.iter().map(text).collect::<Vec<_>>().join(", ")),
+        many => format!("[{} values]", many.len()),
+    }
+}

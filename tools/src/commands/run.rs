@@ -1,0 +1,260 @@
+//! `tickwell run`: the sensor loop, fed from a file or the simulated IMU.
+//!
+//! Everything that can be refused is refused before the store is opened. Once ticks have run, the
+//! output is written and the summary printed, however the run ended.
+
+use std::io;
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tickwell_board::SimulatedImu;
+use tickwell_bundle::{App, limits};
+use tickwell_models::internal::{is_demo, units};
+use tickwell_runtime::{OnMismatch, Options, Pace, Runner, Sensor, Sink, Step, Summary};
+
+use super::demo::{Inclination, InclinationError};
+use crate::recording::{self, OutputFile, Recording, Rows};
+use crate::target::{Loaded, Target};
+use crate::{Failure, Result, atomic, note, out, progress};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    flags: Flags,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum PaceFlag {
+    Live,
+    Max,
+}
+
+/// The flags that `run` and `demo` share.
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Flags {
+    /// An .npz with an array for each input, ticks first; or an .npy for a single input
+    #[arg(long, value_name = "FILE")]
+    pub input: Option<PathBuf>,
+    /// An .npz to write, with an array for each output
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Tick at the app's rate, or as fast as possible [default: max for a file, live for a sensor]
+    #[arg(long)]
+    pace: Option<PaceFlag>,
+    /// End after this many ticks
+    #[arg(long, value_name = "N")]
+    pub ticks: Option<u64>,
+    /// Print the summary as one JSON object
+    #[arg(long)]
+    json: bool,
+    /// Refuse to run without every real-time guarantee, and forbid the tick thread any system call but its wait
+    #[arg(long)]
+    strict: bool,
+    /// The CPU to pin the tick thread to
+    #[arg(long, value_name = "N")]
+    cpu: Option<usize>,
+    /// The socket for `tickwell ctl` [default: one found by the store's path]
+    #[arg(long, value_name = "PATH")]
+    control: Option<PathBuf>,
+    /// Keep a flight record, for `tickwell replay`
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
+    /// The most that the flight record may take [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = units::size_bytes, requires = "record")]
+    record_limit: Option<u64>,
+    /// The file or partition to resume from and save to
+    #[arg(long, value_name = "PATH", help_heading = "Store")]
+    pub store: Option<PathBuf>,
+    /// If the store belongs to another model: refuse, carry its state over, or reset it
+    #[arg(long, value_name = "refuse|carry|reset", default_value = "refuse", help_heading = "Store")]
+    on_mismatch: OnMismatch,
+    /// Time between checkpoints, such as 100ms [default: the app's, or 1s]
+    #[arg(long, value_name = "TIME", value_parser = interval, help_heading = "Store")]
+    store_interval: Option<u64>,
+    /// The most to write in a day, such as 500MB; checkpoints are spaced out to fit
+    #[arg(long, value_name = "SIZE", value_parser = budget, help_heading = "Store")]
+    store_bytes_per_day: Option<u64>,
+}
+
+fn within(
+    value: u64,
+    allowed: RangeInclusive<u64>,
+    text: fn(u64) -> String,
+) -> std::result::Result<u64, String> {
+    let (least, most) = (text(*allowed.start()), text(*allowed.end()));
+    if allowed.contains(&value) { Ok(value) } else { Err(format!("it must be from {least} to {most}")) }
+}
+
+fn interval(text: &str) -> std::result::Result<u64, String> {
+    within(units::duration_ns(text)?, limits::INTERVAL_NS, units::duration_text)
+}
+
+fn budget(text: &str) -> std::result::Result<u64, String> {
+    within(units::size_bytes(text)?, limits::BYTES_PER_DAY, units::size_text)
+}
+
+pub fn run(Args { flags, target }: Args) -> Result {
+    let recording = flags.input.as_deref().map(Recording::open).transpose()?;
+    flags.run(target.load(recording.as_ref())?, recording.as_ref())
+}
+
+/// The JSON summary.
+#[derive(Serialize)]
+struct Report<'a> {
+    #[serde(flatten)]
+    summary: &'a Summary,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inclination_error_degrees: Option<InclinationError>,
+}
+
+/// Where the outputs go.
+struct Sinks {
+    file: Option<OutputFile>,
+    inclination: Option<Inclination>,
+}
+
+impl Sink for Sinks {
+    fn write(&mut self, step: &Step, output: &[f32]) -> io::Result<()> {
+        self.inclination.iter_mut().for_each(|inclination| inclination.add(step.tick, output));
+        self.file.iter_mut().try_for_each(|file| file.write(step, output))
+    }
+}
+
+impl Flags {
+    pub fn run(&self, mut loaded: Loaded, recording: Option<&Recording>) -> Result {
+        self.override_store_settings(&mut loaded)?;
+        let app = loaded.bundle.app();
+        let rows = rows(&loaded, recording)?;
+        let options = self.options(app)?;
+        let file = self.output_file(&loaded)?;
+        let bundle = loaded.runtime()?;
+        let total = [recording.and(rows.as_ref()).map(Rows::ticks), self.ticks].into_iter().flatten().min();
+        if rows.is_none() {
+            SimulatedImu::new(&bundle, 0)?;
+        }
+
+        // From here on a signal ends the run in order, even if it comes before the first tick.
+        let mut signals = Signals::new([SIGINT, SIGTERM])?;
+        let runner = Runner::new(&bundle, &options)?;
+        let (stopper, watcher) = (runner.handle(), runner.handle());
+        let listen = move || signals.forever().for_each(|_| stopper.stop());
+        std::thread::Builder::new().name("signals".into()).spawn(listen)?;
+        self.announce(&runner, total);
+        let announced = runner.warnings().len();
+
+        let (sensor, inclination): (Box<dyn Sensor>, _) = match rows {
+            Some(rows) => (Box::new(rows), None),
+            None => {
+                let imu = SimulatedImu::new(&bundle, runner.first_tick())?;
+                (Box::new(imu.clone()), Inclination::new(imu, app))
+            }
+        };
+        let mut sinks = Sinks { file, inclination };
+        let outcome = progress::during(total, || watcher.ticks(), || runner.run(sensor, &mut sinks));
+        let Some(summary) = outcome.as_ref().map_or_else(|error| error.summary(), Some) else {
+            return Ok(outcome.map(drop)?);
+        };
+        let written = sinks.file.map_or(Ok(()), OutputFile::finish);
+        self.print(summary, announced, sinks.inclination.and_then(|inclination| inclination.error()))?;
+        if let (Err(_), Err(failure)) = (&outcome, &written) {
+            note!("error: {}", failure.message);
+        }
+        outcome?;
+        written
+    }
+
+    fn override_store_settings(&self, loaded: &mut Loaded) -> Result {
+        if self.store_interval.is_some() || self.store_bytes_per_day.is_some() {
+            let mut app = loaded.bundle.app().clone();
+            app.store.interval_ns = self.store_interval.or(app.store.interval_ns);
+            app.store.bytes_per_day = self.store_bytes_per_day.or(app.store.bytes_per_day);
+            loaded.bundle = loaded.bundle.with_app(&app)?;
+            if self.store.is_none() {
+                note!("warning: without --store nothing is stored");
+            }
+        }
+        Ok(())
+    }
+
+    fn options(&self, app: &App) -> Result<Options> {
+        let mut options = Options::default();
+        options.pace = match (self.pace, &self.input) {
+            (Some(PaceFlag::Max), _) | (None, Some(_)) => Pace::Max,
+            (Some(PaceFlag::Live), _) | (None, None) => Pace::Live,
+        };
+        if options.pace == Pace::Live && app.tick.period_ns.is_none() {
+            return Err(Failure::new(format!(
+                "`{}` has no rate to tick at\nhelp: give --rate HZ, or `rate_hz` under [tick] in a manifest, \
+                 or run with --pace max",
+                app.name
+            )));
+        }
+        (options.ticks, options.strict, options.cpu) = (self.ticks, self.strict, self.cpu);
+        (options.store, options.on_mismatch) = (self.store.clone(), self.on_mismatch);
+        let beside_store = || tickwell_runtime::internal::socket_for(self.store.as_ref()?).ok();
+        options.control = self.control.clone().or_else(beside_store);
+        options.record = self.record.clone();
+        options.record_bytes = self.record_limit.unwrap_or(options.record_bytes);
+        Ok(options)
+    }
+
+    /// Also checks that no two of the files to be written are one.
+    fn output_file(&self, loaded: &Loaded) -> Result<Option<OutputFile>> {
+        let mut protected: Vec<PathBuf> =
+            loaded.files.iter().chain(&self.store).chain(&self.control).cloned().collect();
+        if let Some(record) = &self.record {
+            atomic::refuse_precious(record, &protected)?;
+            protected.push(record.clone());
+        }
+        let path = self.output.as_deref().filter(|path| *path != Path::new("/dev/null"));
+        path.map(|path| OutputFile::create(path, loaded.bundle.app(), &protected)).transpose()
+    }
+
+    fn announce(&self, runner: &Runner, total: Option<u64>) {
+        runner.warnings().iter().for_each(|text| note!("warning: {text}"));
+        match (&self.store, runner.first_tick()) {
+            (Some(store), 0) => note!("cold start; state is saved to {}", store.display()),
+            (Some(store), tick) => note!("resumed at tick {tick} from {}", store.display()),
+            (None, _) => {}
+        }
+        if total.is_none() {
+            note!("running until Ctrl-C");
+        }
+    }
+
+    /// The first `announced` warnings have been printed already.
+    fn print(&self, summary: &Summary, announced: usize, inclination: Option<InclinationError>) -> Result {
+        if self.json {
+            summary.warnings.iter().skip(announced).for_each(|text| note!("warning: {text}"));
+            out!("{}", serde_json::to_string(&Report { summary, inclination_error_degrees: inclination })?);
+        } else {
+            out!("{summary}");
+            inclination.iter().for_each(|error| out!("{error}"));
+        }
+        Ok(())
+    }
+}
+
+/// The rows that feed the app, or `None` if the simulated IMU is to.
+fn rows(loaded: &Loaded, recording: Option<&Recording>) -> Result<Option<Rows>> {
+    let app = loaded.bundle.app();
+    match recording {
+        Some(recording) => recording.rows(app).map(Some),
+        None if app.inputs.is_empty() => Ok(Some(Rows::endless(app))),
+        None if is_demo(&loaded.bundle) => Ok(None),
+        None => {
+            let ports: Vec<_> = app.inputs.iter().map(|input| &input.port).collect();
+            Err(Failure::new(recording::unfed(
+                app,
+                &ports,
+                "give --input FILE.npz, with an array of that name",
+            )))
+        }
+    }
+}

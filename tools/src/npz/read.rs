@@ -1,0 +1,167 @@
+//! Opens the arrays of an `.npz` or `.npy` file, so that all of them can be read side by side.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Cursor, Read};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use flate2::bufread::DeflateDecoder;
+use tickwell_models::internal::npy::{self, Header};
+use tickwell_models::internal::{Recorded, squeeze};
+use zip::{CompressionMethod, ZipArchive};
+
+use crate::{Failure, Result};
+
+const BUFFER_BYTES: usize = 64 << 10;
+/// The most that is taken into memory for one array.
+const RESIDENT_BYTES: usize = 1 << 30;
+const ARRAYS: usize = 4096;
+
+/// One array of a file, whose header has been read.
+pub struct Entry {
+    pub name: String,
+    pub header: Header,
+    place: Place,
+}
+
+/// Where an array's bytes lie, and how they are packed.
+#[derive(Clone)]
+struct Place {
+    file: Arc<File>,
+    start: u64,
+    end: u64,
+    deflated: bool,
+    checksum: Option<u32>,
+}
+
+/// Reads from the front, so that each array has a position of its own in the one open file.
+impl Read for Place {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let wanted = buffer.len().min(usize::try_from(self.end - self.start).unwrap_or(usize::MAX));
+        let count = self.file.read_at(&mut buffer[..wanted], self.start)?;
+        self.start += count as u64;
+        Ok(count)
+    }
+}
+
+impl Place {
+    fn unpacked(&self) -> Box<dyn Read + Send> {
+        let packed = BufReader::with_capacity(BUFFER_BYTES, self.clone());
+        match self.deflated {
+            true => Box::new(BufReader::with_capacity(BUFFER_BYTES, DeflateDecoder::new(packed))),
+            false => Box::new(packed),
+        }
+    }
+}
+
+impl Entry {
+    /// Reads the array through once, so that damage is found before any of it is used.
+    pub fn verify(&self) -> io::Result<()> {
+        let damaged = || io::Error::other("it is damaged; copy or save the file again");
+        let mut reader = flate2::CrcReader::new(self.place.unpacked());
+        Header::read(&mut reader)?;
+        let expected = self.header.data_bytes() as u64;
+        let found =
+            io::copy(&mut reader.by_ref().take(expected + 1), &mut io::sink()).map_err(|_| damaged())?;
+        match self.place.checksum {
+            _ if found < expected => Err(npy::cut_short(io::ErrorKind::UnexpectedEof.into())),
+            _ if found > expected => {
+                Err(io::Error::other("more data follows it than its header says; save it again"))
+            }
+            Some(checksum) if checksum != reader.crc().sum() => Err(damaged()),
+            _ => Ok(()),
+        }
+    }
+
+    /// The data in row-major order. It streams, unless it is in Fortran order.
+    pub fn data(&self) -> io::Result<Box<dyn Read + Send>> {
+        let mut reader = self.place.unpacked();
+        Header::read(&mut reader)?;
+        if !self.header.fortran_order || squeeze(&self.header.shape).len() < 2 {
+            return Ok(reader);
+        }
+        self.check_resident("in Fortran order; save it with np.ascontiguousarray")?;
+        Ok(Box::new(Cursor::new(self.header.read_data(&mut reader)?)))
+    }
+
+    /// Refuses an array that is too large to hold whole.
+    pub fn check_resident(&self, circumstance: &str) -> io::Result<()> {
+        match self.header.data_bytes() {
+            ..=RESIDENT_BYTES => Ok(()),
+            bytes => Err(io::Error::other(format!(
+                "its {bytes} bytes pass the limit of {RESIDENT_BYTES} {circumstance}"
+            ))),
+        }
+    }
+
+    /// An error about this array.
+    pub fn blame(&self, error: impl std::fmt::Display) -> String {
+        blame(&self.name, error)
+    }
+}
+
+fn blame(name: &str, error: impl std::fmt::Display) -> String {
+    if name == Recorded::UNNAMED { error.to_string() } else { format!("array `{name}`: {error}") }
+}
+
+/// The arrays of a file, in its order. A `.npy` file has one, with no name.
+pub fn entries(path: &Path) -> Result<Vec<Entry>> {
+    let places = places(path).map_err(|error| Failure::at(path, error))?;
+    let entry = |(name, place): (String, Place)| match Header::read(&mut place.unpacked()) {
+        Ok(header) => Ok(Entry { name, header, place }),
+        Err(error) => Err(Failure::at(path, blame(&name, error))),
+    };
+    places.into_iter().map(entry).collect()
+}
+
+fn places(path: &Path) -> io::Result<Vec<(String, Place)>> {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file; save the arrays to one with np.savez"));
+    }
+    let file = Arc::new(File::open(path)?);
+    let whole = Place { file, start: 0, end: metadata.len(), deflated: false, checksum: None };
+    let mut start = Vec::new();
+    whole.clone().take(npy::MAGIC.len() as u64).read_to_end(&mut start)?;
+    match start.as_slice() {
+        start if start == npy::MAGIC => Ok(vec![(Recorded::UNNAMED.into(), whole)]),
+        [b'P', b'K', ..] => members(&whole),
+        [] => Err(io::Error::other("the file is empty; save the arrays to it with np.savez")),
+        _ => Err(io::Error::other(
+            "it is not an .npz or .npy file; save the arrays with np.savez(file, NAME=array)",
+        )),
+    }
+}
+
+fn members(whole: &Place) -> io::Result<Vec<(String, Place)>> {
+    let damaged =
+        |error| io::Error::other(format!("it is cut short or damaged ({error}); copy or save it again"));
+    let mut archive = ZipArchive::new(BufReader::new(&*whole.file)).map_err(damaged)?;
+    if archive.len() > ARRAYS {
+        return Err(io::Error::other(format!("it has {} arrays, over the limit of {ARRAYS}", archive.len())));
+    }
+    let mut places: Vec<(String, Place)> = Vec::new();
+    for index in 0..archive.len() {
+        let member = archive.by_index_raw(index).map_err(damaged)?;
+        let name = String::from_utf8_lossy(member.name_raw());
+        // The macOS archiver adds a shadow of each file.
+        if member.is_dir() || name.starts_with("__MACOSX/") {
+            continue;
+        }
+        let name = name.strip_suffix(".npy").unwrap_or(&name).to_string();
+        let deflated = member.compression() == CompressionMethod::DEFLATE;
+        if member.encrypted() || !(deflated || member.compression() == CompressionMethod::STORE) {
+            let why =
+                "it is encrypted or not packed as NumPy packs; save it with np.savez or np.savez_compressed";
+            return Err(io::Error::other(blame(&name, why)));
+        }
+        if places.iter().any(|(other, _)| *other == name) {
+            return Err(io::Error::other(blame(&name, "the file holds it twice; save it again")));
+        }
+        let start = member.data_start().unwrap_or(whole.end).min(whole.end);
+        let end = start.saturating_add(member.compressed_size()).min(whole.end);
+        places.push((name, Place { start, end, deflated, checksum: Some(member.crc32()), ..whole.clone() }));
+    }
+    Ok(places)
+}

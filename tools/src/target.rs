@@ -1,0 +1,165 @@
+//! The TARGET argument and its flags, which every command that needs an app shares.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use tickwell_bundle::Bundle;
+use tickwell_models::internal::{self, Source, units};
+use tickwell_models::{Constant, Options, Precision};
+
+use crate::recording::Recording;
+use crate::{Failure, Result, note};
+
+type Parsed<T> = std::result::Result<T, String>;
+
+const DEMO: &str = "demo";
+
+#[derive(Clone, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Target {
+    /// An app.toml, a bundle, a bare .onnx, or the word `demo`
+    target: PathBuf,
+    /// Where a manifest's model files are looked for
+    #[arg(long, value_name = "DIR", help_heading = "Model")]
+    weights: Option<PathBuf>,
+    /// Output OUT feeds input IN on the next tick; it starts at zero [default: pairs proposed from names]
+    #[arg(long, value_name = "IN=OUT", value_parser = state, help_heading = "Model")]
+    state: Vec<(String, String)>,
+    /// Fix or override an input's dimensions
+    #[arg(long, value_name = "NAME=2x1x128", value_parser = shape, help_heading = "Model")]
+    shape: Vec<(String, Vec<usize>)>,
+    /// Pin an input; the value is JSON, broadcast to the input's shape
+    #[arg(long = "const", value_name = "NAME=VALUE", value_parser = constant, help_heading = "Model")]
+    constants: Vec<(String, Constant)>,
+    #[command(flatten)]
+    tuning: Tuning,
+}
+
+/// The flags that apply to the built-in app too.
+#[derive(Clone, Copy, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct Tuning {
+    /// How weights are held: f32, f16 or int8 [default: the app's, or f32]
+    #[arg(long, value_name = "TYPE", value_parser = precision, help_heading = "Model")]
+    precision: Option<Precision>,
+    /// Ticks a second, in place of the app's rate
+    #[arg(long, value_name = "HZ", value_parser = rate, help_heading = "Model")]
+    rate: Option<f64>,
+}
+
+/// A target as a bundle.
+pub struct Loaded {
+    pub bundle: Bundle,
+    /// Every file that was read, the recording included. No output may replace one.
+    pub files: Vec<PathBuf>,
+}
+
+impl Loaded {
+    /// The bundle, ready to run.
+    pub fn runtime(&self) -> Result<tickwell_runtime::Bundle> {
+        Ok(tickwell_runtime::internal::load(self.bundle.clone())?)
+    }
+}
+
+impl Target {
+    pub fn demo(tuning: Tuning) -> Self {
+        Self { target: DEMO.into(), tuning, ..Self::default() }
+    }
+
+    /// Compiles or opens it, and prints what was assumed. A recording decides a model's live inputs and their shapes.
+    pub fn load(&self, recording: Option<&Recording>) -> Result<Loaded> {
+        Ok(self.try_load(recording)??)
+    }
+
+    /// As [`Self::load`], keeping the compiler's refusal apart from wrong usage.
+    pub fn try_load(
+        &self,
+        recording: Option<&Recording>,
+    ) -> Result<std::result::Result<Loaded, tickwell_models::Error>> {
+        let compiled =
+            internal::load(self.source(), &self.options()?, recording.map(Recording::shapes).as_ref());
+        Ok(compiled.map(|compiled| {
+            compiled.notes().iter().for_each(|text| note!("note: {text}"));
+            let (bundle, mut files) = internal::into_parts(compiled);
+            files.extend(recording.map(|recording| recording.path().into()));
+            Loaded { bundle, files }
+        }))
+    }
+
+    /// The same app with f32 weights.
+    pub fn reference(&self, recording: &Recording) -> Result<Bundle> {
+        let mut options = self.options()?;
+        options.precision = Some(Precision::F32);
+        Ok(internal::into_parts(internal::load(self.source(), &options, Some(&recording.shapes()))?).0)
+    }
+
+    fn source(&self) -> Source<'_> {
+        if self.target.as_os_str() == DEMO { Source::Demo } else { Source::Path(&self.target) }
+    }
+
+    fn options(&self) -> Result<Options> {
+        if let Some(folder) = self.weights.as_deref().filter(|folder| !Path::is_dir(folder)) {
+            return Err(Failure::at(
+                folder,
+                "no such folder; --weights names the folder that holds the model files",
+            ));
+        }
+        let mut options = Options::default();
+        options.weights = self.weights.clone();
+        options.state = by_name("--state", &self.state)?;
+        options.shapes = by_name("--shape", &self.shape)?;
+        options.constants = by_name("--const", &self.constants)?;
+        (options.precision, options.rate_hz) = (self.tuning.precision, self.tuning.rate);
+        Ok(options)
+    }
+}
+
+fn by_name<T: Clone + PartialEq>(flag: &str, entries: &[(String, T)]) -> Result<BTreeMap<String, T>> {
+    let mut map = BTreeMap::new();
+    for (name, value) in entries {
+        if map.insert(name.clone(), value.clone()).is_some_and(|earlier| earlier != *value) {
+            return Err(Failure::usage(format!("{flag} gives `{name}` two different values; keep one")));
+        }
+    }
+    Ok(map)
+}
+
+/// A name may hold `=`, and a shape or a JSON value may not.
+fn named<'a>(text: &'a str, form: &str) -> Parsed<(String, &'a str)> {
+    let (name, value) =
+        text.rsplit_once('=').filter(|(name, _)| !name.is_empty()).ok_or(format!("expected {form}"))?;
+    Ok((name.into(), value))
+}
+
+fn state(text: &str) -> Parsed<(String, String)> {
+    const FORM: &str = "an input and an output, as in h_in=h_out";
+    match named(text, FORM)? {
+        (_, "") => Err(format!("expected {FORM}")),
+        (input, output) => Ok((input, output.into())),
+    }
+}
+
+fn shape(text: &str) -> Parsed<(String, Vec<usize>)> {
+    const FORM: &str = "a name and sizes of at least 1, as in state=2x1x128";
+    let (name, sizes) = named(text, FORM)?;
+    if sizes.is_empty() || sizes == "scalar" {
+        return Ok((name, Vec::new()));
+    }
+    let sizes = sizes.split(['x', 'X', ',']).map(|size| size.trim().parse().ok().filter(|&size| size > 0));
+    Ok((name, sizes.collect::<Option<_>>().ok_or(format!("expected {FORM}"))?))
+}
+
+fn constant(text: &str) -> Parsed<(String, Constant)> {
+    let (name, json) = named(text, "a name and a JSON value, as in sr=16000")?;
+    Ok((name, json.parse().map_err(|error: tickwell_models::Error| error.to_string())?))
+}
+
+fn precision(text: &str) -> Parsed<Precision> {
+    let all = [Precision::F32, Precision::F16, Precision::Int8];
+    all.into_iter().find(|precision| precision.to_string() == text).ok_or("expected f32, f16 or int8".into())
+}
+
+fn rate(text: &str) -> Parsed<f64> {
+    let rate_hz = text.parse().map_err(|_| "expected a number of ticks a second, such as 1000")?;
+    units::period_ns(rate_hz).map(|_| rate_hz)
+}
