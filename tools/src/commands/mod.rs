@@ -6,6 +6,7 @@ mod demo;
 mod inspect;
 mod replay;
 mod run;
+mod state;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -17,6 +18,8 @@ pub enum Command {
     Compile(compile::Args),
     /// Run the sensor loop
     Run(run::Args),
+    /// Show, verify, export, import or reset a store
+    State(state::Args),
     /// Command a running app
     Ctl(ctl::Args),
     /// Run a flight record again, and compare the outputs
@@ -30,6 +33,7 @@ impl Command {
             Self::Inspect(args) => inspect::run(args),
             Self::Compile(args) => compile::run(args),
             Self::Run(args) => run::run(args),
+            Self::State(args) => state::run(args),
             Self::Ctl(args) => ctl::run(args),
             Self::Replay(args) => replay::run(args),
         }

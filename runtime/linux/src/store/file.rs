@@ -2,7 +2,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{env, thread};
@@ -58,6 +58,8 @@ impl Tuning {
 pub(super) struct FileDisk {
     file: File,
     partition: bool,
+    /// Whether it had a name when it was opened. Without that, no restart can find what is flushed.
+    named: bool,
     tuning: Tuning,
     direct: bool,
     attached: bool,
@@ -98,9 +100,11 @@ impl FileDisk {
 
     pub fn new(file: File, partition: bool, tuning: Tuning) -> Self {
         let direct = tuning.direct && rustix::fs::fcntl_setfl(&file, OFlags::DIRECT).is_ok();
+        let named = !partition && file.metadata().is_ok_and(|metadata| metadata.nlink() > 0);
         Self {
             file,
             partition,
+            named,
             tuning,
             direct,
             attached: false,
@@ -206,7 +210,11 @@ impl Disk for FileDisk {
             thread::sleep(self.tuning.stall);
         }
         // If the ring broke, its flush may have failed unseen, and a second one would hide that.
-        self.on_ring(Ring::flush).map_or_else(|| self.file.sync_data(), |result| result?)
+        self.on_ring(Ring::flush).map_or_else(|| self.file.sync_data(), |result| result?)?;
+        if self.named && self.file.metadata()?.nlink() == 0 {
+            return Err(io::Error::other("the file has been deleted or replaced"));
+        }
+        Ok(())
     }
 
     fn forget_cache(&mut self) {

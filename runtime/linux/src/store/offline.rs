@@ -14,6 +14,9 @@ use super::schema::{Catalog, Image};
 use super::snapshots::{SnapshotInfo, Snapshots, check_name};
 use super::volume::{Layout, Slot, Volume};
 
+/// How often a fault is looked at again before it is believed.
+const SECOND_LOOKS: usize = 2;
+
 /// Everything in a store, with every checksum checked.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Survey {
@@ -22,6 +25,7 @@ pub struct Survey {
     /// The size of the file or partition.
     pub bytes: u64,
     /// What it holds. `None` in a vacant store.
+    #[serde(skip)]
     pub catalog: Option<Catalog>,
     /// The whole generations, newest first.
     pub generations: Vec<GenerationInfo>,
@@ -87,7 +91,19 @@ fn layout_of(disk: &mut dyn Disk, labels: Option<&Labels>) -> Result<(Layout, Ve
 
 /// Reads and checks all of a store.
 pub fn survey(path: &Path) -> Result<Survey, StoreError> {
-    on_disk(path, Access::Read, survey_disk)
+    on_disk(path, Access::Read, |disk| {
+        // A slot that a running app is writing looks damaged, but only for a moment.
+        let mut survey = survey_disk(disk)?;
+        for _ in 0..SECOND_LOOKS {
+            if survey.faults.is_empty() {
+                break;
+            }
+            let again = survey_disk(disk)?;
+            let faults = again.faults.iter().filter(|fault| survey.faults.contains(fault)).cloned().collect();
+            survey = Survey { faults, ..again };
+        }
+        Ok(survey)
+    })
 }
 
 pub(super) fn survey_disk(disk: &mut dyn Disk) -> Result<Survey, Cause> {
@@ -207,7 +223,8 @@ pub(super) fn reset_disk(disk: &mut dyn Disk, force: bool) -> Result<(), Cause> 
     match settled_labels(disk) {
         Ok(None) if !force => return Ok(()),
         Ok(None) => Labels::claim(disk)?.publish(disk, None)?,
-        Ok(Some(mut labels)) if check_count(labels.label.epoch + 1).is_ok() => labels.publish(disk, None)?,
+        // There must be an epoch left for the next volume too.
+        Ok(Some(mut labels)) if check_count(labels.label.epoch + 2).is_ok() => labels.publish(disk, None)?,
         Err(cause) if !force || matches!(cause, Cause::Io(_)) => return Err(cause),
         _ => Labels::overwrite(disk)?,
     }

@@ -14,6 +14,9 @@ use super::disk::Extent;
 
 const DEPTH: usize = 64;
 
+/// The most threads that the kernel may start for a ring. A card gains nothing from more.
+const WORKERS: u32 = 4;
+
 /// The most that one request asks for. The rest of a longer extent comes back as a short write.
 const LONGEST_WRITE: usize = 1 << 30;
 
@@ -30,12 +33,14 @@ impl Ring {
             return Err(io::Error::other("this kernel's io_uring cannot write"));
         }
         if !cpus.is_empty() {
-            // Workers take their CPUs from the cpuset, not from the thread that submits.
+            // Workers do not take their CPUs from the thread that submits.
             let pinned = ring.submitter().register_iowq_aff(&cpu_set(cpus));
             pinned.map_err(|e| {
                 io::Error::other(format!("its workers cannot be kept off the tick's CPU: {e}"))
             })?;
         }
+        // Kernels before 5.15 have no such limit, and keep to the ring's depth.
+        let _ = ring.submitter().register_iowq_max_workers(&mut [WORKERS; 2]);
         // A sandbox may allow a ring to be made and not to be entered.
         // SAFETY: this request refers to no memory.
         unsafe { Self(ring).run(&[opcode::Nop::new().build()]) }.map(|(ring, _)| ring)

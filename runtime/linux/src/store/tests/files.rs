@@ -153,6 +153,16 @@ fn a_lock_is_waited_for_and_a_live_writer_refused() {
 }
 
 #[test]
+fn nothing_is_durable_in_a_deleted_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, app) = (folder.path().join("store"), App::new(5, 0));
+    let mut disk = open(&path, PLAIN);
+    let mut volume = app.run(&mut disk, 1).volume;
+    fs::remove_file(&path).unwrap();
+    assert!(volume.commit(&mut disk, &app.image(2), &[], &[]).unwrap_err().to_string().contains("deleted"));
+}
+
+#[test]
 fn paths_that_cannot_be_stores_are_refused() {
     let folder = tempfile::tempdir().unwrap();
     let fifo = folder.path().join("fifo");

@@ -175,9 +175,15 @@ impl Specimen {
 fn counts_at_their_limit_are_not_carried_past_it() {
     let last: u64 = (1 << 62) - 1;
     let sound = Specimen::new();
-    let mut old_label = sound.clone();
-    old_label.set_epoch(last);
-    assert!(!old_label.exercise(&App { generations: 4, ..sound.app.clone() }, OnMismatch::Refuse));
+    // A forced reset must leave a store that opens, however few epochs are left.
+    for epoch in [last - 1, last] {
+        let mut specimen = sound.clone();
+        specimen.set_epoch(epoch);
+        assert!(!specimen.exercise(&App::new(6, 3), OnMismatch::Refuse));
+    }
+    let mut specimen = sound.clone();
+    specimen.set_epoch(last);
+    assert!(!specimen.exercise(&App { generations: 4, ..sound.app.clone() }, OnMismatch::Refuse));
     // The sequence and the tick count stop checkpoints; the count of bytes only saturates.
     for (field, value, works) in [(24, last, false), (32, last, false), (48, u64::MAX, true)] {
         let mut specimen = sound.clone();
