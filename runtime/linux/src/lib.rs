@@ -48,7 +48,7 @@ pub use tickwell_tick::Fault;
 pub mod internal {
     pub use crate::bundle::load;
     pub use crate::control::{Reply, Request, Snapshot, Status, ask, socket_for};
-    pub use crate::record::{Replayed, replay};
+    pub use crate::record::{Replayed, recorded_inputs, replay};
     pub use crate::run::set_probe;
 
     /// The store.

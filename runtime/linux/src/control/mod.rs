@@ -43,16 +43,23 @@ pub enum Request {
     DeleteSnapshot { name: String },
 }
 
-/// The answer to a command.
+/// The answer to a command that worked.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
 #[allow(missing_docs, reason = "docs/control.md has them")]
 pub enum Reply {
-    Failed { error: String },
     Status(Box<Status>),
     Snapshots { snapshots: Vec<Snapshot> },
     Deleted { deleted: String },
     Done { tick: u64 },
+}
+
+/// What goes back over the socket.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Outcome {
+    Failed { error: String },
+    Worked(Reply),
 }
 
 /// A named state in the store.
@@ -97,8 +104,8 @@ impl fmt::Display for Status {
     }
 }
 
-/// Sends a command to the app that listens at `path`. The reply is never [`Reply::Failed`].
-pub fn ask(path: &Path, request: &Request) -> Result<Reply, Error> {
+/// Sends a command to the app that listens at `path`. Errors call it by `name`.
+pub fn ask(path: &Path, name: &Path, request: &Request) -> Result<Reply, Error> {
     let exchange = || {
         let stream = socket::connect(path)?;
         stream.set_read_timeout(Some(ANSWER_PATIENCE))?;
@@ -106,8 +113,8 @@ pub fn ask(path: &Path, request: &Request) -> Result<Reply, Error> {
         receive(&stream)
     };
     let problem = match exchange() {
-        Ok(Reply::Failed { error }) => return Err(Error::new(ErrorKind::Control, error)),
-        Ok(reply) => return Ok(reply),
+        Ok(Outcome::Failed { error }) => return Err(Error::new(ErrorKind::Control, error)),
+        Ok(Outcome::Worked(reply)) => return Ok(reply),
         Err(error) => match error.kind() {
             io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {
                 "no app is listening; start one with the same --store or --control, as the same user".into()
@@ -117,7 +124,7 @@ pub fn ask(path: &Path, request: &Request) -> Result<Reply, Error> {
             _ => format!("no answer: {error}"),
         },
     };
-    Err(Error::at(ErrorKind::Control, path, problem))
+    Err(Error::at(ErrorKind::Control, name, problem))
 }
 
 fn send(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::order::{Order, Sight, Verb};
 use super::socket::Listener;
-use super::{Reply, Request, Snapshot, Status, receive, send};
+use super::{Outcome, Reply, Request, Snapshot, Status, receive, send};
 use crate::engine::describe;
 use crate::run::Signals;
 use crate::run::queue::{End, queue};
@@ -61,7 +61,10 @@ impl Server {
         stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
         let request = receive(stream).map_err(|error| format!("not a command: {error}").into());
         let reply = request.and_then(|request| self.answer(request, signals));
-        send(stream, &reply.unwrap_or_else(|error| Reply::Failed { error: error.to_string() }))
+        send(
+            stream,
+            &reply.map_or_else(|error| Outcome::Failed { error: error.to_string() }, Outcome::Worked),
+        )
     }
 
     fn answer(&mut self, request: Request, signals: &Signals) -> Answer<Reply> {

@@ -11,5 +11,5 @@ mod writer;
 
 pub(crate) use format::Cause;
 pub(crate) use recorder::Recorder;
-pub use replay::{Replayed, replay};
+pub use replay::{Replayed, recorded_inputs, replay};
 pub(crate) use writer::{Plan, Writer};

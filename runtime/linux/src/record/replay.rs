@@ -1,5 +1,6 @@
 //! Running a flight record again, and comparing the outputs.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -38,15 +39,26 @@ pub struct Command {
     pub command: String,
 }
 
+fn open(path: &Path) -> io::Result<(BufReader<File>, Geometry, Description)> {
+    // Opening a pipe would wait for a writer.
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("not a flight record, which is a regular file"));
+    }
+    let mut file = BufReader::new(File::open(path)?);
+    let (geometry, description) = Geometry::read(&mut file)?;
+    Ok((file, geometry, description))
+}
+
+/// The shapes of the inputs in the record at `path`, by name.
+pub fn recorded_inputs(path: &Path) -> Result<BTreeMap<String, Vec<usize>>, Error> {
+    let (.., description) = open(path).map_err(|error| Error::at(ErrorKind::Record, path, error))?;
+    Ok(description.inputs.into_iter().map(|input| (input.name, input.shape)).collect())
+}
+
 /// Runs the record at `path` through `bundle`, oldest tick first, and gives `sink` the outputs.
 pub fn replay(bundle: &Bundle, path: &Path, sink: &mut dyn Sink) -> Result<Replayed, Error> {
     let failed = |error: io::Error| Error::at(ErrorKind::Record, path, error);
-    // Opening a pipe would wait for a writer.
-    if !path.metadata().map_err(failed)?.is_file() {
-        return Err(failed(io::Error::other("not a flight record, which is a regular file")));
-    }
-    let mut file = BufReader::new(File::open(path).map_err(failed)?);
-    let (geometry, recorded) = Geometry::read(&mut file).map_err(failed)?;
+    let (mut file, geometry, recorded) = open(path).map_err(failed)?;
     let mut warnings = compare(&recorded, &Description::of(bundle)).map_err(failed)?;
     let isa = bundle.0.isa.narrowed(&recorded.simd).unwrap_or_else(|| {
         let (theirs, ours) = (&recorded.simd, bundle.0.isa.name());

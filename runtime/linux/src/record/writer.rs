@@ -62,6 +62,7 @@ impl Plan {
         let Self { path, description, geometry } = self;
         let create = || {
             if holds_record(&path)? {
+                holds_record(&previous(&path))?;
                 fs::rename(&path, previous(&path))?;
             }
             let file = File::create(&path)?;

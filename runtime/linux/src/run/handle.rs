@@ -32,6 +32,8 @@ impl Drop for RaiseOnDrop<'_> {
 pub(crate) struct Signals {
     /// Someone wants the run to end.
     pub(crate) stop: Flag,
+    /// The tick thread has warmed up.
+    pub(crate) warm: Flag,
     /// The sensor has queued its last sample.
     pub(crate) sensor_done: Flag,
     /// The tick thread has queued its last output.

@@ -26,7 +26,7 @@ use self::handle::RaiseOnDrop;
 use self::pumps::Feed;
 use self::queue::{End, queue, rows_within};
 use self::tally::{Counts, Durations};
-use self::thread::{Claim, TickThread};
+use self::thread::{Claim, Grant, TickThread};
 use self::tick::{Output, Sample, Ticker, Timer};
 use crate::control::Server;
 use crate::engine::Engine;
@@ -35,7 +35,7 @@ use crate::store::Store;
 use crate::sys::heap;
 use crate::sys::memory::touched_floats;
 use crate::sys::sched::{self, Confinement};
-use crate::{Bundle, Error, ErrorKind, Sensor, Sink, Step, Summary, saving};
+use crate::{Bundle, Error, ErrorKind, Guarantees, Sensor, Sink, Step, Summary, saving};
 
 /// Above the kernel's interrupt threads, at 50, and below its watchdogs, at 99.
 const DEFAULT_PRIORITY: u8 = 80;
@@ -50,6 +50,7 @@ const SENSOR_GRACE: Duration = Duration::from_millis(200);
 /// An app that is ready to run on a thread of its own, against a [`Sensor`].
 pub struct Runner {
     thread: TickThread,
+    guarantees: Guarantees,
     ticker: Box<Ticker>,
     feed: Feed,
     outputs: End<Output>,
@@ -83,10 +84,10 @@ impl Runner {
     pub fn new(bundle: &Bundle, options: &Options) -> Result<Self, Error> {
         let timer = timer(bundle, options.pace)?;
         let mut engine = Engine::new(bundle)?;
-        let (thread, mut warnings) = claim_core(bundle, options)?;
+        let (thread, (guarantees, mut warnings)) = claim_core(bundle, options)?;
         let mut other_cpus = sched::allowed_cpus();
         if other_cpus.len() > 1 {
-            other_cpus.retain(|&cpu| Some(cpu) != thread.guarantees.cpu);
+            other_cpus.retain(|&cpu| Some(cpu) != guarantees.cpu);
         }
         let tenure = Tenure { signals: Arc::default(), _caller: Confinement::new(&other_cpus) };
 
@@ -121,7 +122,19 @@ impl Runner {
             step_ns: Durations::new(),
             wake_ns: Durations::new(),
         });
-        Ok(Self { thread, ticker, feed, outputs, store, server, writer, warnings, other_cpus, tenure })
+        Ok(Self {
+            thread,
+            guarantees,
+            ticker,
+            feed,
+            outputs,
+            store,
+            server,
+            writer,
+            warnings,
+            other_cpus,
+            tenure,
+        })
     }
 
     /// The stored count of ticks that the run resumes from: 0 on a cold start.
@@ -149,6 +162,7 @@ impl Runner {
     ) -> Result<Summary, Error> {
         let Self {
             thread,
+            guarantees,
             mut ticker,
             feed,
             mut outputs,
@@ -161,7 +175,7 @@ impl Runner {
         } = self;
         let _here = Confinement::new(&other_cpus);
         let (signals, timed) = (&*tenure.signals, ticker.timer.is_some());
-        let (first_tick, guarantees) = (ticker.engine.tick, thread.guarantees);
+        let first_tick = ticker.engine.tick;
         ticker.live = sensor.is_live();
         std::thread::scope(|scope| {
             // If a thread cannot start, this ends those that did.
@@ -192,8 +206,9 @@ impl fmt::Debug for Runner {
 }
 
 /// Makes `probe` run inside each tick with the count of ticks before it, so that tests can trip the guards.
+/// It arms them as a strict run does, but needs no privileges.
 pub fn set_probe(runner: &mut Runner, probe: fn(u64)) {
-    runner.ticker.probe = Some(probe);
+    (runner.ticker.probe, runner.ticker.strict) = (Some(probe), true);
 }
 
 fn timer(bundle: &Bundle, pace: Pace) -> Result<Option<Timer>, Error> {
@@ -212,14 +227,13 @@ fn timer(bundle: &Bundle, pace: Pace) -> Result<Option<Timer>, Error> {
 }
 
 /// Starts the tick thread, and gives the warnings about what it lacks.
-fn claim_core(bundle: &Bundle, options: &Options) -> Result<(TickThread, Vec<String>), Error> {
+fn claim_core(bundle: &Bundle, options: &Options) -> Result<(TickThread, Grant), Error> {
     let (settings, timed) = (&bundle.0.app.tick, options.pace == Pace::Live);
     let cpu = options.cpu.or(settings.cpu.map(|cpu| cpu as usize));
-    let thread = TickThread::start(Claim {
+    let (thread, (guarantees, mut missing)) = TickThread::start(Claim {
         cpu,
         priority: timed.then(|| settings.priority.unwrap_or(DEFAULT_PRIORITY)),
     })?;
-    let mut missing = thread.missing.clone();
     if options.strict && !heap::is_counted() {
         missing.push("allocations are not counted: make CountingAllocator the global allocator".into());
     }
@@ -227,7 +241,7 @@ fn claim_core(bundle: &Bundle, options: &Options) -> Result<(TickThread, Vec<Str
         return Err(strict_refusal(&missing));
     }
     // A run without a timer has no deadlines to warn about.
-    Ok((thread, if timed { missing } else { Vec::new() }))
+    Ok((thread, (guarantees, if timed { missing } else { Vec::new() })))
 }
 
 fn strict_refusal(missing: &[String]) -> Error {

@@ -51,7 +51,8 @@ impl Feed {
         contain(ErrorKind::Sensor, "sensor", move || {
             let mut queued = 0;
             while (live || queued < self.limit) && !signals.ticks_done.is_raised() {
-                if !live && !self.samples.is_ready() {
+                // A live sample read before the loop starts would only go stale.
+                if !(if live { signals.warm.is_raised() } else { self.samples.is_ready() }) {
                     clock::nap(nap_ns);
                     continue;
                 }

@@ -5,12 +5,13 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::sync::mpsc::{self, Sender};
+use std::panic::resume_unwind;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 
 use super::handle::RaiseOnDrop;
 use super::tick::Ticker;
-use crate::sys::{heap, memory, sched, seccomp};
+use crate::sys::{clock, heap, memory, sched, seccomp};
 use crate::{Error, ErrorKind, Guarantees};
 
 /// What the thread is to ask the system for.
@@ -32,45 +33,71 @@ pub(super) struct Guards {
     pub(super) refusal: Option<io::Error>,
 }
 
-/// A tick thread that waits for its work. Dropping this ends it.
-pub(super) struct TickThread {
-    work: Sender<Box<Ticker>>,
-    thread: JoinHandle<Option<(Box<Ticker>, Guards)>>,
-    pub(super) guarantees: Guarantees,
-    /// Each guarantee that was refused, with its remedy.
-    pub(super) missing: Vec<String>,
+/// Carries one value to another thread. Unlike a channel, it makes the same heap calls whichever thread
+/// comes first, so that tools that count them from outside the process see no noise.
+struct Letter<T>(OnceLock<Mutex<Option<T>>>);
+
+impl<T> Letter<T> {
+    /// Only the first call counts.
+    fn send(&self, value: Option<T>) {
+        let _ = self.0.set(Mutex::new(value));
+    }
+
+    fn wait(&self) -> Option<T> {
+        self.0.wait().lock().ok()?.take()
+    }
 }
 
+/// What was granted, and each guarantee that was refused, with its remedy.
+pub(super) type Grant = (Guarantees, Vec<String>);
+
+struct Mail {
+    grant: Letter<Result<Grant, Error>>,
+    work: Letter<Box<Ticker>>,
+}
+
+/// A tick thread that waits for its work. Dropping this ends it.
+pub(super) struct TickThread {
+    mail: Arc<Mail>,
+    thread: Option<JoinHandle<Option<Ended>>>,
+}
+
+type Ended = (Box<Ticker>, Guards);
+
 impl TickThread {
-    pub(super) fn start(claim: Claim) -> Result<Self, Error> {
-        let ((work, inbox), (report, reports)) = (mpsc::channel::<Box<Ticker>>(), mpsc::channel());
+    pub(super) fn start(claim: Claim) -> Result<(Self, Grant), Error> {
+        let mail = Arc::new(Mail { grant: Letter(OnceLock::new()), work: Letter(OnceLock::new()) });
+        let theirs = mail.clone();
         let builder = thread::Builder::new().name("tick".into()).stack_size(4 * memory::STACK_BYTES);
         let thread = builder.spawn(move || {
-            report.send(claim.make()).ok()?;
-            let mut ticker = inbox.recv().ok()?;
-            drop((report, inbox));
-            let guards = guarded_run(&mut ticker);
+            let grant = claim.make();
+            let was_locked = grant.as_ref().is_ok_and(|(guarantees, _)| guarantees.memory_locked);
+            theirs.grant.send(Some(grant));
+            let mut ticker = theirs.work.wait()?;
+            let guards = guarded_run(&mut ticker, was_locked);
             Some((ticker, guards))
         });
-        let thread = thread.map_err(super::cannot_spawn)?;
-        let (guarantees, missing) =
-            reports.recv().map_err(|error| super::cannot_spawn(io::Error::other(error)))??;
-        Ok(Self { work, thread, guarantees, missing })
+        let started = Self { thread: Some(thread.map_err(super::cannot_spawn)?), mail };
+        let grant = started.mail.grant.wait().expect("the thread sends its grant")?;
+        Ok((started, grant))
     }
 
     /// Runs the loop to its end.
-    pub(super) fn run(self, ticker: Box<Ticker>) -> (Box<Ticker>, Guards) {
-        // If the thread has died, joining it says why.
-        let _ = self.work.send(ticker);
-        match self.thread.join() {
-            Ok(done) => done.expect("the thread was given its work"),
-            Err(panic) => std::panic::resume_unwind(panic),
-        }
+    pub(super) fn run(mut self, ticker: Box<Ticker>) -> Ended {
+        self.mail.work.send(Some(ticker));
+        let ended = self.thread.take().map(JoinHandle::join).transpose();
+        ended.unwrap_or_else(|panic| resume_unwind(panic)).flatten().expect("the thread was given its work")
+    }
+}
+
+impl Drop for TickThread {
+    fn drop(&mut self) {
+        self.mail.work.send(None);
     }
 }
 
 impl Claim {
-    fn make(self) -> Result<(Guarantees, Vec<String>), Error> {
+    fn make(self) -> Result<Grant, Error> {
         let (mut guarantees, mut missing) = (Guarantees::default(), Vec::new());
         let _ = sched::block_signals();
         sched::lower_timer_slack();
@@ -111,7 +138,7 @@ fn not_locked(error: &io::Error) -> String {
     )
 }
 
-fn guarded_run(ticker: &mut Ticker) -> Guards {
+fn guarded_run(ticker: &mut Ticker, was_locked: bool) -> Guards {
     let signals = ticker.signals.clone();
     let _done = RaiseOnDrop(&signals.ticks_done);
     // Locking again takes in what was mapped since the thread started.
@@ -121,17 +148,18 @@ fn guarded_run(ticker: &mut Ticker) -> Guards {
     memory::touch_stack();
     if ticker.strict {
         let filter = |error| io::Error::other(format!("the seccomp filter was refused: {error}"));
-        let locked = locked.map_err(|error| io::Error::other(not_locked(&error)));
-        guards.refusal = locked.and_then(|()| seccomp::confine().map_err(filter)).err();
+        let outgrown = locked.err().filter(|_| was_locked).map(|error| io::Error::other(not_locked(&error)));
+        guards.refusal = outgrown.or_else(|| seccomp::confine().map_err(filter).err());
         if guards.refusal.is_some() {
             return guards;
         }
     }
     ticker.engine.warm_up();
     // The clock's code and data are in pages of their own.
-    crate::sys::clock::nap(0);
+    clock::nap(0);
 
     let (page_faults, allocations) = (memory::faults(), heap::calls());
+    signals.warm.raise();
     ticker.run();
     guards.allocations = heap::calls() - allocations;
     guards.page_faults = memory::faults() - page_faults;

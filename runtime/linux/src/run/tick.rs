@@ -129,12 +129,17 @@ impl Ticker {
         }
         // No pause instruction here: a hypervisor takes a run of them as a reason to take the CPU away.
         while clock::now_ns() < release_ns {}
-        if self.is_ready() {
-            let Some(commit_ns) = self.tick(Some(release_ns)) else { return false };
-            self.counts.throttled += u64::from(watch.ticked(commit_ns, commit_ns - release_ns));
-        } else {
-            self.counts.idle_releases += 1;
+        if !self.is_ready() {
+            // So short a period leaves no time to sleep, and the thread that is behind may need this core.
+            if timer.period_ns < POLL_NS {
+                watch.slept(POLL_NS);
+                clock::nap(POLL_NS);
+            }
+            self.counts.idle_releases += 1 + schedule.advance(clock::now_ns());
+            return true;
         }
+        let Some(commit_ns) = self.tick(Some(release_ns)) else { return false };
+        self.counts.throttled += u64::from(watch.ticked(commit_ns, commit_ns - release_ns));
         self.counts.overruns += schedule.advance(clock::now_ns());
         true
     }

@@ -1,0 +1,101 @@
+//! `tickwell ctl`: commands to a running app.
+
+use std::path::PathBuf;
+
+use tickwell_runtime::internal::{Reply, Request, ask, socket_for};
+
+use crate::{Failure, Result, note, out};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The store of the app to command
+    #[arg(long, value_name = "PATH", global = true)]
+    store: Option<PathBuf>,
+    /// Its socket, if it was started with --control
+    #[arg(long, value_name = "PATH", global = true)]
+    control: Option<PathBuf>,
+    /// Print the reply as one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show how the run stands
+    Status,
+    /// Save the state now, and wait until it is durable
+    Checkpoint,
+    /// Undo some good ticks
+    Rewind {
+        /// How many
+        #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+        ticks: u32,
+    },
+    /// Return to the initial state
+    Reset,
+    /// Keep named states in the store, and switch between them
+    #[command(subcommand)]
+    Snapshot(Snapshot),
+}
+
+#[derive(clap::Subcommand)]
+enum Snapshot {
+    /// Save the state under a name, in place of any of that name
+    Save { name: String },
+    /// Switch to a saved state
+    Load { name: String },
+    /// List the saved states
+    List,
+    /// Erase a saved state
+    Delete { name: String },
+}
+
+impl From<Command> for Request {
+    fn from(command: Command) -> Self {
+        match command {
+            Command::Status => Self::Status,
+            Command::Checkpoint => Self::Checkpoint,
+            Command::Rewind { ticks } => Self::Rewind { ticks },
+            Command::Reset => Self::Reset,
+            Command::Snapshot(Snapshot::Save { name }) => Self::SaveSnapshot { name },
+            Command::Snapshot(Snapshot::Load { name }) => Self::LoadSnapshot { name },
+            Command::Snapshot(Snapshot::List) => Self::ListSnapshots,
+            Command::Snapshot(Snapshot::Delete { name }) => Self::DeleteSnapshot { name },
+        }
+    }
+}
+
+pub fn run(Args { store, control, json, command }: Args) -> Result {
+    let request = command.into();
+    let reply = match (control, store) {
+        (Some(socket), _) => ask(&socket, &socket, &request)?,
+        (None, Some(store)) => ask(&socket_for(&store)?, &store, &request)?,
+        (None, None) => {
+            return Err(Failure::usage("name the app by its --store PATH, or its --control PATH"));
+        }
+    };
+    if json {
+        out!("{}", serde_json::to_string(&reply)?);
+    } else {
+        print(&request, &reply);
+    }
+    Ok(())
+}
+
+fn print(request: &Request, reply: &Reply) {
+    match (request, reply) {
+        (_, Reply::Status(status)) => out!("{status}"),
+        (_, Reply::Snapshots { snapshots }) if snapshots.is_empty() => note!("no snapshots"),
+        (_, Reply::Snapshots { snapshots }) => {
+            snapshots.iter().for_each(|s| out!("{}\ttick {}", s.name, s.tick))
+        }
+        (_, Reply::Deleted { deleted }) => out!("deleted {deleted}"),
+        (Request::Rewind { ticks }, Reply::Done { tick }) => out!("rewound by {ticks} at tick {tick}"),
+        (Request::Reset, Reply::Done { tick }) => out!("reset at tick {tick}"),
+        (Request::SaveSnapshot { name }, Reply::Done { tick }) => out!("saved {name} at tick {tick}"),
+        (Request::LoadSnapshot { name }, Reply::Done { tick }) => out!("loaded {name} at tick {tick}"),
+        (_, Reply::Done { tick }) => out!("durable to tick {tick}"),
+    }
+}

@@ -1,0 +1,59 @@
+//! `tickwell replay`: runs a flight record again, and compares the outputs bit for bit.
+
+use std::path::PathBuf;
+
+use tickwell_runtime::Sink;
+use tickwell_runtime::internal::{Replayed, replay};
+
+use crate::recording::OutputFile;
+use crate::target::Target;
+use crate::{Failure, Result, note, out};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// A flight record, from `tickwell run --record`
+    record: PathBuf,
+    /// An .npz to write, with an array for each output
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Args { target, record, output, json }: Args) -> Result {
+    let mut loaded = target.load(None)?;
+    loaded.files.push(record.clone());
+    let create = |path| OutputFile::create(path, loaded.bundle.app(), &loaded.files);
+    let mut file = output.as_deref().map(create).transpose()?;
+    let sink: &mut dyn Sink = match &mut file {
+        Some(file) => file,
+        None => &mut (),
+    };
+    let found = replay(&loaded.runtime()?, &record, sink)?;
+    file.map_or(Ok(()), OutputFile::finish)?;
+
+    found.warnings.iter().for_each(|text| note!("warning: {}: {text}", record.display()));
+    if json {
+        out!("{}", serde_json::to_string(&found)?);
+    } else {
+        print(&found);
+    }
+    found.first_difference.map_or(Ok(()), |tick| {
+        let Replayed { differing_ticks, ticks, .. } = found;
+        Err(Failure::new(format!(
+            "outputs first differ at tick {tick}; {differing_ticks} of {ticks} ticks differ"
+        )))
+    })
+}
+
+fn print(found: &Replayed) {
+    let first_tick = found.first_tick.unwrap_or_default();
+    out!("replayed {} ticks from tick {first_tick}, {} rejected", found.ticks, found.rejected_ticks);
+    found.commands.iter().for_each(|command| out!("  before tick {}: {}", command.tick, command.command));
+    if found.first_difference.is_none() {
+        out!("every output is the same, bit for bit");
+    }
+}
