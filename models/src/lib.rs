@@ -10,9 +10,12 @@
 //! ```
 
 mod app;
+mod emit;
+mod graph;
 mod manifest;
 mod npy;
 mod onnx;
+mod passes;
 
 use std::fmt;
 use std::path::{Path, PathBuf};

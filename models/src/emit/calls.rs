@@ -1,0 +1,298 @@
+//! Writes the kernel calls of each job.
+
+use bytemuck::NoUninit;
+use tickwell_bundle::KernelInfo;
+use tickwell_plan::format::{self, AXES, Call, Combine, DEPTH, Encoding, Form, LANE, Operand, Region, Tap};
+use tickwell_plan::{LANES, Op};
+
+use super::arena::Home;
+use super::job::{Job, JobId};
+use super::layout::Layouts;
+use super::operands::{Bound, Nest};
+use super::schedule::{self, OUT, Schedule};
+use super::weights::{Precision, Weights, fit_columns, flush_subnormals};
+use crate::graph::{Contract, Kind, Node, Recurrent, Result, Step, require};
+
+/// Lanes in a panel of weights: the widest tile, so that a product reads its weights in one sweep.
+const PANEL: usize = 4 * LANES;
+/// The most words of calls in a plan.
+const MAX_CODE: usize = 1 << 26;
+
+pub(super) struct Emitter<'a> {
+    layouts: &'a Layouts<'a>,
+    homes: Vec<Home>,
+    precision: Precision,
+    code: Vec<u32>,
+    weights: Weights,
+    kernels: Vec<KernelInfo>,
+    /// Of the constants that were packed since the last call was written.
+    weight_bytes: usize,
+}
+
+impl<'a> Emitter<'a> {
+    pub fn new(layouts: &'a Layouts<'a>, homes: Vec<Home>, precision: Precision) -> Self {
+        let (code, weights, kernels) = Default::default();
+        Self { layouts, homes, precision, code, weights, kernels, weight_bytes: 0 }
+    }
+
+    pub fn finish(self) -> (Vec<u32>, Vec<u32>, Vec<KernelInfo>) {
+        (self.code, self.weights.finish(), self.kernels)
+    }
+
+    pub fn emit(&mut self, id: JobId) -> Result<()> {
+        let (job, node) = (Job::new(self.layouts, id), &self.layouts.graph[id.node]);
+        let schedule = schedule::best(&job, node);
+        let nest = Nest::new(&job, &schedule);
+        match &node.kind {
+            Kind::Contract(contract) => self.contract(&job, &schedule, node, contract),
+            Kind::Recurrent(layer) => self.recurrent(&nest, node, layer),
+            Kind::Map { steps, .. } => self.map(&nest, node, steps),
+            &Kind::Normalize { centred, epsilon, .. } => {
+                let kernel = |o: &[Operand]| format::Normalize {
+                    centred: centred.into(),
+                    epsilon,
+                    out: o[0],
+                    source: o[1],
+                };
+                self.plain(format::Kind::Normalize, "normalize", &nest, node, kernel)
+            }
+            Kind::Lookup { .. } => {
+                let kernel = |o: &[Operand]| format::Lookup { out: o[0], table: o[1], index: o[2] };
+                self.plain(format::Kind::Lookup, "lookup", &nest, node, kernel)
+            }
+            Kind::Assemble(_) | Kind::Source { .. } | Kind::Constant(_) => {
+                let kernel = |o: &[Operand]| format::Transfer { out: o[0], source: o[1] };
+                self.plain(format::Kind::Transfer, "copy", &nest, node, kernel)
+            }
+        }
+    }
+
+    fn store(&mut self, values: &[f32], strides: Vec<i64>, encoding: Encoding) -> Result<Bound> {
+        self.weight_bytes += values.len() * encoding.bytes();
+        Ok(Bound { region: Region::Weights, offset: self.weights.add(values, encoding)?, strides })
+    }
+
+    fn bind(&mut self, nest: &Nest<'_>, operand: usize) -> Result<Bound> {
+        let node = nest.job.walks[operand].node;
+        let Some(data) = self.layouts.graph.constant_data(node) else {
+            return Ok(nest.live(operand, self.homes[self.layouts.of[node.0].root.0]));
+        };
+        let packed = nest.pack(operand, data, LANE, false)?;
+        self.store(&packed.values, packed.strides, Encoding::F32)
+    }
+
+    fn bind_all(&mut self, nest: &Nest<'_>) -> Result<Vec<Bound>> {
+        (0..nest.job.walks.len()).map(|operand| self.bind(nest, operand)).collect()
+    }
+
+    /// Writes the nest's calls. `kernel` makes the struct and the list of one from its operands.
+    fn write<K: NoUninit, L: NoUninit>(
+        &mut self,
+        (kind, name, multiply_adds): (format::Kind, &str, usize),
+        (nest, node): (&Nest<'_>, &Node),
+        bound: &[Bound],
+        kernel: impl Fn(&[Operand]) -> (K, Vec<L>),
+    ) -> Result<()> {
+        let extents: [u32; AXES] = std::array::from_fn(|axis| nest.axes[axis].extent as u32);
+        let in_calls: Vec<Vec<Operand>> = bound.iter().map(|bound| bound.in_calls(nest)).collect();
+        let calls = in_calls[OUT].len();
+        let shown =
+            extents[..DEPTH].iter().enumerate().rev().filter(|&(axis, &extent)| extent > 1 || axis == LANE);
+        let shape: Vec<String> = shown.map(|(_, extent)| extent.to_string()).collect();
+        let terms = nest.extents(nest.taps.clone()).into_iter().product::<usize>() * nest.axes[DEPTH].extent;
+        let over = if kind == format::Kind::Contract { format!(" over {terms}") } else { String::new() };
+        let info = KernelInfo {
+            kernel: format!("{name} {}{over}", shape.join("x")),
+            nodes: node.origins.iter().map(ToString::to_string).collect(),
+            multiply_adds: (multiply_adds / calls) as u64,
+            weight_bytes: (std::mem::take(&mut self.weight_bytes) / calls) as u64,
+        };
+        for call in 0..calls {
+            let (fixed, list) = kernel(&in_calls.iter().map(|operand| operand[call]).collect::<Vec<_>>());
+            self.code.extend(bytemuck::cast_slice::<_, u32>(&[Call {
+                kind,
+                list: list.len() as u32,
+                extents,
+            }]));
+            self.code.extend(bytemuck::cast_slice::<_, u32>(&[fixed]));
+            self.code.extend(bytemuck::cast_slice::<_, u32>(&list));
+            require!(
+                self.code.len() <= MAX_CODE,
+                "its kernel calls pass the limit of {} MiB",
+                MAX_CODE >> 18
+            );
+            self.kernels.push(info.clone());
+        }
+        Ok(())
+    }
+
+    /// A kernel with no list and no weights of its own.
+    fn plain<K: NoUninit>(
+        &mut self,
+        kind: format::Kind,
+        name: &str,
+        nest: &Nest<'_>,
+        node: &Node,
+        kernel: impl Fn(&[Operand]) -> K,
+    ) -> Result<()> {
+        let bound = self.bind_all(nest)?;
+        self.write((kind, name, 0), (nest, node), &bound, |operands| (kernel(operands), Vec::<u32>::new()))
+    }
+
+    fn map(&mut self, nest: &Nest<'_>, node: &Node, steps: &[Step]) -> Result<()> {
+        let names: Vec<String> =
+            steps.iter().map(|step| format!("{:?}", step.function.op).to_lowercase()).collect();
+        let bound = self.bind_all(nest)?;
+        self.write((format::Kind::Map, &names.join("+"), 0), (nest, node), &bound, |operands| {
+            let mut others = operands[2..].iter().copied();
+            let step = |step: &Step| {
+                let other = step.other.as_ref().and_then(|_| others.next()).unwrap_or(Operand::UNUSED);
+                format::Step { function: step.function, swapped: step.swapped.into(), other }
+            };
+            (format::Map { out: operands[0], source: operands[1] }, steps.iter().map(step).collect())
+        })
+    }
+
+    fn contract(&mut self, job: &Job, schedule: &Schedule, node: &Node, contract: &Contract) -> Result<()> {
+        let lanes = schedule.lane.extent;
+        let b = schedule.factors[1];
+        if schedule.form != Form::Broadcast || !job.walks[b].constant || lanes <= PANEL {
+            return self.contract_part(&Nest::new(job, schedule), schedule, node, contract);
+        }
+        for (first, width, count) in [(0, PANEL, lanes / PANEL), (lanes - lanes % PANEL, lanes % PANEL, 1)] {
+            if width > 0 {
+                self.contract_part(
+                    &Nest::panels(job, schedule, first, width, count),
+                    schedule,
+                    node,
+                    contract,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn contract_part(
+        &mut self,
+        nest: &Nest<'_>,
+        schedule: &Schedule,
+        node: &Node,
+        k: &Contract,
+    ) -> Result<()> {
+        let (form, [a, b]) = (schedule.form, schedule.factors);
+        let (b, encoding, scale) = self.second_factor(nest, b, form, k.combine)?;
+        let a = self.bind(nest, a)?;
+        let taps = a.at_taps(nest).into_iter().zip(b.at_taps(nest));
+        let taps: Vec<Tap> = taps.map(|(a, b)| Tap { a: a as i32, b: b as i32 }).collect();
+        let mut bound = vec![self.bind(nest, OUT)?, a, b];
+        for operand in bound.len()..nest.job.walks.len() {
+            bound.push(self.bind(nest, operand)?);
+        }
+        let scaled = scale.is_some();
+        bound.extend(scale);
+        let name = match (k.combine, form) {
+            (Combine::MulAdd, Form::Broadcast) => "matmul",
+            (Combine::MulAdd, Form::Lanewise) => "depthwise",
+            (Combine::MulAdd, Form::Dot) => "dot",
+            _ => "reduce",
+        };
+        let work = nest.axes.iter().map(|axis| axis.extent).product();
+        self.write((format::Kind::Contract, name, work), (nest, node), &bound, |operands| {
+            let mut rest = operands[3..].iter().copied();
+            let mut next_if = |used: bool| used.then(|| rest.next()).flatten().unwrap_or(Operand::UNUSED);
+            let kernel = format::Contract {
+                form,
+                combine: k.combine,
+                encoding,
+                scaled: scaled.into(),
+                addend_count: k.addends.len() as u32,
+                activation: k.activation.as_ref().map_or(Op::Identity.into(), |step| step.function),
+                out: operands[0],
+                a: operands[1],
+                b: operands[2],
+                first_addend: next_if(!k.addends.is_empty()),
+                second_addend: next_if(k.addends.len() > 1),
+                slope: next_if(k.activation.as_ref().is_some_and(|step| step.other.is_some())),
+                scale: next_if(scaled),
+            };
+            (kernel, taps.clone())
+        })
+    }
+
+    /// The operand that plays `b`, its encoding, and the scales that a narrow one needs.
+    fn second_factor(
+        &mut self,
+        nest: &Nest<'_>,
+        operand: usize,
+        form: Form,
+        combine: Combine,
+    ) -> Result<(Bound, Encoding, Option<Bound>)> {
+        let Some(data) = self.layouts.graph.constant_data(nest.job.walks[operand].node) else {
+            return Ok((self.bind(nest, operand)?, Encoding::F32, None));
+        };
+        let inner = if form == Form::Dot { DEPTH } else { LANE };
+        let mut packed = nest.pack(operand, data, inner, combine == Combine::MulAdd)?;
+        flush_subnormals(&mut packed.values);
+        let encoding =
+            if form == Form::Broadcast { self.precision.encoding_for(&packed.values) } else { Encoding::F32 };
+        let mut scale = None;
+        if encoding != Encoding::F32 {
+            // The summed axes lie next to the lanes, so each block of them shares a row of scales.
+            let summed = |axis: &usize| *axis == DEPTH || nest.taps.contains(axis);
+            let moving = (0..nest.axes.len()).filter(summed).filter(|&axis| packed.strides[axis] != 0);
+            let terms: usize = moving.map(|axis| nest.axes[axis].extent).product();
+            let blocks = packed.values.chunks_mut(terms * packed.width);
+            let scales: Vec<f32> =
+                blocks.flat_map(|block| fit_columns(block, packed.width, encoding)).collect();
+            let stride = |axis: usize| match axis {
+                LANE => 1,
+                _ if summed(&axis) => 0,
+                _ => packed.strides[axis] / terms as i64,
+            };
+            scale = Some(self.store(&scales, (0..nest.axes.len()).map(stride).collect(), Encoding::F32)?);
+        }
+        Ok((self.store(&packed.values, packed.strides, encoding)?, encoding, scale))
+    }
+
+    fn recurrent(&mut self, nest: &Nest<'_>, node: &Node, layer: &Recurrent) -> Result<()> {
+        let (units, gates) = (node.dims()[2], layer.cell.gates());
+        let encoding = self.precision.encoding_for(&layer.weights);
+        let (mut packed, mut scales) = (Vec::new(), vec![1.0; gates * units]);
+        for first in (0..units).step_by(LANES) {
+            let rows: Vec<usize> = (0..gates)
+                .flat_map(|gate| (first..units.min(first + LANES)).map(move |unit| gate * units + unit))
+                .collect();
+            let mut block: Vec<f32> = (0..units)
+                .flat_map(|from| rows.iter().map(move |row| layer.weights[row * units + from]))
+                .collect();
+            flush_subnormals(&mut block);
+            rows.iter()
+                .zip(fit_columns(&mut block, rows.len(), encoding))
+                .for_each(|(&row, scale)| scales[row] = scale);
+            packed.extend(block);
+        }
+        let mut bound = self.bind_all(nest)?;
+        let mut strides = vec![0; AXES];
+        (strides[LANE], strides[DEPTH]) = (1, units as i64);
+        bound.push(self.store(&scales, strides, Encoding::F32)?);
+        let weights = self.store(&packed, Vec::new(), encoding)?.offset as u32;
+        let work = nest.axes.iter().map(|axis| axis.extent).product::<usize>() * units;
+        let name = format!("{:?}", layer.cell).to_lowercase();
+        self.write((format::Kind::Recurrent, &name, work), (nest, node), &bound, |o| {
+            let (hidden, gates, first_hidden, extra, last_cell, scale) = (o[0], o[1], o[2], o[3], o[4], o[5]);
+            let cell = layer.cell;
+            let kernel = format::Recurrent {
+                cell,
+                encoding,
+                weights,
+                scale,
+                gates,
+                first_hidden,
+                extra,
+                hidden,
+                last_cell,
+            };
+            (kernel, Vec::<u32>::new())
+        })
+    }
+}

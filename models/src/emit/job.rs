@@ -1,0 +1,126 @@
+//! One loop nest in terms of memory: a node, or one piece of an assembly, under given layouts.
+
+use super::layout::Layouts;
+use crate::graph::{Access, Kind, NodeId, offsets};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct JobId {
+    pub node: NodeId,
+    /// 0 but for assemblies.
+    pub piece: usize,
+}
+
+/// An operand, with a stride for each loop of the job.
+#[derive(Clone, Debug)]
+pub(super) struct Walk {
+    pub node: NodeId,
+    pub offset: i64,
+    pub strides: Vec<i64>,
+    /// Constants are repacked to suit the kernel, so only which loops move them matters.
+    pub constant: bool,
+}
+
+/// Loops of the job that run as one.
+#[derive(Clone, Debug)]
+pub(super) struct Axis {
+    pub extent: usize,
+    /// By operand: the stride of the innermost loop.
+    pub strides: Vec<i64>,
+    /// Outermost first.
+    pub loops: Vec<usize>,
+}
+
+#[derive(Debug)]
+pub(super) struct Job {
+    pub extents: Vec<usize>,
+    /// The result, then the node's operands in their order.
+    pub walks: Vec<Walk>,
+}
+
+impl Job {
+    pub fn new(layouts: &Layouts<'_>, id: JobId) -> Self {
+        let node = &layouts.graph[id.node];
+        let mut out = Access::whole(id.node, &node.space);
+        let mut extents = node.dims().to_vec();
+        let accesses: Vec<Access> = match &node.kind {
+            Kind::Assemble(pieces) => {
+                let piece = &pieces[id.piece];
+                extents.clone_from(&piece.extents);
+                vec![
+                    Access { node: id.node, base: piece.to_base, steps: piece.to_steps.clone() },
+                    piece.from.clone(),
+                ]
+            }
+            Kind::Recurrent(layer) => {
+                let times = layer.times(node.dims());
+                extents[0] = times;
+                extents.push(layer.cell.gates());
+                // A GRU has no cell; the operand is then never written, and only has to be valid.
+                let last_cell = Access { base: (node.dims()[0] as i64 - 1) * out.steps[0], ..out.clone() };
+                let timeless = |access: &Access, from: usize| Access {
+                    steps: [&[0], &access.steps[from..]].concat(),
+                    ..*access
+                };
+                let (first, extra) = (timeless(&layer.first_hidden, 0), timeless(&layer.extra, 0));
+                out.steps[0] *= i64::from(times > 1);
+                vec![out, layer.gates.clone(), first, extra, timeless(&last_cell, 1)]
+            }
+            kind => {
+                match kind {
+                    Kind::Contract(contract) => extents.extend(&contract.depth),
+                    Kind::Lookup { length, .. } => extents.push(*length),
+                    _ => {}
+                }
+                std::iter::once(out).chain(node.operands().cloned()).collect()
+            }
+        };
+        let walk = |access: Access| {
+            let layout = &layouts.of[access.node.0];
+            let (start, mut strides) =
+                layouts.graph[access.node].space.resolve(access.base, &access.steps, &layout.strides);
+            strides.resize(extents.len(), 0);
+            let constant = layouts.graph.constant_data(access.node).is_some();
+            Walk { node: access.node, offset: layout.offset + start, strides, constant }
+        };
+        Self { walks: accesses.into_iter().map(walk).collect(), extents }
+    }
+
+    pub fn unit_axis(&self) -> Axis {
+        Axis { extent: 1, strides: vec![0; self.walks.len()], loops: Vec::new() }
+    }
+
+    pub fn axis(&self, index: usize) -> Axis {
+        let strides = self.walks.iter().map(|walk| walk.strides[index]).collect();
+        Axis { extent: self.extents[index], strides, loops: vec![index] }
+    }
+
+    /// These loops as few axes as their strides allow, innermost first in the memory of operand `key`.
+    pub fn axes(&self, loops: impl Iterator<Item = usize>, key: usize) -> Vec<Axis> {
+        let mut loose: Vec<Axis> =
+            loops.filter(|&index| self.extents[index] > 1).map(|index| self.axis(index)).collect();
+        loose.sort_by_key(|axis| axis.strides[key].abs());
+        let mut axes: Vec<Axis> = Vec::new();
+        for outer in loose {
+            if let Some(inner) = axes.iter_mut().find(|inner| self.continues(inner, &outer)) {
+                inner.extent *= outer.extent;
+                inner.loops.splice(0..0, outer.loops);
+            } else {
+                axes.push(outer);
+            }
+        }
+        axes
+    }
+
+    fn continues(&self, inner: &Axis, outer: &Axis) -> bool {
+        self.walks.iter().zip(inner.strides.iter().zip(&outer.strides)).all(|(walk, (&near, &far))| {
+            if walk.constant { (near == 0) == (far == 0) } else { far == near * inner.extent as i64 }
+        })
+    }
+
+    /// An operand's offset at each index of an axis.
+    pub fn offsets_along(&self, axis: &Axis, operand: usize) -> Vec<i64> {
+        let (strides, extents): (Vec<_>, Vec<_>) =
+            axis.loops.iter().map(|&index| (self.walks[operand].strides[index], self.extents[index])).unzip();
+        offsets(0, &strides, &extents)
+    }
+}

@@ -1,0 +1,166 @@
+//! The kinds of node. Each fills its own space; its accesses have a step for each of its axes.
+
+use std::rc::Rc;
+
+use tickwell_plan::format::{Cell, Combine, Function, Region};
+
+use super::{Access, Space};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeId(pub usize);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub space: Space,
+    pub kind: Kind,
+    /// The ONNX nodes whose work it does.
+    pub origins: Vec<Rc<str>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Kind {
+    /// An input or a state tensor.
+    Source {
+        region: Region,
+        offset: usize,
+    },
+    Constant(Rc<[f32]>),
+    /// Element-wise steps, applied to `source` in order.
+    Map {
+        source: Access,
+        steps: Vec<Step>,
+    },
+    Contract(Box<Contract>),
+    /// Copies of boxes that cover the node without overlapping.
+    Assemble(Vec<Piece>),
+    Recurrent(Box<Recurrent>),
+    /// Scales to unit variance, or to unit mean square if not `centred`, over one or two `axes`.
+    Normalize {
+        source: Access,
+        axes: Vec<usize>,
+        centred: bool,
+        epsilon: f32,
+    },
+    /// `table` has one more step, which `index` multiplies, for an axis of `length`.
+    Lookup {
+        table: Access,
+        index: Access,
+        length: usize,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Step {
+    pub function: Function,
+    /// The second tensor of a binary function.
+    pub other: Option<Access>,
+    /// Whether that tensor is the left argument.
+    pub swapped: bool,
+}
+
+impl Step {
+    pub fn unary(function: impl Into<Function>) -> Self {
+        Self { function: function.into(), other: None, swapped: false }
+    }
+}
+
+/// `activation(combine(a, b) + addends)`. `a` and `b` have further steps, for the `depth` axes.
+#[derive(Clone, Debug)]
+pub(crate) struct Contract {
+    pub depth: Vec<usize>,
+    pub combine: Combine,
+    pub a: Access,
+    /// Read by [`Combine::MulAdd`] only. If one operand is a constant, it is this one.
+    pub b: Access,
+    pub addends: Vec<Access>,
+    pub activation: Option<Step>,
+}
+
+/// A box of `extents`, read through `from`, and written to the codes `to_base + Σ i·to_steps`.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Piece {
+    pub extents: Vec<usize>,
+    pub to_base: i64,
+    pub to_steps: Vec<i64>,
+    pub from: Access,
+}
+
+impl Piece {
+    pub fn elements(&self) -> usize {
+        self.extents.iter().product()
+    }
+}
+
+/// A layer over the space `[time, batch, unit]`. An LSTM's has one more time, for its last cell.
+#[derive(Clone, Debug)]
+pub(crate) struct Recurrent {
+    pub cell: Cell,
+    /// Over `[time, batch, unit, gate]`.
+    pub gates: Access,
+    /// `[gate, unit, previous unit]`.
+    pub weights: Rc<[f32]>,
+    /// Over `[batch, unit]`.
+    pub first_hidden: Access,
+    /// Over `[batch, unit]`: an LSTM's first cell, or the bias inside a GRU's reset gate.
+    pub extra: Access,
+}
+
+impl Recurrent {
+    /// The number of steps, for a node of these dimensions.
+    pub fn times(&self, dims: &[usize]) -> usize {
+        dims[0] - usize::from(self.cell == Cell::Lstm)
+    }
+}
+
+/// The accesses of a kind, by shared or by mutable reference.
+macro_rules! operands {
+    ($kind:expr, $iter:ident $(, $mutable:tt)?) => {
+        match $kind {
+            Kind::Source { .. } | Kind::Constant(_) => vec![],
+            Kind::Map { source, steps } => {
+                std::iter::once(source).chain(steps.$iter().flat_map(|step| &$($mutable)? step.other)).collect()
+            }
+            Kind::Contract(k) => {
+                let Contract { a, b, addends, activation, .. } = &$($mutable)? **k;
+                let slope = activation.$iter().flat_map(|step| &$($mutable)? step.other);
+                [a, b].into_iter().chain(addends).chain(slope).collect()
+            }
+            Kind::Assemble(pieces) => pieces.$iter().map(|piece| &$($mutable)? piece.from).collect(),
+            Kind::Recurrent(k) => {
+                let Recurrent { gates, first_hidden, extra, .. } = &$($mutable)? **k;
+                vec![gates, first_hidden, extra]
+            }
+            Kind::Normalize { source, .. } => vec![source],
+            Kind::Lookup { table, index, .. } => vec![table, index],
+        }
+    };
+}
+
+impl Kind {
+    pub fn operands_mut(&mut self) -> std::vec::IntoIter<&mut Access> {
+        operands!(self, iter_mut, mut).into_iter()
+    }
+}
+
+impl Node {
+    pub fn dims(&self) -> &[usize] {
+        &self.space.dims
+    }
+
+    pub fn operands(&self) -> std::vec::IntoIter<&Access> {
+        operands!(&self.kind, iter).into_iter()
+    }
+
+    /// What it computes, over the loops of `reader` in place of its own. For maps and contractions.
+    pub fn kind_through(&self, reader: &Access) -> Kind {
+        let mut kind = self.kind.clone();
+        kind.operands_mut().for_each(|access| *access = access.through(&self.space, reader));
+        kind
+    }
+
+    /// Takes on the names of nodes whose work it now does, ahead of its own.
+    pub fn credit(&mut self, origins: &[Rc<str>]) {
+        let new = origins.iter().filter(|origin| !self.origins.contains(origin)).cloned().collect::<Vec<_>>();
+        self.origins.splice(0..0, new);
+    }
+}

@@ -1,0 +1,31 @@
+//! Rewrites of the graph. Each keeps its meaning, up to rounding, and none knows any model.
+//!
+//! A pass rewrites a node in place and leaves what it absorbed unread, for [`Graph::order`] to drop.
+
+mod activations;
+mod caches;
+mod chains;
+mod epilogues;
+mod gates;
+mod norms;
+mod pattern;
+mod sharing;
+
+use crate::graph::{Graph, Result};
+
+pub(crate) type Pass = fn(&mut Graph) -> Result<()>;
+
+/// In order: the patterns are matched on single steps, so `chains` comes after them.
+pub(crate) const PASSES: &[(&str, Pass)] = &[
+    ("sharing", sharing::run),
+    ("activations", activations::run),
+    ("norms", norms::run),
+    ("epilogues", epilogues::run),
+    ("gates", gates::run),
+    ("caches", caches::run),
+    ("chains", chains::run),
+];
+
+pub(crate) fn optimise(graph: &mut Graph) -> Result<()> {
+    PASSES.iter().try_for_each(|(_, pass)| pass(graph))
+}

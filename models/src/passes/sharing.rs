@@ -1,0 +1,22 @@
+//! Computes an element-wise result once where an exporter wrote it out twice.
+
+use std::collections::HashMap;
+
+use crate::graph::{Graph, Kind, NodeId, Result};
+
+pub(super) fn run(graph: &mut Graph) -> Result<()> {
+    let mut first_of = HashMap::new();
+    let mut twin: Vec<NodeId> = (0..graph.nodes.len()).map(NodeId).collect();
+    for id in graph.order() {
+        let node = &mut graph[id];
+        node.kind.operands_mut().for_each(|access| access.node = twin[access.node.0]);
+        if let Kind::Map { steps, .. } = &node.kind {
+            let functions: Vec<_> = (steps.iter().map(|step| (step.function, step.swapped)))
+                .map(|(f, swapped)| (f.op, f.p.to_bits(), f.q.to_bits(), swapped))
+                .collect();
+            let key = (node.dims().to_vec(), functions, node.operands().cloned().collect::<Vec<_>>());
+            twin[id.0] = *first_of.entry(key).or_insert(id);
+        }
+    }
+    Ok(())
+}
