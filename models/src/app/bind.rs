@@ -236,7 +236,9 @@ impl Binder<'_> {
             "input `{name}` is declared with shape {wanted}, and its rows in {file} have shape {found}"
         );
         if self.recording_overrides && declared.len() == row.len() {
-            notes.push(format!("{difference}; taking the file's shape"));
+            notes.push(format!(
+                "{difference}; taking --shape {name}={found}. If that is a mistake, save rows of shape {wanted}"
+            ));
             return Ok(row.to_vec());
         }
         Err(Problem::new(difference).help(format!(

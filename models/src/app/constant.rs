@@ -109,7 +109,8 @@ mod tests {
 
     #[test]
     fn broadcasts() {
-        let cases: [(&str, &[usize], Option<&[f64]>); 9] = [
+        type Case = (&'static str, &'static [usize], Option<&'static [f64]>);
+        let cases: [Case; 9] = [
             ("7", &[2, 3], Some(&[7.])),
             ("true", &[], Some(&[1.])),
             ("[5]", &[], Some(&[5.])),

@@ -56,7 +56,8 @@ mod tests {
     #[test]
     fn rows_gain_and_lose_only_unit_axes() {
         // 0 stands for a symbolic dimension.
-        let cases: [(&[usize], &[usize], Option<&[usize]>); 10] = [
+        type Shape = &'static [usize];
+        let cases: [(Shape, Shape, Option<Shape>); 10] = [
             (&[1, 0, 7], &[7], Some(&[1, 1, 7])),
             (&[1, 0, 7], &[5, 7], Some(&[1, 5, 7])),
             (&[0, 0], &[576], Some(&[1, 576])),

@@ -13,6 +13,8 @@ pub const SOURCE_FILES: usize = 4096;
 pub const DESCRIPTION_BYTES: usize = 16 << 20;
 /// Bytes in the arena: the plan's inputs, outputs and scratch, and every slot of the state ring.
 pub const ARENA_BYTES: u64 = 2 << 30;
+/// Bytes in the earlier states that a fault can rewind to, since every checkpoint copies them.
+pub const HISTORY_BYTES: usize = 64 << 20;
 /// Bytes in the name of an app or a tensor.
 pub const NAME_BYTES: usize = 1024;
 /// Dimensions of a port.

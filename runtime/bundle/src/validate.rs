@@ -26,6 +26,7 @@ pub(crate) fn app(app: &App, sizes: Sizes, initial_state: &[f32]) -> Checked {
     for output in &app.outputs {
         output.safe.iter().try_for_each(|safe| values(&output.port, safe))?;
     }
+    history(app.fault.rewind_ticks, &state)?;
     initial(initial_state, &state, sizes.state)
 }
 
@@ -81,6 +82,16 @@ fn arena(app: &App, sizes: Sizes) -> Checked {
         ));
     }
     Ok(())
+}
+
+fn history(rewind_ticks: u32, state: &[Range<usize>]) -> Checked {
+    let bytes = 4 * state.iter().map(Range::len).sum::<usize>();
+    match limits::HISTORY_BYTES.checked_div(bytes) {
+        Some(most) if rewind_ticks as usize > most => {
+            Err(format!("with {bytes} bytes of state, `rewind_ticks` can be at most {most}"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Returns the places of the ports, in rising order.
