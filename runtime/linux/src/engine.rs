@@ -12,15 +12,13 @@ use crate::bundle::{copy_ports, elements, pages};
 use crate::rules::{Limits, rules, safe_row};
 use crate::store::{Cut, Schema};
 use crate::sys::memory::{Pages, touched_floats};
-use crate::{Bundle, Error, ErrorKind, Port, Step};
+use crate::{Bundle, Error, Port, Step};
 
 /// Which of a cut's counters is which.
 pub(crate) const STREAK: usize = 0;
 pub(crate) const REACH: usize = 1;
 /// Once in each direction, twice over.
 const REHEARSALS: usize = 4;
-/// The most that the states within a fault's reach may take, since every cut copies them.
-const HISTORY_BYTES: usize = 64 << 20;
 
 pub(crate) struct Engine {
     pub(crate) bundle: Bundle,
@@ -37,12 +35,6 @@ impl Engine {
 
     pub(crate) fn with_isa(bundle: &Bundle, isa: Isa) -> Result<Self, Error> {
         let rules = rules(bundle);
-        let state_bytes = size_of::<f32>() * elements(bundle.state());
-        if rules.policy.rewind_ticks.saturating_mul(state_bytes) > HISTORY_BYTES {
-            let most = HISTORY_BYTES / state_bytes;
-            let message = format!("with {state_bytes} bytes of state, `rewind_ticks` can be at most {most}");
-            return Err(Error::new(ErrorKind::Usage, message));
-        }
         let memory = pages(rules.floats(), "state ring and scratch")?;
         let safe = safe_row(&bundle.0.app, bundle.output_len());
         let machine = Machine::new(memory, rules, isa, &bundle.0.initial_state, &safe);

@@ -1,0 +1,17 @@
+//! The loop, health, control, the flight recorder and the library, as their users meet them.
+
+mod control;
+mod health;
+mod library;
+mod realtime;
+mod record;
+mod resume;
+mod support;
+
+#[allow(dead_code, reason = "its `main`")]
+#[path = "../../../runtime/linux/examples/own_loop.rs"]
+mod own_loop_example;
+// This one also gives these tests their counting allocator.
+#[allow(dead_code, reason = "its `main`")]
+#[path = "../../../runtime/linux/examples/sensor.rs"]
+mod sensor_example;
