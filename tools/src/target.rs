@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use tickwell_bundle::Bundle;
-use tickwell_models::internal::{self, Source, units};
+use tickwell_models::internal::{self, Recorded, Source, units};
 use tickwell_models::{Constant, Options, Precision};
 
 use crate::recording::Recording;
 use crate::{Failure, Result, note};
 
+/// The compiler's answer.
+type Verdict = std::result::Result<Loaded, tickwell_models::Error>;
 type Parsed<T> = std::result::Result<T, String>;
 
 const DEMO: &str = "demo";
@@ -71,17 +73,24 @@ impl Target {
         Ok(self.try_load(recording)??)
     }
 
+    /// As [`Self::load`], for inputs that come from some other kind of file.
+    pub fn load_shaped(&self, recorded: &Recorded) -> Result<Loaded> {
+        Ok(self.compile(Some(recorded))??)
+    }
+
     /// As [`Self::load`], keeping the compiler's refusal apart from wrong usage.
-    pub fn try_load(
-        &self,
-        recording: Option<&Recording>,
-    ) -> Result<std::result::Result<Loaded, tickwell_models::Error>> {
-        let compiled =
-            internal::load(self.source(), &self.options()?, recording.map(Recording::shapes).as_ref());
-        Ok(compiled.map(|compiled| {
+    pub fn try_load(&self, recording: Option<&Recording>) -> Result<Verdict> {
+        let mut verdict = self.compile(recording.map(Recording::shapes).as_ref())?;
+        if let (Ok(loaded), Some(recording)) = (&mut verdict, recording) {
+            loaded.files.push(recording.path().into());
+        }
+        Ok(verdict)
+    }
+
+    fn compile(&self, recorded: Option<&Recorded>) -> Result<Verdict> {
+        Ok(internal::load(self.source(), &self.options()?, recorded).map(|compiled| {
             compiled.notes().iter().for_each(|text| note!("note: {text}"));
-            let (bundle, mut files) = internal::into_parts(compiled);
-            files.extend(recording.map(|recording| recording.path().into()));
+            let (bundle, files) = internal::into_parts(compiled);
             Loaded { bundle, files }
         }))
     }

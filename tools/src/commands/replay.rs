@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
+use tickwell_models::internal::Recorded;
 use tickwell_runtime::Sink;
-use tickwell_runtime::internal::{Replayed, replay};
+use tickwell_runtime::internal::{Replayed, recorded_inputs, replay};
 
 use crate::recording::OutputFile;
 use crate::target::Target;
@@ -24,7 +25,8 @@ pub struct Args {
 }
 
 pub fn run(Args { target, record, output, json }: Args) -> Result {
-    let mut loaded = target.load(None)?;
+    let recorded = Recorded { file: record.display().to_string(), rows: recorded_inputs(&record)? };
+    let mut loaded = target.load_shaped(&recorded)?;
     loaded.files.push(record.clone());
     let create = |path| OutputFile::create(path, loaded.bundle.app(), &loaded.files);
     let mut file = output.as_deref().map(create).transpose()?;
