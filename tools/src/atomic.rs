@@ -50,7 +50,10 @@ impl AtomicFile {
                 file.set_permissions(existing.permissions())?;
             }
             file.sync_data()?;
-            Ok(temporary.persist(&self.real).map(drop)?)
+            temporary.persist(&self.real)?;
+            // Not every filesystem can flush a folder, and the file is whole under one name or the other.
+            _ = File::open(self.folder()).and_then(|folder| folder.sync_all());
+            Ok(())
         };
         write().map_err(|error| self.failure(&error))
     }
@@ -61,13 +64,15 @@ impl AtomicFile {
     }
 
     fn failure(&self, error: &io::Error) -> Failure {
+        const REMEDY: &str = "choose another place, or make room";
         let path = self.path.display();
         Failure::new(match error.kind() {
             io::ErrorKind::NotFound => {
                 format!("cannot write {path}: its folder does not exist; create it first")
             }
+            _ if error.raw_os_error().is_some() => format!("cannot write {path}: {error}; {REMEDY}"),
             // The error's own text would name the temporary file.
-            kind => format!("cannot write {path}: {kind}; choose another place, or make room"),
+            kind => format!("cannot write {path}: {kind}; {REMEDY}"),
         })
     }
 }

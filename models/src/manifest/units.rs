@@ -66,7 +66,7 @@ fn scaled(value: u64, units: &[(&str, f64)]) -> String {
 
 /// A duration for people, to two decimals.
 pub fn duration_text(ns: u64) -> String {
-    scaled(ns, &[TIME[0], TIME[1], TIME[4], TIME[5], TIME[6], TIME[7]])
+    scaled(ns, &[TIME[0], TIME[2], TIME[4], TIME[5], TIME[6], TIME[7]])
 }
 
 /// A size for people, to two decimals.

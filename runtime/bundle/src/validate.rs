@@ -10,6 +10,9 @@ use tickwell_plan::{SLACK, Sizes};
 
 use crate::{Action, App, Bounds, Port, Values, limits};
 
+/// What a region may hold for each port besides its elements, so that only shapes can make it large.
+const PADDING_FLOATS: usize = 1024;
+
 type Checked<T = ()> = Result<T, String>;
 
 pub(crate) fn app(app: &App, sizes: Sizes, initial_state: &[f32]) -> Checked {
@@ -69,6 +72,12 @@ fn settings(app: &App) -> Checked {
 }
 
 fn arena(app: &App, sizes: Sizes) -> Checked {
+    for (kind, floats) in [("inputs", sizes.input), ("outputs", sizes.output)] {
+        if floats > limits::ROW_BYTES / 4 {
+            let limit = limits::ROW_BYTES;
+            return Err(format!("its {kind} take over {limit} bytes a tick, the limit; use smaller shapes"));
+        }
+    }
     let slots = app.tick.ring.map_or(u128::from(app.fault.rewind_ticks) + 2, u128::from);
     let bytes = |floats: usize| (floats as u128 + SLACK as u128) * 4;
     // A slot holds the output of its tick beside the state, for rewinding.
@@ -121,6 +130,10 @@ fn region<'a>(
     places.sort_by_key(|place| place.start);
     if places.windows(2).any(|pair| pair[0].end > pair[1].start) {
         return Err(format!("two {kind} tensors overlap"));
+    }
+    let padding = length - places.iter().map(Range::len).sum::<usize>();
+    if padding > PADDING_FLOATS * (places.len() + 1) {
+        return Err(format!("its {kind} tensors do not account for the plan's memory"));
     }
     Ok(places)
 }

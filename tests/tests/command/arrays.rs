@@ -90,7 +90,7 @@ fn bad_files_are_refused_before_the_store_is_touched() {
         (of(&[("X", x().1)]), &["nothing feeds", "`x`", "`X`"]),
         (of(&[("x", Array::f32(&[0, 1, 2], &[]))]), &["no ticks"]),
         (of(&[x(), ("sr", Array::i64(&[], &[16000]))]), &["`sr`", "--const"]),
-        (of(&[("x", Array::raw("<f4", &[1 << 50, 1, 2], [0; 8]))]), &["cut short"]),
+        (of(&[("x", Array::raw("<f4", &[1, 1 << 24, 2], [0; 8]))]), &["cut short"]),
         (of(&[]), &["no arrays"]),
         (whole[..whole.len() - 30].into(), &["cut short"]),
         (flipped, &["`x`", "damaged"]),

@@ -160,3 +160,14 @@ fn descriptions_that_contradict_the_plan_or_the_limits_are_refused() {
         assert!(refusal.contains(words), "{pointer}: {refusal}");
     }
 }
+
+#[test]
+fn a_plan_cannot_claim_memory_beyond_its_ports_or_the_limits() {
+    let sections = split(&full_app().read("app.bundle"));
+    // Words 1 to 4 of a plan are the lengths of its input, output, state and scratch regions.
+    for (word, floats) in [(1, 1u32 << 20), (2, 1 << 20), (3, 1 << 20), (4, 1 << 29), (4, u32::MAX)] {
+        let mut sections = sections.clone();
+        body(&mut sections, b"PLAN")[4 * word..][..4].copy_from_slice(&floats.to_le_bytes());
+        assert!(Bundle::from_bytes(&join(&sections)).is_err(), "word {word}");
+    }
+}

@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use tickwell_models::internal::units;
+use tickwell_bundle::Port;
+use tickwell_models::internal::{shape_text, units};
 
 use crate::atomic::AtomicFile;
 use crate::recording::Recording;
@@ -30,6 +31,15 @@ pub fn run(args: Args) -> Result {
     let (app, bytes) = (loaded.bundle.app(), loaded.bundle.as_bytes());
     file.write(|file| file.write_all(bytes))?;
     out!("wrote {}: `{}`, {}", args.output.display(), app.name, units::size_text(bytes.len() as u64));
+    let (inputs, state) =
+        (app.inputs.iter().map(|input| &input.port), app.state.iter().map(|state| &state.port));
+    out!("live inputs: {}; state: {}", listed(inputs), listed(state));
     accuracy::describe(app.precision, accuracy.as_ref()).iter().for_each(|text| out!("{text}"));
     Ok(())
+}
+
+fn listed<'a>(ports: impl Iterator<Item = &'a Port>) -> String {
+    let ports: Vec<String> =
+        ports.map(|port| format!("{} ({})", port.name, shape_text(&port.shape))).collect();
+    if ports.is_empty() { "none".into() } else { ports.join(", ") }
 }

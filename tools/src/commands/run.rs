@@ -136,6 +136,7 @@ impl Flags {
         let bundle = loaded.runtime()?;
         let total = [recording.and(rows.as_ref()).map(Rows::ticks), self.ticks].into_iter().flatten().min();
         if rows.is_none() {
+            // The real one needs the stored tick count, but a refusal should come before the store is opened.
             SimulatedImu::new(&bundle, 0)?;
         }
 
@@ -157,10 +158,22 @@ impl Flags {
         };
         let mut sinks = Sinks { file, inclination };
         let outcome = progress::during(total, || watcher.ticks(), || runner.run(sensor, &mut sinks));
+        self.conclude(outcome, sinks, announced)
+    }
+
+    /// Keeps what the run gave, even if it failed.
+    fn conclude(
+        &self,
+        outcome: std::result::Result<Summary, tickwell_runtime::Error>,
+        sinks: Sinks,
+        announced: usize,
+    ) -> Result {
         let Some(summary) = outcome.as_ref().map_or_else(|error| error.summary(), Some) else {
             return Ok(outcome.map(drop)?);
         };
-        let written = sinks.file.map_or(Ok(()), OutputFile::finish);
+        // A failure before the first tick is no reason to replace an earlier output with an empty one.
+        let file = sinks.file.filter(|_| outcome.is_ok() || summary.ticks > 0);
+        let written = file.map_or(Ok(()), OutputFile::finish);
         self.print(summary, announced, sinks.inclination.and_then(|inclination| inclination.error()))?;
         if let (Err(_), Err(failure)) = (&outcome, &written) {
             note!("error: {}", failure.message);

@@ -17,6 +17,8 @@ const BUFFER_BYTES: usize = 64 << 10;
 /// The most that is taken into memory for one array.
 const RESIDENT_BYTES: usize = 1 << 30;
 const ARRAYS: usize = 4096;
+/// Deflate spends at least two bits on a run of 258 bytes.
+const DEFLATE_RATIO: u64 = 1032;
 
 /// One array of a file, whose header has been read.
 pub struct Entry {
@@ -46,6 +48,11 @@ impl Read for Place {
 }
 
 impl Place {
+    /// The most that it can unpack to.
+    fn most_bytes(&self) -> u64 {
+        (self.end - self.start).saturating_mul(if self.deflated { DEFLATE_RATIO } else { 1 })
+    }
+
     fn unpacked(&self) -> Box<dyn Read + Send> {
         let packed = BufReader::with_capacity(BUFFER_BYTES, self.clone());
         match self.deflated {
@@ -109,6 +116,10 @@ fn blame(name: &str, error: impl std::fmt::Display) -> String {
 pub fn entries(path: &Path) -> Result<Vec<Entry>> {
     let places = places(path).map_err(|error| Failure::at(path, error))?;
     let entry = |(name, place): (String, Place)| match Header::read(&mut place.unpacked()) {
+        // Shapes go to the compiler before the data is read, so they must not be able to claim just anything.
+        Ok(header) if header.data_bytes() as u64 > place.most_bytes() => {
+            Err(Failure::at(path, blame(&name, npy::cut_short(io::ErrorKind::UnexpectedEof.into()))))
+        }
         Ok(header) => Ok(Entry { name, header, place }),
         Err(error) => Err(Failure::at(path, blame(&name, error))),
     };
