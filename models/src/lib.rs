@@ -16,6 +16,8 @@ mod manifest;
 mod npy;
 mod onnx;
 mod passes;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 use std::path::{Path, PathBuf};

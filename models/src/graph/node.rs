@@ -85,12 +85,6 @@ pub(crate) struct Piece {
     pub from: Access,
 }
 
-impl Piece {
-    pub fn elements(&self) -> usize {
-        self.extents.iter().product()
-    }
-}
-
 /// A layer over the space `[time, batch, unit]`. An LSTM's has one more time, for its last cell.
 #[derive(Clone, Debug)]
 pub(crate) struct Recurrent {

@@ -22,6 +22,7 @@ mod control;
 mod engine;
 mod error;
 mod io;
+mod profile;
 mod record;
 mod rules;
 mod run;
@@ -48,6 +49,7 @@ pub use tickwell_tick::Fault;
 pub mod internal {
     pub use crate::bundle::load;
     pub use crate::control::{Reply, Request, Snapshot, Status, ask, socket_for};
+    pub use crate::profile::{Roofs, kernel_times, roofs};
     pub use crate::record::{Replayed, recorded_inputs, replay};
     pub use crate::run::set_probe;
 

@@ -1,8 +1,8 @@
-//! The choice of instruction set, and the two scans that guard a tick.
+//! The choice of instruction set, and the loops that run on it outside any plan.
 
 use fearless_simd::Level;
 
-use crate::kernels::scan;
+use crate::kernels::{roofs, scan};
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]
@@ -75,5 +75,15 @@ impl Isa {
     /// Sets subnormal values to zero, and says whether no value is infinite or NaN.
     pub fn flush_and_check(self, values: &mut [f32]) -> bool {
         with_simd!(self, simd => scan::flush_and_check(simd, values))
+    }
+
+    /// Reads all of `words` and does nothing with them, for measuring bandwidth.
+    pub fn stream(self, words: &[u32], backwards: bool) {
+        with_simd!(self, simd => roofs::stream(simd, words, backwards));
+    }
+
+    /// Multiplies and adds in registers, for measuring the peak rate. Returns how many times.
+    pub fn multiply_add(self, rounds: usize) -> usize {
+        with_simd!(self, simd => roofs::multiply_add(simd, rounds))
     }
 }

@@ -83,6 +83,11 @@ impl<W: StableDeref<Target = [u32]>> Plan<W> {
         }
     }
 
+    /// What it was made from.
+    pub fn words(&self) -> &[u32] {
+        &self.words
+    }
+
     /// How many kernel calls a run makes.
     pub fn kernels(&self) -> usize {
         self.kernels

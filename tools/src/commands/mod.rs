@@ -1,5 +1,6 @@
 //! The subcommands, one to a file.
 
+mod bench;
 mod compile;
 mod ctl;
 mod demo;
@@ -18,6 +19,8 @@ pub enum Command {
     Compile(compile::Args),
     /// Run the sensor loop
     Run(run::Args),
+    /// Time a step, list its kernels, and compare it with what this core could do at best
+    Bench(bench::Args),
     /// Show, verify, export, import or reset a store
     State(state::Args),
     /// Command a running app
@@ -33,6 +36,7 @@ impl Command {
             Self::Inspect(args) => inspect::run(args),
             Self::Compile(args) => compile::run(args),
             Self::Run(args) => run::run(args),
+            Self::Bench(args) => bench::run(args),
             Self::State(args) => state::run(args),
             Self::Ctl(args) => ctl::run(args),
             Self::Replay(args) => replay::run(args),

@@ -168,7 +168,6 @@ macro_rules! for_group {
 fn unary<S: Simd, const N: usize>(f: Function, mut all: [V<S>; N], count: usize) -> [V<S>; N] {
     let (zero, one) = (splat(all[0], 0.0), splat(all[0], 1.0));
     for_group!(f.op, all, |_i, x| {
-        Op::Identity => x,
         Op::Affine => x.mul_add(f.p, f.q),
         Op::Clamp => math::clamp(x, f.p, f.q),
         Op::HardSwish => math::hard_swish(x),

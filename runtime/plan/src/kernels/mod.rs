@@ -16,6 +16,7 @@ mod map;
 mod math;
 mod normalize;
 mod recurrent;
+pub(crate) mod roofs;
 pub(crate) mod scan;
 mod transfer;
 mod vector;

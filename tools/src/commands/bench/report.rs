@@ -1,0 +1,164 @@
+//! What a benchmark found, as JSON and as tables.
+
+use serde::Serialize;
+use tickwell_bundle::{Bundle, KernelInfo, Precision};
+use tickwell_models::internal::units::size_text;
+use tickwell_runtime::internal::Roofs;
+use tickwell_runtime::{Percentiles, Summary};
+
+use crate::{Result, out};
+
+/// The most characters of node names in a row of the table.
+const NAMES_WIDTH: usize = 64;
+
+#[derive(Serialize)]
+pub struct Report {
+    simd: &'static str,
+    precision: Precision,
+    back_to_back: Option<Timing>,
+    /// `None` if the app has no rate.
+    at_rate: Option<Timing>,
+    period_ns: Option<u64>,
+    floor: Floor,
+    kernels: Vec<Kernel>,
+}
+
+#[derive(Serialize)]
+struct Timing {
+    ticks: u64,
+    rejected_ticks: u64,
+    allocations: Option<u64>,
+    step_ns: Percentiles,
+}
+
+/// The greater of the time to read the weights once and the time to do the arithmetic.
+#[derive(Serialize)]
+struct Floor {
+    ns: f64,
+    weight_bytes: u64,
+    bytes_per_ns: f64,
+    multiply_adds: u64,
+    multiply_adds_per_ns: f64,
+}
+
+#[derive(Serialize)]
+struct Kernel {
+    #[serde(flatten)]
+    info: KernelInfo,
+    ns: u64,
+}
+
+impl Floor {
+    fn reading_ns(&self) -> f64 {
+        self.weight_bytes as f64 / self.bytes_per_ns
+    }
+
+    fn arithmetic_ns(&self) -> f64 {
+        self.multiply_adds as f64 / self.multiply_adds_per_ns
+    }
+}
+
+impl Report {
+    /// `runs` are the one back to back and the one at the app's rate.
+    pub fn new(bundle: &Bundle, runs: [Option<&Summary>; 2], times: &[u64], roofs: Roofs) -> Result<Self> {
+        let kernels: Vec<Kernel> =
+            bundle.kernels()?.into_iter().zip(times).map(|(info, &ns)| Kernel { info, ns }).collect();
+        let mut floor = Floor {
+            ns: 0.0,
+            weight_bytes: bundle.weight_bytes() as u64,
+            bytes_per_ns: roofs.bytes_per_ns,
+            multiply_adds: kernels
+                .iter()
+                .map(|kernel| kernel.info.multiply_adds)
+                .fold(0, u64::saturating_add),
+            multiply_adds_per_ns: roofs.multiply_adds_per_ns,
+        };
+        floor.ns = floor.reading_ns().max(floor.arithmetic_ns());
+        let timing = |&Summary { ticks, rejected_ticks, allocations, step_ns, .. }| Timing {
+            ticks,
+            rejected_ticks,
+            allocations,
+            step_ns,
+        };
+        let [back_to_back, at_rate] = runs.map(|run| run.map(timing));
+        let (simd, app) = (runs[0].map_or("", |run| run.simd), bundle.app());
+        Ok(Self {
+            simd,
+            precision: app.precision,
+            back_to_back,
+            at_rate,
+            period_ns: app.tick.period_ns,
+            floor,
+            kernels,
+        })
+    }
+
+    pub fn print(&self, most_kernels: usize) {
+        out!("{}, {} weights, {} kernels\n", self.simd, self.precision, self.kernels.len());
+        out!(
+            "{:16}{:>10}{:>10}{:>10}{:>10}{:>10}{:>9}",
+            "step, µs",
+            "p50",
+            "p99",
+            "p99.9",
+            "max",
+            "ticks",
+            "floors"
+        );
+        let rate = self
+            .period_ns
+            .map_or("at a rate".into(), |period| format!("at {} Hz", (1e10 / period as f64).round() / 10.0));
+        for (name, timing) in [("back to back", &self.back_to_back), (&rate, &self.at_rate)] {
+            let Some(Timing { ticks, step_ns, .. }) = timing else {
+                out!(
+                    "{name:16}   not measured; give --rate HZ to see the step with caches as cold as in use"
+                );
+                continue;
+            };
+            let [p50, p99, p999, max] =
+                [step_ns.p50, step_ns.p99, step_ns.p999, step_ns.max].map(|ns| ns as f64 / 1e3);
+            let floors = step_ns.p50 as f64 / self.floor.ns;
+            out!("{name:16}{p50:10.1}{p99:10.1}{p999:10.1}{max:10.1}{ticks:10}{floors:9.2}");
+        }
+        let Floor { ns, weight_bytes, bytes_per_ns, multiply_adds, multiply_adds_per_ns } = self.floor;
+        let (reading, arithmetic) = (self.floor.reading_ns() / 1e3, self.floor.arithmetic_ns() / 1e3);
+        out!("\nfloor {:.2} µs, the greater of", ns / 1e3);
+        out!("{reading:10.2} µs to read {} of weights at {bytes_per_ns:.0} GB/s", size_text(weight_bytes));
+        out!("{arithmetic:10.2} µs for {multiply_adds} multiply-adds at {multiply_adds_per_ns:.0} G/s\n");
+        self.print_kernels(most_kernels);
+    }
+
+    fn print_kernels(&self, most: usize) {
+        let total = self.kernels.iter().map(|kernel| kernel.ns).sum::<u64>().max(1) as f64;
+        let mut listed: Vec<&Kernel> = self.kernels.iter().collect();
+        let mut rest = Vec::new();
+        if most > 0 {
+            listed.sort_by_key(|kernel| std::cmp::Reverse(kernel.ns));
+            rest = listed.split_off(most.min(listed.len()));
+        }
+        let width = listed.iter().map(|kernel| kernel.info.kernel.len()).max().unwrap_or(0).clamp(6, 40);
+        let row = |ns: u64, kernel: &str, nodes: &str| {
+            let line = format!(
+                "{:9.2}{:6.1}%  {kernel:width$}  {nodes}",
+                ns as f64 / 1e3,
+                100.0 * ns as f64 / total
+            );
+            out!("{}", line.trim_end());
+        };
+        out!("{:>9}{:>7}  {:width$}  nodes", "µs", "share", "kernel");
+        listed.iter().for_each(|Kernel { info, ns }| row(*ns, &info.kernel, &names(&info.nodes)));
+        if !rest.is_empty() {
+            row(rest.iter().map(|kernel| kernel.ns).sum(), &format!("{} more", rest.len()), "");
+        }
+    }
+}
+
+/// As many names as fit. They come from the model's file, so they may not steer the terminal.
+fn names(nodes: &[String]) -> String {
+    let all = nodes.join(", ").replace(char::is_control, " ");
+    if all.chars().count() <= NAMES_WIDTH {
+        all
+    } else {
+        all.chars().take(NAMES_WIDTH - 1).chain(['…']).collect()
+    }
+}
