@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 
@@ -97,7 +98,8 @@ fn compile_flags(case: &Value) -> Vec<String> {
 fn every_corpus_model_splits_and_survives_a_nan() {
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/corpus");
     let Ok(cases) = fs::read(corpus.join("cases.json")) else {
-        return eprintln!("skipped: there is no corpus at {}", corpus.display());
+        // The harness hides what `eprintln!` prints in a test that passes.
+        return writeln!(io::stderr(), "skipped: there is no corpus at {}", corpus.display()).unwrap();
     };
     for (name, case) in serde_json::from_slice::<BTreeMap<String, Value>>(&cases).unwrap() {
         let inputs = npz::decode(&fs::read(corpus.join(format!("golden/{name}.in.npz"))).unwrap());
