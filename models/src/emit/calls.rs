@@ -156,7 +156,10 @@ impl<'a> Emitter<'a> {
     fn contract(&mut self, job: &Job, schedule: &Schedule, node: &Node, contract: &Contract) -> Result<()> {
         let lanes = schedule.lane.extent;
         let b = schedule.factors[1];
-        if schedule.form != Form::Broadcast || !job.walks[b].constant || lanes <= PANEL {
+        // A depthwise filter in panels keeps the rows that it is working on in the nearest cache.
+        let suits =
+            schedule.form == Form::Broadcast || schedule.form == Form::Lanewise && !schedule.outer.is_empty();
+        if !suits || !job.walks[b].constant || lanes <= PANEL {
             return self.contract_part(&Nest::new(job, schedule), schedule, node, contract);
         }
         for (first, width, count) in [(0, PANEL, lanes / PANEL), (lanes - lanes % PANEL, lanes % PANEL, 1)] {

@@ -41,38 +41,31 @@ impl Job {
     pub fn new(layouts: &Layouts<'_>, id: JobId) -> Self {
         let node = &layouts.graph[id.node];
         let mut out = Access::whole(id.node, &node.space);
-        let mut extents = node.dims().to_vec();
+        let extents = node.loops(id.piece);
         let accesses: Vec<Access> = match &node.kind {
             Kind::Assemble(pieces) => {
                 let piece = &pieces[id.piece];
-                extents.clone_from(&piece.extents);
                 vec![
                     Access { node: id.node, base: piece.to_base, steps: piece.to_steps.clone() },
                     piece.from.clone(),
                 ]
             }
             Kind::Recurrent(layer) => {
-                let times = layer.times(node.dims());
-                extents[0] = times;
-                extents.push(layer.cell.gates());
+                let timeless =
+                    |access: &Access| Access { steps: [&[0], access.steps.as_slice()].concat(), ..*access };
                 // A GRU has no cell; the operand is then never written, and only has to be valid.
-                let last_cell = Access { base: (node.dims()[0] as i64 - 1) * out.steps[0], ..out.clone() };
-                let timeless = |access: &Access, from: usize| Access {
-                    steps: [&[0], &access.steps[from..]].concat(),
-                    ..*access
-                };
-                let (first, extra) = (timeless(&layer.first_hidden, 0), timeless(&layer.extra, 0));
-                out.steps[0] *= i64::from(times > 1);
-                vec![out, layer.gates.clone(), first, extra, timeless(&last_cell, 1)]
+                let base = (node.dims()[0] as i64 - 1) * out.steps[0];
+                let last_cell = Access { base, steps: out.steps[1..].to_vec(), ..out };
+                out.steps[0] *= i64::from(extents[0] > 1);
+                vec![
+                    out,
+                    layer.gates.clone(),
+                    timeless(&layer.first_hidden),
+                    timeless(&layer.extra),
+                    timeless(&last_cell),
+                ]
             }
-            kind => {
-                match kind {
-                    Kind::Contract(contract) => extents.extend(&contract.depth),
-                    Kind::Lookup { length, .. } => extents.push(*length),
-                    _ => {}
-                }
-                std::iter::once(out).chain(node.operands().cloned()).collect()
-            }
+            _ => std::iter::once(out).chain(node.operands().cloned()).collect(),
         };
         let walk = |access: Access| {
             let layout = &layouts.of[access.node.0];

@@ -1,8 +1,9 @@
 //! Chooses the order of each node's axes in memory.
 //!
 //! No layout is built in: channels-last comes out where it lets a convolution fill its vectors, and
-//! a model's transposes cost nothing where producer and reader can agree. Each node first takes
-//! what suits it, given its operands. Sweeps then also weigh what that costs its readers.
+//! a model's transposes cost nothing where producer and reader can agree. Sweeps change one node at
+//! a time, weighing its own cost and its readers'. They can stop short of the best, so they start
+//! twice: from the model's own order, and from what suits each node given its operands.
 
 use super::job::{Job, JobId};
 use super::schedule;
@@ -91,15 +92,25 @@ impl<'a> Layouts<'a> {
         let open =
             |&id: &NodeId| self.is_free(id) && self.graph[id].dims().iter().filter(|&&n| n > 1).count() > 1;
         let mut open: Vec<NodeId> = self.order.iter().copied().filter(open).collect();
+        let natural = self.of.clone();
+        let from_natural = (self.sweep(&mut open.clone()), std::mem::replace(&mut self.of, natural));
         for &id in &open {
             self.improve(id, |layouts| layouts.cost(layouts.jobs_of(id)));
         }
+        if from_natural.0 < self.sweep(&mut open) {
+            self.of = from_natural.1;
+        }
+    }
+
+    /// Improves the nodes, last first and then back, and returns the cost of the whole graph.
+    fn sweep(&mut self, open: &mut [NodeId]) -> f64 {
         for _ in 0..SWEEPS {
             open.reverse();
             if open.iter().filter(|&&id| self.improve(id, |layouts| layouts.cost_around(id))).count() == 0 {
                 break;
             }
         }
+        self.cost(self.order.iter().flat_map(|&id| self.jobs_of(id)))
     }
 
     /// Returns whether a cheaper layout was found.

@@ -202,7 +202,7 @@ fn tiled(job: &Job, s: Schedule, [a, b]: [usize; 2], contract: &Contract) -> Opt
     let per_term = (rows * width).max(loads).max(LATENCY) / (rows * width);
     let per_vector = s.tap_count() * (s.depth.extent as f64 * per_term + 4.0 / (rows * width)) + finishing;
     Some(Schedule {
-        cost: 2.0 * RESTART * s.repeats() + s.vectors() * (per_vector + RESTART / (rows * width)),
+        cost: 3.0 * RESTART * s.repeats() + s.vectors() * (per_vector + RESTART / (rows * width)),
         ..s
     })
 }

@@ -145,6 +145,19 @@ impl Node {
         operands!(&self.kind, iter).into_iter()
     }
 
+    /// The lengths of the loops that an operand's steps are for; there may be more of these than of those.
+    pub fn loops(&self, operand: usize) -> Vec<usize> {
+        let dims = self.dims();
+        match &self.kind {
+            Kind::Assemble(pieces) => pieces[operand].extents.clone(),
+            Kind::Contract(k) => [dims, &k.depth].concat(),
+            Kind::Lookup { length, .. } => [dims, &[*length]].concat(),
+            Kind::Recurrent(k) if operand == 0 => vec![k.times(dims), dims[1], dims[2], k.cell.gates()],
+            Kind::Recurrent(_) => dims[1..].to_vec(),
+            _ => dims.to_vec(),
+        }
+    }
+
     /// What it computes, over the loops of `reader` in place of its own. For maps and contractions.
     pub fn kind_through(&self, reader: &Access) -> Kind {
         let mut kind = self.kind.clone();

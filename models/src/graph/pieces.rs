@@ -64,5 +64,5 @@ pub(super) fn as_view(piece: &Piece, space: &Space) -> Option<Access> {
     let steps: Vec<i64> = space.units.iter().map(|&unit| step_along(unit)).collect::<Option<_>>()?;
     let agrees = |(&to, &from): (&i64, &i64)| space.locate(to, &steps) == from;
     (piece.to_base == 0 && piece.to_steps.iter().zip(&piece.from.steps).all(agrees))
-        .then(|| Access { steps, ..piece.from })
+        .then_some(Access { steps, ..piece.from })
 }

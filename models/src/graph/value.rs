@@ -78,7 +78,7 @@ impl Value {
         }
     }
 
-    pub(super) fn pieces(&self) -> Vec<Piece> {
+    pub fn pieces(&self) -> Vec<Piece> {
         match &self.form {
             Form::Pieces(patchwork) => patchwork.pieces.clone(),
             Form::View(access) => {

@@ -89,7 +89,7 @@ fn fold(graph: &mut Graph, op: Op, x: &Access, y: &Access, loops: &[usize]) -> R
     let axes = varying(&[x, y]);
     let known = graph.constant_data(x.node).zip(graph.constant_data(y.node));
     let shape: Vec<usize> = axes.iter().map(|&axis| loops[axis]).collect();
-    if !known.is_some_and(|(x, y)| shape.iter().product::<usize>() <= x.len().max(y.len())) {
+    if known.is_none_or(|(x, y)| shape.iter().product::<usize>() > x.len().max(y.len())) {
         return Ok(None);
     }
     let [x, y] = [x, y]

@@ -5,7 +5,11 @@ use std::collections::HashMap;
 
 use tickwell_plan::format::Combine;
 
+use super::pattern::redirect;
 use crate::graph::{Access, Contract, Graph, Kind, NodeId, Result, Value};
+
+/// A layer with more results than this gains nothing from one call fewer, and would lose its own layout.
+const MAX_RESULTS: usize = 4096;
 
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
     let order = graph.order();
@@ -29,14 +33,10 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
             let mut slice = Access::whole(batch, &graph[batch].space);
             slice.base = at * slice.steps[*axis];
             at += graph[*id].dims()[*axis] as i64;
-            slices.insert(*id, (slice, graph[*id].space.clone()));
+            slices.insert(*id, (graph[*id].space.clone(), slice));
         }
     }
-    for access in graph.nodes.iter_mut().flat_map(|node| node.kind.operands_mut()) {
-        if let Some((slice, space)) = slices.get(&access.node) {
-            *access = slice.through(space, access);
-        }
-    }
+    redirect(graph, &slices);
     Ok(())
 }
 
@@ -49,7 +49,9 @@ fn layer(graph: &Graph, id: NodeId) -> Option<(usize, &Contract)> {
         graph.constant_data(access.node).is_some()
             && (0..rank).all(|other| other == axis || access.steps[other] == 0)
     };
-    let simple = k.addends.len() <= 1 && k.activation.as_ref().is_none_or(|step| step.other.is_none());
+    let simple = graph[id].space.elements() <= MAX_RESULTS
+        && k.addends.len() <= 1
+        && k.activation.as_ref().is_none_or(|step| step.other.is_none());
     (k.combine == Combine::MulAdd
         && k.a.steps[axis] == 0
         && simple

@@ -7,6 +7,7 @@ mod caches;
 mod chains;
 mod epilogues;
 mod gates;
+mod narrowing;
 mod norms;
 mod pattern;
 mod sharing;
@@ -20,6 +21,7 @@ pub(crate) const PASSES: &[(&str, Pass)] = &[
     ("sharing", sharing::run),
     ("activations", activations::run),
     ("norms", norms::run),
+    ("narrowing", narrowing::run),
     ("epilogues", epilogues::run),
     ("gates", gates::run),
     ("caches", caches::run),

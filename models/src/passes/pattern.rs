@@ -3,10 +3,21 @@
 //! Every access that these return is over the same loops as the one given, so two of them are the
 //! same tensor exactly when they are equal, whatever reshapes and transposes lie between.
 
+use std::collections::HashMap;
+
 use tickwell_plan::Op;
 use tickwell_plan::format::Function;
 
-use crate::graph::{Access, Graph, Kind, Step};
+use crate::graph::{Access, Graph, Kind, NodeId, Space, Step};
+
+/// Sends the readers of some nodes elsewhere. Each has its old space, and an access over it to the new place.
+pub(super) fn redirect(graph: &mut Graph, moved: &HashMap<NodeId, (Space, Access)>) {
+    for access in graph.nodes.iter_mut().flat_map(|node| node.kind.operands_mut()) {
+        if let Some((space, new)) = moved.get(&access.node) {
+            *access = new.through(space, access);
+        }
+    }
+}
 
 pub(super) fn is_about(x: f32, y: f32) -> bool {
     (x - y).abs() <= 4e-7 * y.abs()

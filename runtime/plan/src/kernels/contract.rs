@@ -3,13 +3,14 @@
 //! A tile of sums stays in registers while the depth is walked at every tap. Each sum sees its terms
 //! in the same order whatever the tile's shape, so the shape can follow the instruction set.
 
+use core::hint::black_box;
 use core::marker::PhantomData;
 
 use fearless_simd::prelude::*;
 
 use super::epilogue::{Epilogue, Tile, accumulate, for_tile};
 use super::vector::{Element, V, is_wide};
-use super::{Cursor, Memory, dot, vectorized};
+use super::{Cursor, Memory, ORIGIN, dot, vectorized};
 use crate::LANES;
 use crate::format::{Call, Combine, Contract, DEPTH, Encoding, Form, LANE, ROW, Tap};
 
@@ -82,27 +83,29 @@ struct Strip<'a, T: Variant> {
 /// As for [`contract`], and `T` matches the call.
 unsafe fn tiled<S: Simd, T: Variant>(simd: S, memory: &Memory, call: &Call, k: &Contract, taps: &[Tap]) {
     let (rows, lanes) = (call.extent(ROW), call.extent(LANE));
+    let mut strip = Strip::<T> {
+        a: memory.at(&k.a, ORIGIN),
+        b: memory.typed(&k.b, ORIGIN),
+        taps,
+        depth: call.extent(DEPTH),
+        rows,
+        lane: 0,
+        last: LANES,
+        combine: k.combine,
+        epilogue: Epilogue::new(memory, k),
+    };
+    let plain = strip.epilogue.is_plain();
+    let widest = match rows {
+        _ if !plain || !T::MULTIPLIES => 1,
+        _ if is_wide(simd) => 4,
+        1 => 4,
+        2 if T::TUNED => 2,
+        _ => 1,
+    };
     // With few rows the weights are the traffic, and it pays to start where the last tick ended.
     for outer in call.outer_loops(memory.backwards && rows <= 4) {
-        let mut strip = Strip::<T> {
-            a: memory.at(&k.a, outer),
-            b: memory.typed(&k.b, outer),
-            taps,
-            depth: call.extent(DEPTH),
-            rows,
-            lane: 0,
-            last: LANES,
-            combine: k.combine,
-            epilogue: Epilogue::new(memory, k, outer),
-        };
-        let plain = strip.epilogue.is_plain();
-        let widest = match rows {
-            _ if !plain || !T::MULTIPLIES => 1,
-            _ if is_wide(simd) => 4,
-            1 => 4,
-            2 if T::TUNED => 2,
-            _ => 1,
-        };
+        (strip.a.at, strip.b.at, strip.lane) = (memory.at(&k.a, outer).at, memory.typed(&k.b, outer).at, 0);
+        strip.epilogue.move_to(memory, outer);
         while strip.lane < lanes {
             let width = (lanes - strip.lane).min(widest * LANES);
             let vectors = width.div_ceil(LANES);
@@ -159,8 +162,10 @@ impl<T: Variant> Strip<'_, T> {
             while row + R <= self.rows {
                 // SAFETY: the caller's promise, and these rows are in the nest.
                 unsafe {
-                    self.epilogue.finish_tile(self.sums::<S, R, N>(simd, row), (row, self.lane), self.last)
-                };
+                    let sums = self.sums::<S, R, N>(simd, row);
+                    // Opaque, or the addresses of every branch of the epilogue are computed up front and spilled.
+                    black_box(&self.epilogue).finish_tile(sums, (row, self.lane), self.last);
+                }
                 row += R;
             }
             row

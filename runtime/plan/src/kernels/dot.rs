@@ -30,10 +30,10 @@ unsafe fn run<S: Simd, const PLAIN: bool>(simd: S, memory: &Memory, call: &Call,
     let combine = if PLAIN { Combine::MulAdd } else { k.combine };
     let identity = V::splat(simd, combine.identity());
     let along_depth = |cursor: Cursor<f32>| Cursor { lane: if PLAIN { 1 } else { cursor.depth }, ..cursor };
-    let mut partial = [identity; LANES];
+    let (mut partial, mut epilogue) = ([identity; LANES], Epilogue::new(memory, k));
     for outer in call.outer_loops(false) {
-        let (a, b, epilogue) =
-            (memory.at(&k.a, outer), memory.at(&k.b, outer), Epilogue::new(memory, k, outer));
+        let (a, b) = (memory.at(&k.a, outer), memory.at(&k.b, outer));
+        epilogue.move_to(memory, outer);
         for row in 0..call.extent(ROW) {
             for lane in (0..call.extent(LANE)).step_by(LANES) {
                 let count = LANES.min(call.extent(LANE) - lane);

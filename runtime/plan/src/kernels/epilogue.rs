@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::vector::{Element, V, store_first};
-use super::{Cursor, Memory, Outer, math};
+use super::{Cursor, Memory, ORIGIN, Outer, math};
 use crate::format::{Combine, Contract};
 use crate::{LANES, Op};
 
@@ -44,15 +44,19 @@ pub(super) struct Epilogue<'a> {
 
 impl<'a> Epilogue<'a> {
     #[inline(always)]
-    pub(super) fn new(memory: &Memory, k: &'a Contract, outer: Outer) -> Self {
-        let out = memory.at(&k.out, outer);
-        let used = |used: bool, operand| if used { memory.at(operand, outer) } else { out };
-        Self {
-            k,
-            out,
-            scale: used(k.scaled != 0, &k.scale),
-            addends: [used(k.addend_count > 0, &k.first_addend), used(k.addend_count > 1, &k.second_addend)],
-            slope: used(k.activation.op == Op::Prelu, &k.slope),
+    pub(super) fn new(memory: &Memory, k: &'a Contract) -> Self {
+        let at = |operand| memory.at(operand, ORIGIN);
+        let addends = [at(&k.first_addend), at(&k.second_addend)];
+        Self { k, out: at(&k.out), scale: at(&k.scale), addends, slope: at(&k.slope) }
+    }
+
+    #[inline(always)]
+    pub(super) fn move_to(&mut self, memory: &Memory, outer: Outer) {
+        let (k, at) = (self.k, |operand| memory.at(operand, outer).at);
+        (self.out.at, self.addends[0].at) = (at(&k.out), at(&k.first_addend));
+        if k.scaled != 0 || k.addend_count > 1 || k.activation.op == Op::Prelu {
+            (self.scale.at, self.addends[1].at, self.slope.at) =
+                (at(&k.scale), at(&k.second_addend), at(&k.slope));
         }
     }
 

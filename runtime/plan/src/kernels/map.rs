@@ -1,5 +1,7 @@
 //! Chains of element-wise operations. A few vectors go through the whole chain in registers.
 
+use core::ptr::null_mut;
+
 use fearless_simd::prelude::*;
 
 use super::math::{self, splat};
@@ -19,12 +21,11 @@ pub(crate) unsafe fn map<S: Simd>(simd: S, memory: &Memory, call: &Call, k: &Map
     let grouped_lanes = lanes - lanes % (group * LANES);
     let grouped_rows = rows - rows % group;
     let mut exact = true;
-    let unused = memory.at(&k.source, [0; 3]);
-    let mut chain = Chain { out: unused, source: unused, steps, others: [unused; MAX_STEPS] };
+    let mut chain = Chain { k, steps, out: null_mut(), source: null_mut(), others: [null_mut(); MAX_STEPS] };
     for outer in call.outer_loops(false) {
-        (chain.out, chain.source) = (memory.at(&k.out, outer), memory.at(&k.source, outer));
+        (chain.out, chain.source) = (memory.at(&k.out, outer).at, memory.at(&k.source, outer).at);
         for (other, step) in chain.others.iter_mut().zip(steps) {
-            *other = memory.at(&step.other, outer);
+            *other = memory.at(&step.other, outer).at;
         }
         let along = Area { rows: 0..rows, lanes: 0..grouped_lanes, down: false };
         let down = Area { rows: 0..grouped_rows, lanes: grouped_lanes..lanes, down: true };
@@ -41,11 +42,13 @@ pub(crate) unsafe fn map<S: Simd>(simd: S, memory: &Memory, call: &Call, k: &Map
     exact
 }
 
+/// A map, and where each of its operands starts at one point of the plain loops.
 struct Chain<'a> {
-    out: Cursor<f32>,
-    source: Cursor<f32>,
+    k: &'a Map,
     steps: &'a [Step],
-    others: [Cursor<f32>; MAX_STEPS],
+    out: *mut f32,
+    source: *mut f32,
+    others: [*mut f32; MAX_STEPS],
 }
 
 struct Area {
@@ -82,6 +85,10 @@ impl Group {
             if first.lane == 1 {
                 for (i, vector) in vectors.iter_mut().enumerate() {
                     *vector = f32::load(simd, first.shifted(i as isize * apart).at);
+                }
+            } else if first.lane == 0 {
+                for (i, vector) in vectors.iter_mut().enumerate() {
+                    *vector = V::splat(simd, *first.shifted(i as isize * apart).at);
                 }
             } else {
                 for (i, vector) in vectors.iter_mut().enumerate() {
@@ -126,10 +133,10 @@ impl Chain<'_> {
         let mut exact = true;
         // SAFETY: the caller's promise, for each operand of the call.
         unsafe {
-            let mut x = group.load::<S, N>(simd, self.source);
+            let mut x = group.load::<S, N>(simd, Cursor::new(self.source, &self.k.source));
             for (step, &other) in self.steps.iter().zip(&self.others) {
                 if step.function.op.is_binary() {
-                    let y = group.load::<S, N>(simd, other);
+                    let y = group.load::<S, N>(simd, Cursor::new(other, &step.other));
                     let (left, right) = if step.swapped == 0 { (x, y) } else { (y, x) };
                     x = binary(step.function, left, right, group.count);
                 } else if step.function.op == Op::Exact {
@@ -141,7 +148,7 @@ impl Chain<'_> {
                     x = unary(step.function, x, group.count);
                 }
             }
-            let (first, apart) = group.within(self.out);
+            let (first, apart) = group.within(Cursor::new(self.out, &self.k.out));
             for (i, value) in x.into_iter().enumerate() {
                 first.shifted(i as isize * apart).store(value, group.count);
             }

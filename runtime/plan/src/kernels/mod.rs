@@ -39,6 +39,8 @@ pub(crate) struct Memory {
 /// The indices of the plain loops.
 type Outer = [isize; OUTER_AXES];
 
+const ORIGIN: Outer = [0; OUTER_AXES];
+
 impl Memory {
     /// An operand of floats at one point of the plain loops.
     #[inline(always)]
@@ -47,16 +49,11 @@ impl Memory {
     }
 
     #[inline(always)]
-    fn typed<T>(&self, operand: &Operand, outer: Outer) -> Cursor<T> {
+    fn typed<T: Copy>(&self, operand: &Operand, outer: Outer) -> Cursor<T> {
         let stride = |axis: usize| operand.strides[axis] as isize;
         let offset = outer[0] * stride(OUTER) + outer[1] * stride(OUTER + 1) + outer[2] * stride(OUTER + 2);
         let start = self.regions[operand.region as usize].cast::<T>().wrapping_add(operand.offset as usize);
-        Cursor {
-            at: start.wrapping_offset(offset),
-            lane: stride(LANE),
-            row: stride(ROW),
-            depth: stride(DEPTH),
-        }
+        Cursor::new(start.wrapping_offset(offset), operand)
     }
 }
 
@@ -70,6 +67,12 @@ struct Cursor<T> {
 }
 
 impl<T: Copy> Cursor<T> {
+    #[inline(always)]
+    fn new(at: *mut T, operand: &Operand) -> Self {
+        let stride = |axis: usize| operand.strides[axis] as isize;
+        Self { at, lane: stride(LANE), row: stride(ROW), depth: stride(DEPTH) }
+    }
+
     #[inline(always)]
     fn to(self, row: usize, lane: usize) -> Self {
         self.shifted(row as isize * self.row + lane as isize * self.lane)
@@ -120,7 +123,7 @@ impl Call {
     #[inline(always)]
     fn outer_loops(&self, backwards: bool) -> OuterLoops {
         let last = |axis: usize| self.extents[OUTER + axis] as isize - 1;
-        OuterLoops { last: [last(0), last(1), last(2)], next: [0; OUTER_AXES], backwards }
+        OuterLoops { last: [last(0), last(1), last(2)], next: ORIGIN, backwards }
     }
 }
 

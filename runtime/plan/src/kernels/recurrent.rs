@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 
 use super::math::{sigmoid, tanh};
 use super::vector::{Element, V};
-use super::{Cursor, Memory, vectorized};
+use super::{Cursor, Memory, ORIGIN, vectorized};
 use crate::LANES;
 use crate::format::{Call, Cell, Encoding, LANE, OUTER, ROW, Recurrent, Region};
 
@@ -38,7 +38,7 @@ unsafe fn layer<S: Simd, W: Element, const GATES: usize>(
     let weights = memory.regions[Region::Weights as usize].cast::<W>().wrapping_add(k.weights as usize);
     vectorized!(simd, {
         let [mut previous, mut extra, last_cell, scale] =
-            [&k.first_hidden, &k.extra, &k.last_cell, &k.scale].map(|operand| memory.at(operand, [0; 3]));
+            [&k.first_hidden, &k.extra, &k.last_cell, &k.scale].map(|operand| memory.at(operand, ORIGIN));
         for time in 0..call.extent(OUTER) as isize {
             let (gates, hidden) = (memory.at(&k.gates, [time, 0, 0]), memory.at(&k.hidden, [time, 0, 0]));
             for vector in 0..vectors {
