@@ -9,6 +9,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
 use tickwell_bundle::{Dtype, Port, StoreSettings};
 use tickwell_runtime::OnMismatch;
 use tickwell_runtime::internal::store::{Cut, Opened, Options, RegionSpec, Schema, Store, Tap};
@@ -38,14 +39,8 @@ fn quantile(values: &[f64], fraction: f64) -> f64 {
     sorted[((sorted.len() - 1) as f64 * fraction).round() as usize]
 }
 
-/// The real loop at 1 kHz. Each round runs every case, so that a noisy minute hits them all alike,
-/// and the store is off twice, which shows how far two equal cases differ.
+/// The real loop, with the demo and with a model whose every tick rewrites 100 KiB of state.
 fn step(sandbox: &Sandbox) {
-    const ROUNDS: usize = 21;
-    const TICKS: usize = 1500;
-    const ON: &str = "--store-interval 100ms --on-mismatch reset --store s";
-    const CASES: [(&str, &str, &str); 4] =
-        [("off", "", "0"), ("on", ON, "0"), ("stalled", ON, "500"), ("off again", "", "0")];
     let width = FLOATS as i64;
     let wide = (Graph::default().input("x", &[1, 1]).input("h_in", &[1, width]))
         .weights("w", &[width, 4], &[0.001; 4 * FLOATS])
@@ -55,33 +50,41 @@ fn step(sandbox: &Sandbox) {
         .output("y", &[1, 4])
         .output("h_out", &[1, width]);
     sandbox.write("wide.onnx", wide.bytes());
-    sandbox.save("x.npz", &[("x", Array::f32(&[TICKS, 1, 1], &[0.5; TICKS]))]);
-    for (app, target) in [("the demo", "demo"), ("100 KiB of state", "wide.onnx --input x.npz --rate 1000")] {
-        let mut runs = CASES.map(|_| Vec::new());
-        for round in 0..ROUNDS {
-            for case in (0..CASES.len()).map(|turn| (turn + round) % CASES.len()) {
-                let (_, flags, stall_ms) = CASES[case];
-                let mut command =
-                    sandbox.command(&format!("run {target} --ticks {TICKS} --pace live --json {flags}"));
-                let output = command.env("TICKWELL_STORE_STALL_MS", stall_ms).output().unwrap();
-                runs[case].push(Outcome::from(output).ok().json());
-            }
+    sandbox.save("x.npz", &[("x", Array::f32(&[1000, 1, 1], &[0.5; 1000]))]);
+    compare(sandbox, "demo --ticks 1000 --pace live");
+    compare(sandbox, "wide.onnx --input x.npz --rate 1000 --pace live");
+    compare(sandbox, "demo --ticks 50000 --pace max");
+}
+
+/// Each round runs every case, and a ratio is taken within its round, so that a noisy minute hits
+/// both sides. The store is off twice, which shows how far two equal cases differ.
+fn compare(sandbox: &Sandbox, target: &str) {
+    const ROUNDS: usize = 31;
+    const ON: &str = "--store-interval 100ms --on-mismatch reset --store s";
+    const CASES: [(&str, &str, &str); 4] =
+        [("off", "", "0"), ("on", ON, "0"), ("stalled", ON, "500"), ("off again", "", "0")];
+    let mut runs = CASES.map(|_| Vec::new());
+    for round in 0..ROUNDS {
+        for case in (0..CASES.len()).map(|turn| (turn + round) % CASES.len()) {
+            let (_, flags, stall_ms) = CASES[case];
+            let mut command = sandbox.command(&format!("run {target} --json {flags}"));
+            let output = command.env("TICKWELL_STORE_STALL_MS", stall_ms).output().unwrap();
+            runs[case].push(Outcome::from(output).ok().json());
         }
-        println!("step, {app}: medians of {ROUNDS} rounds of {TICKS} ticks");
-        let median = |case: usize, key: &str| {
-            let values =
-                runs[case].iter().map(|run| run.pointer(key).and_then(|value| value.as_f64()).unwrap_or(0.0));
-            quantile(&values.collect::<Vec<_>>(), 0.5)
-        };
-        for (case, (name, ..)) in CASES.iter().enumerate() {
-            let [p50, p99] = ["/step_ns/p50", "/step_ns/p99"].map(|key| median(case, key) / 1e3);
-            let ratio = median(case, "/step_ns/p99") / median(0, "/step_ns/p99");
-            let [written, skipped] =
-                ["written", "skipped"].map(|key| median(case, &format!("/store/checkpoints_{key}")));
-            println!(
-                "  {name:10} p50 {p50:6.2} us  p99 {p99:6.2} us  {ratio:.3}x  checkpoints: {written} written, {skipped} skipped"
-            );
-        }
+    }
+    let column = |case: usize, key: &str| -> Vec<f64> {
+        runs[case].iter().map(|run| run.pointer(key).and_then(Value::as_f64).unwrap_or(0.0)).collect()
+    };
+    println!("step, {target}: medians of {ROUNDS} rounds");
+    for (case, (name, ..)) in CASES.iter().enumerate() {
+        let keys =
+            ["/step_ns/p50", "/step_ns/p99", "/store/checkpoints_written", "/store/checkpoints_skipped"];
+        let [p50, p99, written, skipped] = keys.map(|key| quantile(&column(case, key), 0.5));
+        let ratios: Vec<_> =
+            column(case, keys[1]).iter().zip(column(0, keys[1])).map(|(a, b)| a / b).collect();
+        let [low, ratio, high] = [0.25, 0.5, 0.75].map(|fraction| quantile(&ratios, fraction));
+        print!("  {name:10} p50 {p50:6} ns  p99 {p99:6} ns  {ratio:.2}x (quartiles {low:.2} to {high:.2})");
+        println!("  checkpoints: {written} written, {skipped} skipped");
     }
 }
 

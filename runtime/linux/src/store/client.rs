@@ -1,6 +1,6 @@
 //! Requests to the store thread, from any thread but the tick's. Each waits a bounded time.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -25,6 +25,11 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    pub fn new(path: &Path, patience: Duration, ledger: Ledger) -> Arc<Self> {
+        let (closing, abandoned) = Default::default();
+        Arc::new(Self { path: path.into(), patience, ledger: Mutex::new(ledger), closing, abandoned })
+    }
+
     pub fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -28,9 +28,9 @@ mod volume;
 mod worker;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -93,7 +93,7 @@ pub struct Opened {
 /// An open store and its thread. Dropping it stops the thread without a last checkpoint.
 pub struct Store {
     client: Client,
-    /// Gets one message when the thread is ready, and is cut off when it has closed the disk.
+    /// Gets one message, with any warning, when the thread is ready. It is cut off once the disk is closed.
     life: Receiver<Option<String>>,
     /// When to stop waiting for the thread, once it has been told to end.
     deadline: Option<Instant>,
@@ -135,33 +135,11 @@ impl Store {
         let mut cut = initial.clone();
         schema.unpack(&image, &mut cut);
         let record_bytes = volume.layout.geometry.record_bytes() as u64;
-        let interval = settings.interval_ns.map_or(DEFAULT_INTERVAL, Duration::from_nanos);
-        let schedule = Schedule::new(interval, settings.bytes_per_day, record_bytes);
-        if schedule.gap() > interval {
-            warnings.push(format!(
-                "`bytes_per_day` allows a checkpoint of {record_bytes} bytes only every {:.1?}; \
-                 raise it in [store] to lose less at a power cut",
-                schedule.gap()
-            ));
-        }
-        let patience =
-            patience + Duration::from_secs((record_bytes + pages.len() as u64) / SLOW_BYTES_PER_SECOND);
+        let schedule = schedule(settings, record_bytes, &mut warnings);
+        let slowness = Duration::from_secs((record_bytes + pages.len() as u64) / SLOW_BYTES_PER_SECOND);
         let (tap, lender, parcel) = Tap::new(cut.clone(), &schema.regions, pages);
         let start = Instant::now();
-        let report = StoreReport { durable_tick: image.tick, ..StoreReport::default() };
-        let shared = Arc::new(Shared {
-            path: path.into(),
-            patience,
-            ledger: Mutex::new(Ledger {
-                report,
-                durable_at: start,
-                busy_since: None,
-                gap: schedule.gap(),
-                closed: false,
-            }),
-            closing: AtomicBool::new(false),
-            abandoned: AtomicBool::new(false),
-        });
+        let shared = Shared::new(path, patience + slowness, Ledger::new(image.tick, start, schedule.gap()));
         let worker = Worker {
             shared,
             disk,
@@ -245,6 +223,20 @@ impl Store {
         self.life.recv_timeout(deadline.saturating_duration_since(Instant::now()))
             != Err(RecvTimeoutError::Timeout)
     }
+}
+
+/// Warns if the budget, and not the interval, will set the pace.
+fn schedule(settings: &StoreSettings, record_bytes: u64, warnings: &mut Vec<String>) -> Schedule {
+    let interval = settings.interval_ns.map_or(DEFAULT_INTERVAL, Duration::from_nanos);
+    let schedule = Schedule::new(interval, settings.bytes_per_day, record_bytes);
+    if schedule.gap() > interval {
+        warnings.push(format!(
+            "`bytes_per_day` allows a checkpoint of {record_bytes} bytes only every {:.1?}; \
+             raise it to lose less at a power cut",
+            schedule.gap()
+        ));
+    }
+    schedule
 }
 
 impl Drop for Store {

@@ -248,14 +248,14 @@ fn carry(
     initial: &Image,
 ) -> Result<(), Cause> {
     let (from, to) = (&old.volume.layout, &new.volume.layout);
-    let convert = |image: &Image| from.catalog.convert(image, &to.catalog, initial);
-    new.image = convert(&old.image);
+    new.image = from.catalog.convert(&old.image, &to.catalog, initial);
     for (region, source) in from.catalog.regions.iter().zip(spans(&from.catalog.regions)) {
         let mut places = to.catalog.regions.iter().zip(spans(&to.catalog.regions));
         if let Some((_, target)) = places.find(|(other, _)| *other == region) {
             new.pages[target].copy_from_slice(&old.pages[source]);
         }
     }
+    let convert = |image: &Image| from.catalog.convert(image, &to.catalog, initial);
     Snapshots::read(disk, to).adopt(disk, to, (snapshots, from), convert)?;
     new.resumed = true;
     new.warnings = old.warnings;

@@ -69,6 +69,11 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
+    pub fn new(durable_tick: u64, now: Instant, gap: Duration) -> Self {
+        let report = StoreReport { durable_tick, ..StoreReport::default() };
+        Self { report, durable_at: now, busy_since: None, gap, closed: false }
+    }
+
     /// The report as it stands at `now`.
     pub fn report_at(&self, now: Instant) -> StoreReport {
         let mut report = self.report.clone();

@@ -134,11 +134,10 @@ pub(super) fn step_aside(cpus: &[usize]) -> io::Result<()> {
     // SAFETY: the thread is this one, and the pointer is valid for the call. A refusal leaves the
     // thread as it was, which harms no tick on another CPU.
     unsafe { libc::pthread_setschedparam(libc::pthread_self(), libc::SCHED_OTHER, &ordinary) };
-    // SAFETY: the pointer is valid for the call, and the size is that of its target.
-    if !cpus.is_empty()
-        && unsafe { libc::sched_setaffinity(0, size_of::<libc::cpu_set_t>(), &cpu_set(cpus)) } != 0
-    {
-        return Err(io::Error::last_os_error());
+    if cpus.is_empty() {
+        return Ok(());
     }
-    Ok(())
+    // SAFETY: the pointer is valid for the call, and the size is that of its target.
+    let status = unsafe { libc::sched_setaffinity(0, size_of::<libc::cpu_set_t>(), &cpu_set(cpus)) };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
