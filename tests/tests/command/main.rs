@@ -1,6 +1,7 @@
 //! The command as scripts and people use it: the contract, manifests, bundles, files and refusals.
 
 mod arrays;
+mod bench;
 mod binding;
 mod bundle_fuzz;
 mod bundles;

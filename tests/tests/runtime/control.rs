@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 
 use tickwell_tests::Sandbox;
 
-use crate::support::{Running, number, save_inputs, summing, sums};
+use crate::support::{Running, assert_clean_ticks, number, save_inputs, summing, sums};
 
 fn counting(flags: &str) -> (Sandbox, Running) {
     let sandbox = summing("[tick]\nrate_hz = 1000\nring = 12");
@@ -39,7 +39,7 @@ fn commands_apply_between_the_ticks_that_they_name_and_replay() {
     ctl("snapshot load alice").refused(&["alice"]);
 
     let summary = run.end(libc::SIGTERM).ok().json();
-    assert_eq!([&summary["allocations"], &summary["page_faults"]], [0, 0]);
+    assert_clean_ticks(&summary);
     let sum_before = |tick: usize| match tick {
         _ if tick >= loaded => saved + tick - loaded,
         _ if tick >= reset => tick - reset,

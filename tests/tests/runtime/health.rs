@@ -4,7 +4,7 @@ use tickwell_tests::Sandbox;
 use tickwell_tests::npz::Array;
 use tickwell_tests::onnx::{DataType, Graph};
 
-use crate::support::{NAN, save_inputs, summing, sums};
+use crate::support::{NAN, assert_clean_ticks, save_inputs, summing, sums};
 
 #[test]
 fn each_policy_gives_its_outputs() {
@@ -22,7 +22,8 @@ fn each_policy_gives_its_outputs() {
     for (ports, fault, want) in cases {
         let (got, summary) = sums(&summing(&format!("{ports}[fault]\n{fault}")), &inputs, "");
         assert_eq!(got, want.map(|value: i8| f32::from(value)), "{ports}{fault}");
-        assert_eq!([&summary["rejected_ticks"], &summary["allocations"], &summary["page_faults"]], [3, 0, 0]);
+        assert_eq!(summary["rejected_ticks"], 3);
+        assert_clean_ticks(&summary);
     }
 }
 

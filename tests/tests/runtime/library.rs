@@ -13,7 +13,7 @@ use tickwell_runtime::{
 };
 use tickwell_tests::{Outcome, Sandbox, binary};
 
-use crate::support::{eventually, summing};
+use crate::support::{assert_clean_ticks, eventually, summing};
 use crate::{own_loop_example, sensor_example};
 
 /// Runs `test` in a process of its own, where no other test's fork can make its pages fault.
@@ -84,7 +84,8 @@ fn the_examples_run() {
         let tilt_degrees = 2.0 * orientation[1].hypot(orientation[2]).asin().to_degrees();
         assert!(tick == 2000 && (tilt_degrees - 30.0).abs() < 1.0, "{tick} {orientation:?}");
         let summary = sensor_example::run(&bundle).unwrap();
-        assert_eq!((summary.ticks, summary.allocations, summary.page_faults), (500, Some(0), 0));
+        assert_eq!(summary.ticks, 500);
+        assert_clean_ticks(&serde_json::json!(summary));
     });
 }
 

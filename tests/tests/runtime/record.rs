@@ -6,7 +6,7 @@ use tickwell_tests::Sandbox;
 use tickwell_tests::npz::Array;
 use tickwell_tests::onnx::{ANY, Graph};
 
-use crate::support::{NAN, Running, eventually, number, save_inputs, summing, sums};
+use crate::support::{NAN, Running, assert_clean_ticks, eventually, number, save_inputs, summing, sums};
 
 const REWIND: &str = "[fault]\naction = 'rewind'\nrewind_ticks = 2\n";
 /// The sum under [`REWIND`], on 1, 2, 4, NaN, 8, 16, 32, NaN, 64, 128, in two segments.
@@ -18,7 +18,8 @@ fn a_bounded_record_replays_its_newest_ticks_faults_included() {
     let (sandbox, mut random) = (summing(REWIND), fastrand::Rng::with_seed(3));
     let inputs: Vec<f32> = (0..5000).map(|_| if random.u8(..4) == 0 { NAN } else { random.f32() }).collect();
     let (outputs, summary) = sums(&sandbox, &inputs, "--record flight --record-limit 20kB");
-    assert_eq!([&summary["dropped_records"], &summary["allocations"], &summary["page_faults"]], [0, 0, 0]);
+    assert_eq!(summary["dropped_records"], 0);
+    assert_clean_ticks(&summary);
     assert!(sandbox.read("flight").len() <= 20_000);
     let replayed = sandbox.run("replay app.toml flight --output again.npz --json").ok().json();
     assert_eq!(replayed["warnings"], serde_json::json!([]));

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tickwell_tests::Sandbox;
 use tickwell_tests::npz::{self, Array};
 
-use crate::support::{NAN, summing, sums};
+use crate::support::{NAN, assert_clean_ticks, summing, sums};
 
 /// Arrays by name, each as the bytes of its rows.
 type Rows = BTreeMap<String, Vec<Vec<u8>>>;
@@ -66,7 +66,8 @@ impl Case {
         assert!(joined == whole, "{name}: the split run differs");
 
         let (spoiled, summary) = self.run(&[picks(0..middle), vec![None], picks(middle..ticks)].concat(), "");
-        assert_eq!([&summary["rejected_ticks"], &summary["page_faults"]], [1, 0], "{name}");
+        assert_eq!(summary["rejected_ticks"], 1, "{name}");
+        assert_clean_ticks(&summary);
         let mut repeated = whole;
         repeated.values_mut().for_each(|rows| rows.insert(middle, rows[middle - 1].clone()));
         assert!(spoiled == repeated, "{name}: the NaN row changed others");

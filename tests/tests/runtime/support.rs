@@ -36,6 +36,16 @@ pub fn number(value: &Value) -> u64 {
     value.as_u64().expect("a whole number")
 }
 
+/// Fails if a tick allocated, or took a page fault while the kernel was moving no pages.
+#[track_caller]
+pub fn assert_clean_ticks(summary: &Value) {
+    assert_eq!(summary["allocations"], 0);
+    assert!(
+        summary["page_faults"] == 0 || summary["warnings"].to_string().contains("moved pages"),
+        "{summary}"
+    );
+}
+
 /// Waits for `look` to find something.
 #[track_caller]
 pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {

@@ -54,6 +54,13 @@ impl Ending<'_> {
             let cause = describe(&ticker.engine.bundle, rejection);
             warnings.push(format!("the first rejected tick was {tick}: {cause}"));
         }
+        if guards.page_faults > 0 && guards.pages_moved {
+            warnings.push(
+                "the kernel moved pages during the run, which faults even on locked memory; set the sysctls \
+                 vm.compact_unevictable_allowed and kernel.numa_balancing to 0"
+                    .into(),
+            );
+        }
         // Only a real-time thread is throttled.
         let throttled = if guarantees.priority.is_some() { counts.throttled } else { 0 };
         if throttled > 0 {

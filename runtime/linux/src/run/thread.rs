@@ -27,6 +27,8 @@ pub(super) struct Claim {
 pub(super) struct Guards {
     pub(super) allocations: u64,
     pub(super) page_faults: u64,
+    /// Whether the kernel moved any pages, of any process, meanwhile.
+    pub(super) pages_moved: bool,
     pub(super) system_call: Option<c_int>,
     pub(super) memory_locked: bool,
     /// Why a strict loop did not start.
@@ -84,9 +86,14 @@ impl TickThread {
 
     /// Runs the loop to its end.
     pub(super) fn run(mut self, ticker: Box<Ticker>) -> Ended {
+        let migrations = memory::migrations();
         self.mail.work.send(Some(ticker));
         let ended = self.thread.take().map(JoinHandle::join).transpose();
-        ended.unwrap_or_else(|panic| resume_unwind(panic)).flatten().expect("the thread was given its work")
+        let (ticker, guards) = ended
+            .unwrap_or_else(|panic| resume_unwind(panic))
+            .flatten()
+            .expect("the thread was given its work");
+        (ticker, Guards { pages_moved: memory::migrations() != migrations, ..guards })
     }
 }
 

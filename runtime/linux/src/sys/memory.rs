@@ -174,6 +174,15 @@ pub(crate) fn faults() -> u64 {
     (usage.ru_minflt + usage.ru_majflt) as u64
 }
 
+/// How many pages the kernel has moved since boot, if it says. A thread that touches one in transit faults,
+/// locked or not.
+pub(crate) fn migrations() -> Option<u64> {
+    let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
+    let count =
+        |name: &str| counters.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
+    Some(count("pgmigrate_success")? + count("pgmigrate_fail")?)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

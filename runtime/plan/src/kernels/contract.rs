@@ -9,7 +9,7 @@ use core::marker::PhantomData;
 use fearless_simd::prelude::*;
 
 use super::epilogue::{Epilogue, Tile, accumulate, for_tile};
-use super::vector::{Element, V, is_wide};
+use super::vector::{Element, V, for_halves, is_wide};
 use super::{Cursor, Memory, ORIGIN, dot, vectorized};
 use crate::LANES;
 use crate::format::{Call, Combine, Contract, DEPTH, Encoding, Form, LANE, ROW, Tap};
@@ -22,6 +22,9 @@ pub(crate) unsafe fn contract<S: Simd>(simd: S, memory: &Memory, call: &Call, k:
         match (k.form, k.combine, k.encoding) {
             (Form::Dot, ..) => dot::dot(simd, memory, call, k, taps),
             (Form::Broadcast, _, Encoding::F32) => tiled::<S, Matrix<f32>>(simd, memory, call, k, taps),
+            (Form::Broadcast, _, Encoding::F16) if call.extent(ROW) == 1 => {
+                for_halves!(simd => tiled::<_, Matrix<u16>>(simd, memory, call, k, taps))
+            }
             (Form::Broadcast, _, Encoding::F16) => tiled::<S, Matrix<u16>>(simd, memory, call, k, taps),
             (Form::Broadcast, _, Encoding::I8) => tiled::<S, Matrix<i8>>(simd, memory, call, k, taps),
             (Form::Lanewise, Combine::MulAdd, _) => tiled::<S, Depthwise>(simd, memory, call, k, taps),

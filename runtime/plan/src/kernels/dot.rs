@@ -7,27 +7,37 @@ use super::epilogue::{Epilogue, accumulate};
 use super::vector::{V, first_lanes};
 use super::{Cursor, Memory, vectorized};
 use crate::LANES;
-use crate::format::{Call, Combine, Contract, DEPTH, LANE, ROW, Tap};
+use crate::format::{Call, Combine, Contract, DEPTH, LANE, Operand, ROW, Tap};
 
 /// # Safety
 /// See [the module](super).
 pub(super) unsafe fn dot<S: Simd>(simd: S, memory: &Memory, call: &Call, k: &Contract, taps: &[Tap]) {
-    let contiguous = k.a.strides[DEPTH] == 1 && k.b.strides[DEPTH] == 1;
+    let contiguous = |operand: &Operand| operand.strides[DEPTH] == 1;
     // SAFETY: the caller's promise.
     unsafe {
-        if contiguous && k.combine == Combine::MulAdd {
-            vectorized!(simd, run::<S, true>(simd, memory, call, k, taps));
-        } else {
-            vectorized!(simd, run::<S, false>(simd, memory, call, k, taps));
+        match k.combine {
+            Combine::MulAdd if contiguous(&k.a) && contiguous(&k.b) => {
+                vectorized!(simd, run::<S, true>(simd, Combine::MulAdd, memory, call, k, taps));
+            }
+            Combine::Max if contiguous(&k.a) => {
+                vectorized!(simd, run::<S, true>(simd, Combine::Max, memory, call, k, taps))
+            }
+            combine => vectorized!(simd, run::<S, false>(simd, combine, memory, call, k, taps)),
         }
     }
 }
 
 /// # Safety
-/// As for [`dot`]. `PLAIN` says that this is a sum of products of contiguous operands.
+/// As for [`dot`]. `PLAIN` says that the operands which `combine` reads are contiguous along the depth.
 #[inline(always)]
-unsafe fn run<S: Simd, const PLAIN: bool>(simd: S, memory: &Memory, call: &Call, k: &Contract, taps: &[Tap]) {
-    let combine = if PLAIN { Combine::MulAdd } else { k.combine };
+unsafe fn run<S: Simd, const PLAIN: bool>(
+    simd: S,
+    combine: Combine,
+    memory: &Memory,
+    call: &Call,
+    k: &Contract,
+    taps: &[Tap],
+) {
     let identity = V::splat(simd, combine.identity());
     let along_depth = |cursor: Cursor<f32>| Cursor { lane: if PLAIN { 1 } else { cursor.depth }, ..cursor };
     let (mut partial, mut epilogue) = ([identity; LANES], Epilogue::new(memory, k));
@@ -66,7 +76,9 @@ unsafe fn terms<S: Simd>(
     let (simd, whole) = (identity.simd, depth - depth % LANES);
     let mut sum = identity;
     for tap in taps {
-        let (a, b) = (a.shifted(tap.a as isize), b.shifted(tap.b as isize));
+        let a = a.shifted(tap.a as isize);
+        // Only a sum of products has a second operand.
+        let b = if combine == Combine::MulAdd { b.shifted(tap.b as isize) } else { a };
         // SAFETY: the caller's promise.
         unsafe {
             for at in (0..whole).step_by(LANES) {
