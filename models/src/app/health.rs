@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor};
 
-use tickwell_bundle::{Bounds, Dtype, Input, Output, Port, State, Values, limits};
+use tickwell_bundle::{Bounds, Dtype, Input, Meaning, Output, Port, State, Values, limits};
 
 use super::Constant;
 use super::constant::misfit;
@@ -49,12 +49,25 @@ fn table<'a>(tables: &'a [Tensor], port: &Port) -> Option<&'a Tensor> {
 }
 
 pub(super) fn input(manifest: &Manifest, port: &Port) -> Result<Input, Problem> {
-    Ok(Input { port: port.clone(), range: range(&manifest.inputs, port)? })
+    Ok(Input {
+        port: port.clone(),
+        range: range(&manifest.inputs, port)?,
+        meaning: meaning(&manifest.inputs, port)?,
+    })
 }
 
 pub(super) fn output(manifest: &Manifest, port: &Port) -> Result<Output, Problem> {
     let safe = table(&manifest.outputs, port).and_then(|table| table.safe.as_ref());
-    Ok(Output { port: port.clone(), safe: safe.map(|safe| held(port, safe)).transpose()? })
+    let safe = safe.map(|safe| held(port, safe)).transpose()?;
+    Ok(Output { port: port.clone(), safe, meaning: meaning(&manifest.outputs, port)? })
+}
+
+fn meaning(tables: &[Tensor], port: &Port) -> Result<Meaning, Problem> {
+    let Some(Tensor { name, meaning, .. }) = table(tables, port) else { return Ok(Meaning::default()) };
+    match meaning.misfit(port.elements()) {
+        Some(why) => Err(name.problem(format!("`{}` {why}", port.name))),
+        None => Ok(meaning.clone()),
+    }
 }
 
 pub(super) fn state(manifest: &Manifest, port: &Port, fed_by: &str) -> Result<State, Problem> {

@@ -5,6 +5,7 @@
 
 mod settings;
 mod table;
+mod tensors;
 #[cfg(test)]
 mod tests;
 pub mod units;
@@ -13,7 +14,7 @@ use tickwell_bundle::{FaultPolicy, Precision, StoreSettings, TickSettings};
 use toml::de::DeTable;
 
 use self::table::{Item, Table, optional};
-use crate::app::Constant;
+pub(crate) use self::tensors::{Initial, Range, Tensor};
 use crate::app::bind::{ByInput, Request};
 use crate::app::problem::{At, Problem};
 
@@ -40,27 +41,6 @@ pub(crate) struct ModelTable {
     pub file: Option<At<String>>,
     pub request: Request,
     pub precision: Precision,
-}
-
-/// `[input.NAME]`, `[output.NAME]` or `[state.NAME]`
-#[derive(Debug)]
-pub(crate) struct Tensor {
-    pub name: At<String>,
-    pub range: Option<Range>,
-    pub safe: Option<At<Constant>>,
-    pub initial: Option<At<Initial>>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Range {
-    pub low: At<Constant>,
-    pub high: At<Constant>,
-}
-
-#[derive(Debug)]
-pub(crate) enum Initial {
-    Values(Constant),
-    File(String),
 }
 
 /// The text of a manifest as editors save it: UTF-8, or UTF-16 with a byte-order mark.
@@ -101,9 +81,9 @@ impl Manifest {
         Ok(Self {
             name: optional(&name, Item::text)?.unwrap_or(&model.name).into(),
             model,
-            inputs: tensors(&inputs, input)?,
-            outputs: tensors(&outputs, output)?,
-            state: tensors(&state, state_tensor)?,
+            inputs: tensors::all(&inputs, tensors::input)?,
+            outputs: tensors::all(&outputs, tensors::output)?,
+            state: tensors::all(&state, tensors::state)?,
             tick: optional(&tick, |table| settings::tick(table, &fault))?.unwrap_or_default(),
             fault,
             store: optional(&store, settings::store)?.unwrap_or_default(),
@@ -171,42 +151,3 @@ fn dimensions(item: &Item<'_>) -> Result<Vec<usize>, Problem> {
     sizes.iter().map(|size| size.integer(1..=u32::MAX.into())).collect()
 }
 
-fn tensors(
-    tables: &Option<Item<'_>>,
-    read: fn(&Item<'_>) -> Result<Tensor, Problem>,
-) -> Result<Vec<Tensor>, Problem> {
-    let Some(tables) = tables else { return Ok(Vec::new()) };
-    let tensor = |item: &Item<'_>| match item.table() {
-        Ok(_) => read(item),
-        Err(_) => Err((item.key.problem(format!("`{}` is outside any tensor's table", item.key.value)))
-            .help(format!("name the tensor in its table, as in [{}.NAME]", tables.key.value))),
-    };
-    tables.table()?.0.iter().map(tensor).collect()
-}
-
-fn input(table: &Item<'_>) -> Result<Tensor, Problem> {
-    let [bounds] = table.table()?.keys(["range"])?;
-    Ok(Tensor { name: table.key.clone(), range: optional(&bounds, range)?, safe: None, initial: None })
-}
-
-fn output(table: &Item<'_>) -> Result<Tensor, Problem> {
-    let [safe] = table.table()?.keys(["safe"])?;
-    let safe = optional(&safe, |item| Ok(item.at(item.constant()?)))?;
-    Ok(Tensor { name: table.key.clone(), range: None, safe, initial: None })
-}
-
-fn state_tensor(table: &Item<'_>) -> Result<Tensor, Problem> {
-    let [bounds, initial] = table.table()?.keys(["range", "initial"])?;
-    let initial = optional(&initial, |item| match item.text() {
-        Ok(file) => Ok(item.at(Initial::File(file.into()))),
-        Err(_) => Ok(item.at(Initial::Values(item.constant()?))),
-    })?;
-    Ok(Tensor { name: table.key.clone(), range: optional(&bounds, range)?, safe: None, initial })
-}
-
-fn range(item: &Item<'_>) -> Result<Range, Problem> {
-    match item.list().as_deref() {
-        Some([low, high]) => Ok(Range { low: low.at(low.constant()?), high: high.at(high.constant()?) }),
-        _ => Err(item.expected("[low, high], where each is a number or a list")),
-    }
-}

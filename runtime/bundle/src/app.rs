@@ -6,7 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Port;
+use crate::{Meaning, Port};
 
 /// Everything that the runtime needs to know besides the plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -114,6 +114,9 @@ pub struct Input {
     pub port: Port,
     /// A sample outside these is rejected.
     pub range: Option<Bounds>,
+    /// What its numbers stand for.
+    #[serde(default, skip_serializing_if = "Meaning::is_empty")]
+    pub meaning: Meaning,
 }
 
 /// A tensor that each tick gives.
@@ -124,6 +127,9 @@ pub struct Output {
     pub port: Port,
     /// What [`Action::Safe`] gives, and what is held before the first good tick. Zero if absent.
     pub safe: Option<Values>,
+    /// What its numbers stand for.
+    #[serde(default, skip_serializing_if = "Meaning::is_empty")]
+    pub meaning: Meaning,
 }
 
 /// A tensor that outlives a tick.

@@ -10,7 +10,9 @@ mod bundle;
 mod container;
 mod error;
 pub mod limits;
+mod meaning;
 mod port;
+pub mod units;
 mod validate;
 
 pub use app::{
@@ -20,4 +22,5 @@ pub use app::{
 pub use bundle::{Bundle, Parts, Sources};
 pub use container::{MAGIC, VERSION};
 pub use error::Error;
+pub use meaning::{Meaning, Quantity};
 pub use port::{Dtype, KernelInfo, Port};

@@ -29,6 +29,12 @@ pub(crate) fn app(app: &App, sizes: Sizes, initial_state: &[f32]) -> Checked {
     for output in &app.outputs {
         output.safe.iter().try_for_each(|safe| values(&output.port, safe))?;
     }
+    let meanings = app.inputs.iter().map(|input| (&input.port, &input.meaning));
+    for (port, meaning) in meanings.chain(app.outputs.iter().map(|output| (&output.port, &output.meaning))) {
+        if let Some(why) = meaning.misfit(port.elements()) {
+            return Err(format!("`{}` {why}", port.name));
+        }
+    }
     history(app.fault.rewind_ticks, &state)?;
     initial(initial_state, &state, sizes.state)
 }

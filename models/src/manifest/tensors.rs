@@ -1,0 +1,113 @@
+//! The manifest's `[input.NAME]`, `[output.NAME]` and `[state.NAME]` tables.
+
+use tickwell_bundle::units::{self, Dimension, Unit};
+use tickwell_bundle::{Meaning, Quantity};
+
+use super::table::{Item, optional};
+use crate::app::Constant;
+use crate::app::problem::{At, Problem, suggest};
+
+const SAMPLE_RATE_HZ: std::ops::RangeInclusive<u64> = 1..=10_000_000;
+
+/// `[input.NAME]`, `[output.NAME]` or `[state.NAME]`
+#[derive(Debug)]
+pub(crate) struct Tensor {
+    pub name: At<String>,
+    pub meaning: Meaning,
+    pub range: Option<Range>,
+    pub safe: Option<At<Constant>>,
+    pub initial: Option<At<Initial>>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Range {
+    pub low: At<Constant>,
+    pub high: At<Constant>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Initial {
+    Values(Constant),
+    File(String),
+}
+
+impl Tensor {
+    fn named(table: &Item<'_>) -> Self {
+        Self { name: table.key.clone(), meaning: Meaning::default(), range: None, safe: None, initial: None }
+    }
+}
+
+pub(super) fn all(
+    tables: &Option<Item<'_>>,
+    read: fn(&Item<'_>) -> Result<Tensor, Problem>,
+) -> Result<Vec<Tensor>, Problem> {
+    let Some(tables) = tables else { return Ok(Vec::new()) };
+    let tensor = |item: &Item<'_>| match item.table() {
+        Ok(_) => read(item),
+        Err(_) => Err((item.key.problem(format!("`{}` is outside any tensor's table", item.key.value)))
+            .help(format!("name the tensor in its table, as in [{}.NAME]", tables.key.value))),
+    };
+    tables.table()?.0.iter().map(tensor).collect()
+}
+
+pub(super) fn input(table: &Item<'_>) -> Result<Tensor, Problem> {
+    let [bounds, meant @ ..] =
+        table.table()?.keys(["range", "quantity", "unit", "columns", "sample_rate_hz"])?;
+    Ok(Tensor { meaning: meaning(meant)?, range: optional(&bounds, range)?, ..Tensor::named(table) })
+}
+
+pub(super) fn output(table: &Item<'_>) -> Result<Tensor, Problem> {
+    let [safe, meant @ ..] =
+        table.table()?.keys(["safe", "quantity", "unit", "columns", "sample_rate_hz"])?;
+    let safe = optional(&safe, |item| Ok(item.at(item.constant()?)))?;
+    Ok(Tensor { meaning: meaning(meant)?, safe, ..Tensor::named(table) })
+}
+
+pub(super) fn state(table: &Item<'_>) -> Result<Tensor, Problem> {
+    let [bounds, initial] = table.table()?.keys(["range", "initial"])?;
+    let initial = optional(&initial, |item| match item.text() {
+        Ok(file) => Ok(item.at(Initial::File(file.into()))),
+        Err(_) => Ok(item.at(Initial::Values(item.constant()?))),
+    })?;
+    Ok(Tensor { range: optional(&bounds, range)?, initial, ..Tensor::named(table) })
+}
+
+fn meaning([quantity, named_unit, columns, rate]: [Option<Item<'_>>; 4]) -> Result<Meaning, Problem> {
+    let quantities = Quantity::ALL.map(|quantity| (quantity.name(), quantity));
+    let quantity = optional(&quantity, |item| item.choice(&quantities))?;
+    let named_unit = optional(&named_unit, |item| match quantity {
+        Some(quantity) if quantity.dimension().is_none() => {
+            Err(item.key.problem(format!("{quantity} has no unit")).help("remove this key"))
+        }
+        _ => unit(item, quantity.and_then(Quantity::dimension)),
+    })?;
+    let names = |item: &Item<'_>| {
+        let names = item.list().ok_or_else(|| item.expected("a list of names, one for each element"))?;
+        names.iter().map(|name| name.text().map(String::from)).collect()
+    };
+    Ok(Meaning {
+        quantity,
+        unit: named_unit.map(|unit| unit.name.into()),
+        columns: optional(&columns, names)?.unwrap_or_default(),
+        sample_rate_hz: optional(&rate, |item| item.integer(SAMPLE_RATE_HZ))?,
+        delay: 0,
+    })
+}
+
+/// A unit, which must be one of `dimension` if that is known.
+pub(super) fn unit(item: &Item<'_>, dimension: Option<Dimension>) -> Result<&'static Unit, Problem> {
+    let spelling = item.text()?;
+    units::find(spelling, dimension).ok_or_else(|| {
+        let fitting =
+            units::UNITS.iter().filter(|unit| dimension.is_none_or(|known| known == unit.dimension));
+        let help = suggest(spelling, "units here", fitting.map(|unit| unit.name));
+        item.problem(format!("`{spelling}` is not a unit that fits here")).help(help)
+    })
+}
+
+fn range(item: &Item<'_>) -> Result<Range, Problem> {
+    match item.list().as_deref() {
+        Some([low, high]) => Ok(Range { low: low.at(low.constant()?), high: high.at(high.constant()?) }),
+        _ => Err(item.expected("[low, high], where each is a number or a list")),
+    }
+}

@@ -1,0 +1,138 @@
+//! What the numbers of an input or output stand for, so that a source or a sink can find, name and
+//! convert them with no help from the user.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::units;
+
+/// A physical quantity that sources recognise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Quantity {
+    /// Specific force, as an accelerometer gives it.
+    Acceleration,
+    /// A gyroscope's reading.
+    AngularRate,
+    /// A magnetometer's reading.
+    MagneticField,
+    /// Consecutive samples of one channel, with a full scale of ±1.
+    Audio,
+    /// The time since the previous tick's sample. The source fills it from its timestamps.
+    Dt,
+    /// The time since a sensor's latest sample. The source fills it.
+    Age,
+    /// A unit quaternion, in the order w, x, y, z.
+    Orientation,
+}
+
+impl Quantity {
+    /// Every quantity.
+    pub const ALL: [Self; 7] = [
+        Self::Acceleration,
+        Self::AngularRate,
+        Self::MagneticField,
+        Self::Audio,
+        Self::Dt,
+        Self::Age,
+        Self::Orientation,
+    ];
+
+    /// As a manifest spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Acceleration => "acceleration",
+            Self::AngularRate => "angular_rate",
+            Self::MagneticField => "magnetic_field",
+            Self::Audio => "audio",
+            Self::Dt => "dt",
+            Self::Age => "age",
+            Self::Orientation => "orientation",
+        }
+    }
+
+    /// What its units measure, if it has units.
+    pub fn dimension(self) -> Option<units::Dimension> {
+        match self {
+            Self::Acceleration => Some(units::Dimension::Acceleration),
+            Self::AngularRate => Some(units::Dimension::AngularRate),
+            Self::MagneticField => Some(units::Dimension::MagneticField),
+            Self::Dt | Self::Age => Some(units::Dimension::Time),
+            Self::Audio | Self::Orientation => None,
+        }
+    }
+}
+
+impl fmt::Display for Quantity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// What a port's numbers stand for. The default says nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Meaning {
+    /// What is measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quantity: Option<Quantity>,
+    /// The unit that the app takes or gives, by its name in [`units`]. Without it, the quantity's SI unit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<String>,
+    /// A name for each element, or none at all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub columns: Vec<String>,
+    /// Samples a second. Audio always has one, and nothing else does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sample_rate_hz: Option<u32>,
+    /// How many samples an audio output lags the audio input.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub delay: u32,
+}
+
+fn is_zero(value: &u32) -> bool {
+    *value == 0
+}
+
+impl Meaning {
+    /// Whether it says nothing.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// The unit that the port's numbers are in: the one named, or else the quantity's SI unit.
+    pub fn effective_unit(&self) -> Option<&'static units::Unit> {
+        let dimension = self.quantity.and_then(Quantity::dimension);
+        match &self.unit {
+            Some(name) => units::find(name, dimension),
+            None => dimension.map(units::Dimension::si),
+        }
+    }
+
+    /// Why it cannot describe a port of this many elements, if it cannot.
+    pub fn misfit(&self, elements: usize) -> Option<String> {
+        let is = |quantity| self.quantity == Some(quantity);
+        let mut names: Vec<&String> = self.columns.iter().collect();
+        names.sort();
+        Some(if !names.is_empty() && names.len() != elements {
+            format!("has {elements} elements and {} column names", names.len())
+        } else if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
+            format!("has two columns called `{}`", pair[0])
+        } else if names.iter().any(|name| name.is_empty() || name.chars().any(char::is_control)) {
+            "has a column name that is empty or holds a control character".into()
+        } else if self.unit.is_some() && self.effective_unit().is_none() {
+            "has a unit that does not fit its quantity".into()
+        } else if is(Quantity::Audio) != self.sample_rate_hz.is_some_and(|rate| rate > 0) {
+            "must have a `sample_rate_hz` if it is audio, and none otherwise".into()
+        } else if self.delay > 0 && !is(Quantity::Audio) {
+            "has a delay, and is not audio".into()
+        } else if (is(Quantity::Dt) || is(Quantity::Age)) && elements != 1 {
+            format!("is a time, and has {elements} elements instead of 1")
+        } else if is(Quantity::Orientation) && elements != 4 {
+            format!("is an orientation, and has {elements} elements instead of 4")
+        } else {
+            return None;
+        })
+    }
+}
