@@ -16,6 +16,8 @@ mod manifest;
 mod npy;
 mod onnx;
 mod passes;
+mod program;
+mod stages;
 #[cfg(test)]
 mod tests;
 
@@ -88,7 +90,8 @@ pub mod internal {
     use std::path::PathBuf;
 
     pub use crate::app::problem::{quoted, suggest};
-    pub use crate::app::{Declaration, Recorded, Source, is_demo, load, shape_text, squeeze};
+    pub use crate::app::{Declaration, Recorded, Source, draft, is_demo, load, shape_text, squeeze};
+    pub use crate::manifest::devices::attach_flags;
     pub use crate::manifest::units;
     pub mod npy {
         pub use crate::npy::*;

@@ -116,7 +116,7 @@ fn resume(sandbox: &Sandbox) {
         assert!(cut.tick == round && cut.state[FLOATS - 1] == round as f32);
         ours.extend((round > 0).then_some(took));
         let next = Cut { tick: round + 1, state: vec![(round + 1) as f32; FLOATS], ..cut };
-        assert!(store.finish(tap, |cut| *cut = next).saved);
+        assert_eq!(store.finish(tap, |cut| *cut = next).saved, Some(true));
 
         sandbox.write("plain", vec![1; 4 * FLOATS]);
         let mut file = File::open(sandbox.path("plain")).unwrap();

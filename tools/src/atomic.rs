@@ -1,18 +1,108 @@
 //! Files that appear whole or not at all, and never in place of something precious.
+//!
+//! A file is replaced only if it is empty, or of the [`Kind`] that is being written.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Read};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
+use tickwell_runtime::internal::store::{LABEL_MAGIC, LABEL_OFFSETS};
 
 use crate::{Failure, Result};
 
-/// The first bytes of a store.
-const STORE_MAGIC: [u8; 8] = *b"TICKWELL";
+/// How much of a file is read to tell its kind.
+const HEAD_BYTES: u64 = 64 << 10;
 /// As many symbolic links in a row as Linux follows.
 const LINK_HOPS: usize = 40;
+
+/// What a file holds.
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Bundle,
+    Npz,
+    Npy,
+    Wav,
+    Mcap,
+    /// Text has no magic number, so its name must vouch for it.
+    Text,
+}
+
+impl Kind {
+    /// The kind of output that a name asks for.
+    fn named(path: &Path) -> Self {
+        match extension(path).as_str() {
+            "npy" => Self::Npy,
+            "wav" => Self::Wav,
+            "mcap" => Self::Mcap,
+            "csv" | "tsv" | "txt" | "json" | "jsonl" => Self::Text,
+            _ => Self::Npz,
+        }
+    }
+
+    /// Whether a file that starts with `head` can be of this kind.
+    fn admits(self, head: &[u8]) -> bool {
+        let has = |at: usize, bytes: &[u8]| head.get(at..).is_some_and(|rest| rest.starts_with(bytes));
+        match self {
+            Self::Bundle => has(0, b"TWBUNDLE"),
+            // Many formats are zip archives, so the first member's name decides.
+            Self::Npz if has(0, b"PK\x03\x04") && head.len() >= 30 => {
+                has(26 + usize::from(u16::from_le_bytes([head[26], head[27]])), b".npy")
+            }
+            Self::Npz => has(0, b"PK\x05\x06"),
+            Self::Npy => has(0, b"\x93NUMPY"),
+            Self::Wav => (has(0, b"RIFF") || has(0, b"RF64")) && has(8, b"WAVE"),
+            Self::Mcap => has(0, b"\x89MCAP"),
+            Self::Text => !head.contains(&0),
+        }
+    }
+
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Bundle => "a bundle",
+            Self::Npz => "an .npz file",
+            Self::Npy => "an .npy file",
+            Self::Wav => "a WAV file",
+            Self::Mcap => "an MCAP file",
+            Self::Text => "a text file of that type",
+        }
+    }
+}
+
+/// A file being filled. It keeps its first failure to itself and discards the rest, since an archive writer
+/// that meets one tries again when it is dropped, and prints a complaint of its own.
+pub struct Draft<'a> {
+    file: &'a File,
+    position: u64,
+    len: u64,
+    failure: Option<io::Error>,
+}
+
+impl Write for Draft<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.failure = self.failure.take().or_else(|| self.file.write_all_at(bytes, self.position).err());
+        self.position += bytes.len() as u64;
+        self.len = self.len.max(self.position);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Seek for Draft<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::Current(by) => self.position.checked_add_signed(by),
+            SeekFrom::End(by) => self.len.checked_add_signed(by),
+        };
+        self.position = position.ok_or(io::ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}
 
 /// A destination that has been found writable.
 pub struct AtomicFile {
@@ -20,18 +110,44 @@ pub struct AtomicFile {
     path: PathBuf,
     /// With links followed.
     real: PathBuf,
+    kind: Kind,
 }
 
 impl AtomicFile {
-    /// Checks the destination, and leaves it as it is. `protected` lists the files that the command reads or keeps.
+    /// As [`Self::prepare_as`], for an output whose name gives its format.
     pub fn prepare(path: &Path, protected: &[PathBuf]) -> Result<Self> {
+        Self::prepare_as(Kind::named(path), path, protected)
+    }
+
+    /// Checks the destination, and leaves it as it is. `protected` lists the files that the command reads or keeps.
+    pub fn prepare_as(kind: Kind, path: &Path, protected: &[PathBuf]) -> Result<Self> {
         refuse_precious(path, protected)?;
-        let file = Self { path: path.into(), real: resolved(path) };
+        let file = Self { path: path.into(), real: resolved(path), kind };
+        file.refuse_other_kinds()?;
         if fs::metadata(path).is_ok_and(|existing| existing.permissions().readonly()) {
             return Err(Failure::at(path, "it is read-only; choose another name"));
         }
         file.temporary().map_err(|error| file.failure(&error))?;
         Ok(file)
+    }
+
+    fn refuse_other_kinds(&self) -> Result {
+        let refuse = |why: String| {
+            Err(Failure::at(&self.path, format!("{why}; choose another name, or remove it first")))
+        };
+        let mut head = Vec::new();
+        let read = File::open(&self.real).and_then(|file| {
+            (&file).take(HEAD_BYTES).read_to_end(&mut head)?;
+            Ok(matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+        });
+        let misnamed = matches!(self.kind, Kind::Text) && extension(&self.real) != extension(&self.path);
+        match read {
+            Err(_) if !self.real.exists() => Ok(()),
+            Err(error) => refuse(format!("it cannot be read ({error}), and is not replaced")),
+            Ok(true) => refuse("it is in use by another process, and is not replaced".into()),
+            Ok(false) if head.is_empty() || (self.kind.admits(&head) && !misnamed) => Ok(()),
+            Ok(false) => refuse(format!("it is not {}, and is not replaced by one", self.kind.noun())),
+        }
     }
 
     /// The folder that it will be in.
@@ -40,12 +156,17 @@ impl AtomicFile {
     }
 
     /// Writes a temporary file, flushes it to the disk, and renames it.
-    pub fn write(&self, fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result {
+    pub fn write(&self, fill: impl FnOnce(&mut BufWriter<Draft<'_>>) -> io::Result<()>) -> Result {
+        // Something else may have taken the name since it was checked.
+        refuse_precious(&self.path, &[])?;
+        self.refuse_other_kinds()?;
         let write = || {
             let temporary = self.temporary()?;
-            let mut writer = BufWriter::new(temporary.as_file());
+            let mut writer =
+                BufWriter::new(Draft { file: temporary.as_file(), position: 0, len: 0, failure: None });
             fill(&mut writer)?;
-            let file = writer.into_inner().map_err(io::IntoInnerError::into_error)?;
+            let Draft { file, failure, .. } = writer.into_inner().map_err(io::IntoInnerError::into_error)?;
+            failure.map_or(Ok(()), Err)?;
             if let Ok(existing) = fs::metadata(&self.real) {
                 file.set_permissions(existing.permissions())?;
             }
@@ -92,8 +213,12 @@ pub fn refuse_precious(path: &Path, protected: &[PathBuf]) -> Result {
     if !existing.is_file() {
         return refuse("not a regular file");
     }
-    let mut start = [0; STORE_MAGIC.len()];
-    if File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == STORE_MAGIC {
+    let has_label = |offset| {
+        let mut magic = [0; LABEL_MAGIC.len()];
+        File::open(path).and_then(|file| file.read_exact_at(&mut magic, offset)).is_ok()
+            && magic == *LABEL_MAGIC
+    };
+    if LABEL_OFFSETS.into_iter().any(has_label) {
         return refuse("a store");
     }
     match extension(&resolved(path)).as_str() {

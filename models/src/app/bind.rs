@@ -1,6 +1,6 @@
 //! Decides what feeds each input of a model, and at what shape.
 //!
-//! Every input that the model reads ends up live, state or constant. Whatever was guessed on the
+//! Every input that the model reads ends up wired, live, state or constant. Whatever was guessed on the
 //! way is said in a note.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -12,13 +12,22 @@ use super::pairing::Stem;
 use super::problem::{At, Problem, quoted, suggest};
 use super::shape::{compatible, fit, pattern, pattern_text, shape_text};
 use super::{Constant, Recorded};
-use crate::onnx::{Declared, Feed};
+use crate::onnx::Declared;
 
 /// Elements in one input. Past this, no arena could hold it.
 const MAX_ELEMENTS: usize = (limits::ARENA_BYTES / 4) as usize;
 
 /// Entries by the name of an input.
 pub(crate) type ByInput<T> = Vec<(At<String>, At<T>)>;
+
+/// What feeds an input.
+pub(super) enum Feed {
+    Live,
+    /// The named output feeds it on the next tick.
+    State(String),
+    /// Pinned: one value for all elements, or all of them in row-major order.
+    Const(Vec<f64>),
+}
 
 /// What the manifest and the options ask for.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +43,12 @@ pub(super) struct Binder<'a> {
     pub inputs: &'a [Declared],
     pub outputs: &'a [Declared],
     pub request: &'a Request,
+    /// What flags put before the names of its inputs.
+    pub prefix: &'a str,
+    /// Inputs that take a signal, and their shape from it. They are not bound here.
+    pub wired: &'a BTreeSet<String>,
+    /// Live inputs that a source works out from its timestamps.
+    pub timed: &'a BTreeSet<String>,
     pub recorded: Option<&'a Recorded>,
     /// Whether a recording may override a declared size. A manifest fixes its app, so there it may not.
     pub recording_overrides: bool,
@@ -56,7 +71,10 @@ impl Binder<'_> {
                 .bind(notes);
         }
         let pairs = self.pairs(notes);
-        let fed = || self.inputs.iter().filter(|input| input.read || pairs.contains_key(&input.name));
+        let is_fed = |input: &&Declared| {
+            (input.read || pairs.contains_key(&input.name)) && !self.wired.contains(&input.name)
+        };
+        let fed = || self.inputs.iter().filter(is_fed);
         if let Some(recorded) = self.recorded {
             let is_unfed = |input: &&Declared| !pairs.contains_key(&input.name) && self.is_free(&input.name);
             let unfed: Vec<&Declared> = fed().filter(is_unfed).collect();
@@ -97,9 +115,12 @@ impl Binder<'_> {
         self.recorded?.rows.get(name).map(Vec::as_slice)
     }
 
-    /// Whether neither the recording nor a constant feeds it.
+    /// Whether nothing is known to feed it.
     fn is_free(&self, name: &str) -> bool {
-        self.row(name).is_none() && entry(&self.request.constants, name).is_none()
+        !self.wired.contains(name)
+            && !self.timed.contains(name)
+            && self.row(name).is_none()
+            && entry(&self.request.constants, name).is_none()
     }
 
     fn check_names(&self) -> Result<(), Problem> {
@@ -128,7 +149,7 @@ impl Binder<'_> {
     }
 
     /// The output that feeds each state input.
-    fn pairs(&self, notes: &mut Vec<String>) -> BTreeMap<String, String> {
+    pub fn pairs(&self, notes: &mut Vec<String>) -> BTreeMap<String, String> {
         if let Some(state) = &self.request.state {
             return state.iter().map(|(input, output)| (input.value.clone(), output.value.clone())).collect();
         }
@@ -136,12 +157,13 @@ impl Binder<'_> {
             self.inputs.iter().filter(|input| input.read && self.is_free(&input.name)).collect();
         let mut proposed = self.proposals(&free);
         // `wav_in` and `wav_out` look like a pair too, but a model must take or give something.
-        let takes_nothing = proposed.len() == free.len() && self.recorded.is_none();
+        let takes_nothing = proposed.len() == free.len() && self.recorded.is_none() && self.wired.is_empty();
         if takes_nothing && names(self.outputs).all(|name| proposed.iter().any(|pair| pair.1 == name)) {
             proposed.drain(..proposed.len().min(1));
         }
         if !proposed.is_empty() {
-            let flags: Vec<String> = proposed.iter().map(|(i, o)| format!("--state {i}={o}")).collect();
+            let flags: Vec<String> =
+                proposed.iter().map(|(i, o)| format!("--state {}{i}={o}", self.prefix)).collect();
             notes.push(format!("state paired by name: {}", flags.join(" ")));
         }
         proposed.into_iter().map(|(input, output)| (input.into(), output.into())).collect()
@@ -191,7 +213,7 @@ impl Binder<'_> {
             .help(help.join("\nhelp: "))
     }
 
-    fn shape(
+    pub fn shape(
         &self,
         input: &Declared,
         fed_by: Option<&String>,
@@ -259,7 +281,7 @@ impl Binder<'_> {
         let hint = constant.or_else(|| output?.shape.clone());
         let Some(mut dims) = input.shape.clone().or_else(|| hint.clone()) else {
             let problem = Problem::new(format!("the model does not declare the shape of input `{name}`"));
-            return Err(problem.help(format!("give it, as in --shape {name}=1x64")));
+            return Err(problem.help(format!("give it, as in --shape {}{name}=1x64", self.prefix)));
         };
         for (size, hinted) in dims.iter_mut().rev().zip(hint.iter().flatten().rev()) {
             *size = size.or(*hinted);
@@ -268,14 +290,15 @@ impl Binder<'_> {
         if dims.contains(&None) {
             let (open, taken) = (pattern_text(&dims), shape_text(&shape));
             notes.push(format!(
-                "nothing fixes the shape {open} of input `{name}`; taking --shape {name}={taken}"
+                "nothing fixes the shape {open} of input `{name}`; taking --shape {}{name}={taken}",
+                self.prefix
             ));
         }
         Ok(shape)
     }
 }
 
-fn known(name: &At<String>, kind: &str, ports: &[Declared]) -> Result<(), Problem> {
+pub(super) fn known(name: &At<String>, kind: &str, ports: &[Declared]) -> Result<(), Problem> {
     if names(ports).any(|port| port == name.value) {
         return Ok(());
     }
@@ -283,7 +306,7 @@ fn known(name: &At<String>, kind: &str, ports: &[Declared]) -> Result<(), Proble
     Err(problem.help(suggest(&name.value, &format!("{kind}s"), names(ports))))
 }
 
-fn could_feed(output: &Declared, input: &Declared) -> bool {
+pub(super) fn could_feed(output: &Declared, input: &Declared) -> bool {
     output.name != input.name
         && output.dtype.is_none_or(|dtype| Some(dtype) == input.dtype)
         && compatible(output.shape.as_deref(), input.shape.as_deref())

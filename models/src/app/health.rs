@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor};
 
-use tickwell_bundle::{Bounds, Dtype, Input, Meaning, Output, Port, State, Values, limits};
+use tickwell_bundle::{Bounds, Dtype, Input, Meaning, Output, Port, Quantity, State, Values, limits};
 
 use super::Constant;
 use super::constant::misfit;
@@ -11,6 +11,7 @@ use super::problem::{At, Problem, suggest};
 use super::shape::shape_text;
 use crate::manifest::{Initial, Manifest, Range, Tensor};
 use crate::npy;
+use crate::stages::Signal;
 
 /// The ports of each kind, as compiled.
 pub(super) struct Ports<'a> {
@@ -52,21 +53,37 @@ pub(super) fn input(manifest: &Manifest, port: &Port) -> Result<Input, Problem> 
     Ok(Input {
         port: port.clone(),
         range: range(&manifest.inputs, port)?,
-        meaning: meaning(&manifest.inputs, port)?,
+        meaning: meaning(&manifest.inputs, port, None)?,
     })
 }
 
-pub(super) fn output(manifest: &Manifest, port: &Port) -> Result<Output, Problem> {
+pub(super) fn output(manifest: &Manifest, port: &Port, signal: &Signal) -> Result<Output, Problem> {
     let safe = table(&manifest.outputs, port).and_then(|table| table.safe.as_ref());
     let safe = safe.map(|safe| held(port, safe)).transpose()?;
-    Ok(Output { port: port.clone(), safe, meaning: meaning(&manifest.outputs, port)? })
+    Ok(Output { port: port.clone(), safe, meaning: meaning(&manifest.outputs, port, Some(signal))? })
 }
 
-fn meaning(tables: &[Tensor], port: &Port) -> Result<Meaning, Problem> {
-    let Some(Tensor { name, meaning, .. }) = table(tables, port) else { return Ok(Meaning::default()) };
+/// What an output's table leaves out comes from its `signal`.
+fn meaning(tables: &[Tensor], port: &Port, signal: Option<&Signal>) -> Result<Meaning, Problem> {
+    let Some(Tensor { name, meaning, delay, .. }) = table(tables, port) else {
+        return Ok(Meaning::default());
+    };
+    let mut meaning = meaning.clone();
+    if let Some(signal) = signal.filter(|_| meaning.quantity == Some(Quantity::Audio)) {
+        meaning.sample_rate_hz = meaning.sample_rate_hz.or(signal.sample_rate_hz);
+        meaning.delay = signal.delay;
+    }
+    meaning.delay = delay.unwrap_or(meaning.delay);
+    if let Some((found, said)) = signal.and_then(|signal| signal.unit.zip(meaning.effective_unit()))
+        && found != said
+    {
+        let problem =
+            name.problem(format!("`{}` is computed in {}, not {}", port.name, found.name, said.name));
+        return Err(problem.help(format!("say unit = \"{}\", or add a \"convert\" stage", found.name)));
+    }
     match meaning.misfit(port.elements()) {
         Some(why) => Err(name.problem(format!("`{}` {why}", port.name))),
-        None => Ok(meaning.clone()),
+        None => Ok(meaning),
     }
 }
 
@@ -143,7 +160,7 @@ fn range(tables: &[Tensor], port: &Port) -> Result<Option<Bounds>, Problem> {
     };
     let side = |side| {
         let values = tile(port, side)?.into_iter().map(|value| (value as f32).clamp(f32::MIN, f32::MAX));
-        Ok(Values(values.collect()))
+        Ok::<_, Problem>(Values(values.collect()))
     };
     let bounds = Bounds { low: side(low)?, high: side(high)? };
     for index in 0..bounds.low.0.len().max(bounds.high.0.len()) {

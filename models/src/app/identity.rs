@@ -9,33 +9,93 @@ use std::collections::BTreeMap;
 use sha2::{Digest, Sha256};
 use tickwell_bundle::ModelId;
 
-use crate::onnx::Feed;
+use super::bind::Feed;
+use super::files::{self, Files};
+use super::wiring::{Source, Step, Wiring};
 
-pub(super) fn model_id<'a>(
-    model: &[u8],
-    side_files: impl Iterator<Item = &'a [u8]>,
-    inputs: &BTreeMap<String, (Vec<usize>, Feed)>,
-) -> ModelId {
-    let mut hash = Sha256::new();
-    let mut record = |fields: &[&[u8]]| {
+#[derive(Default)]
+struct Fields(Sha256);
+
+impl Fields {
+    fn add(&mut self, fields: &[&[u8]]) {
         for field in fields {
-            hash.update((field.len() as u64).to_le_bytes());
-            hash.update(field);
+            self.0.update((field.len() as u64).to_le_bytes());
+            self.0.update(field);
         }
-    };
-    record(&[b"model", model]);
-    side_files.for_each(|bytes| record(&[b"side", bytes]));
-    for (name, (_, feed)) in inputs {
-        match feed {
-            Feed::Live => {}
-            Feed::State(output) => record(&[b"state", name.as_bytes(), output.as_bytes()]),
-            Feed::Const(values) => {
-                let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
-                record(&[b"const", name.as_bytes(), &bytes]);
+    }
+
+    fn model<'a>(
+        &mut self,
+        model: &[u8],
+        side_files: impl Iterator<Item = &'a [u8]>,
+        inputs: &BTreeMap<String, (Vec<usize>, Feed)>,
+    ) {
+        self.add(&[b"model", model]);
+        side_files.for_each(|bytes| self.add(&[b"side", bytes]));
+        for (name, (_, feed)) in inputs {
+            match feed {
+                Feed::Live => {}
+                Feed::State(output) => self.add(&[b"state", name.as_bytes(), output.as_bytes()]),
+                Feed::Const(values) => {
+                    let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+                    self.add(&[b"const", name.as_bytes(), &bytes]);
+                }
             }
         }
     }
-    ModelId(hash.finalize().into())
+
+    fn finish(self) -> ModelId {
+        ModelId(self.0.finalize().into())
+    }
+}
+
+/// A stage counts if it keeps state, or if its result reaches a model or a stage that does.
+pub(super) fn of(wiring: &Wiring<'_>, files: &Files) -> ModelId {
+    let (mut fields, Wiring { manifest, members, .. }) = (Fields::default(), wiring);
+    let roots = wiring.order.iter().copied();
+    let steps = wiring.upstream(roots.filter(|step| match *step {
+        Step::Stage(stage) => manifest.stages[stage].kind.keeps_state(),
+        Step::Model(_) => true,
+    }));
+    let is_wired = steps.len() > 1 || members.is_empty();
+    let mut models: Vec<_> = members.iter().collect();
+    models.sort_by_key(|member| &member.table.name.value);
+    for member in models {
+        let name = &member.table.name.value;
+        let prefix = files::side_role(name, "");
+        let side_files = files.kept.iter().filter(|(role, _)| role.starts_with(&prefix));
+        fields.model(
+            &files.kept[&files::model_role(name)],
+            side_files.map(|(_, bytes)| &bytes[..]),
+            &member.bound,
+        );
+        if is_wired {
+            fields.add(&[b"prefix", member.prefix.as_bytes()]);
+            for (input, signal) in &member.feeds {
+                fields.add(&[b"feed", input.as_bytes(), signal.value.as_bytes()]);
+            }
+        }
+    }
+    let stages = manifest.stages.iter().enumerate().filter(|(index, _)| steps.contains(&Step::Stage(*index)));
+    for (name, stage) in stages.map(|(_, stage)| (&stage.name.value, stage)).collect::<BTreeMap<_, _>>() {
+        fields.add(&[b"stage", name.as_bytes()]);
+        stage.settings.iter().for_each(|field| fields.add(&[field]));
+    }
+    let is_read = |name: &str| {
+        let mut sources = steps.iter().flat_map(|step| &wiring.reads[step]);
+        sources.any(|source| matches!(*source, Source::Input(at) if wiring.inputs[at].name.value == name))
+    };
+    let inputs = manifest.inputs.iter().filter(|input| is_wired && is_read(&input.name.value));
+    for (name, meaning) in inputs.map(|input| (&input.name.value, &input.meaning)).collect::<BTreeMap<_, _>>()
+    {
+        if let Some(unit) = meaning.effective_unit().filter(|unit| unit.si != 1.0) {
+            fields.add(&[b"unit", name.as_bytes(), unit.name.as_bytes()]);
+        }
+        if let Some(rate) = meaning.sample_rate_hz {
+            fields.add(&[b"rate", name.as_bytes(), &rate.to_le_bytes()]);
+        }
+    }
+    fields.finish()
 }
 
 #[cfg(test)]
@@ -49,9 +109,11 @@ mod tests {
             ("sr".into(), (vec![], Feed::Const(vec![16000.0]))),
             ("x".into(), (vec![3], Feed::Live)),
         ]);
+        let mut fields = Fields::default();
+        fields.model(b"abc", [b"de".as_slice()].into_iter(), &inputs);
         // Worked out from the specification, with Python's hashlib.
         assert_eq!(
-            model_id(b"abc", [b"de".as_slice()].into_iter(), &inputs).to_string(),
+            fields.finish().to_string(),
             "2dd0c8295a7e0202e80f74ba19aefc9025008665ac5815ed309a6842c83deae2"
         );
     }

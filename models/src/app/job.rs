@@ -1,4 +1,4 @@
-//! One compilation, from sources to bundle: manifest, model, binding, plan, description.
+//! One compilation, from sources to bundle: manifest, models, binding, wiring, plan, description.
 //!
 //! A bare model is compiled as an app whose manifest says nothing. Options override a bundle's
 //! recipe, which overrides the manifest.
@@ -6,18 +6,21 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use tickwell_bundle::{App, Bundle, ModelId, Parts, Precision, Sources};
+use tickwell_bundle::{App, Bundle, Parts, Quantity, Sources};
 use tickwell_plan::Plan;
 
-use super::bind::{Binder, ByInput};
+use super::bind::{ByInput, Feed, Request};
 use super::files::{self, Files, MANIFEST};
 use super::health::{self, Ports};
+use super::member::Member;
 use super::options::Recipe;
-use super::problem::{At, Problem};
+use super::problem::{At, Problem, suggest};
 use super::shape::pattern_text;
-use super::{Constant, Declaration, Options, Recorded, identity};
-use crate::manifest::{Manifest, units};
-use crate::onnx::{self, Binding, Declared, Feed, Model};
+use super::wiring::Wiring;
+use super::{Constant, Declaration, Options, Recorded, identity, lowering};
+use crate::manifest::{Manifest, ModelTable, units};
+use crate::onnx::{Declared, Model, ModelError};
+use crate::program::Program;
 use crate::{Compiled, Error};
 
 /// What a model without a manifest is called among the sources.
@@ -33,7 +36,7 @@ pub(super) struct Job<'a> {
     pub notes: Vec<String>,
     /// The manifest's text, for quoting.
     text: String,
-    /// The model's inputs and outputs, once it has been parsed.
+    /// The inputs and outputs of the model that was parsed last.
     declared: Option<[Vec<Declared>; 2]>,
 }
 
@@ -59,29 +62,13 @@ impl<'a> Job<'a> {
 
     fn build(&mut self) -> Result<Bundle, Problem> {
         let manifest = self.manifest()?;
-        let model = self.model(&manifest)?;
-        let [inputs, outputs] = &*self.declared.insert([model.inputs(), model.outputs()]);
-        let (request, recorded) = (&manifest.model.request, self.recorded);
-        let binder =
-            Binder { inputs, outputs, request, recorded, recording_overrides: manifest.model.file.is_none() };
-        let bound = binder.bind(&mut self.notes).map_err(|mut problem| {
-            // Better to learn now that no binding will do.
-            if let Some(unsupported) = model.unsupported() {
-                let help = problem.help.take().map(|help| help + "; ").unwrap_or_default();
-                problem.help = Some(format!("{help}besides, {unsupported}"));
-            }
-            problem
-        })?;
-        let unread = inputs.iter().map(|input| &input.name);
-        let unread = unread.filter(|name| !bound.contains_key(*name)).cloned().collect();
-        let precision = match manifest.model.precision {
-            Precision::F16 => onnx::Precision::F16,
-            Precision::Int8 => onnx::Precision::Int8,
-            _ => onnx::Precision::F32,
-        };
-        let binding = Binding { inputs: bound, precision };
-        let compiled = model.compile(&binding).map_err(|error| self.model_problem(&manifest, error))?;
-        self.assemble(&manifest, &binding, &compiled, unread)
+        let mut members = Vec::new();
+        for table in &manifest.models {
+            let model = self.model(table)?;
+            self.declared = Some([model.inputs(), model.outputs()]);
+            members.push(Member::bind(&manifest, table, model, self.recorded, &mut self.notes)?);
+        }
+        self.assemble(&Wiring::new(&manifest, &members)?)
     }
 
     /// The manifest, with the recipe and the options laid over it.
@@ -96,29 +83,24 @@ impl<'a> Job<'a> {
                 Manifest::bare(&stem.to_string_lossy(), BARE_MODEL)
             }
         };
-        let (model, options) = (&mut manifest.model, self.options);
+        let options = self.options;
         if let Some(recipe) = &self.recipe {
-            (manifest.name, model.precision) = (recipe.name.clone(), recipe.precision);
+            (manifest.name, manifest.precision) = (recipe.name.clone(), recipe.precision);
             manifest.tick.period_ns = recipe.period_ns;
-            overlay(model.request.state.get_or_insert_default(), &recipe.state);
-            overlay(&mut model.request.shapes, &recipe.shapes);
-            overlay(&mut model.request.constants, &recipe.constants);
+            manifest.models.iter_mut().for_each(|model| _ = model.request.state.get_or_insert_default());
+            overlay_all(&mut manifest, &recipe.state, &recipe.shapes, &recipe.constants)?;
         }
-        if !options.state.is_empty() {
-            overlay(model.request.state.get_or_insert_default(), &options.state);
-        }
-        overlay(&mut model.request.shapes, &options.shapes);
-        overlay(&mut model.request.constants, &options.constants);
-        model.precision = options.precision.unwrap_or(model.precision);
+        overlay_all(&mut manifest, &options.state, &options.shapes, &options.constants)?;
+        manifest.precision = options.precision.unwrap_or(manifest.precision);
         if let Some(rate_hz) = options.rate_hz {
             manifest.tick.period_ns = Some(units::period_ns(rate_hz).map_err(Problem::new)?);
         }
         Ok(manifest)
     }
 
-    fn model(&mut self, manifest: &Manifest) -> Result<Model, Problem> {
-        let name = &manifest.model.name;
-        let path = match &manifest.model.file {
+    fn model(&mut self, table: &ModelTable) -> Result<Model, Problem> {
+        let name = &table.name.value;
+        let path = match &table.file {
             Some(file) if self.files.folder.is_some() => self.find_model(file)?,
             _ => self.files.paths.first().cloned().unwrap_or_default(),
         };
@@ -126,7 +108,7 @@ impl<'a> Job<'a> {
         let bytes =
             bytes.map_err(|error| Problem::new(format!("cannot read {}: {error}", path.display())))?;
         Model::parse(&bytes, &mut |location| self.files.side_file(name, &path, location))
-            .map_err(|error| self.model_problem(manifest, error))
+            .map_err(|error| table.problem(error))
     }
 
     fn find_model(&mut self, file: &At<String>) -> Result<PathBuf, Problem> {
@@ -149,71 +131,104 @@ impl<'a> Job<'a> {
         Ok(found.clone())
     }
 
-    fn model_problem(&self, manifest: &Manifest, error: onnx::ModelError) -> Problem {
-        Problem::new(match &manifest.model.file {
-            Some(file) => format!("{}: {error}", file.value),
-            None => error.to_string(),
-        })
-    }
-
-    fn model_id(&self, model: &str, binding: &Binding) -> ModelId {
-        let (kept, prefix) = (&self.files.kept, files::side_role(model, ""));
-        let side_files =
-            kept.iter().filter(|(role, _)| role.starts_with(&prefix)).map(|(_, bytes)| &bytes[..]);
-        identity::model_id(&kept[&files::model_role(model)], side_files, &binding.inputs)
-    }
-
-    fn assemble(
-        &mut self,
-        manifest: &Manifest,
-        binding: &Binding,
-        compiled: &onnx::Compiled,
-        unread: Vec<String>,
-    ) -> Result<Bundle, Problem> {
-        let onnx::Compiled { plan, inputs, outputs, state, kernels } = compiled;
+    fn assemble(&mut self, wiring: &Wiring<'_>) -> Result<Bundle, Problem> {
+        let Wiring { manifest, members, .. } = *wiring;
+        let (mut program, signals) = lowering::lower(wiring)?;
+        let Program { inputs, outputs, state, .. } = &program;
         Ports { inputs, outputs, state }.check_names(manifest)?;
-        let recipe = recipe(manifest, binding);
-        let app = App {
+        let planned = program.plan(manifest.precision).map_err(ModelError::from);
+        let (plan, kernels) = &planned.map_err(|error| match members {
+            [only] => only.table.problem(error),
+            _ => Problem::new(error.to_string()),
+        })?;
+        let Program { inputs, outputs, state, fed_by, .. } = &program;
+        let mut app = App {
             name: manifest.name.clone(),
-            model_id: self.model_id(&manifest.model.name, binding),
-            precision: manifest.model.precision,
+            model_id: identity::of(wiring, &self.files),
+            precision: manifest.precision,
             inputs: inputs.iter().map(|port| health::input(manifest, port)).collect::<Result<_, _>>()?,
-            unread,
-            outputs: outputs.iter().map(|port| health::output(manifest, port)).collect::<Result<_, _>>()?,
-            state: (state.iter().map(|port| health::state(manifest, port, &recipe.state[&port.name])))
+            unread: members.iter().flat_map(Member::unread).map(String::from).collect(),
+            outputs: (outputs
+                .iter()
+                .zip(&signals)
+                .map(|(port, signal)| health::output(manifest, port, signal)))
+            .collect::<Result<_, _>>()?,
+            state: (state.iter().zip(fed_by).map(|(port, fed_by)| health::state(manifest, port, fed_by)))
                 .collect::<Result<_, _>>()?,
             tick: manifest.tick,
             fault: manifest.fault,
             store: manifest.store,
+            devices: Default::default(),
         };
+        manifest.devices.attach(&mut app)?;
+        app.tick.period_ns = app.tick.period_ns.or_else(|| audio_period_ns(&app));
         let sizes = Plan::verify(plan.as_slice()).map_err(|error| Problem::new(error.to_string()))?.sizes();
         let initial_state = &health::initial_state(manifest, &app.state, sizes.state, &mut self.files)?;
-        let sources = &Sources { recipe: recipe.to_bytes(), files: std::mem::take(&mut self.files.kept) };
+        let sources = &Sources {
+            recipe: recipe(manifest, members).to_bytes(),
+            files: std::mem::take(&mut self.files.kept),
+        };
         Bundle::new(Parts { app: &app, plan, initial_state, kernels, sources })
             .map_err(|error| Problem::new(error.to_string()))
     }
 }
 
-fn overlay<T: Clone>(entries: &mut ByInput<T>, over: &BTreeMap<String, T>) {
-    entries.retain(|(name, _)| !over.contains_key(&name.value));
-    entries.extend(over.iter().map(|(name, value)| (At::option(name.clone()), At::option(value.clone()))));
+/// The time that one tick's samples last, if the app takes audio.
+fn audio_period_ns(app: &App) -> Option<u64> {
+    let audio = app.inputs.iter().find(|input| input.meaning.quantity == Some(Quantity::Audio))?;
+    units::period_ns(f64::from(audio.meaning.sample_rate_hz?) / audio.port.elements() as f64).ok()
 }
 
-fn recipe(manifest: &Manifest, binding: &Binding) -> Recipe {
+fn overlay_all(
+    manifest: &mut Manifest,
+    state: &BTreeMap<String, String>,
+    shapes: &BTreeMap<String, Vec<usize>>,
+    constants: &BTreeMap<String, Constant>,
+) -> Result<(), Problem> {
+    overlay(manifest, state, |request| request.state.get_or_insert_default())?;
+    overlay(manifest, shapes, |request| &mut request.shapes)?;
+    overlay(manifest, constants, |request| &mut request.constants)
+}
+
+/// With several models, each name in `over` starts with its model's.
+fn overlay<T: Clone>(
+    manifest: &mut Manifest,
+    over: &BTreeMap<String, T>,
+    part: fn(&mut Request) -> &mut ByInput<T>,
+) -> Result<(), Problem> {
+    for (name, value) in over {
+        let within = |(index, model)| Some((index, name.strip_prefix(&manifest.prefix(model))?));
+        let Some((index, input)) = manifest.models.iter().enumerate().find_map(within) else {
+            let models = suggest("", "models", manifest.models.iter().map(|model| model.name.value.as_str()));
+            let problem = Problem::new(format!("`{name}` does not say which model's input it is"));
+            return Err(problem.help(format!("write it as MODEL.INPUT; {models}")));
+        };
+        let entries = part(&mut manifest.models[index].request);
+        entries.retain(|(key, _)| key.value != input);
+        entries.push((At::option(input.into()), At::option(value.clone())));
+    }
+    Ok(())
+}
+
+fn recipe(manifest: &Manifest, members: &[Member<'_>]) -> Recipe {
     let (mut state, mut shapes, mut constants) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
-    for (name, (shape, feed)) in &binding.inputs {
-        shapes.insert(name.clone(), shape.clone());
-        match feed {
-            Feed::Live => {}
-            Feed::State(output) => state.extend([(name.clone(), output.clone())]),
-            Feed::Const(values) => {
-                constants
-                    .extend([(name.clone(), Constant { shape: vec![values.len()], values: values.clone() })]);
+    for Member { table, bound, feeds, prefix, .. } in members {
+        let asked = table.request.shapes.iter().filter(|(name, _)| feeds.contains_key(&name.value));
+        shapes.extend(asked.map(|(name, shape)| (format!("{prefix}{}", name.value), shape.value.clone())));
+        for (name, (shape, feed)) in bound {
+            let name = format!("{prefix}{name}");
+            shapes.insert(name.clone(), shape.clone());
+            match feed {
+                Feed::Live => {}
+                Feed::State(output) => state.extend([(name, output.clone())]),
+                Feed::Const(values) => {
+                    constants
+                        .extend([(name, Constant { shape: vec![values.len()], values: values.clone() })]);
+                }
             }
         }
     }
-    let (name, precision, period_ns) =
-        (manifest.name.clone(), manifest.model.precision, manifest.tick.period_ns);
+    let (name, precision, period_ns) = (manifest.name.clone(), manifest.precision, manifest.tick.period_ns);
     Recipe { name, state, shapes, constants, precision, period_ns }
 }
 

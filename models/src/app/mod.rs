@@ -2,21 +2,26 @@
 
 pub(crate) mod bind;
 mod constant;
+mod draft;
 mod files;
 mod health;
 mod identity;
 mod job;
+mod lowering;
+mod member;
 mod options;
 mod pairing;
 pub(crate) mod problem;
 mod shape;
 mod target;
+mod wiring;
 
 use std::collections::BTreeMap;
 
 use tickwell_bundle::Dtype;
 
 pub use constant::{Constant, elements, squeeze};
+pub use draft::draft;
 pub use options::Options;
 pub use shape::shape_text;
 pub use target::{Source, is_demo, load};

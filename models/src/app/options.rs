@@ -9,6 +9,8 @@ use tickwell_bundle::Precision;
 use super::Constant;
 
 /// How to compile. Each entry overrides the manifest's entry of the same name.
+///
+/// In an app with several models, an input is named as `MODEL.INPUT`.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Options {

@@ -4,11 +4,13 @@ use std::ops::Range;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
 
+use crate::graph::Refusal;
+
 /// Bytes of the manifest, or `None` for what came from an option.
 pub(crate) type Span = Option<Range<usize>>;
 
 /// A value, and where it was written.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct At<T> {
     pub value: T,
     pub span: Span,
@@ -17,6 +19,11 @@ pub(crate) struct At<T> {
 impl<T> At<T> {
     pub fn option(value: T) -> Self {
         Self { value, span: None }
+    }
+
+    /// Another value at the same place.
+    pub fn with<U>(&self, value: U) -> At<U> {
+        At { value, span: self.span.clone() }
     }
 
     pub fn problem(&self, message: impl Into<String>) -> Problem {
@@ -29,6 +36,12 @@ pub(crate) struct Problem {
     pub message: String,
     pub span: Span,
     pub help: Option<String>,
+}
+
+impl From<Refusal> for Problem {
+    fn from(Refusal(reason): Refusal) -> Self {
+        Self::new(reason)
+    }
 }
 
 impl Problem {

@@ -183,7 +183,7 @@ impl<'a> Emitter<'a> {
         k: &Contract,
     ) -> Result<()> {
         let (form, [a, b]) = (schedule.form, schedule.factors);
-        let (b, encoding, scale) = self.second_factor(nest, b, form, k.combine)?;
+        let (b, encoding, scale) = self.second_factor(nest, b, form, k)?;
         let a = self.bind(nest, a)?;
         let taps = a.at_taps(nest).into_iter().zip(b.at_taps(nest));
         let taps: Vec<Tap> = taps.map(|(a, b)| Tap { a: a as i32, b: b as i32 }).collect();
@@ -228,16 +228,16 @@ impl<'a> Emitter<'a> {
         nest: &Nest<'_>,
         operand: usize,
         form: Form,
-        combine: Combine,
+        k: &Contract,
     ) -> Result<(Bound, Encoding, Option<Bound>)> {
         let Some(data) = self.layouts.graph.constant_data(nest.job.walks[operand].node) else {
             return Ok((self.bind(nest, operand)?, Encoding::F32, None));
         };
         let inner = if form == Form::Dot { DEPTH } else { LANE };
-        let mut packed = nest.pack(operand, data, inner, combine == Combine::MulAdd)?;
+        let mut packed = nest.pack(operand, data, inner, k.combine == Combine::MulAdd)?;
         flush_subnormals(&mut packed.values);
-        let encoding =
-            if form == Form::Broadcast { self.precision.encoding_for(&packed.values) } else { Encoding::F32 };
+        let may_narrow = form == Form::Broadcast && !k.exact;
+        let encoding = if may_narrow { self.precision.encoding_for(&packed.values) } else { Encoding::F32 };
         let mut scale = None;
         if encoding != Encoding::F32 {
             // The summed axes lie next to the lanes, so each block of them shares a row of scales.

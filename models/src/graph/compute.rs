@@ -159,8 +159,15 @@ impl Graph {
         if combine == Combine::MulAdd && self.constant_data(a.node).is_some() {
             std::mem::swap(&mut a, &mut b);
         }
-        let contract =
-            Contract { depth: depth.to_vec(), combine, a, b, addends: Vec::new(), activation: None };
+        let contract = Contract {
+            depth: depth.to_vec(),
+            combine,
+            a,
+            b,
+            addends: Vec::new(),
+            activation: None,
+            exact: self.exact,
+        };
         self.compute(shape, Kind::Contract(Box::new(contract)))
     }
 

@@ -7,6 +7,7 @@
 
 mod compute;
 pub(crate) mod eval;
+mod fourier;
 mod movement;
 mod node;
 mod pieces;
@@ -71,6 +72,8 @@ pub(crate) struct Graph {
     pub sinks: Vec<Sink>,
     /// The name that new nodes are credited to.
     pub origin: Rc<str>,
+    /// Whether new contractions keep their weights in `f32`, whatever the precision.
+    pub exact: bool,
     effort: usize,
 }
 

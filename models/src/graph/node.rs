@@ -74,6 +74,8 @@ pub(crate) struct Contract {
     pub b: Access,
     pub addends: Vec<Access>,
     pub activation: Option<Step>,
+    /// Whether its weights must not be narrowed.
+    pub exact: bool,
 }
 
 /// A box of `extents`, read through `from`, and written to the codes `to_base + Σ i·to_steps`.

@@ -3,7 +3,9 @@
 //! Keys are strict. Names of tensors keep their place in the file, since they can be checked only
 //! once the model has been read.
 
+pub(crate) mod devices;
 mod settings;
+mod stages;
 mod table;
 mod tensors;
 #[cfg(test)]
@@ -17,30 +19,38 @@ use self::table::{Item, Table, optional};
 pub(crate) use self::tensors::{Initial, Range, Tensor};
 use crate::app::bind::{ByInput, Request};
 use crate::app::problem::{At, Problem};
+use crate::stages::Stage;
 
+const MAX_MODELS: usize = 32;
+const MAX_STAGES: usize = 256;
 const PRECISIONS: [(&str, Precision); 3] =
     [("f32", Precision::F32), ("f16", Precision::F16), ("int8", Precision::Int8)];
 
 #[derive(Debug, Default)]
 pub(crate) struct Manifest {
     pub name: String,
-    pub model: ModelTable,
+    pub models: Vec<ModelTable>,
+    pub precision: Precision,
+    pub stages: Vec<Stage>,
     pub inputs: Vec<Tensor>,
     pub outputs: Vec<Tensor>,
     pub state: Vec<Tensor>,
     pub tick: TickSettings,
     pub fault: FaultPolicy,
     pub store: StoreSettings,
+    pub devices: devices::DeviceTables,
 }
 
 /// `[model.NAME]`
 #[derive(Debug, Default)]
 pub(crate) struct ModelTable {
-    pub name: String,
+    pub name: At<String>,
     /// `None` for a bare model.
     pub file: Option<At<String>>,
     pub request: Request,
-    pub precision: Precision,
+    /// For an input, the signal that it takes.
+    pub feed: ByInput<String>,
+    precision: Option<At<Precision>>,
 }
 
 /// The text of a manifest as editors save it: UTF-8, or UTF-16 with a byte-order mark.
@@ -64,9 +74,21 @@ impl Manifest {
     pub fn bare(name: &str, model: &str) -> Self {
         Self {
             name: name.into(),
-            model: ModelTable { name: model.into(), ..ModelTable::default() },
+            models: vec![ModelTable { name: At::option(model.into()), ..ModelTable::default() }],
             ..Self::default()
         }
+    }
+
+    /// What goes before the names of a model's tensors, so that those of several models differ.
+    pub fn prefix(&self, model: &ModelTable) -> String {
+        if self.models.len() > 1 { format!("{}.", model.name.value) } else { String::new() }
+    }
+
+    /// Whether the app's inputs may be other than one model's own.
+    pub fn is_wired(&self) -> bool {
+        !matches!(&self.models[..], [only] if only.feed.is_empty())
+            || !self.stages.is_empty()
+            || self.inputs.iter().any(|input| input.shape.is_some())
     }
 
     pub fn parse(text: &str) -> Result<Self, Problem> {
@@ -74,62 +96,100 @@ impl Manifest {
             span: error.span(),
             ..Problem::new(format!("this is not valid TOML: {}", error.message()))
         })?;
-        let [name, models, inputs, outputs, state, tick, fault, store] = Table::new(document.get_ref())
-            .keys(["name", "model", "input", "output", "state", "tick", "fault", "store"])?;
-        let model = only_model(models)?;
+        let [name, models, stages, inputs, outputs, state, tick, fault, store, clock, sensors, actuators] =
+            Table::new(document.get_ref()).keys([
+                "name", "model", "stage", "input", "output", "state", "tick", "fault", "store", "clock",
+                "sensor", "actuator",
+            ])?;
+        let models = named_tables(&models, MAX_MODELS, "file = \"net.onnx\"", model)?;
+        let stages = named_tables(&stages, MAX_STAGES, "kind = \"window\"", stages::stage)?;
+        let Some(first) = models.first().map(|model| &model.name).or(stages.first().map(|stage| &stage.name))
+        else {
+            let help =
+                "name the model in its table, as in [model.net], and put `file = \"net.onnx\"` under it";
+            return Err(Problem::new("the manifest has no model").help(help));
+        };
         let fault = optional(&fault, settings::fault)?.unwrap_or_default();
         Ok(Self {
-            name: optional(&name, Item::text)?.unwrap_or(&model.name).into(),
-            model,
+            name: optional(&name, Item::text)?.unwrap_or(&first.value).into(),
+            precision: precision(&models)?,
+            models,
+            stages,
             inputs: tensors::all(&inputs, tensors::input)?,
             outputs: tensors::all(&outputs, tensors::output)?,
             state: tensors::all(&state, tensors::state)?,
             tick: optional(&tick, |table| settings::tick(table, &fault))?.unwrap_or_default(),
             fault,
             store: optional(&store, settings::store)?.unwrap_or_default(),
+            devices: devices::parse(&clock, &sensors, &actuators)?,
         })
     }
 }
 
-fn only_model(models: Option<Item<'_>>) -> Result<ModelTable, Problem> {
-    let help = "name the model in its table, as in [model.net], and put `file = \"net.onnx\"` under it";
-    let tables = optional(&models, Item::table)?.map_or(Vec::new(), |table| table.0);
-    if let Some(stray) = tables.iter().find(|item| item.table().is_err()) {
-        return Err(stray
-            .key
-            .problem(format!("`{}` is outside any model's table", stray.key.value))
-            .help(help));
-    }
-    match tables.as_slice() {
-        [] => Err(Problem::new("the manifest has no model").help(help)),
-        [table] => model(table),
-        [_, second, ..] => {
-            Err(second.key.problem("an app has one model").help("give this one a manifest of its own"))
+/// Whether the name of a model or a stage may hold it. Dots and slashes stay free to qualify names.
+pub(crate) fn is_plain(c: char) -> bool {
+    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+}
+
+/// Every `[model.NAME]` or `[stage.NAME]`. `example` is a line that belongs in one.
+fn named_tables<T>(
+    tables: &Option<Item<'_>>,
+    most: usize,
+    example: &str,
+    read: fn(&Item<'_>) -> Result<T, Problem>,
+) -> Result<Vec<T>, Problem> {
+    let Some(tables) = tables else { return Ok(Vec::new()) };
+    let kind = &tables.key.value;
+    let checked = |(index, item): (usize, &Item<'_>)| {
+        let name = &item.key.value;
+        if item.table().is_err() {
+            let help =
+                format!("name the {kind} in its table, as in [{kind}.NAME], and put `{example}` under it");
+            Err(item.key.problem(format!("`{name}` is outside any {kind}'s table")).help(help))
+        } else if name.is_empty() || !name.chars().all(is_plain) {
+            Err(item.key.problem(format!("a {kind}'s name is made of ASCII letters, digits, `_` and `-`")))
+        } else if index == most {
+            Err(item.key.problem(format!("an app has at most {most} {kind}s")))
+        } else {
+            read(item)
         }
+    };
+    tables.table()?.0.iter().enumerate().map(checked).collect()
+}
+
+/// One plan holds all its weights alike.
+fn precision(models: &[ModelTable]) -> Result<Precision, Problem> {
+    let of =
+        |model: &ModelTable| model.precision.as_ref().map_or(Precision::F32, |precision| precision.value);
+    let Some(stated) = models.iter().find_map(|model| model.precision.as_ref()) else {
+        return Ok(Precision::F32);
+    };
+    match models.iter().find(|model| of(model) != stated.value) {
+        None => Ok(stated.value),
+        Some(other) => Err(stated
+            .problem(format!("model `{}` has {} weights", other.name.value, of(other)))
+            .help("give every model of an app the same `precision`")),
     }
 }
 
 fn model(table: &Item<'_>) -> Result<ModelTable, Problem> {
     let name = &table.key.value;
-    // Dots and slashes stay free to qualify a tensor's name by its model's.
-    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-') {
-        return Err(table.key.problem("a model's name is made of ASCII letters, digits, `_` and `-`"));
-    }
-    let [file, state, shape, constants, precision] =
-        table.table()?.keys(["file", "state", "shape", "const", "precision"])?;
+    let [file, state, shape, constants, feed, precision] =
+        table.table()?.keys(["file", "state", "shape", "const", "feed", "precision"])?;
     let file = file.ok_or_else(|| {
         table.key.problem(format!("model `{name}` has no file")).help(format!("add `file = \"{name}.onnx\"`"))
     })?;
     let request = Request {
         state: optional(&state, |table| by_input(table, |item| Ok(item.text()?.into())))?,
-        shapes: optional(&shape, |table| by_input(table, dimensions))?.unwrap_or_default(),
+        shapes: optional(&shape, |table| by_input(table, Item::dimensions))?.unwrap_or_default(),
         constants: optional(&constants, |table| by_input(table, Item::constant))?.unwrap_or_default(),
     };
     Ok(ModelTable {
-        name: name.clone(),
+        name: table.key.clone(),
         file: Some(file.at(file.text()?.into())),
         request,
-        precision: optional(&precision, |item| item.choice(&PRECISIONS))?.unwrap_or_default(),
+        feed: optional(&feed, |table| by_input(table, |item| Ok(item.text()?.into())))?.unwrap_or_default(),
+        precision: optional(&precision, |item| Ok(item.at(item.choice(&PRECISIONS)?)))?,
     })
 }
 
@@ -145,9 +205,3 @@ fn by_input<'a, T>(
     };
     table.table()?.0.iter().map(entry).collect()
 }
-
-fn dimensions(item: &Item<'_>) -> Result<Vec<usize>, Problem> {
-    let sizes = item.list().ok_or_else(|| item.expected("a list of sizes, such as [1, 1, 7]"))?;
-    sizes.iter().map(|size| size.integer(1..=u32::MAX.into())).collect()
-}
-

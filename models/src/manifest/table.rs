@@ -88,11 +88,41 @@ impl<'a> Item<'a> {
         }
     }
 
+    /// A name, with its place.
+    pub fn name(&self) -> Result<At<String>, Problem> {
+        Ok(self.at(self.text()?.into()))
+    }
+
+    pub fn flag(&self) -> Result<bool, Problem> {
+        self.value.get_ref().as_bool().ok_or_else(|| self.expected("true or false"))
+    }
+
+    pub fn dimensions(&self) -> Result<Vec<usize>, Problem> {
+        let sizes = self.list().ok_or_else(|| self.expected("a list of sizes, such as [1, 1, 7]"))?;
+        sizes.iter().map(|size| size.integer(1..=u32::MAX.into())).collect()
+    }
+
+    /// Bytes that are the same however the value is spelled. Identities hash them, so they are fixed for good.
+    pub fn canonical(&self) -> Vec<u8> {
+        match (self.list(), self.text(), self.constant()) {
+            (Some(items), ..) => {
+                [b"[".to_vec(), items.iter().flat_map(Self::canonical).collect(), b"]".into()].concat()
+            }
+            (_, Ok(text), _) => [b"s", &(text.len() as u64).to_le_bytes()[..], text.as_bytes()].concat(),
+            (.., Ok(number)) => [b"n", &number.values[0].to_le_bytes()[..]].concat(),
+            _ => Vec::new(),
+        }
+    }
+
     pub fn choice<T: Copy>(&self, choices: &[(&str, T)]) -> Result<T, Problem> {
         let text = self.text().unwrap_or_default();
         let found = choices.iter().find(|(name, _)| *name == text).map(|(_, value)| *value);
         let names: Vec<String> = choices.iter().map(|(name, _)| format!("\"{name}\"")).collect();
         found.ok_or_else(|| self.expected(&format!("one of {}", names.join(", "))))
+    }
+
+    pub fn switch(&self) -> Result<bool, Problem> {
+        self.value.get_ref().as_bool().ok_or_else(|| self.expected("true or false"))
     }
 
     fn as_integer(&self) -> Option<i64> {

@@ -1,5 +1,7 @@
 //! The manifest's `[input.NAME]`, `[output.NAME]` and `[state.NAME]` tables.
 
+use std::ops::RangeInclusive;
+
 use tickwell_bundle::units::{self, Dimension, Unit};
 use tickwell_bundle::{Meaning, Quantity};
 
@@ -7,13 +9,20 @@ use super::table::{Item, optional};
 use crate::app::Constant;
 use crate::app::problem::{At, Problem, suggest};
 
-const SAMPLE_RATE_HZ: std::ops::RangeInclusive<u64> = 1..=10_000_000;
+pub(super) const SAMPLE_RATE_HZ: RangeInclusive<u64> = 1..=10_000_000;
+const DELAY: RangeInclusive<u64> = 0..=1 << 20;
 
 /// `[input.NAME]`, `[output.NAME]` or `[state.NAME]`
 #[derive(Debug)]
 pub(crate) struct Tensor {
     pub name: At<String>,
+    /// Of an input that is not simply a model's.
+    pub shape: Option<Vec<usize>>,
+    /// The signal that an output gives, unless it is the one of its own name.
+    pub from: Option<At<String>>,
     pub meaning: Meaning,
+    /// In place of the delay that the compiler works out.
+    pub delay: Option<u32>,
     pub range: Option<Range>,
     pub safe: Option<At<Constant>>,
     pub initial: Option<At<Initial>>,
@@ -33,7 +42,16 @@ pub(crate) enum Initial {
 
 impl Tensor {
     fn named(table: &Item<'_>) -> Self {
-        Self { name: table.key.clone(), meaning: Meaning::default(), range: None, safe: None, initial: None }
+        Self {
+            name: table.key.clone(),
+            shape: None,
+            from: None,
+            meaning: Meaning::default(),
+            delay: None,
+            range: None,
+            safe: None,
+            initial: None,
+        }
     }
 }
 
@@ -51,16 +69,22 @@ pub(super) fn all(
 }
 
 pub(super) fn input(table: &Item<'_>) -> Result<Tensor, Problem> {
-    let [bounds, meant @ ..] =
-        table.table()?.keys(["range", "quantity", "unit", "columns", "sample_rate_hz"])?;
-    Ok(Tensor { meaning: meaning(meant)?, range: optional(&bounds, range)?, ..Tensor::named(table) })
+    let [shape, bounds, meant @ ..] =
+        table.table()?.keys(["shape", "range", "quantity", "unit", "columns", "sample_rate_hz"])?;
+    Ok(Tensor {
+        shape: optional(&shape, Item::dimensions)?,
+        meaning: meaning(meant)?,
+        range: optional(&bounds, range)?,
+        ..Tensor::named(table)
+    })
 }
 
 pub(super) fn output(table: &Item<'_>) -> Result<Tensor, Problem> {
-    let [safe, meant @ ..] =
-        table.table()?.keys(["safe", "quantity", "unit", "columns", "sample_rate_hz"])?;
+    let [from, safe, delay, meant @ ..] =
+        table.table()?.keys(["from", "safe", "delay", "quantity", "unit", "columns", "sample_rate_hz"])?;
     let safe = optional(&safe, |item| Ok(item.at(item.constant()?)))?;
-    Ok(Tensor { meaning: meaning(meant)?, safe, ..Tensor::named(table) })
+    let (from, delay) = (optional(&from, Item::name)?, optional(&delay, |item| item.integer(DELAY))?);
+    Ok(Tensor { from, meaning: meaning(meant)?, delay, safe, ..Tensor::named(table) })
 }
 
 pub(super) fn state(table: &Item<'_>) -> Result<Tensor, Problem> {
@@ -105,7 +129,7 @@ pub(super) fn unit(item: &Item<'_>, dimension: Option<Dimension>) -> Result<&'st
     })
 }
 
-fn range(item: &Item<'_>) -> Result<Range, Problem> {
+pub(super) fn range(item: &Item<'_>) -> Result<Range, Problem> {
     match item.list().as_deref() {
         Some([low, high]) => Ok(Range { low: low.at(low.constant()?), high: high.at(high.constant()?) }),
         _ => Err(item.expected("[low, high], where each is a number or a list")),

@@ -40,8 +40,8 @@ snapshots = 0
 #[test]
 fn reads_every_key() {
     let manifest = Manifest::parse(FULL).unwrap();
-    let Request { state, shapes, constants } = &manifest.model.request;
-    assert_eq!((manifest.name.as_str(), manifest.model.precision), ("arm", Precision::Int8));
+    let Request { state, shapes, constants } = &manifest.models[0].request;
+    assert_eq!((manifest.name.as_str(), manifest.precision), ("arm", Precision::Int8));
     assert_eq!(state.as_ref().unwrap()[0].1.value, "h/n");
     assert_eq!([&shapes[0].1.value[..], &shapes[1].1.value], [&[1, 16][..], &[]]);
     assert_eq!(constants[0].1.value, 16000.0.into());
@@ -86,7 +86,11 @@ fn mistakes_point_at_their_line() {
         ("const = { k = nan }", "must be a number"),
         ("state = { h.0 = \"hn\" }", "in quotes"),
         ("file = \"again.onnx\"", "duplicate"),
-        ("[model.second]", "one model"),
+        ("[model.second]", "has no file"),
+        ("[model.second]\nfile = \"b.onnx\"\nprecision = \"f16\"", "the same `precision`"),
+        ("[input.x]\nquantity = \"speed\"", "\"angular_rate\""),
+        ("[input.x]\nquantity = \"acceleration\"\nunit = \"deg/s\"", "`m/s^2`"),
+        ("[input.x]\nquantity = \"audio\"\nunit = \"g\"", "has no unit"),
         ("[ticks]", "did you mean `tick`?"),
         ("[tick]\nrate = 5", "rate_hz"),
         ("[tick]\nrate_hz = 0", "one tick a day"),

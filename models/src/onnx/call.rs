@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use tract_onnx::pb::{AttributeProto, NodeProto};
 
 use super::tensor::{Body, Item, Tensor, Type};
-use crate::graph::{Graph, Refusal, Result, Value, refuse, require};
+use crate::graph::{Graph, MAX_ELEMENTS, Refusal, Result, Value, checked_elements, refuse, require};
 
 /// What a rule returns: an item for each output, in order.
 pub(super) type Outputs = Result<Vec<Item>>;
@@ -76,6 +76,17 @@ pub(super) fn position(what: &str, at: i64, count: usize) -> Result<usize> {
     Ok(at.rem_euclid(count) as usize)
 }
 
+/// An empty list stands for all the axes.
+pub(super) fn distinct_axes(stated: Vec<i64>, rank: usize) -> Result<Vec<usize>> {
+    let mut axes = Vec::new();
+    for axis in stated {
+        let axis = position("axis", axis, rank)?;
+        require!(!axes.contains(&axis), "it names axis {axis} twice");
+        axes.push(axis);
+    }
+    Ok(if axes.is_empty() { (0..rank).collect() } else { axes })
+}
+
 impl Call<'_> {
     pub fn has(&self, index: usize) -> bool {
         self.inputs.get(index).is_some_and(Option::is_some)
@@ -96,7 +107,9 @@ impl Call<'_> {
     pub fn tensor(&self, index: usize) -> Result<Tensor> {
         match self.inputs.get(index) {
             Some(Some(Item::Tensor(tensor))) => Ok(tensor.clone()),
-            Some(Some(_)) => refuse!("input {index} is a sequence, and should be a tensor"),
+            Some(Some(_)) => {
+                refuse!("input {index} is a sequence or an empty optional, and should be a tensor")
+            }
             _ => refuse!("input {index} is missing"),
         }
     }
@@ -117,6 +130,30 @@ impl Call<'_> {
         tensor.value(self.graph)
     }
 
+    /// An input that must hold integers or booleans.
+    pub fn indices(&mut self, index: usize) -> Result<Value> {
+        let tensor = self.tensor(index)?;
+        require!(tensor.ty.range().is_some(), "input {index} is a {}, and should be an integer", tensor.ty);
+        tensor.value(self.graph)
+    }
+
+    /// An input of `rank` axes that must hold floats.
+    pub fn ranked<const RANK: usize>(&mut self, index: usize) -> Result<(Value, [usize; RANK])> {
+        let value = self.floats(index)?;
+        let Ok(shape) = value.shape().try_into() else {
+            refuse!("input {index} has shape {:?}, and should have {RANK} axes", value.shape())
+        };
+        Ok((value, shape))
+    }
+
+    /// The first result of another rule, with this node's attributes, on other inputs.
+    pub fn through(&mut self, rule: fn(&mut Call<'_>) -> Outputs, inputs: &[&Value]) -> Result<Value> {
+        let inputs = inputs.iter().map(|&input| Some(Item::Tensor(Tensor::float(input.clone())))).collect();
+        let mut call = Call { graph: self.graph, node: self.node, inputs, opset: self.opset };
+        call.inputs = rule(&mut call)?.into_iter().map(Some).collect();
+        call.value(0)
+    }
+
     pub fn optional(&mut self, index: usize) -> Result<Option<Value>> {
         self.has(index).then(|| self.value(index)).transpose()
     }
@@ -130,6 +167,38 @@ impl Call<'_> {
             }
             _ => Err(self.not_constant(index)),
         }
+    }
+
+    /// A constant input of any type.
+    pub fn known_numbers(&mut self, index: usize) -> Result<Vec<f64>> {
+        self.tensor(index)?.doubles(self.graph)?.ok_or_else(|| self.not_constant(index))
+    }
+
+    /// A constant input that lists lengths.
+    pub fn known_shape(&self, index: usize) -> Result<Vec<usize>> {
+        let sizes = self.known_integers(index)?;
+        let Ok(shape) =
+            sizes.iter().map(|&size| usize::try_from(size)).collect::<std::result::Result<Vec<_>, _>>()
+        else {
+            refuse!("{sizes:?} is not a shape");
+        };
+        checked_elements(&shape)?;
+        Ok(shape)
+    }
+
+    /// An attribute that counts something, and so is at least 1.
+    pub fn count(&self, name: &str, default: i64) -> Result<usize> {
+        let count = self.int(name, default);
+        require!(
+            (1..=MAX_ELEMENTS as i64).contains(&count),
+            "its `{name}` is {count}, and should be a positive count"
+        );
+        Ok(count as usize)
+    }
+
+    /// The attribute `axes`, or else all of them.
+    pub fn axes(&self, rank: usize) -> Result<Vec<usize>> {
+        distinct_axes(self.ints("axes").unwrap_or_default(), rank)
     }
 
     pub fn known_integer(&self, index: usize) -> Result<i64> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use prost::Message;
 use tract_onnx::pb::{AttributeProto, FunctionProto, GraphProto, NodeProto};
 
 use super::call::Attributes;
@@ -44,40 +45,40 @@ pub(super) fn branch(
     both.map(pick).collect()
 }
 
-impl<'a> Walker<'a> {
-    pub fn function_of(&self, node: &NodeProto) -> Option<&'a FunctionProto> {
-        let is_named = |function: &&FunctionProto| {
-            function.name.as_ref() == Some(&node.op_type)
-                && function.domain.as_deref().unwrap_or("") == node.domain
-        };
-        self.model.functions.iter().find(is_named)
-    }
+/// A function of the model's own, with the defaults of its attributes.
+pub(super) struct Function {
+    pub proto: FunctionProto,
+    pub defaults: Vec<AttributeProto>,
+}
 
+/// By domain and name.
+pub(super) type Functions = HashMap<(String, String), Vec<Function>>;
+
+impl<'a> Walker<'a> {
     pub fn call_function(
         &mut self,
-        function: &FunctionProto,
+        called: &'a Function,
         node: &NodeProto,
         inputs: Vec<Option<Item>>,
     ) -> Result<Vec<Item>> {
-        // The parser drops a function's `overload`, which is what tells these apart.
-        let twins = self
-            .model
-            .functions
-            .iter()
-            .filter(|other| (&other.name, &other.domain) == (&function.name, &function.domain));
-        require!(twins.count() == 1, "the model overloads this function; inline it with onnx.inliner");
+        require!(!self.calls.iter().any(|outer| std::ptr::eq(*outer, called)), "the function calls itself");
+        let function = &called.proto;
+        self.count_visits(function.node.len())?;
+        self.graph.spend(function.encoded_len() / 4)?;
         let given = function.input.iter().zip(inputs).filter_map(|(name, item)| Some((name.clone(), item?)));
         let scope: HashMap<String, Item> = given.collect();
         let absent: Vec<&String> = function.input.iter().filter(|name| !scope.contains_key(*name)).collect();
         let mut body = function.node.clone();
-        Arguments { function, caller: node, absent: &absent }.apply(&mut body)?;
+        Arguments { defaults: &called.defaults, caller: node, absent: &absent }.apply(&mut body);
         let outputs: Vec<&str> = function.output.iter().take(node.output.len()).map(String::as_str).collect();
         let nodes = needed_nodes(&body, outputs.iter().copied())?;
         let own_opset =
             function.opset_import.iter().find(|set| is_standard(&set.domain)).map(|set| set.version);
         let outer_opset = self.opset;
         self.opset = own_opset.unwrap_or(outer_opset);
+        self.calls.push(called);
         let results = self.run_nodes(scope, &nodes, &outputs);
+        self.calls.pop();
         self.opset = outer_opset;
         results
     }
@@ -85,13 +86,13 @@ impl<'a> Walker<'a> {
 
 /// What a call puts into its function's body.
 struct Arguments<'a> {
-    function: &'a FunctionProto,
+    defaults: &'a [AttributeProto],
     caller: &'a NodeProto,
     absent: &'a [&'a String],
 }
 
 impl Arguments<'_> {
-    fn apply(&self, nodes: &mut [NodeProto]) -> Result<()> {
+    fn apply(&self, nodes: &mut [NodeProto]) {
         for node in nodes {
             node.name = format!(
                 "{}/{}",
@@ -102,19 +103,14 @@ impl Arguments<'_> {
             for mut attribute in std::mem::take(&mut node.attribute) {
                 let name = &attribute.ref_attr_name;
                 if name.is_empty() {
-                    attribute.g.iter_mut().try_for_each(|graph| self.apply(&mut graph.node))?;
+                    attribute.g.iter_mut().for_each(|graph| self.apply(&mut graph.node));
                     node.attribute.push(attribute);
-                } else if let Some(given) = self.caller.attribute(name) {
+                } else if let Some(given) =
+                    self.caller.attribute.iter().chain(self.defaults).find(|given| given.name == *name)
+                {
                     node.attribute.push(AttributeProto { name: attribute.name, ..given.clone() });
-                } else {
-                    // Attributes with defaults are listed apart, where the parser does not look.
-                    require!(
-                        self.function.attribute.contains(name),
-                        "it leaves `{name}` to a default; inline it with onnx.inliner"
-                    );
                 }
             }
         }
-        Ok(())
     }
 }

@@ -7,8 +7,9 @@ use std::ops::RangeInclusive;
 use std::path::{Component, Path};
 
 use prost::Message;
-use tract_onnx::pb::{GraphProto, ModelProto, NodeProto, TensorProto};
+use tract_onnx::pb::{AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto};
 
+use super::control::{Function, Functions};
 use super::tensor::stored_bytes;
 use super::{Model, ModelError};
 
@@ -51,8 +52,27 @@ impl Model {
         let mut loader = SideFiles { read: side_file, files: HashMap::new(), taken: 0 };
         loader.graph(&mut graph)?;
         functions.iter_mut().try_for_each(|function| loader.nodes(&mut function.node))?;
-        Ok(Self { graph, functions, opset })
+        let skipped = Skipped::decode(bytes).map_err(|error| not_onnx(bytes, &error.to_string()))?;
+        let mut by_name = Functions::new();
+        for (proto, SkippedInFunction { defaults }) in functions.into_iter().zip(skipped.functions) {
+            let key = (proto.domain.clone().unwrap_or_default(), proto.name.clone().unwrap_or_default());
+            by_name.entry(key).or_default().push(Function { proto, defaults });
+        }
+        Ok(Self { graph, functions: by_name, opset })
     }
+}
+
+/// The fields of a `ModelProto` that are newer than tract's definition of it.
+#[derive(Message)]
+struct Skipped {
+    #[prost(message, repeated, tag = "25")]
+    functions: Vec<SkippedInFunction>,
+}
+
+#[derive(Message)]
+struct SkippedInFunction {
+    #[prost(message, repeated, tag = "11")]
+    defaults: Vec<AttributeProto>,
 }
 
 fn not_onnx(bytes: &[u8], detail: &str) -> ModelError {

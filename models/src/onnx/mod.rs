@@ -1,4 +1,4 @@
-//! From an ONNX file to a plan.
+//! From an ONNX file to the compiler's graph.
 //!
 //! The nodes are taken one at a time, with every shape known. Most go through tract, which checks
 //! them, folds constants and declutters them into a few core operations ([`tract`], [`lower`]).
@@ -7,27 +7,26 @@
 mod call;
 mod control;
 mod file;
+mod loops;
 mod lower;
 mod ports;
 mod rules;
 mod tensor;
 mod tract;
+mod vet;
 mod walk;
 
 use std::collections::BTreeMap;
 
-use tickwell_bundle::{Dtype, KernelInfo, Port};
-use tract_onnx::pb::{FunctionProto, GraphProto};
+use tickwell_bundle::Dtype;
+use tract_onnx::pb::GraphProto;
 
-pub(crate) use crate::emit::Precision;
-use crate::emit::{self, Choices};
-use crate::graph::Refusal;
-use crate::passes;
+use crate::graph::{Graph, Refusal, Value};
 
 /// A parsed ONNX file, with its external weights loaded.
 pub(crate) struct Model {
     graph: GraphProto,
-    functions: Vec<FunctionProto>,
+    functions: control::Functions,
     opset: i64,
 }
 
@@ -42,29 +41,11 @@ pub(crate) struct Declared {
     pub read: bool,
 }
 
-/// What feeds an input.
-pub(crate) enum Feed {
-    Live,
-    /// The named output feeds it on the next tick.
-    State(String),
-    /// Pinned: one value for all elements, or all of them in row-major order.
-    Const(Vec<f64>),
-}
-
-pub(crate) struct Binding {
-    /// The shape and the feed of each input.
-    pub inputs: BTreeMap<String, (Vec<usize>, Feed)>,
-    pub precision: Precision,
-}
-
-/// A verified plan with its ports, in the model's order.
-pub(crate) struct Compiled {
-    pub plan: Vec<u32>,
-    pub inputs: Vec<Port>,
-    /// Without those that feed state, and with none twice.
-    pub outputs: Vec<Port>,
-    pub state: Vec<Port>,
-    pub kernels: Vec<KernelInfo>,
+/// What an input is given.
+pub(crate) enum Argument<'a> {
+    Value(Value),
+    /// A shape, and one value for all its elements or all of them in row-major order.
+    Pinned(&'a [usize], &'a [f64]),
 }
 
 /// The whole message with its remedy, but for the file's name. It may have many lines.
@@ -84,15 +65,17 @@ impl Model {
         walk::Walker::survey(self).err()
     }
 
-    pub fn compile(&self, binding: &Binding) -> Result<Compiled, ModelError> {
+    /// Adds the model's work to `graph`, and returns a result for each of [`Self::outputs`].
+    pub fn lower(
+        &self,
+        graph: &mut Graph,
+        arguments: BTreeMap<&str, Argument<'_>>,
+    ) -> Result<Vec<(Dtype, Value)>, ModelError> {
         let mut walker = walk::Walker::new(self);
-        let (inputs, state) = ports::feed(self, binding, &mut walker)?;
+        walker.graph = std::mem::take(graph);
+        ports::feed(self, arguments, &mut walker)?;
         let results = walker.run_model()?;
-        let mut graph = walker.graph;
-        let outputs = ports::drain(self, binding, &mut graph, &results, &state)?;
-        passes::optimise(&mut graph)?;
-        let sizes = ports::sizes(&inputs, &outputs, &state);
-        let (plan, kernels) = emit::emit(&graph, sizes, Choices::best(binding.precision))?;
-        Ok(Compiled { plan, inputs, outputs, state, kernels })
+        *graph = walker.graph;
+        ports::drain(self, graph, &results)
     }
 }

@@ -1,17 +1,15 @@
-//! The model's inputs and outputs, and their places in the plan's regions.
+//! The model's inputs and outputs, and their types.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
-use tickwell_bundle::{Dtype, Port};
-use tickwell_plan::format::Region;
-use tickwell_plan::{LANES, Sizes};
+use tickwell_bundle::Dtype;
 use tract_onnx::pb::tensor_shape_proto::dimension;
 use tract_onnx::pb::{ValueInfoProto, type_proto};
 
 use super::tensor::{Item, Tensor, Type};
 use super::walk::{Walker, needed_nodes, reads};
-use super::{Binding, Declared, Feed, Model, ModelError};
-use crate::graph::{self, Graph, Refusal, checked_elements, refuse, require};
+use super::{Argument, Declared, Model, ModelError};
+use crate::graph::{self, Graph, Refusal, Value, checked_elements, refuse, require};
 
 impl Model {
     /// Without those that an initializer feeds.
@@ -24,6 +22,18 @@ impl Model {
             self.graph.initializer.iter().map(|tensor| tensor.name.as_str()).collect();
         let fed = self.graph.input.iter().filter(|input| seen.insert(&input.name));
         fed.map(|input| declared(input, read.contains(input.name.as_str()))).collect()
+    }
+
+    /// The type in which the plan holds an input that is not pinned.
+    pub fn input_type(&self, name: &str) -> Result<Dtype, ModelError> {
+        self.input_element(name).and_then(dtype).map_err(|why| refused("input", name, why))
+    }
+
+    fn input_element(&self, name: &str) -> graph::Result<Type> {
+        let Some(info) = self.graph.input.iter().find(|info| info.name == name) else {
+            refuse!("there is none")
+        };
+        element_type(info)
     }
 
     pub fn outputs(&self) -> Vec<Declared> {
@@ -71,49 +81,24 @@ fn dtype(ty: Type) -> graph::Result<Dtype> {
     })
 }
 
-/// Ports start on cache lines, so that a producer that writes into one is aligned.
-fn end(ports: &[Port]) -> usize {
-    ports.last().map_or(0, |last| last.offset + last.elements())
+fn refused(kind: &str, name: &str, Refusal(reason): Refusal) -> ModelError {
+    ModelError(format!("{kind} `{name}`: {reason}"))
 }
 
-fn append(ports: &mut Vec<Port>, name: &str, ty: Type, shape: &[usize]) -> graph::Result<usize> {
-    require!(
-        checked_elements(shape)? > 0,
-        "its shape {shape:?} holds no elements; give it a fixed, non-empty shape"
-    );
-    let offset = end(ports).next_multiple_of(LANES);
-    ports.push(Port { name: name.to_owned(), dtype: dtype(ty)?, shape: shape.to_vec(), offset });
-    Ok(offset)
-}
-
-pub(super) fn sizes(inputs: &[Port], outputs: &[Port], state: &[Port]) -> Sizes {
-    Sizes { input: end(inputs), output: end(outputs), state: end(state), scratch: 0 }
-}
-
-/// Gives the walker the model's inputs, and returns the input and the state ports.
+/// Gives the walker the model's inputs.
 pub(super) fn feed(
     model: &Model,
-    binding: &Binding,
+    arguments: BTreeMap<&str, Argument<'_>>,
     walker: &mut Walker<'_>,
-) -> Result<(Vec<Port>, Vec<Port>), ModelError> {
-    let (mut inputs, mut state, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-    for info in model.graph.input.iter().filter(|info| seen.insert(&info.name)) {
-        let Some((shape, feed)) = binding.inputs.get(&info.name) else { continue };
-        let graph = &mut walker.graph;
-        let tensor = element_type(info).and_then(|ty| {
-            let (ports, region) = match feed {
-                Feed::Const(values) => return pinned(graph, ty, shape, values),
-                Feed::Live => (&mut inputs, Region::Input),
-                Feed::State(_) => (&mut state, Region::State),
-            };
-            let value = graph.source(shape, region, append(ports, &info.name, ty, shape)?)?;
-            Tensor::typed(graph, ty, value)
+) -> Result<(), ModelError> {
+    for (name, argument) in arguments {
+        let tensor = model.input_element(name).and_then(|ty| match argument {
+            Argument::Value(value) => Tensor::typed(&mut walker.graph, ty, value),
+            Argument::Pinned(shape, values) => pinned(&mut walker.graph, ty, shape, values),
         });
-        let tensor =
-            tensor.map_err(|Refusal(reason)| ModelError(format!("input `{}`: {reason}", info.name)))?;
-        walker.define(&info.name, Item::Tensor(tensor));
+        walker.define(name, Item::Tensor(tensor.map_err(|why| refused("input", name, why))?));
     }
-    Ok((inputs, state))
+    Ok(())
 }
 
 fn pinned(graph: &mut Graph, ty: Type, shape: &[usize], values: &[f64]) -> graph::Result<Tensor> {
@@ -132,57 +117,22 @@ fn pinned(graph: &mut Graph, ty: Type, shape: &[usize], values: &[f64]) -> graph
     Tensor::from_doubles(graph, ty, shape, values.iter().copied().cycle().take(count).collect())
 }
 
-/// Sends each of the model's results to the state that it feeds, or else to an output port.
+/// The model's results, with none twice.
 pub(super) fn drain(
     model: &Model,
-    binding: &Binding,
     graph: &mut Graph,
     results: &[Item],
-    state: &[Port],
-) -> Result<Vec<Port>, ModelError> {
-    let (mut outputs, mut seen, mut unfed) = (Vec::new(), HashSet::new(), state.len());
-    for (info, result) in model.graph.output.iter().zip(results).filter(|(info, _)| seen.insert(&info.name)) {
-        let feeds = |port: &&Port| matches!(&binding.inputs[&port.name].1, Feed::State(output) if *output == info.name);
-        let fed: Vec<&Port> = state.iter().filter(feeds).collect();
-        unfed -= fed.len();
-        graph.origin = info.name.as_str().into();
-        send(graph, &info.name, result, &fed, &mut outputs)
-            .map_err(|Refusal(reason)| ModelError(format!("output `{}`: {reason}", info.name)))?;
-    }
-    if unfed > 0 {
-        return Err(ModelError(
-            "a state is fed by an output that the model does not have; check the state pairs".into(),
-        ));
-    }
-    Ok(outputs)
+) -> Result<Vec<(Dtype, Value)>, ModelError> {
+    let mut seen = HashSet::new();
+    let distinct = model.graph.output.iter().zip(results).filter(|(info, _)| seen.insert(&info.name));
+    distinct
+        .map(|(info, item)| result(graph, item).map_err(|why| refused("output", &info.name, why)))
+        .collect()
 }
 
-fn send(
-    graph: &mut Graph,
-    name: &str,
-    result: &Item,
-    fed: &[&Port],
-    outputs: &mut Vec<Port>,
-) -> graph::Result<()> {
-    let Item::Tensor(tensor) = result else {
+fn result(graph: &mut Graph, item: &Item) -> graph::Result<(Dtype, Value)> {
+    let Item::Tensor(tensor) = item else {
         refuse!("it is a sequence; export the model with tensors as its outputs")
     };
-    let (value, shape) = (tensor.value(graph)?, tensor.shape());
-    if fed.is_empty() {
-        return graph.sink(&value, Region::Output, append(outputs, name, tensor.ty, shape)?);
-    }
-    for Port { name: input, shape: wanted, dtype: kind, offset } in fed {
-        require!(
-            shape.iter().filter(|&&n| n != 1).eq(wanted.iter().filter(|&&n| n != 1)),
-            "its shape is {shape:?}, so it cannot feed the state `{input}` of shape {wanted:?}. \
-             Pair another output with it, or give `{input}` the shape that comes back"
-        );
-        require!(
-            dtype(tensor.ty)? == *kind,
-            "it is a {} and the state `{input}` is not. Pair another output with it",
-            tensor.ty
-        );
-        graph.sink(&value, Region::NextState, *offset)?;
-    }
-    Ok(())
+    Ok((dtype(tensor.ty)?, tensor.value(graph)?))
 }

@@ -13,7 +13,7 @@ use tract_onnx::pb::tensor_proto::DataType;
 
 use crate::graph::{Graph, Refusal, Result, Value, checked_elements, refuse, require};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Type {
     /// Also the 16-bit floats, which are widened.
     Float,
@@ -79,7 +79,9 @@ fn data_type(code: i64) -> Result<DataType> {
 #[derive(Clone, Debug)]
 pub(super) enum Item {
     Tensor(Tensor),
-    Sequence(Vec<Tensor>),
+    Sequence(Rc<[Tensor]>),
+    /// An optional that holds nothing. One that holds something is that thing.
+    Absent,
     /// The result of a node that was refused, or that depends on one.
     Refused,
 }
@@ -173,9 +175,10 @@ impl Tensor {
 
     pub fn load(graph: &mut Graph, proto: &TensorProto) -> Result<Self> {
         let (ty, code) = (Type::from_code(proto.data_type.into())?, data_type(proto.data_type.into())?);
-        let shape: Vec<usize> =
-            proto.dims.iter().map(|&extent| usize::try_from(extent).unwrap_or(usize::MAX)).collect();
+        require!(proto.dims.iter().all(|&extent| extent >= 0), "{:?} is not a shape", proto.dims);
+        let shape: Vec<usize> = proto.dims.iter().map(|&extent| extent as usize).collect();
         let count = checked_elements(&shape)?;
+        graph.spend(count)?;
         let mut bits = stored_bits(proto, code);
         if let Type::Integer { bits: 4, .. } = ty {
             bits = bits.into_iter().flat_map(|byte| [byte & 15, byte >> 4 & 15]).take(count).collect();

@@ -1,41 +1,82 @@
 //! Hands tract one node, as a model of its own, and lowers the decluttered graph that comes back.
 //!
-//! Live tensors and weights go in as bare shapes. Only small constants go in whole, which is all
-//! that tract needs to infer shapes and to fold the arithmetic that exporters do on them.
+//! Floats go in as bare shapes, even the constants: tract's rewrites take a number near 0 or 1 for
+//! that number, and would drop an epsilon. Integers go in whole, which is all that it needs to infer
+//! shapes and to fold the arithmetic that exporters do on them. Models repeat themselves, so its
+//! answers are kept.
 
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use prost::Message;
 use tract_onnx::Onnx;
 use tract_onnx::model::ParsingContext;
-use tract_onnx::pb::ModelProto;
+use tract_onnx::pb::{ModelProto, NodeProto};
 use tract_onnx::tract_hir::internal::{self as hir, *};
 
-use super::call::{Attributes, Call, Outputs, position};
-use super::lower;
+use super::call::{Call, Outputs};
 use super::tensor::{Body, Item, Tensor, Type};
-use crate::graph::{self, Graph, Refusal, Result, broadcast_shapes, checked_elements, refuse};
+use super::{lower, vet};
+use crate::graph::{self, Graph, Refusal, Result, checked_elements, refuse};
 
-/// A constant of floats with more elements than this is a weight.
+/// A constant with more elements than this is a weight or a table, and no shape.
 const SMALL: usize = 64;
 
 pub(super) struct Bridge {
     onnx: Onnx,
     model: ModelProto,
+    answers: HashMap<Question, Rc<TypedModel>>,
+}
+
+/// All that tract's answer depends on.
+#[derive(PartialEq, Eq, Hash)]
+struct Question {
+    opset: i64,
+    /// The node without its names.
+    node: Vec<u8>,
+    inputs: Vec<(Type, Vec<usize>, Option<Vec<i64>>)>,
+}
+
+impl Question {
+    /// `None` if a constant is not worth keeping.
+    fn new(call: &Call<'_>, inputs: &[Tensor], constants: &[Option<hir::Tensor>]) -> Option<Self> {
+        let blank = |names: &[String]| names.iter().map(|name| "x".repeat(name.len().min(1))).collect();
+        let (input, output) = (blank(&call.node.input), blank(&call.node.output));
+        let node =
+            NodeProto { name: String::new(), doc_string: String::new(), input, output, ..call.node.clone() };
+        let describe = |(input, constant): (&Tensor, &Option<hir::Tensor>)| {
+            let data = match (&input.body, constant) {
+                (_, None) => None,
+                (Body::Integers(_, data), _) if data.len() <= SMALL => Some(data.to_vec()),
+                _ => return None,
+            };
+            Some((input.ty, input.shape().to_vec(), data))
+        };
+        let inputs = inputs.iter().zip(constants).map(describe).collect::<Option<_>>()?;
+        Some(Self { opset: call.opset, node: node.encode_to_vec(), inputs })
+    }
 }
 
 impl From<TractError> for Refusal {
     fn from(error: TractError) -> Self {
-        Self(error.root_cause().to_string().split_whitespace().take(40).collect::<Vec<_>>().join(" "))
+        let cause = error.root_cause().to_string();
+        Self(if cause.contains("unify") {
+            "the types or shapes of its inputs do not suit it".into()
+        } else {
+            cause.split_whitespace().take(40).collect::<Vec<_>>().join(" ")
+        })
     }
 }
 
 impl Bridge {
     pub fn new() -> Self {
-        Self { onnx: tract_onnx::onnx(), model: ModelProto::default() }
+        Self { onnx: tract_onnx::onnx(), model: ModelProto::default(), answers: HashMap::new() }
     }
 
-    pub fn run(&self, call: &mut Call<'_>) -> Outputs {
+    pub fn run(&mut self, call: &mut Call<'_>) -> Outputs {
         let given = (0..call.inputs.len()).filter(|&index| call.has(index));
         let inputs = given.map(|index| call.tensor(index)).collect::<Result<Vec<_>>>()?;
-        check_growth(call, &inputs)?;
+        vet::node(call)?;
         let results = self.lower(call, &inputs).map_err(|Refusal(reason)| {
             let shapes: Vec<String> =
                 inputs.iter().map(|input| format!("{} {:?}", input.ty, input.shape())).collect();
@@ -50,7 +91,28 @@ impl Bridge {
         Ok(wanted.map_while(|item| item).collect())
     }
 
-    fn lower(&self, call: &mut Call<'_>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    fn lower(&mut self, call: &mut Call<'_>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        // A node that is folded whole meets no rewrite, and some need their floats to give a shape.
+        let folds = call.is_known() && inputs.first().is_some_and(|first| first.ty != Type::Float);
+        let constants =
+            inputs.iter().map(|input| to_tract(call.graph, input, folds)).collect::<Result<Vec<_>>>()?;
+        let live = inputs.iter().zip(&constants).filter(|(_, constant)| constant.is_none());
+        let sources: Vec<Tensor> = live.map(|(input, _)| input.clone()).collect();
+        let question = Question::new(call, inputs, &constants);
+        if let Some(answer) = question.as_ref().and_then(|question| self.answers.get(question)) {
+            return lower::model(call.graph, answer, &sources);
+        }
+        let answer = Rc::new(self.declutter(call, inputs, constants)?);
+        self.answers.extend(question.map(|question| (question, answer.clone())));
+        lower::model(call.graph, &answer, &sources)
+    }
+
+    fn declutter(
+        &self,
+        call: &Call<'_>,
+        inputs: &[Tensor],
+        constants: Vec<Option<hir::Tensor>>,
+    ) -> Result<TypedModel> {
         let context = ParsingContext {
             onnx_operator_set_version: call.opset,
             framework: &self.onnx,
@@ -62,12 +124,11 @@ impl Bridge {
         let Some(build) = self.onnx.op_register.0.get(&call.node.op_type) else {
             refuse!("the operator is not supported")
         };
-        let (mut model, mut wires, mut sources) = (InferenceModel::default(), Vec::new(), Vec::new());
-        for (index, input) in inputs.iter().enumerate() {
-            wires.push(if let Some(constant) = to_tract(call.graph, input)? {
+        let (mut model, mut wires) = (InferenceModel::default(), Vec::new());
+        for (index, (input, constant)) in inputs.iter().zip(constants).enumerate() {
+            wires.push(if let Some(constant) = constant {
                 model.add_const(index.to_string(), constant)?
             } else {
-                sources.push(input.clone());
                 model.add_source(
                     index.to_string(),
                     InferenceFact::dt_shape(datum_type(input.ty)?, input.shape()),
@@ -88,47 +149,8 @@ impl Bridge {
             .outputs
             .iter()
             .all(|&outlet| typed.outlet_fact(outlet).is_ok_and(|fact| fact.konst.is_some()));
-        lower::model(call.graph, &if folded { typed } else { typed.into_decluttered()? }, &sources)
+        Ok(if folded { typed } else { typed.into_decluttered()? })
     }
-}
-
-/// tract builds a constant before it looks at its size, so bound what a node can make of small inputs.
-fn check_growth(call: &mut Call<'_>, inputs: &[Tensor]) -> Result<()> {
-    let node = call.node;
-    let mut numbers = |index: usize| -> Result<Vec<f64>> {
-        let Some(input) = inputs.get(index) else { refuse!("input {index} is missing") };
-        input.doubles(call.graph)?.ok_or_else(|| call.not_constant(index))
-    };
-    let sizes = |numbers: Vec<f64>| numbers.into_iter().map(|size| size as usize).collect::<Vec<_>>();
-    let first = inputs.first().map_or(&[][..], Tensor::shape);
-    let bound = match node.op_type.as_str() {
-        "Expand" => broadcast_shapes(first, &sizes(numbers(1)?))?,
-        "Tile" => sizes(numbers(1)?)
-            .iter()
-            .zip(first)
-            .map(|(times, extent)| times.saturating_mul(*extent))
-            .collect(),
-        "OneHot" => [first, &sizes(numbers(1)?)].concat(),
-        "HannWindow" | "HammingWindow" | "BlackmanWindow" => sizes(numbers(0)?),
-        "MelWeightMatrix" => sizes([numbers(0)?, numbers(1)?].concat()),
-        "Range" => match [numbers(0)?, numbers(1)?, numbers(2)?].concat().as_slice() {
-            &[start, limit, delta] if delta != 0.0 => sizes(vec![(limit - start) / delta]),
-            _ => refuse!("it needs a start, a limit and a step that is not 0"),
-        },
-        "Reshape" | "Slice" | "Split" | "Squeeze" | "Unsqueeze" | "TopK" | "CumSum" | "Trilu" => {
-            (1..inputs.len()).try_for_each(|index| numbers(index).map(drop))?;
-            Vec::new()
-        }
-        "Gather" if inputs.len() == 2 => {
-            let axis = position("axis", node.int("axis", 0), first.len())?;
-            [&first[..axis], inputs[1].shape(), &first[axis + 1..]].concat()
-        }
-        _ => inputs
-            .iter()
-            .try_fold(Vec::new(), |all, input| broadcast_shapes(&all, input.shape()))
-            .unwrap_or_default(),
-    };
-    checked_elements(&bound).map(drop)
 }
 
 fn datum_type(ty: Type) -> Result<DatumType> {
@@ -158,9 +180,9 @@ pub(super) fn element_type(datum: DatumType) -> Result<Type> {
 }
 
 /// `None` for what tract is to see only the shape of.
-fn to_tract(graph: &mut Graph, tensor: &Tensor) -> Result<Option<hir::Tensor>> {
+fn to_tract(graph: &mut Graph, tensor: &Tensor, folds: bool) -> Result<Option<hir::Tensor>> {
     Ok(match &tensor.body {
-        Body::Value(value) if value.elements() > SMALL => None,
+        Body::Value(value) if value.elements() > if folds { SMALL } else { 0 } => None,
         Body::Value(value) => {
             graph.known(value)?.map(|data| hir::Tensor::from_shape(value.shape(), &data)).transpose()?
         }

@@ -9,6 +9,7 @@ use std::sync::Once;
 use tract_onnx::pb::{GraphProto, NodeProto};
 
 use super::call::Call;
+use super::control::Function;
 use super::rules::{self, How};
 use super::tensor::{Item, Tensor, Type};
 use super::{Model, ModelError, tract};
@@ -18,6 +19,8 @@ use crate::graph::{Graph, Refusal, Result, refuse, require};
 const MAX_NESTING: usize = 30;
 /// The most nodes to visit, once loops and functions are unrolled.
 const MAX_VISITS: usize = 200_000;
+/// The most refused nodes that a message lists.
+const MAX_LINES: usize = 200;
 
 pub(super) struct Walker<'a> {
     pub graph: Graph,
@@ -26,6 +29,8 @@ pub(super) struct Walker<'a> {
     tract: tract::Bridge,
     /// Innermost last.
     scopes: Vec<HashMap<String, Item>>,
+    /// The functions that are being inlined.
+    pub calls: Vec<&'a Function>,
     visits: usize,
     refusals: Vec<String>,
 }
@@ -33,7 +38,16 @@ pub(super) struct Walker<'a> {
 impl<'a> Walker<'a> {
     pub fn new(model: &'a Model) -> Self {
         let (graph, tract, refusals) = (Graph::default(), tract::Bridge::new(), Vec::new());
-        Self { graph, model, opset: model.opset, tract, scopes: vec![HashMap::new()], visits: 0, refusals }
+        Self {
+            graph,
+            model,
+            opset: model.opset,
+            tract,
+            scopes: vec![HashMap::new()],
+            calls: Vec::new(),
+            visits: 0,
+            refusals,
+        }
     }
 
     /// Walks the model with no input known, which leaves the refusals that hold for any.
@@ -59,8 +73,11 @@ impl<'a> Walker<'a> {
             (1, _) => "1 node cannot be planned:\n".to_owned(),
             (count, _) => format!("{count} nodes cannot be planned:\n"),
         };
-        for line in &self.refusals {
+        for line in self.refusals.iter().take(MAX_LINES) {
             let _ = writeln!(message, "  {line}");
+        }
+        if self.refusals.len() > MAX_LINES {
+            let _ = writeln!(message, "  and {} more", self.refusals.len() - MAX_LINES);
         }
         message += "Check the inputs' shapes, pin any input that sets a shape or a branch, \
                     or export the model with the operators in docs/operators.md";
@@ -69,6 +86,7 @@ impl<'a> Walker<'a> {
 
     /// Runs a graph in a scope of its own, with `arguments` as its first inputs.
     pub fn run_graph(&mut self, graph: &GraphProto, arguments: Vec<Item>) -> Result<Vec<Item>> {
+        self.count_visits(graph.node.len() + graph.initializer.len() / 16)?;
         let outputs: Vec<&str> = graph.output.iter().map(|output| output.name.as_str()).collect();
         let nodes = needed_nodes(&graph.node, outputs.iter().copied())?;
         let read: HashSet<&str> =
@@ -86,6 +104,13 @@ impl<'a> Walker<'a> {
         self.run_nodes(scope, &nodes, &outputs)
     }
 
+    /// Counts the nodes of a graph or a function against the limit, before any work is done on them.
+    pub fn count_visits(&mut self, nodes: usize) -> Result<()> {
+        self.visits += nodes.max(1);
+        require!(self.visits <= MAX_VISITS, "unrolled, the model passes the limit of {MAX_VISITS} nodes");
+        Ok(())
+    }
+
     pub fn run_nodes(
         &mut self,
         scope: HashMap<String, Item>,
@@ -96,8 +121,6 @@ impl<'a> Walker<'a> {
             self.scopes.len() <= MAX_NESTING + 1,
             "subgraphs and functions nest over the limit of {MAX_NESTING}"
         );
-        self.visits += nodes.len().max(1);
-        require!(self.visits <= MAX_VISITS, "unrolled, the model passes the limit of {MAX_VISITS} nodes");
         self.scopes.push(scope);
         nodes.iter().for_each(|node| self.visit(node));
         let results = outputs.iter().map(|name| self.find(name)).collect();
@@ -131,10 +154,15 @@ impl<'a> Walker<'a> {
     fn lower(&mut self, node: &NodeProto) -> Result<Vec<Item>> {
         let given = |name: &String| (!name.is_empty()).then(|| self.find(name)).transpose();
         let inputs = node.input.iter().map(given).collect::<Result<Vec<_>>>()?;
-        if let Some(function) = self.function_of(node) {
+        let model = self.model;
+        if let Some(versions) = model.functions.get(&(node.domain.clone(), node.op_type.clone())) {
+            // The parser drops a node's `overload`, which is what tells these apart.
+            let [function] = versions.as_slice() else {
+                refuse!("the model overloads this function; inline it with onnx.inliner");
+            };
             return self.call_function(function, node, inputs);
         }
-        let how = rules::find(node)?;
+        let how = rules::find(node, self.opset)?;
         if inputs.iter().any(|input| matches!(input, Some(Item::Refused))) {
             self.survey_subgraphs(node)?;
             return Ok(vec![Item::Refused; node.output.len()]);

@@ -6,6 +6,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::devices::Devices;
 use crate::{Meaning, Port};
 
 /// Everything that the runtime needs to know besides the plan.
@@ -32,6 +33,9 @@ pub struct App {
     pub fault: FaultPolicy,
     /// Checkpoints.
     pub store: StoreSettings,
+    /// Sensors, actuators and the clock.
+    #[serde(default, skip_serializing_if = "Devices::is_empty")]
+    pub devices: Devices,
 }
 
 /// A SHA-256 of the source model and of what gives its state a meaning. Displays as hexadecimal.

@@ -8,6 +8,7 @@
 mod app;
 mod bundle;
 mod container;
+pub mod devices;
 mod error;
 pub mod limits;
 mod meaning;

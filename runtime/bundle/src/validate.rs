@@ -35,6 +35,7 @@ pub(crate) fn app(app: &App, sizes: Sizes, initial_state: &[f32]) -> Checked {
             return Err(format!("`{}` {why}", port.name));
         }
     }
+    crate::devices::Devices::check(app).map_err(|misfit| misfit.message)?;
     history(app.fault.rewind_ticks, &state)?;
     initial(initial_state, &state, sizes.state)
 }

@@ -17,6 +17,8 @@ use crate::{Bundle, Error, Port, Step};
 /// Which of a cut's counters is which.
 pub(crate) const STREAK: usize = 0;
 pub(crate) const REACH: usize = 1;
+/// The NaN that stands in a row for the values of a stale sensor.
+pub(crate) const STALE: f32 = f32::from_bits(0x7fc5_7a1e);
 /// Once in each direction, twice over.
 const REHEARSALS: usize = 4;
 
@@ -25,6 +27,8 @@ pub(crate) struct Engine {
     pub(crate) machine: Machine<Pages<f32>, Limits>,
     /// Ticks since the cold start, rejected ones included. Rewinds and resets do not change it.
     pub(crate) tick: u64,
+    /// Whether its state came from a store, and not from a cold start.
+    pub(crate) resumed: bool,
     isa: Isa,
 }
 
@@ -38,7 +42,7 @@ impl Engine {
         let memory = pages(rules.floats(), "state ring and scratch")?;
         let safe = safe_row(&bundle.0.app, bundle.output_len());
         let machine = Machine::new(memory, rules, isa, &bundle.0.initial_state, &safe);
-        Ok(Self { bundle: bundle.clone(), machine, tick: 0, isa })
+        Ok(Self { bundle: bundle.clone(), machine, tick: 0, resumed: false, isa })
     }
 
     /// Runs the plan on the calling thread without changing anything.
@@ -57,6 +61,12 @@ impl Engine {
     #[inline]
     pub(crate) fn step(&mut self, time: Duration) -> (Step, Option<Rejection>) {
         let rejection = self.machine.step(|frame| self.bundle.0.plan.run(self.isa, frame)).err();
+        let rejection = rejection.map(|rejection| match (rejection.fault, rejection.culprit) {
+            (Fault::InputNotFinite, Some((_, value))) if value.to_bits() == STALE.to_bits() => {
+                Rejection { fault: Fault::SensorStale, ..rejection }
+            }
+            _ => rejection,
+        });
         let step = Step {
             tick: self.tick,
             time,
@@ -157,13 +167,16 @@ pub(crate) fn unpack(ports: &[Port], mut packed: &[f32], copies: usize, copy: us
 /// Words a rejection, with the tensor and value to blame.
 pub(crate) fn describe(bundle: &Bundle, rejection: &Rejection) -> String {
     let ports = match rejection.fault {
-        Fault::InputNotFinite | Fault::InputOutOfRange => bundle.inputs(),
+        Fault::InputNotFinite | Fault::InputOutOfRange | Fault::SensorStale => bundle.inputs(),
         Fault::OutputNotFinite => bundle.outputs(),
         _ => bundle.state(),
     };
     let culprit = rejection.culprit.and_then(|(at, value)| {
         let port = ports.iter().find(|port| port.range().contains(&at))?;
-        Some(format!(" ({}[{}] is {value:?})", port.name(), at - port.range().start))
+        Some(match rejection.fault {
+            Fault::SensorStale => format!(" (that of {})", port.name()),
+            _ => format!(" ({}[{}] is {value:?})", port.name(), at - port.range().start),
+        })
     });
     format!("{}{}", rejection.fault, culprit.unwrap_or_default())
 }

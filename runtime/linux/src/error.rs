@@ -20,13 +20,13 @@ pub enum ErrorKind {
     Control,
     /// A flight record could not be written or read.
     Record,
-    /// The sensor failed or panicked.
+    /// A sensor failed or panicked, or went stale where that is to end the run.
     Sensor,
-    /// The sink failed or panicked.
+    /// The sink failed or panicked, or an actuator could not be opened or left safe.
     Sink,
-    /// The app's fault policy stopped the run.
+    /// The app's policy for faults or gaps stopped the run.
     Health,
-    /// In a strict run, the tick thread allocated, faulted or called the system.
+    /// In a strict run, the tick thread allocated, faulted or called the system; or an overrun ended the run.
     Timing,
 }
 

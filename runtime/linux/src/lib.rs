@@ -39,7 +39,7 @@ pub use io::{Sensor, Sink, Step};
 pub use run::{Handle, Options, Pace, Runner};
 pub use stepper::Stepper;
 pub use store::{OnMismatch, StoreReport};
-pub use summary::{Guarantees, Percentiles, Summary};
+pub use summary::{ActuatorReport, Guarantees, Percentiles, SensorReport, Summary};
 pub use sys::heap::CountingAllocator;
 pub use tickwell_bundle::Dtype;
 pub use tickwell_tick::Fault;
@@ -50,8 +50,10 @@ pub mod internal {
     pub use crate::bundle::load;
     pub use crate::control::{Reply, Request, Snapshot, Status, ask, socket_for};
     pub use crate::profile::{Roofs, kernel_times, roofs};
-    pub use crate::record::{Replayed, recorded_inputs, replay};
+    pub use crate::record::{Replayed, previous_record, recorded_inputs, replay};
+    pub use crate::run::attach::{Delivery, Outlet, amend, app, are_ticks_done, error, run_merged};
     pub use crate::run::set_probe;
+    pub use crate::sys::sched::is_ignored;
 
     /// The store.
     pub mod store {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::engine::Engine;
 use crate::store::{self, Opened, Store, StoreReport, Tap};
-use crate::{Error, ErrorKind, OnMismatch};
+use crate::{Bundle, Error, ErrorKind, OnMismatch};
 
 /// Opens a store whose thread keeps to `cpus`, and resumes `engine` from it.
 pub(crate) fn open(
@@ -16,20 +16,53 @@ pub(crate) fn open(
 ) -> Result<(Store, Tap), Error> {
     let options = store::Options { settings: engine.bundle.0.app.store, on_mismatch, cpus };
     let opened = Store::open(path, &engine.schema(), engine.cut(), &options);
-    let Opened { store, tap, cut, warnings: found, .. } =
+    let Opened { store, tap, cut, resumed, warnings: found } =
         opened.map_err(|error| Error::new(ErrorKind::Store, error))?;
+    if let Some(stray) = out_of_range(&engine.bundle, &cut.state) {
+        let path = path.display();
+        let message = format!(
+            "cannot resume from the store {path}: {stray}; widen that range, mend the state with \
+             `tickwell state export` and `import`, or discard it with `tickwell state reset {path}`"
+        );
+        return Err(Error::new(ErrorKind::Store, message));
+    }
     engine.restore(&cut);
+    engine.resumed = resumed;
+    // The ranges may have narrowed since, and a fault must not rewind to a state outside them.
+    let mut history = (1..=engine.machine.reach()).filter_map(|age| engine.machine.past(age));
+    if history.any(|state| out_of_range(&engine.bundle, state).is_some()) {
+        engine.set_state(&cut.state);
+    }
     warnings.extend(found);
     Ok((store, tap))
 }
 
+/// In words, the first value of a row of state that lies outside its range. Ticks from there could all be
+/// rejected. An initial value passes, since the app itself starts from it.
+pub(crate) fn out_of_range(bundle: &Bundle, row: &[f32]) -> Option<String> {
+    bundle.0.app.state.iter().find_map(|state| {
+        let (range, port) = (state.range.as_ref()?, &state.port);
+        let values = row[port.offset..].iter().zip(&bundle.0.initial_state[port.offset..]);
+        values.take(port.elements()).enumerate().find_map(|(at, (value, initial))| {
+            let (name, low, high) = (&port.name, range.low.at(at), range.high.at(at));
+            (!(low..=high).contains(value) && value != initial).then(|| {
+                format!(
+                    "{name}[{at}] is {value:?}, outside `range` under [state.{name}], {low:?} to {high:?}"
+                )
+            })
+        })
+    })
+}
+
 /// An error, if the last checkpoint failed.
 pub(crate) fn check(report: &StoreReport) -> Result<(), Error> {
-    if report.saved {
+    if report.saved == Some(true) {
         return Ok(());
     }
     let cause = report.last_error.as_deref().unwrap_or("the disk did not answer");
-    let message =
-        format!("the state was not saved: {cause}; the store still has tick {}", report.durable_tick);
-    Err(Error::new(ErrorKind::Store, message))
+    let left = match report.durable_tick {
+        0 => String::new(),
+        tick => format!("; the store still has tick {tick}"),
+    };
+    Err(Error::new(ErrorKind::Store, format!("the state was not saved: {cause}{left}")))
 }

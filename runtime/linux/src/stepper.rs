@@ -47,6 +47,11 @@ impl Stepper {
         &self.warnings
     }
 
+    /// Whether the state came from the store, which it may have done at tick 0 too.
+    pub fn resumed(&self) -> bool {
+        self.engine.resumed
+    }
+
     /// Runs one tick on a row of inputs sampled at `time`.
     ///
     /// A bad sample is not an error but a [`Step::fault`]. The only error is a row of the wrong length.
@@ -88,6 +93,25 @@ impl Stepper {
     /// Returns to the initial state. Ticks go on being counted.
     pub fn reset(&mut self) {
         self.engine.machine.reset();
+    }
+
+    /// Saves the state now, and waits until it is durable. It fails without a store, or if the disk does not
+    /// answer in about five seconds. Stepping may go on either way.
+    pub fn checkpoint(&mut self) -> Result<(), Error> {
+        let Some((store, tap)) = &mut self.store else {
+            return Err(Error::new(ErrorKind::Usage, "the stepper has no store; make it with `with_store`"));
+        };
+        let offer = || tap.offer(|cut| self.engine.save(cut));
+        store
+            .client()
+            .checkpoint_offering(offer)
+            .map(drop)
+            .map_err(|error| Error::new(ErrorKind::Store, error))
+    }
+
+    /// How the store stands, if there is one. This never waits for the disk, but it allocates and takes a lock.
+    pub fn store_report(&self) -> Option<StoreReport> {
+        self.store.as_ref().map(|(store, _)| store.client().report())
     }
 
     /// Saves the state, if there is a store, and waits until it is durable.

@@ -14,8 +14,14 @@ pub struct Summary {
     pub ticks: u64,
     /// The stored count of ticks that it resumed from.
     pub first_tick: u64,
+    /// Whether its state came from the store, which it may have done at tick 0 too.
+    pub resumed: bool,
     /// Ticks whose input or result failed a check.
     pub rejected_ticks: u64,
+    /// Those of the rejected ticks that had a stale sensor.
+    pub stale_ticks: u64,
+    /// Gaps between samples that were longer than the app's `gap` allows.
+    pub gaps: u64,
     /// Ticks that committed later than the budget allows.
     pub deadline_misses: u64,
     /// The tick thread's calls to the allocator, if a [`CountingAllocator`](crate::CountingAllocator) saw them.
@@ -42,6 +48,10 @@ pub struct Summary {
     pub dropped_outputs: u64,
     /// Ticks that the flight recorder was too slow to take.
     pub dropped_records: u64,
+    /// What each of the app's sensors did, if they fed the run.
+    pub sensors: Vec<SensorReport>,
+    /// What each of the app's actuators did, if the run drove them.
+    pub actuators: Vec<ActuatorReport>,
     /// What the system granted the tick thread.
     pub guarantees: Guarantees,
     /// What the store did, if there is one.
@@ -51,6 +61,40 @@ pub struct Summary {
     /// How many warnings were known at the start. `Display` leaves those out.
     #[serde(skip)]
     pub(crate) early_warnings: usize,
+}
+
+/// What one sensor did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct SensorReport {
+    /// Its name in the manifest.
+    pub name: String,
+    /// Samples that it gave.
+    pub samples: u64,
+    /// Samples that gave way to a newer one, or found the queue full.
+    pub unused: u64,
+    /// Lines, frames and runs of other bytes that were no sample.
+    pub malformed: u64,
+    /// Times that it went stale.
+    pub stalls: u64,
+    /// Times that it was lost and opened again.
+    pub reopens: u64,
+}
+
+/// What one actuator did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ActuatorReport {
+    /// Its name in the manifest.
+    pub name: String,
+    /// Ticks whose output it was given.
+    pub outputs: u64,
+    /// Times that its watchdog made it safe.
+    pub timeouts: u64,
+    /// Times that it was lost and opened again.
+    pub reopens: u64,
+    /// Whether it took its safe value at the end.
+    pub left_safe: bool,
 }
 
 /// A distribution of durations, in nanoseconds. The maximum is exact, and the rest are within 0.1%.
@@ -126,6 +170,8 @@ impl Summary {
             writeln!(f, "deadline  {} missed, with a budget of {budget}", self.deadline_misses)?;
         }
         let losses = [
+            (self.stale_ticks, "ticks stale"),
+            (self.gaps, "gaps"),
             (self.overruns, "releases overrun"),
             (self.idle_releases, "releases idle"),
             (self.dropped_inputs, "samples dropped"),
@@ -149,6 +195,17 @@ impl fmt::Display for Summary {
             self.allocations.map_or("allocations unknown".into(), |n| format!("{n} allocations"));
         writeln!(f, "hot path  {allocations}, {page_faults} page faults, {simd}")?;
         write!(f, "thread    {guarantees}")?;
+        for SensorReport { name, samples, unused, malformed, stalls, reopens } in &self.sensors {
+            write!(f, "\nsensor    {name}: {samples} samples, {unused} unused, {malformed} malformed, ")?;
+            write!(f, "{stalls} stalls, {reopens} reopens")?;
+        }
+        for ActuatorReport { name, outputs, timeouts, reopens, left_safe } in &self.actuators {
+            let end = if *left_safe { "left safe" } else { "NOT left safe" };
+            write!(
+                f,
+                "\nactuator  {name}: {outputs} outputs, {timeouts} timeouts, {reopens} reopens, {end}"
+            )?;
+        }
         if let Some(store) = &self.store {
             write!(f, "\nstore     {store}")?;
         }

@@ -18,6 +18,8 @@ pub enum Fault {
     StateOutOfRange,
     /// An output is NaN or infinite.
     OutputNotFinite,
+    /// A sensor's latest sample is too old.
+    SensorStale,
 }
 
 impl fmt::Display for Fault {
@@ -29,6 +31,7 @@ impl fmt::Display for Fault {
             Self::StateNotFinite => "the new state is not finite",
             Self::StateOutOfRange => "the new state is out of range",
             Self::OutputNotFinite => "an output is not finite",
+            Self::SensorStale => "a sensor is stale",
         })
     }
 }

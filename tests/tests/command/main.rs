@@ -7,6 +7,8 @@ mod bundle_fuzz;
 mod bundles;
 mod contract;
 mod manifests;
+mod model_limits;
+mod models;
 mod precision;
 mod refusals;
 

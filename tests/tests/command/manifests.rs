@@ -108,5 +108,5 @@ fn the_example_in_the_reference_compiles() {
     sandbox.write("balance.onnx", graph.output("torque", &[1, 1, 3]).output("hn", &[1, 1, 3]).bytes());
     sandbox.write("warm.npy", Array::f32(&[3], &[0.5; 3]).to_npy());
     sandbox.write("app.toml", example);
-    assert_eq!(sandbox.run("inspect app.toml --json").ok().json()["name"], "balance");
+    assert_eq!(sandbox.run("inspect app.toml --json").ok().json()["app"], "balance");
 }

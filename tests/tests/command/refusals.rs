@@ -97,6 +97,58 @@ fn nothing_precious_is_replaced() {
 }
 
 #[test]
+fn a_file_is_replaced_only_by_one_of_its_kind() {
+    let sandbox = summing();
+    sandbox.run("run sum.onnx --input x.npz --store s --record flight --output y.npz").ok();
+    sandbox.run("compile sum.onnx -o app.bundle").ok();
+    sandbox.write("notes", "precious");
+    sandbox.write("letter.npz", [&b"PK\x03\x04"[..], &[0; 22], b"\x08\0\0\0word.xml"].concat());
+    let writers = [
+        ("run sum.onnx --input x.npz --output", "y.npz"),
+        ("state export s", "y.npz"),
+        ("compile sum.onnx -o", "app.bundle"),
+    ];
+    for (command, own) in writers {
+        for name in
+            ["y.npz", "app.bundle", "flight", "notes", "letter.npz"].into_iter().filter(|name| *name != own)
+        {
+            let before = sandbox.read(name);
+            sandbox.run(&format!("{command} {name}")).refused(&[name]);
+            assert_eq!(sandbox.read(name), before);
+        }
+        sandbox.write("empty", "");
+        for name in [own, "empty", "empty"] {
+            sandbox.run(&format!("{command} {name}")).ok();
+        }
+    }
+    sandbox
+        .run("run sum.onnx --input x.npz --record flight --output flight.previous")
+        .refused(&["also uses"]);
+    let held = fs::File::open(sandbox.path("y.npz")).unwrap();
+    held.lock().unwrap();
+    sandbox.run("state export s y.npz").refused(&["in use"]);
+}
+
+#[test]
+fn a_failed_write_gives_one_error_and_keeps_the_earlier_output() {
+    let sandbox = summing();
+    let run = "demo --pace max --store s --output y.npz --ticks";
+    sandbox.run(&format!("{run} 1")).ok();
+    let before = sandbox.read("y.npz");
+    let limit = libc::rlimit { rlim_cur: 100_000, rlim_max: 100_000 };
+    let mut command = sandbox.command(&format!("{run} 10000"));
+    // SAFETY: the hook makes one system call, with a pointer that is valid for it.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(&mut command, move || {
+            Ok(_ = libc::setrlimit(libc::RLIMIT_FSIZE, &limit))
+        })
+    };
+    let outcome = tickwell_tests::Outcome::from(command.output().unwrap()).refused(&["cannot write y.npz"]);
+    assert!(!outcome.stderr.contains("ZipWriter"), "{}", outcome.stderr);
+    assert_eq!(sandbox.read("y.npz"), before);
+}
+
+#[test]
 fn an_output_that_cannot_be_written_is_found_before_the_run() {
     let sandbox = summing();
     fs::create_dir(sandbox.path("folder")).unwrap();

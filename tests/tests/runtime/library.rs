@@ -103,15 +103,53 @@ fn a_stepper_rejects_rewinds_and_saves_when_dropped() {
 }
 
 #[test]
+fn a_stepper_checkpoints_on_demand_and_sees_a_lost_store() {
+    let (sandbox, bundle, _) = sum_app();
+    assert_eq!(Stepper::new(&bundle).unwrap().checkpoint().unwrap_err().kind(), ErrorKind::Usage);
+    let mut stepper = Stepper::with_store(&bundle, sandbox.path("s"), OnMismatch::Refuse).unwrap();
+    let ones = vec![1.0; bundle.input_len()];
+    stepper.step(Duration::ZERO, &ones).unwrap();
+    stepper.checkpoint().unwrap();
+    assert_eq!(sandbox.run("state show s --json").ok().json()["tick"], 1);
+    let report = stepper.store_report().unwrap();
+    assert_eq!(
+        (stepper.resumed(), report.durable_tick, report.saved, report.trouble),
+        (false, 1, None, None)
+    );
+
+    std::fs::remove_file(sandbox.path("s")).unwrap();
+    stepper.step(Duration::ZERO, &ones).unwrap();
+    assert_eq!(stepper.checkpoint().unwrap_err().kind(), ErrorKind::Store);
+    assert!(stepper.store_report().unwrap().trouble.unwrap().contains("deleted"));
+    let error = stepper.finish().unwrap_err().to_string();
+    assert!(error.contains("deleted") && !error.contains("still has"), "{error}");
+}
+
+#[test]
 fn each_guard_trips_and_the_state_is_saved() {
     static UNTOUCHED: [AtomicU8; 1 << 18] = [const { AtomicU8::new(0) }; 1 << 18];
     let allocate = |tick: u64| drop(black_box((tick == 5).then(|| Box::new(tick))));
     let fault = |_| UNTOUCHED[1 << 17].store(1, Ordering::Relaxed);
     let call = |tick: u64| _ = black_box((tick == 5).then(std::os::unix::process::parent_id));
     let getppid = format!("system call {}", libc::SYS_getppid);
+    // A thread needs these to end, and a tick may still not make them.
+    fn late<const CALL: libc::c_long>(tick: u64) {
+        // SAFETY: with all arguments zero, each of these calls fails and changes nothing.
+        _ = (tick == 5).then(|| unsafe { libc::syscall(CALL, 0u64, 0u64, 0u64, 0u64, 0u64, 0u64) });
+    }
+    let [futex, munmap, madvise, getrusage] =
+        [libc::SYS_futex, libc::SYS_munmap, libc::SYS_madvise, libc::SYS_getrusage]
+            .map(|n| format!("call {n},"));
     alone(|| {
-        let cases =
-            [(allocate as fn(u64), "allocator 2 times", 6), (fault, "page faults", 50), (call, &getppid, 6)];
+        let cases = [
+            (allocate as fn(u64), "allocator 2 times", 6),
+            (fault, "page faults", 50),
+            (call, &getppid, 6),
+            (late::<{ libc::SYS_futex }>, &futex, 6),
+            (late::<{ libc::SYS_munmap }>, &munmap, 6),
+            (late::<{ libc::SYS_madvise }>, &madvise, 6),
+            (late::<{ libc::SYS_getrusage }>, &getrusage, 6),
+        ];
         for (probe, words, ticks) in cases {
             let (sandbox, bundle, mut options) = sum_app();
             options.ticks = Some(50);
@@ -158,6 +196,7 @@ fn a_stop_does_not_wait_for_a_blocked_sensor() {
     let mut sink = Taking(|step: &Step| Ok(_ = (step.tick == 2).then(|| handle.stop())));
     assert_eq!(runner.run(sensor, &mut sink).unwrap().ticks, 3);
     assert!(handle.is_finished());
+    assert_eq!(handle.store_report().unwrap().durable_tick, 3);
     assert_eq!(stored(&sandbox, &bundle), (3, 3.0));
 }
 

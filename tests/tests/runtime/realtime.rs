@@ -8,7 +8,7 @@ use std::process::Command;
 
 use tickwell_tests::{Outcome, Sandbox, binary};
 
-use crate::support::{Running, number, summing, sums};
+use crate::support::{Running, assert_clean_ticks, number, summing, sums};
 
 const NOBODY: u32 = 65534;
 
@@ -113,10 +113,8 @@ fn without_privileges_it_runs_without_faults_and_says_what_is_missing() {
     let (sandbox, remedies) = (Sandbox::new(), ["CAP_SYS_NICE", "CAP_IPC_LOCK"]);
     let line = "demo --ticks 300 --store s --store-interval 20ms --control socket --record flight --json";
     let summary = unprivileged(&sandbox, line).exits(0, &remedies).json();
-    assert_eq!(
-        [&summary["store"]["durable_tick"], &summary["allocations"], &summary["page_faults"]],
-        [300, 0, 0]
-    );
+    assert_eq!(summary["store"]["durable_tick"], 300);
+    assert_clean_ticks(&summary);
     assert!(summary["guarantees"]["priority"].is_null() && summary["guarantees"]["memory_locked"] == false);
     unprivileged(&sandbox, "demo --strict --store t --control socket").refused(&remedies);
     assert!(!sandbox.path("t").exists());
@@ -136,7 +134,15 @@ fn a_strict_run_is_clean_under_its_filter_or_is_refused() {
     for command in ["snapshot save a", "rewind 1", "reset", "snapshot load a"] {
         sandbox.run(&format!("ctl --store s {command}")).ok();
     }
-    assert_eq!(run.end(libc::SIGTERM).ok().json()["guarantees"]["seccomp"], true);
+    let outcome = run.end(libc::SIGTERM);
+    let summary = outcome.json();
+    assert_clean_ticks(&summary);
+    assert_eq!([&summary["guarantees"]["seccomp"], &summary["store"]["saved"]], [true, true]);
+    // Faults that the kernel caused by moving pages still fail the run, but nothing else may.
+    match number(&summary["page_faults"]) {
+        0 => outcome.ok(),
+        faults => outcome.exits(3, &[&format!("failed: the tick thread took {faults} page faults")]),
+    };
 }
 
 #[test]

@@ -64,10 +64,17 @@ fn a_killed_run_leaves_a_record_that_a_restart_keeps() {
     let sandbox = Sandbox::new();
     let run = Running::start(sandbox.command("demo --ticks 600000 --control socket --record flight"));
     eventually(|| sandbox.path("flight").metadata().ok().filter(|file| file.len() > 20_000));
+    sandbox.run("demo --ticks 1 --store other --record flight").refused(&["in use"]);
+    sandbox.run("demo --ticks 1 --store other --output flight").refused(&["in use"]);
     run.end(libc::SIGKILL);
-    sandbox.run("demo --ticks 1 --control socket --record flight").ok();
+    sandbox
+        .run("demo --ticks 1 --control socket --record flight --store flight.previous")
+        .refused(&["also uses"]);
+    for ticks in [0, 0, 1] {
+        sandbox.run(&format!("demo --ticks {ticks} --control socket --record flight")).ok();
+    }
     let replayed = sandbox.run("replay demo flight.previous --json").exits(0, &["breaks off"]).json();
-    assert!(number(&replayed["ticks"]) > 100);
+    assert!(number(&replayed["ticks"]) > 100 && replayed["complete"] == true);
 }
 
 #[test]
@@ -115,9 +122,38 @@ fn damage_anywhere_is_reported_and_never_replayed() {
     for at in 0..VERSION_1.len() {
         let mut flipped = VERSION_1.to_vec();
         flipped[at] ^= 1 << (at % 8);
+        let unnoticed = play(&flipped).is_ok_and(|found| found.complete && found.ticks < whole.ticks);
+        assert!(!unnoticed, "byte {at}");
+        assert!(play(&VERSION_1[..at]).into_iter().all(|cut_off| cut_off.complete), "byte {at}");
         for found in [play(&flipped), play(&VERSION_1[..at])].into_iter().flatten() {
             assert_eq!(found.first_difference, None, "byte {at}");
             assert!(found.ticks == whole.ticks || found.warnings.len() > whole.warnings.len(), "byte {at}");
         }
     }
+}
+
+#[test]
+fn damage_in_the_middle_fails_the_replay() {
+    let sandbox = summing("");
+    for limit in ["64MiB", "20kB"] {
+        sums(&sandbox, &[1.0; 2000], &format!("--record flight --record-limit {limit}"));
+        let mut bytes = sandbox.read("flight");
+        bytes[8000..9000].fill(0);
+        sandbox.write("damaged", bytes);
+        assert_eq!(sandbox.run("replay app.toml flight --json").ok().json()["complete"], true);
+        assert_eq!(
+            sandbox.run("replay app.toml damaged --json").refused(&["damaged"]).json()["complete"],
+            false
+        );
+    }
+}
+
+#[test]
+fn a_replay_names_the_recorded_precision() {
+    let sandbox = summing("");
+    sums(&sandbox, &[1.0], "--record flight --precision f16");
+    sandbox.run("replay app.toml flight").exits(0, &["--precision f16"]);
+    let replayed = sandbox.run("replay app.toml flight --precision f16 --json").ok().json();
+    assert_eq!(replayed["warnings"], serde_json::json!([]));
+    assert_eq!(replayed["model_id"], sandbox.run("inspect app.toml --json").ok().json()["model_id"]);
 }

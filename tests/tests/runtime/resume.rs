@@ -1,10 +1,10 @@
 //! A split run equals the unbroken one, and a NaN row changes no other, on real models and around faults.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
+use std::{env, fs};
 
 use serde_json::Value;
 use tickwell_tests::Sandbox;
@@ -47,11 +47,8 @@ impl Case {
         let ticks = self.inputs.values().next().unwrap().shape[0].min(40);
         let picks = |rows: Range<usize>| rows.map(Some).collect::<Vec<_>>();
         let (whole, summary) = self.run(&picks(0..ticks), "");
-        assert_eq!(
-            [&summary["rejected_ticks"], &summary["allocations"], &summary["page_faults"]],
-            [0, 0, 0],
-            "{name}"
-        );
+        assert_eq!(summary["rejected_ticks"], 0, "{name}");
+        assert_clean_ticks(&summary);
 
         let (middle, mut joined) = (ticks.div_ceil(2), Rows::new());
         for part in [0..1, 1..middle, middle..ticks].into_iter().filter(|part| !part.is_empty()) {
@@ -97,7 +94,9 @@ fn compile_flags(case: &Value) -> Vec<String> {
 
 #[test]
 fn every_corpus_model_splits_and_survives_a_nan() {
-    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/corpus");
+    // A relative path counts from the repository's root.
+    let shared = env::var_os("TICKWELL_SHARED").filter(|path| !path.is_empty()).unwrap_or("../shared".into());
+    let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(shared).join("corpus");
     let Ok(cases) = fs::read(corpus.join("cases.json")) else {
         // The harness hides what `eprintln!` prints in a test that passes.
         return writeln!(io::stderr(), "skipped: there is no corpus at {}", corpus.display()).unwrap();
@@ -141,4 +140,47 @@ fn a_changed_policy_resumes_the_state() {
     sums(&before, &[1.0, 2.0], "--store s");
     after.write("s", before.read("s"));
     assert_eq!(sums(&after, &[4.0], "--store s").0, [7.0]);
+}
+
+#[test]
+fn state_outside_its_range_is_not_resumed_or_rewound_to() {
+    const REWIND: &str = "[fault]\naction = 'rewind'\nrewind_ticks = 1\n";
+    let (wide, narrow) = (summing(REWIND), summing(&format!("{REWIND}[state.h_in]\nrange = [1, 10]")));
+    let resume = |inputs: &[f32]| {
+        sums(&wide, inputs, "--store s");
+        narrow.write("s", wide.read("s"));
+        narrow.write("x.npz", wide.read("x.npz"));
+    };
+    resume(&[50.0]);
+    narrow.run("run app.toml --input x.npz --store s").refused(&[
+        "h_in[0] is 50.0",
+        "[state.h_in]",
+        "state reset",
+    ]);
+    assert!(narrow.read("s") == wide.read("s"));
+    resume(&[-45.0]);
+    assert_eq!(sums(&narrow, &[NAN, 1.0], "--store s").0, [5.0, 6.0]);
+    // The initial state is outside this range too, and a run starts from it all the same.
+    sums(&narrow, &[NAN], "--store t");
+    assert_eq!(sums(&narrow, &[2.0], "--store t").0, [2.0]);
+}
+
+#[test]
+fn state_at_tick_zero_counts_as_resumed() {
+    let sandbox = summing("");
+    let run = "run app.toml --input x.npz --store s --json --ticks 0";
+    sandbox.save("x.npz", &[("x", Array::f32(&[1, 1, 1], &[1.0]))]);
+    assert_eq!(sandbox.run(run).exits(0, &["cold start"]).json()["resumed"], false);
+    sandbox.save("h.npz", &[("h_in", Array::f32(&[1, 1], &[7.0]))]);
+    sandbox.run("state import s h.npz").ok();
+    assert_eq!(sandbox.run(run).exits(0, &["resumed at tick 0"]).json()["resumed"], true);
+}
+
+#[test]
+fn the_demo_keeps_a_store_for_each_rate() {
+    let sandbox = Sandbox::new();
+    let first_tick = |flags| {
+        sandbox.run(&format!("demo --pace max --ticks 9 --json {flags}")).ok().json()["first_tick"].clone()
+    };
+    assert_eq!(["", "--rate 50", "", "--rate 50"].map(first_tick), [0, 0, 9, 9]);
 }

@@ -1,7 +1,7 @@
 //! A real process on a real disk that is killed, shared, slow, dead or full.
 
 use std::fs;
-use std::io;
+use std::io::{self, BufRead};
 use std::os::unix::process::CommandExt;
 use std::process::Child;
 use std::thread::sleep;
@@ -158,10 +158,26 @@ fn a_full_disk_is_reported_and_the_state_kept() {
 }
 
 #[test]
+fn a_failing_store_and_its_recovery_are_announced_during_the_run() {
+    let sandbox = long_sandbox();
+    let mut running = Running(sandbox.command(LONG_RUN).spawn().unwrap());
+    durable_beyond(&sandbox, 0);
+    let mut lines = io::BufReader::new(running.0.stderr.take().unwrap()).lines().map(Result::unwrap);
+    for (bytes, words) in [(4096, "warning: store s: "), (libc::RLIM_INFINITY, "store s has recovered")] {
+        let limit = libc::rlimit { rlim_cur: bytes, rlim_max: libc::RLIM_INFINITY };
+        // SAFETY: the process is our own child, and the pointers are valid or null as the call allows.
+        let status =
+            unsafe { libc::prlimit(running.0.id() as i32, libc::RLIMIT_FSIZE, &limit, std::ptr::null_mut()) };
+        assert_eq!(status, 0);
+        assert!(lines.any(|line| line.starts_with(words) && !line.contains("io_uring")), "no `{words}`");
+    }
+}
+
+#[test]
 fn the_write_budget_spaces_checkpoints_out() {
     let sandbox = long_sandbox();
     let line = format!("{LONG_RUN} --ticks 100 --store-bytes-per-day 4096KiB");
     let store = sandbox.run(&line).exits(0, &["bytes_per_day"]).json()["store"].clone();
     assert!(store["checkpoints_written"] == 1 && store["durable_tick"] == 100, "{store}");
-    assert!(store["interval_ms"] == 86_400_000 / 1024 && store["bytes_per_day"] == 4 << 20, "{store}");
+    assert!(store["interval_ms"] == 86_400_000 / 1024 && store["wear_bytes_per_day"] == 4 << 20, "{store}");
 }

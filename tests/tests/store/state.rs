@@ -119,3 +119,46 @@ fn a_changed_model_is_refused_unless_the_user_chooses() {
     sandbox.run(&format!("{RUN} --on-mismatch reset")).exits(0, &["discarded"]);
     assert_eq!(stored(&sandbox, ""), (3, vec![3.0, 6.0]));
 }
+
+#[test]
+fn a_refused_run_resets_no_store_and_leaves_no_record() {
+    let sandbox = sandbox();
+    sandbox.run(RUN).ok();
+    let before = sandbox.read("s");
+    sandbox.write("m.onnx", accumulator(2).node("Neg", &["y"], &["z"]).output("z", &[1, 2]).bytes());
+    sandbox.write("notes", "precious");
+    for flag in ["--record", "--control", "--output"] {
+        for path in ["missing/file", "notes"] {
+            sandbox.run(&format!("{RUN} --on-mismatch reset {flag} {path}")).refused(&[path]);
+            assert!(sandbox.read("s") == before, "{flag} {path}");
+        }
+    }
+    sandbox.run(&format!("{RUN} --record flight")).refused(&["another model"]);
+    assert!(!sandbox.path("flight").exists());
+}
+
+#[test]
+fn a_store_with_a_damaged_first_label_is_not_replaced() {
+    let sandbox = sandbox();
+    sandbox.run(RUN).ok();
+    let mut damaged = sandbox.read("s");
+    damaged[..4096].fill(0);
+    sandbox.write("t", &damaged);
+    for line in ["state export s t", "compile m.onnx -o t", "run m.onnx --input x.npz --output t"] {
+        sandbox.run(line).refused(&["a store", "not replaced"]);
+    }
+    assert!(sandbox.read("t") == damaged);
+}
+
+#[test]
+fn verify_fails_a_store_that_was_truncated_or_erased() {
+    let sandbox = sandbox();
+    sandbox.run(RUN).ok();
+    let whole = sandbox.read("s");
+    for bytes in [&[][..], &whole[..4096], &whole[..16_384], &vec![0; whole.len()]] {
+        sandbox.write("s", bytes);
+        sandbox.run("state verify s").refused(&["put back a copy"]);
+    }
+    sandbox.run("state reset --force s").ok();
+    sandbox.run("state verify s").ok();
+}

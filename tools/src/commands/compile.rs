@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use tickwell_bundle::Port;
 use tickwell_models::internal::{shape_text, units};
 
-use crate::atomic::AtomicFile;
+use crate::atomic::{AtomicFile, Kind};
 use crate::recording::Recording;
 use crate::target::Target;
 use crate::{Result, accuracy, out};
@@ -26,7 +26,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result {
     let recording = args.input.as_deref().map(Recording::open).transpose()?;
     let loaded = args.target.load(recording.as_ref())?;
-    let file = AtomicFile::prepare(&args.output, &loaded.files)?;
+    let file = AtomicFile::prepare_as(Kind::Bundle, &args.output, &loaded.files)?;
     let accuracy = accuracy::measure(&args.target, &loaded, recording.as_ref())?;
     let (app, bytes) = (loaded.bundle.app(), loaded.bundle.as_bytes());
     file.write(|file| file.write_all(bytes))?;

@@ -47,12 +47,14 @@ pub fn run(Args { mut flags, tuning }: Args) -> Result {
 }
 
 /// Named after the model, so that another release's demo neither refuses this store nor resets it.
+/// The rate is in the name too, since the tick count and the rate together say where the simulated head is.
 fn default_store(app: &App) -> io::Result<PathBuf> {
     let absolute = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let base = absolute("XDG_STATE_HOME").or_else(|| Some(absolute("HOME")?.join(".local/state")));
     let folder = base.ok_or_else(|| io::Error::other("HOME is not set"))?.join("tickwell");
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
-    Ok(folder.join(format!("demo-{:.8}.store", app.model_id.to_string())))
+    let rate_hz = app.tick.period_ns.map_or(0.0, |period| 1e9 / period as f64);
+    Ok(folder.join(format!("demo-{:.8}-{rate_hz}hz.store", app.model_id.to_string())))
 }
 
 /// Scores estimates against the simulation's truth.

@@ -41,7 +41,7 @@ pub fn run(args: Args) -> Result {
 #[derive(Serialize)]
 struct Report<'a> {
     compiles: bool,
-    name: &'a str,
+    app: &'a str,
     model_id: ModelId,
     precision: Precision,
     period_ns: Option<u64>,
@@ -103,7 +103,7 @@ impl<'a> Report<'a> {
         };
         Ok(Self {
             compiles: true,
-            name: &app.name,
+            app: &app.name,
             model_id: app.model_id,
             precision: app.precision,
             period_ns: app.tick.period_ns,
@@ -133,7 +133,7 @@ impl<'a> Report<'a> {
     }
 
     fn print(&self) {
-        out!("app       {}", self.name);
+        out!("app       {}", self.app);
         out!("model     {}", self.model_id);
         match self.period_ns {
             Some(period) => out!("rate      {} Hz", (1e12 / period as f64).round() / 1e3),

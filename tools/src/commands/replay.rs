@@ -43,12 +43,17 @@ pub fn run(Args { target, record, output, json }: Args) -> Result {
     } else {
         print(&found);
     }
-    found.first_difference.map_or(Ok(()), |tick| {
-        let Replayed { differing_ticks, ticks, .. } = found;
-        Err(Failure::new(format!(
+    let Replayed { differing_ticks, ticks, .. } = found;
+    match found.first_difference {
+        Some(tick) => Err(Failure::new(format!(
             "outputs first differ at tick {tick}; {differing_ticks} of {ticks} ticks differ"
-        )))
-    })
+        ))),
+        None if found.complete => Ok(()),
+        None => Err(Failure::at(
+            &record,
+            format!("it is damaged, and only {ticks} of its ticks could be replayed"),
+        )),
+    }
 }
 
 fn print(found: &Replayed) {
@@ -56,6 +61,6 @@ fn print(found: &Replayed) {
     out!("replayed {} ticks from tick {first_tick}, {} rejected", found.ticks, found.rejected_ticks);
     found.commands.iter().for_each(|command| out!("  before tick {}: {}", command.tick, command.command));
     if found.first_difference.is_none() {
-        out!("every output is the same, bit for bit");
+        out!("every replayed output is the same, bit for bit");
     }
 }

@@ -8,8 +8,6 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
 use tickwell_board::SimulatedImu;
 use tickwell_bundle::{App, limits};
 use tickwell_models::internal::{is_demo, units};
@@ -53,7 +51,7 @@ pub struct Flags {
     /// Print the summary as one JSON object
     #[arg(long)]
     json: bool,
-    /// Refuse to run without every real-time guarantee, and forbid the tick thread any system call but its wait
+    /// Require a pinned core, locked memory and, at live pace, SCHED_FIFO; forbid a tick any system call but its wait
     #[arg(long)]
     strict: bool,
     /// The CPU to pin the tick thread to
@@ -141,13 +139,14 @@ impl Flags {
         }
 
         // From here on a signal ends the run in order, even if it comes before the first tick.
-        let mut signals = Signals::new([SIGINT, SIGTERM])?;
+        let mut signals = crate::watch::stop_signals()?;
         let runner = Runner::new(&bundle, &options)?;
         let (stopper, watcher) = (runner.handle(), runner.handle());
         let listen = move || signals.forever().for_each(|_| stopper.stop());
         std::thread::Builder::new().name("signals".into()).spawn(listen)?;
         self.announce(&runner, total);
         let announced = runner.warnings().len();
+        self.store.iter().for_each(|store| crate::watch::store(runner.handle(), store));
 
         let (sensor, inclination): (Box<dyn Sensor>, _) = match rows {
             Some(rows) => (Box::new(rows), None),
@@ -210,10 +209,13 @@ impl Flags {
         }
         (options.ticks, options.strict, options.cpu) = (self.ticks, self.strict, self.cpu);
         (options.store, options.on_mismatch) = (self.store.clone(), self.on_mismatch);
-        let beside_store = || tickwell_runtime::internal::socket_for(self.store.as_ref()?).ok();
+        let warn =
+            |error: &tickwell_runtime::Error| note!("warning: `tickwell ctl` cannot reach this run: {error}");
+        let beside_store =
+            || tickwell_runtime::internal::socket_for(self.store.as_ref()?).inspect_err(warn).ok();
         options.control = self.control.clone().or_else(beside_store);
         options.record = self.record.clone();
-        options.record_bytes = self.record_limit.unwrap_or(options.record_bytes);
+        options.record_limit_bytes = self.record_limit.unwrap_or(options.record_limit_bytes);
         Ok(options)
     }
 
@@ -223,7 +225,9 @@ impl Flags {
             loaded.files.iter().chain(&self.store).chain(&self.control).cloned().collect();
         if let Some(record) = &self.record {
             atomic::refuse_precious(record, &protected)?;
-            protected.push(record.clone());
+            let previous = tickwell_runtime::internal::previous_record(record);
+            atomic::refuse_precious(&previous, &protected)?;
+            protected.extend([record.clone(), previous]);
         }
         let path = self.output.as_deref().filter(|path| *path != Path::new("/dev/null"));
         path.map(|path| OutputFile::create(path, loaded.bundle.app(), &protected)).transpose()
@@ -231,9 +235,9 @@ impl Flags {
 
     fn announce(&self, runner: &Runner, total: Option<u64>) {
         runner.warnings().iter().for_each(|text| note!("warning: {text}"));
-        match (&self.store, runner.first_tick()) {
-            (Some(store), 0) => note!("cold start; state is saved to {}", store.display()),
-            (Some(store), tick) => note!("resumed at tick {tick} from {}", store.display()),
+        match (&self.store, runner.resumed()) {
+            (Some(store), false) => note!("cold start; state is saved to {}", store.display()),
+            (Some(store), true) => note!("resumed at tick {} from {}", runner.first_tick(), store.display()),
             (None, _) => {}
         }
         if total.is_none() {

@@ -104,7 +104,7 @@ struct Listing<'a> {
     /// The tick count that a run would resume from.
     tick: Option<u64>,
     app: Option<&'a str>,
-    model: Option<&'a str>,
+    model_id: Option<&'a str>,
     state: &'a [Tensor],
     #[serde(flatten)]
     survey: &'a Survey,
@@ -116,7 +116,7 @@ impl<'a> Listing<'a> {
         Self {
             tick: survey.generations.first().map(|newest| newest.tick),
             app: catalog.map(|catalog| catalog.app.as_str()),
-            model: catalog.map(|catalog| catalog.model.as_str()),
+            model_id: catalog.map(|catalog| catalog.model.as_str()),
             state: catalog.map_or(&[], |catalog| &catalog.state),
             survey,
         }
@@ -171,7 +171,10 @@ fn age(unix_seconds: u64) -> String {
 }
 
 fn verify(store: &Path, json: bool) -> Result {
-    let survey = offline::survey(store)?;
+    let mut survey = offline::survey(store)?;
+    if !survey.formatted {
+        survey.faults.push("it is blank: it has been truncated or erased, or no app has run on it".into());
+    }
     let listing = Listing::new(&survey);
     if json {
         print_json(&listing)?;
@@ -181,6 +184,7 @@ fn verify(store: &Path, json: bool) -> Result {
             Some(tick) => {
                 format!("a run will resume from tick {tick}, and in time write over what is damaged")
             }
+            None if !survey.formatted => "put back a copy, or a run will start at tick 0".into(),
             None => format!("put back a copy, or erase it with `tickwell state reset {}`", store.display()),
         };
         return Err(Failure::at(store, format!("{}; {outlook}", survey.faults.join("; "))));

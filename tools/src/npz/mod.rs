@@ -11,7 +11,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 pub use self::read::{Entry, entries};
-use crate::atomic::AtomicFile;
+use crate::atomic::{AtomicFile, Kind};
 use crate::{Failure, Result};
 
 /// An array with its values as a plan holds them.
@@ -42,7 +42,7 @@ pub fn read_all(path: &Path) -> Result<Vec<Array>> {
 
 /// Writes an `.npz` file, whole or not at all.
 pub fn write_all(path: &Path, arrays: &[Array], protected: &[PathBuf]) -> Result {
-    AtomicFile::prepare(path, protected)?.write(|file| {
+    AtomicFile::prepare_as(Kind::Npz, path, protected)?.write(|file| {
         let mut archive = ZipWriter::new(file);
         for Array { name, dtype, shape, values } in arrays {
             let mut data = Vec::new();

@@ -3,7 +3,7 @@
 use tickwell_plan::Op;
 use tract_onnx::tract_core::ops::binary::TypedBinOp;
 use tract_onnx::tract_core::ops::element_wise::ElementWiseOp;
-use tract_onnx::tract_core::ops::{cast, logic, math, nn};
+use tract_onnx::tract_core::ops::{cast, logic, math};
 
 use super::Core;
 use crate::graph::{Graph, Result, Value};
@@ -40,8 +40,6 @@ const UNARY: &[(&str, Op)] = &[
     ("Erf", Op::Erf),
     ("Sigmoid", Op::Sigmoid),
     ("Tanh", Op::Tanh),
-    ("Silu", Op::Silu),
-    ("HardSwish", Op::HardSwish),
     ("Sin", Op::Sin),
     ("Cos", Op::Cos),
     ("Tan", Op::Tan),
@@ -63,14 +61,9 @@ fn unary(core: &mut Core<'_>, op: &ElementWiseOp) -> Result<Option<Value>> {
         "Square" => graph.unary(Op::Square, &x).and_then(|x| exact(graph, ty, &x)),
         "Not" => graph.binary_with(Op::Equal, &x, 0.0),
         "Recip" => graph.reciprocal(&x),
-        "Rsqrt" => graph.binary_with(Op::Pow, &x, -0.5),
         _ => {
             if let Some(&(_, op)) = UNARY.iter().find(|(known, _)| *known == name) {
                 graph.unary(op, &x)
-            } else if let Some(power) = op.0.downcast_ref::<math::PowConst>() {
-                graph.binary_with(Op::Pow, &x, power.exponent)
-            } else if let Some(leaky) = op.0.downcast_ref::<nn::LeakyRelu>() {
-                graph.binary_with(Op::Prelu, &x, leaky.alpha)
             } else if let Some(test) = op.0.downcast_ref::<math::IsInf>() {
                 is_infinite(graph, &x, test)
             } else {

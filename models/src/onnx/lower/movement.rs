@@ -2,7 +2,7 @@
 
 use tickwell_plan::Op;
 use tract_onnx::tract_core::internal::{AxisOp, DimLike};
-use tract_onnx::tract_core::ops::{Downsample, array, change_axes, identity};
+use tract_onnx::tract_core::ops::{array, change_axes, identity};
 
 use super::Core;
 use crate::graph::{Result, Value, offsets, refuse, row_major};
@@ -23,9 +23,6 @@ pub(super) fn lower(core: &mut Core<'_>) -> Result<Option<Vec<Value>>> {
         let Ok(start) = slice.start.to_usize() else { return Ok(None) };
         let range = start..start + shape[slice.axis];
         x(core).and_then(|x| core.graph.slice(&x, slice.axis, range))
-    } else if let Some(&Downsample { axis, stride, modulo }) = node.op_as() {
-        let first = if stride > 0 { modulo } else { core.inputs[0].shape()[axis].saturating_sub(1 + modulo) };
-        x(core).and_then(|x| core.graph.stride(&x, axis, first, shape[axis], stride as i64))
     } else if let Some(concat) = node.op_as::<array::TypedConcat>() {
         let parts = (0..core.inputs.len()).map(|index| core.value(index)).collect::<Result<Vec<_>>>()?;
         core.graph.concat(&parts, concat.axis)
@@ -37,8 +34,6 @@ pub(super) fn lower(core: &mut Core<'_>) -> Result<Option<Vec<Value>>> {
         gather(core, op.axis)
     } else if let Some(op) = node.op_as::<array::GatherElements>() {
         gather_elements(core, op.axis)
-    } else if let Some(op) = node.op_as::<array::GatherNd>() {
-        gather_nd(core, op.batch_dims)
     } else if let Some(op) = node.op_as::<array::Trilu>() {
         triangle(core, op.upper)
     } else {
@@ -85,23 +80,6 @@ fn gather_elements(core: &mut Core<'_>, axis: usize) -> Result<Value> {
     let positions =
         offsets(0, &strides, &core.shape).into_iter().zip(indices).map(source).collect::<Result<Vec<_>>>()?;
     core.graph.pick(&x, &core.shape, positions.into_iter())
-}
-
-fn gather_nd(core: &mut Core<'_>, batch_axes: usize) -> Result<Value> {
-    let x = core.value(0)?;
-    let Some(indices) = known_indices(core) else { refuse!("its indices must be constants") };
-    let tuple = core.inputs[1].shape().last().map_or(1, |&length| length.max(1));
-    let (batch, indexed) = x.shape()[..batch_axes + tuple].split_at(batch_axes);
-    let per_batch = indices.len() / tuple / batch.iter().product::<usize>();
-    let row = |(number, tuple): (usize, &[i64])| {
-        let step =
-            |row: usize, (&at, &extent): (&i64, &usize)| Ok(row * extent + position("index", at, extent)?);
-        tuple.iter().zip(indexed).try_fold(number / per_batch, step)
-    };
-    let rows = indices.chunks(tuple).enumerate().map(row).collect::<Result<Vec<_>>>()?;
-    let flat = core.graph.splice_axes(&x, 0..batch_axes + tuple, &[batch.iter().chain(indexed).product()])?;
-    let taken = core.graph.take(&flat, 0, &rows)?;
-    core.graph.reshape(&taken, &core.shape)
 }
 
 fn triangle(core: &mut Core<'_>, upper: bool) -> Result<Value> {

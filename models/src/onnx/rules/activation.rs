@@ -3,7 +3,7 @@
 use tickwell_plan::Op;
 
 use crate::graph::{Graph, Result, Value, refuse};
-use crate::onnx::call::{Attributes, Call, Outputs};
+use crate::onnx::call::{Attributes, Call, Outputs, all_floats};
 
 /// The activation called `name`, as a node or as an attribute of a recurrent layer.
 pub(super) fn apply(
@@ -66,21 +66,46 @@ pub(super) fn activation(c: &mut Call<'_>) -> Outputs {
     c.one(y)
 }
 
-pub(super) fn gelu(c: &mut Call<'_>) -> Outputs {
-    let x = c.floats(0)?;
-    let y = match c.text("approximate", "none").as_str() {
-        "none" => c.unary(Op::Gelu, &x)?,
+/// `approximation` is `none` or `tanh`.
+pub(super) fn gelu_of(g: &mut Graph, x: &Value, approximation: &str) -> Result<Value> {
+    match approximation {
+        "none" => g.unary(Op::Gelu, x),
         "tanh" => {
             // (1 + tanh u) / 2 is sigmoid(2u).
             let twice = 2.0 * std::f32::consts::FRAC_2_PI.sqrt();
             let cubic =
-                c.unary(Op::Square, &x).and_then(|square| c.affine(&square, 0.044_715 * twice, twice))?;
-            let gate = c.binary(Op::Mul, &cubic, &x).and_then(|u| c.unary(Op::Sigmoid, &u))?;
-            c.binary(Op::Mul, &gate, &x)?
+                g.unary(Op::Square, x).and_then(|square| g.affine(&square, 0.044_715 * twice, twice))?;
+            let gate = g.binary(Op::Mul, &cubic, x).and_then(|u| g.unary(Op::Sigmoid, &u))?;
+            g.binary(Op::Mul, &gate, x)
         }
         other => refuse!("the approximation `{other}` is not supported"),
+    }
+}
+
+pub(super) fn gelu(c: &mut Call<'_>) -> Outputs {
+    let (x, approximation) = (c.floats(0)?, c.text("approximate", "none"));
+    all_floats([gelu_of(c, &x, &approximation)?])
+}
+
+/// `SwiGLU` and `GeGLU`.
+pub(super) fn gated(c: &mut Call<'_>) -> Outputs {
+    let (gate, x, alpha) = (c.floats(0)?, c.floats(1)?, c.float("alpha", 1.0));
+    let gate = if c.node.op_type == "GeGLU" {
+        c.through(gelu, &[&gate])?
+    } else {
+        apply(c, "swish", &gate, Some(alpha), None)?
     };
-    c.one(y)
+    all_floats([c.binary(Op::Mul, &gate, &x)?])
+}
+
+pub(super) fn shrink(c: &mut Call<'_>) -> Outputs {
+    let (x, bias, limit) = (c.floats(0)?, c.float("bias", 0.0), c.float("lambd", 0.5));
+    let moved = c
+        .unary(Op::Sign, &x)
+        .and_then(|sign| c.scaled(&sign, -bias))
+        .and_then(|by| c.binary(Op::Add, &by, &x))?;
+    let small = c.unary(Op::Abs, &x).and_then(|size| c.binary_with(Op::LessOrEqual, &size, limit))?;
+    all_floats([c.binary(Op::DropIf, &moved, &small)?])
 }
 
 pub(super) fn prelu(c: &mut Call<'_>) -> Outputs {

@@ -2,10 +2,11 @@
 
 use half::{bf16, f16};
 use tickwell_plan::Op;
+use tickwell_plan::format::Combine;
 use tract_onnx::pb::tensor_proto::DataType;
 
 use crate::graph::{Graph, Result, Value, require};
-use crate::onnx::call::{Attributes, Call, Outputs};
+use crate::onnx::call::{Attributes, Call, Outputs, all_floats};
 use crate::onnx::tensor::{Body, Item, Tensor, Type, wrap};
 
 /// A result of arithmetic in type `ty`. An integer that is no longer exact fails the tick.
@@ -19,6 +20,31 @@ pub(in crate::onnx) fn exact(graph: &mut Graph, ty: Type, x: &Value) -> Result<V
             );
             graph.unary(Op::Exact, x)
         }
+    }
+}
+
+/// Combines numbers of type `ty` over `axes`, which stay.
+pub(in crate::onnx) fn total(
+    graph: &mut Graph,
+    ty: Type,
+    combine: Combine,
+    x: &Value,
+    axes: &[usize],
+) -> Result<Value> {
+    match combine {
+        Combine::Max | Combine::Min => graph.reduce(combine, x, axes),
+        Combine::MulAdd if ty.range().is_some() => {
+            // Each sign apart, so that no partial sum can be larger than one that is checked.
+            let mut part = |op: Op| {
+                graph
+                    .binary_with(op, x, 0.0)
+                    .and_then(|x| graph.sum(&x, axes))
+                    .and_then(|x| exact(graph, ty, &x))
+            };
+            let (gains, losses) = (part(Op::Max)?, part(Op::Min)?);
+            graph.binary(Op::Add, &gains, &losses)
+        }
+        _ => graph.reduce(combine, x, axes).and_then(|total| exact(graph, ty, &total)),
     }
 }
 
@@ -124,4 +150,21 @@ pub(super) fn clip(c: &mut Call<'_>) -> Outputs {
         x = c.unary(Op::Clamp.with(bounds[0], bounds[1]), &x)?;
     }
     c.one(x)
+}
+
+/// Near 0, where `1 + x` would lose the digits of `x`, it is `2·atanh(x / (2 + x))`.
+pub(super) fn log1p(c: &mut Call<'_>) -> Outputs {
+    let x = c.floats(0)?;
+    let ratio = c.affine(&x, 1.0, 2.0).and_then(|sum| c.binary(Op::Div, &x, &sum))?;
+    let near = c.unary(Op::Atanh, &ratio).and_then(|half| c.scaled(&half, 2.0))?;
+    let far = c.affine(&x, 1.0, 1.0).and_then(|sum| c.unary(Op::Ln, &sum))?;
+    let is_near = c.unary(Op::Abs, &x).and_then(|size| c.binary_with(Op::Less, &size, 0.5))?;
+    all_floats([c.select(&is_near, &near, &far)?])
+}
+
+/// As `2·sinh(x/2)·exp(x/2)`, in which nothing cancels. Below −40 the result is −1 in any case.
+pub(super) fn expm1(c: &mut Call<'_>) -> Outputs {
+    let half = c.floats(0).and_then(|x| c.binary_with(Op::Max, &x, -40.0)).and_then(|x| c.scaled(&x, 0.5))?;
+    let (odd, growth) = (c.unary(Op::Sinh, &half)?, c.unary(Op::Exp, &half)?);
+    all_floats([c.binary(Op::Mul, &odd, &growth).and_then(|y| c.scaled(&y, 2.0))?])
 }

@@ -1,5 +1,8 @@
 //! Constants, shapes, and nodes that pass their input on.
 
+use std::f64::consts::TAU;
+
+use super::indices::sliding_run;
 use crate::graph::{checked_elements, refuse, require};
 use crate::onnx::call::{Attributes, Call, Outputs};
 use crate::onnx::tensor::{Body, Item, Tensor, Type};
@@ -18,10 +21,7 @@ pub(super) fn constant(c: &mut Call<'_>) -> Outputs {
 }
 
 pub(super) fn constant_of_shape(c: &mut Call<'_>) -> Outputs {
-    let sizes = c.known_integers(0)?;
-    let Ok(shape) = sizes.iter().map(|&size| usize::try_from(size)).collect::<Result<Vec<_>, _>>() else {
-        refuse!("{sizes:?} is not a shape");
-    };
+    let shape = c.known_shape(0)?;
     let (count, node) = (checked_elements(&shape)?, c.node);
     let element = match node.attribute("value").and_then(|value| value.t.as_ref()) {
         Some(proto) => Tensor::load(c, proto)?,
@@ -49,6 +49,7 @@ pub(super) fn dropout(c: &mut Call<'_>) -> Outputs {
         "it is in training mode; export the model in evaluation mode"
     );
     let x = c.tensor(0)?;
+    c.spend(x.elements())?;
     let mask = c.wants(1).then(|| Tensor::integers(Type::Bool, x.shape(), vec![1; x.elements()]));
     Ok(std::iter::once(x).chain(mask).map(Item::Tensor).collect())
 }
@@ -67,4 +68,73 @@ pub(super) fn shape(c: &mut Call<'_>) -> Outputs {
 
 pub(super) fn size(c: &mut Call<'_>) -> Outputs {
     Ok(vec![Item::Tensor(Tensor::integers(Type::I64, &[], [c.tensor(0)?.elements() as i64]))])
+}
+
+pub(super) fn range(c: &mut Call<'_>) -> Outputs {
+    let ty = c.tensor(0)?.ty;
+    if ty.range().is_some() && !c.is_known() {
+        let (start, limit, delta) = (c.value(0)?, c.value(1)?, c.known_integer(2)?);
+        let Some(run) = sliding_run(c, &start, &limit, delta)? else {
+            refuse!("its length changes from tick to tick; its limit must be its start plus a constant");
+        };
+        return c.one(run);
+    }
+    let tensor = if ty.range().is_some() {
+        let [start, limit, delta] =
+            [c.known_integer(0)?, c.known_integer(1)?, c.known_integer(2)?].map(i128::from);
+        require!(delta != 0, "its step is 0");
+        let count = ((limit - start + delta - delta.signum()) / delta).max(0) as usize;
+        c.spend(checked_elements(&[count])?)?;
+        Tensor::integers(ty, &[count], (0..count as i128).map(|at| (start + at * delta) as i64))
+    } else {
+        let &[start, limit, delta] =
+            [c.known_numbers(0)?, c.known_numbers(1)?, c.known_numbers(2)?].concat().as_slice()
+        else {
+            refuse!("it needs a start, a limit and a step");
+        };
+        require!(delta != 0.0, "its step is 0");
+        let span = if ty == Type::Float { f64::from(limit as f32 - start as f32) } else { limit - start };
+        let count = (span / delta).ceil() as usize;
+        c.spend(checked_elements(&[count])?)?;
+        Tensor::from_doubles(c, ty, &[count], (0..count).map(|at| start + at as f64 * delta).collect())?
+    };
+    Ok(vec![Item::Tensor(tensor)])
+}
+
+pub(super) fn eye(c: &mut Call<'_>) -> Outputs {
+    let (x, k) = (c.tensor(0)?, c.int("k", 0));
+    let &[_, columns] = x.shape() else {
+        refuse!("its input has shape {:?}, and should be a matrix", x.shape())
+    };
+    let ty = c.attribute("dtype").map_or(Ok(x.ty), |dtype| Type::from_code(dtype.i))?;
+    let y = c.table(x.shape(), |at| f32::from((at % columns) as i64 - (at / columns) as i64 == k))?;
+    c.one_typed(ty, y)
+}
+
+/// The Hann, Hamming and Blackman windows, which are sums of cosines.
+pub(super) fn cosine_window(c: &mut Call<'_>) -> Outputs {
+    let &[length] = c.known_shape(0)?.as_slice() else { refuse!("its size should be one number") };
+    let terms = match c.node.op_type.as_str() {
+        "HannWindow" => [0.5, 0.5, 0.0],
+        "BlackmanWindow" => [0.42, 0.5, 0.08],
+        _ => [c.float("alpha", 25.0 / 46.0).into(), c.float("beta", 21.0 / 46.0).into(), 0.0],
+    };
+    let period = length as f64 - f64::from(c.int("periodic", 1) == 0);
+    let element = |at: usize| {
+        let angle = TAU * at as f64 / period;
+        terms[0] - terms[1] * angle.cos() + terms[2] * (2.0 * angle).cos()
+    };
+    c.spend(length)?;
+    let ty = Type::from_code(c.int("output_datatype", 1))?;
+    Ok(vec![Item::Tensor(Tensor::from_doubles(c, ty, &[length], (0..length).map(element).collect())?)])
+}
+
+pub(super) fn optional(c: &mut Call<'_>) -> Outputs {
+    let item = c.inputs.first().cloned().flatten().unwrap_or(Item::Absent);
+    let holds = !matches!(item, Item::Absent);
+    Ok(vec![match c.node.op_type.as_str() {
+        "OptionalHasElement" => Item::Tensor(Tensor::integers(Type::Bool, &[], [holds.into()])),
+        "OptionalGetElement" if !holds => refuse!("its optional holds nothing"),
+        _ => item,
+    }])
 }

@@ -74,12 +74,22 @@ pub(super) fn conv(c: &mut Call<'_>) -> Outputs {
     all_floats([ungroup(c, &y)?])
 }
 
-/// Outputs a stride apart meet the same taps, so each such phase is an ordinary convolution, and no
-/// inserted zero is ever multiplied.
 pub(super) fn transposed(c: &mut Call<'_>) -> Outputs {
     let (x, weights) = operands(c)?;
     let weights = c.move_axis(&weights, 1, 2)?;
     let (bias, windows) = (bias(c, &x, &weights)?, transposed_windows(c, &x, &weights.shape()[3..])?);
+    all_floats([spread(c, &x, &weights, bias.as_ref(), &windows)?])
+}
+
+/// A transposed convolution. Outputs a stride apart meet the same taps, so each such phase is an
+/// ordinary convolution, and no inserted zero is ever multiplied.
+fn spread(
+    g: &mut Graph,
+    x: &Value,
+    weights: &Value,
+    bias: Option<&Value>,
+    windows: &[Window],
+) -> Result<Value> {
     let strides: Vec<usize> = windows.iter().map(|w| w.stride.min(w.outputs) as usize).collect();
     let count = checked_elements(&strides)?;
     require!(count <= MAX_PHASES, "the product of its strides is over the limit of {MAX_PHASES}");
@@ -90,25 +100,25 @@ pub(super) fn transposed(c: &mut Call<'_>) -> Outputs {
             (0..strides.len()).map(|k| number / strides[k + 1..].iter().product::<usize>() % strides[k]),
         );
         let (mut taps, mut phases) = (weights.clone(), Vec::new());
-        for (axis, w) in (3..).zip(&windows) {
+        for (axis, w) in (3..).zip(windows) {
             let (indices, phase) = phase(w, start[axis] as i64);
-            taps = c.take(&taps, axis, &indices)?;
+            taps = g.take(&taps, axis, &indices)?;
             phases.push(phase);
         }
         let part = if taps.elements() > 0 {
-            convolve(c, &x, &taps, bias.as_ref(), &phases)?
+            convolve(g, x, &taps, bias, &phases)?
         } else {
             let lengths = phases.iter().map(|w| w.outputs as usize);
             let shape: Vec<usize> =
                 [x.shape()[0], taps.shape()[0], taps.shape()[1]].into_iter().chain(lengths).collect();
-            bias.clone().map_or_else(|| c.scalar(0.0), Ok).and_then(|bias| c.broadcast(&bias, &shape))?
+            bias.cloned().map_or_else(|| g.scalar(0.0), Ok).and_then(|bias| g.broadcast(&bias, &shape))?
         };
         parts.push((part, start));
     }
     let shape: Vec<usize> =
         parts[0].0.shape()[..3].iter().copied().chain(windows.iter().map(|w| w.outputs as usize)).collect();
-    let y = c.weave(&shape, &parts, &[vec![1; 3], strides].concat())?;
-    all_floats([ungroup(c, &y)?])
+    let y = g.weave(&shape, &parts, &[vec![1; 3], strides].concat())?;
+    ungroup(g, &y)
 }
 
 /// The taps that reach the outputs `first`, `first + stride` and so on, and the window that they form.
@@ -146,10 +156,55 @@ fn transposed_windows(c: &Call<'_>, x: &Value, kernel: &[usize]) -> Result<Vec<W
         };
         w.outputs = fitted.unwrap_or(full - w.before - w.after);
         require!(w.outputs > 0, "its pads leave no output");
+        checked_elements(&[w.outputs as usize])?;
         if fitted.is_some() {
             let cut = (full - w.outputs).max(0);
             w.before = if auto_pad == "SAME_UPPER" { cut / 2 } else { cut - cut / 2 };
         }
     }
     Ok(windows)
+}
+
+/// `Col2Im`: a transposed convolution in which each column has one tap.
+pub(super) fn fold(c: &mut Call<'_>) -> Outputs {
+    let ((x, [batch, rows, _]), image, block) = (c.ranked(0)?, c.known_shape(1)?, c.known_shape(2)?);
+    let taps: usize = block.iter().product();
+    require!(taps > 0 && rows % taps == 0, "its {rows} rows do not make blocks of shape {block:?}");
+    let result = c.fill(&[&[batch, rows / taps], image.as_slice()].concat(), 0.0)?;
+    let mut windows = window::windows(c, &result, Some(&block))?;
+    let mut shape = vec![batch * rows / taps, taps];
+    for (w, &length) in windows.iter_mut().zip(&image) {
+        shape.push(std::mem::replace(&mut w.outputs, length as i64) as usize);
+    }
+    let weights =
+        c.table(&[&[1, 1, taps], block.as_slice()].concat(), |at| f32::from(at / taps == at % taps))?;
+    let y = c.reshape(&x, &shape).and_then(|x| spread(c, &x, &weights, None, &windows))?;
+    all_floats([c.reshape(&y, result.shape())?])
+}
+
+/// `CausalConvWithState`: a depthwise convolution over a cache and the new frames.
+pub(super) fn causal(c: &mut Call<'_>) -> Outputs {
+    let ((x, [batch, channels, frames]), (weights, [.., taps])) = (c.ranked(0)?, c.ranked::<3>(1)?);
+    require!(taps > 0 && weights.shape()[..2] == [channels, 1], "{}", mismatch(&x, &weights, channels));
+    let dilation = c.count("dilation", 1)?;
+    let kept = [batch, channels, (taps - 1) * dilation];
+    let past = c.optional(3)?.map_or_else(|| c.fill(&kept, 0.0), Ok)?;
+    require!(past.shape() == kept, "its state has shape {:?}, and should have {kept:?}", past.shape());
+    let (all, weights) = (c.concat(&[past, x], 2)?, c.splice_axes(&weights, 1..1, &[1])?);
+    let window = Window {
+        taps: taps as i64,
+        stride: 1,
+        dilation: dilation as i64,
+        before: 0,
+        after: 0,
+        outputs: frames as i64,
+    };
+    let bias = bias(c, &all, &weights)?;
+    let y = convolve(c, &all, &weights, bias.as_ref(), &[window]).and_then(|y| ungroup(c, &y))?;
+    let y = match c.text("activation", "none").as_str() {
+        "none" => y,
+        "silu" | "swish" => c.unary(Op::Silu, &y)?,
+        other => refuse!("the activation `{other}` is not supported"),
+    };
+    all_floats([y, c.slice(&all, 2, frames..frames + kept[2])?])
 }

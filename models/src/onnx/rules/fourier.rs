@@ -1,53 +1,9 @@
-//! DFT and STFT, as two small matrix products with a twiddle between them (Cooley and Tukey's
-//! split, taken once). That needs no kernel of its own, and any length will do.
-
-use std::f64::consts::TAU;
+//! DFT and STFT.
 
 use tickwell_plan::Op;
 
-use crate::graph::{Graph, MAX_ELEMENTS, Result, Value, refuse, require};
+use crate::graph::{MAX_ELEMENTS, Result, Value, refuse, require};
 use crate::onnx::call::{Attributes, Call, Outputs, all_floats, position};
-
-/// Up to this length one product is quicker than three.
-const DIRECT: usize = 32;
-
-/// `[rows, columns, parts, 2]`: multiplies by `scale·e^(sign·2πi·row·column/period)`.
-fn rotations(
-    g: &mut Graph,
-    [rows, columns, parts]: [usize; 3],
-    period: usize,
-    sign: f64,
-    scale: f64,
-) -> Result<Value> {
-    g.table(&[rows, columns, parts, 2], |at| {
-        let (cell, from, to) = (at / 2 / parts, at / 2 % parts, at % 2);
-        let turns = cell / columns * (cell % columns) % period;
-        let (sin, cos) = (sign * TAU * turns as f64 / period as f64).sin_cos();
-        let entry = [[cos, sin], [-sin, cos]][from][to];
-        // At right angles the exact zero matters: it keeps the spectrum of a real signal real at its ends.
-        if entry.abs() < 1e-12 { 0.0 } else { (scale * entry) as f32 }
-    })
-}
-
-/// From `[batch, length, 1 or 2]` to `[batch, length, 2]`.
-fn transform(g: &mut Graph, x: &Value, inverse: bool) -> Result<Value> {
-    let (batch, length, parts) = (x.shape()[0], x.shape()[1], x.shape()[2]);
-    let (sign, scale) = if inverse { (1.0, 1.0 / length as f64) } else { (-1.0, 1.0) };
-    let short = (1..=length.isqrt()).rev().find(|factor| length % factor == 0).unwrap_or(1);
-    if length <= DIRECT || short == 1 {
-        let matrix = rotations(g, [length, length, parts], length, sign, scale)?;
-        return g.einsum("bnc,nkcd->bkd", x, &matrix);
-    }
-    let long = length / short;
-    let x = g.settle(x).and_then(|x| g.reshape(&x, &[batch, long, short, parts]))?;
-    let first = rotations(g, [long, long, parts], long, sign, 1.0)?;
-    let twiddles = rotations(g, [long, short, 2], length, sign, 1.0)?;
-    let second = rotations(g, [short, short, 2], short, sign, scale)?;
-    let y = g.einsum("bmnc,mkcd->bknd", &x, &first)?;
-    let y = g.einsum("bknc,kncd->bknd", &y, &twiddles)?;
-    let y = g.einsum("bknc,nlcd->blkd", &y, &second)?;
-    g.reshape(&y, &[batch, length, 2])
-}
 
 fn size(c: &Call<'_>, index: usize) -> Result<usize> {
     let size = c.known_integer(index)?;
@@ -80,13 +36,10 @@ pub(super) fn dft(c: &mut Call<'_>) -> Outputs {
     let needed = if from_half { length / 2 + 1 } else { length };
     let mut signal = c.pad(&x, last, (0, needed as i64 - given as i64), &zero)?;
     if from_half {
-        let (mirror, signs) =
-            (c.stride(&signal, last, length - needed, length - needed, -1)?, c.constant(&[2], [1.0, -1.0])?);
-        signal =
-            c.binary(Op::Mul, &mirror, &signs).and_then(|conjugate| c.concat(&[signal, conjugate], last))?;
+        signal = c.mirror_spectrum(&signal, last, length)?;
     }
     let signal = c.splice_axes(&signal, 0..last, &[x.shape()[..last].iter().product()])?;
-    let mut y = transform(c, &signal, inverse)?;
+    let mut y = c.fourier(&signal, inverse)?;
     if onesided {
         y = if inverse { c.slice(&y, 2, 0..1)? } else { c.slice(&y, 1, 0..length / 2 + 1)? };
     }
@@ -109,7 +62,7 @@ pub(super) fn stft(c: &mut Call<'_>) -> Outputs {
         frames = c.reshape(&window, &[length, 1]).and_then(|window| c.binary(Op::Mul, &frames, &window))?;
     }
     let spectra =
-        c.splice_axes(&frames, 0..2, &[batch * count]).and_then(|frames| transform(c, &frames, false))?;
+        c.splice_axes(&frames, 0..2, &[batch * count]).and_then(|frames| c.fourier(&frames, false))?;
     let bins = if c.int("onesided", 1) == 0 { length } else { length / 2 + 1 };
     all_floats([c
         .slice(&spectra, 1, 0..bins)

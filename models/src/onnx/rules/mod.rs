@@ -1,30 +1,47 @@
 //! The operators that tickwell takes, the attributes that each honours, and who lowers it.
 //!
 //! An operator or an attribute that is not listed is refused, so nothing is ever dropped in silence.
-//! To add one: a line here, a rule or a case in `lower`, and its cases in the tests.
+//! To add one: a line here, a rule or a case in `lower`, its cases in tests/operators, and its name in
+//! docs/operators.md.
 
 mod activation;
 mod arithmetic;
+mod attention;
+mod axes;
 mod basic;
 mod conv;
+mod einsum;
 mod fourier;
+mod fused;
+mod image;
+mod indices;
+mod loss;
 mod norm;
 mod pad;
 mod pool;
+mod product;
+mod quantize;
 mod recurrent;
+mod reduce;
+mod resize;
 mod scatter;
+mod select;
 mod sequence;
 mod window;
 
-use tract_onnx::pb::NodeProto;
+use std::collections::HashMap;
+use std::sync::LazyLock;
 
-pub(super) use self::arithmetic::{convert, exact};
-pub(super) use self::norm::{softmax, standardize};
+use tract_onnx::pb::attribute_proto::AttributeType;
+use tract_onnx::pb::{AttributeProto, NodeProto};
+
+pub(super) use self::arithmetic::{convert, exact, total};
+pub(super) use self::indices::place_of;
 use super::call::{Call, Outputs};
-use super::control;
 use super::file::is_standard;
 use super::tensor::Item;
 use super::walk::Walker;
+use super::{control, loops};
 use crate::graph::{Result, refuse, require};
 
 type Rule = fn(&mut Call<'_>) -> Outputs;
@@ -43,14 +60,20 @@ use How::{Arithmetic, Control, Own, Tract};
 
 const WINDOW: &str = "auto_pad dilations kernel_shape pads strides";
 const RNN: &str = "activation_alpha activation_beta activations clip direction hidden_size layout";
+const REDUCE: &str = "axes keepdims noop_with_empty_axes";
+const GEMM: &str = "alpha beta transA transB";
 
 /// Operators, the attributes that they take, and how they are lowered.
+type Row = (&'static str, &'static [&'static str], How);
+
 #[rustfmt::skip]
-pub(super) const OPERATORS: &[(&str, &[&str], How)] = &[
+const STANDARD: &[Row] = &[
     ("Add Sub Mul Min Max Sum Mean Neg Abs Sign Sqrt Reciprocal Exp Log Erf Floor Ceil Round", &[], Tract),
     ("Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Sigmoid Relu IsNaN", &[], Tract),
     ("Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor Not Where", &[], Tract),
     ("IsInf", &["detect_negative detect_positive"], Tract),
+    ("Log1p", &[], Own(arithmetic::log1p)),
+    ("Expm1", &[], Own(arithmetic::expm1)),
     ("Div", &[], Arithmetic(arithmetic::divide)),
     ("Mod", &["fmod"], Own(arithmetic::remainder)),
     ("Pow", &[], Arithmetic(arithmetic::power)),
@@ -64,13 +87,18 @@ pub(super) const OPERATORS: &[(&str, &[&str], How)] = &[
     ("HardSigmoid", &["alpha beta"], Own(activation::activation)),
     ("Gelu", &["approximate"], Own(activation::gelu)),
     ("PRelu", &[], Own(activation::prelu)),
-    ("Shrink", &["bias lambd"], Tract),
+    ("Shrink", &["bias lambd"], Own(activation::shrink)),
+    ("SwiGLU", &["alpha"], Own(activation::gated)),
+    ("GeGLU", &["approximate"], Own(activation::gated)),
 
-    ("MatMul", &[], Tract),
-    ("Gemm", &["alpha beta transA transB"], Tract),
-    ("Einsum", &["equation"], Tract),
+    ("MatMul", &[], Own(product::plain)),
+    ("Gemm", &[GEMM], Own(product::gemm)),
+    ("GroupedMatMul", &["transB"], Own(product::grouped)),
+    ("Einsum", &["equation"], Own(einsum::einsum)),
     ("Conv", &[WINDOW, "group"], Own(conv::conv)),
     ("ConvTranspose", &[WINDOW, "group output_padding output_shape"], Own(conv::transposed)),
+    ("CausalConvWithState", &["activation dilation"], Own(conv::causal)),
+    ("Col2Im", &["dilations pads strides"], Own(conv::fold)),
     ("MaxPool", &[WINDOW, "ceil_mode storage_order"], Own(pool::max)),
     ("AveragePool", &[WINDOW, "ceil_mode count_include_pad"], Own(pool::average)),
     ("LpPool", &[WINDOW, "ceil_mode p"], Own(pool::lp)),
@@ -79,21 +107,51 @@ pub(super) const OPERATORS: &[(&str, &[&str], How)] = &[
     ("RNN", &[RNN], Own(recurrent::layer)),
     ("GRU", &[RNN, "linear_before_reset"], Own(recurrent::layer)),
     ("LSTM", &[RNN, "input_forget"], Own(recurrent::layer)),
+    ("Attention", &[
+        "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
+        "left_window_size right_window_size",
+    ], Own(attention::attention)),
+    ("LinearAttention", &["chunk_size kv_num_heads q_num_heads v_num_heads scale update_rule"], Own(attention::linear)),
+    ("RotaryEmbedding", &["interleaved num_heads rotary_embedding_dim"], Own(attention::rotary)),
     ("DFT", &["axis inverse onesided"], Own(fourier::dft)),
     ("STFT", &["onesided"], Own(fourier::stft)),
-    ("HannWindow HammingWindow BlackmanWindow", &["output_datatype periodic"], Tract),
+    ("HannWindow BlackmanWindow", &["output_datatype periodic"], Own(basic::cosine_window)),
+    ("HammingWindow", &["output_datatype periodic alpha beta"], Own(basic::cosine_window)),
     ("MelWeightMatrix", &["output_datatype"], Tract),
 
-    ("ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd", &["axes keepdims noop_with_empty_axes"], Tract),
-    ("ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum", &["axes keepdims noop_with_empty_axes"], Tract),
+    ("Resize", &[
+        "mode nearest_mode cubic_coeff_a exclude_outside antialias",
+        "axes coordinate_transformation_mode extrapolation_value keep_aspect_ratio_policy",
+    ], Own(resize::resize)),
+    ("Upsample", &["mode scales"], Own(resize::resize)),
+    ("GridSample", &["align_corners mode padding_mode"], Own(image::grid_sample)),
+    ("AffineGrid", &["align_corners"], Own(image::affine_grid)),
+
+    ("QuantizeLinear", &["axis block_size output_dtype precision saturate"], Own(quantize::quantize)),
+    ("DequantizeLinear", &["axis block_size output_dtype"], Own(quantize::dequantize)),
+    ("DynamicQuantizeLinear", &[], Own(quantize::dynamic)),
+    ("MatMulInteger", &[], Own(quantize::integer)),
+    ("ConvInteger", &[WINDOW, "group"], Own(quantize::integer)),
+    ("QLinearMatMul", &[], Own(quantize::linear)),
+    ("QLinearConv", &[WINDOW, "group"], Own(quantize::linear)),
+
+    ("ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd", &[REDUCE], Tract),
+    ("ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum ReduceLogSumExp", &[REDUCE], Own(reduce::transformed)),
+    ("CumSum CumProd", &["exclusive reverse"], Own(reduce::cumulative)),
+    ("LogCumSumExp", &["axis"], Own(reduce::log_cum_sum_exp)),
+    ("TopK", &["axis k largest sorted"], Own(select::top_k)),
+    ("Hardmax", &["axis"], Own(select::hardmax)),
     ("ArgMax ArgMin", &["axis keepdims select_last_index"], Tract),
     ("Softmax LogSoftmax", &["axis"], Own(norm::softmax_node)),
     ("BatchNormalization", &["epsilon momentum training_mode spatial"], Own(norm::batch)),
     ("InstanceNormalization", &["epsilon"], Own(norm::group)),
     ("GroupNormalization", &["epsilon num_groups stash_type"], Own(norm::group)),
     ("LayerNormalization RMSNormalization", &["axis epsilon stash_type"], Own(norm::layer)),
-    ("LpNormalization", &["axis p"], Tract),
-    ("MeanVarianceNormalization", &["axes"], Tract),
+    ("SimplifiedLayerNormalization", &["axis epsilon stash_type"], Own(norm::layer)),
+    ("LpNormalization", &["axis p"], Own(norm::lp)),
+    ("MeanVarianceNormalization", &["axes epsilon"], Own(norm::mean_variance)),
+    ("LRN", &["alpha beta bias size"], Own(norm::local_response)),
+    ("NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", &["ignore_index reduction"], Own(loss::loss)),
 
     ("Constant", &["value value_float value_floats value_int value_ints"], Own(basic::constant)),
     ("ConstantOfShape", &["value"], Own(basic::constant_of_shape)),
@@ -101,20 +159,29 @@ pub(super) const OPERATORS: &[(&str, &[&str], How)] = &[
     ("Dropout", &["ratio seed"], Own(basic::dropout)),
     ("Shape", &["start end"], Own(basic::shape)),
     ("Size", &[], Own(basic::size)),
-    ("Range", &["stash_type"], Tract),
+    ("Range", &["stash_type"], Own(basic::range)),
+    ("EyeLike", &["dtype k"], Own(basic::eye)),
     ("Reshape", &["allowzero"], Tract),
-    ("Squeeze Unsqueeze", &["axes"], Tract),
+    ("Squeeze", &["axes"], Own(axes::squeeze)),
+    ("Unsqueeze", &["axes"], Own(axes::unsqueeze)),
     ("Flatten Concat Gather GatherElements", &["axis"], Tract),
     ("Transpose", &["perm"], Tract),
-    ("Slice", &["axes starts ends"], Tract),
+    ("Slice", &["axes starts ends"], Own(axes::slice)),
     ("Split", &["axis split num_outputs"], Tract),
     ("Expand Tile", &[], Tract),
-    ("GatherND", &["batch_dims"], Tract),
+    ("GatherND", &["batch_dims"], Own(select::gather_nd)),
+    ("OneHot", &["axis"], Own(select::one_hot)),
+    ("Compress", &["axis"], Own(select::compress)),
+    ("NonZero", &[], Own(select::non_zero)),
+    ("ReverseSequence", &["batch_axis time_axis"], Own(select::reverse_sequence)),
     ("Trilu", &["upper"], Tract),
     ("DepthToSpace", &["blocksize mode"], Tract),
+    ("SpaceToDepth", &["blocksize mode"], Own(image::space_to_depth)),
+    ("CenterCropPad", &["axes"], Own(pad::center_crop)),
     ("Pad", &["mode pads value"], Own(pad::pad)),
     ("Scatter ScatterElements", &["axis reduction"], Own(scatter::elements)),
     ("ScatterND", &["reduction"], Own(scatter::nd)),
+    ("TensorScatter", &["axis mode"], Own(scatter::cache)),
 
     ("SplitToSequence", &["axis keepdims"], Own(sequence::split)),
     ("ConcatFromSequence", &["axis new_axis"], Own(sequence::concat)),
@@ -123,18 +190,118 @@ pub(super) const OPERATORS: &[(&str, &[&str], How)] = &[
     ("SequenceInsert", &[], Own(sequence::insert)),
     ("SequenceErase", &[], Own(sequence::erase)),
     ("SequenceLength", &[], Own(sequence::length)),
+    ("Optional OptionalGetElement OptionalHasElement", &["type"], Own(basic::optional)),
     ("If", &["then_branch else_branch"], Control(control::branch)),
+    ("Loop", &["body"], Control(loops::repeat)),
+    ("Scan", &[
+        "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions",
+    ], Control(loops::scan)),
 ];
 
-pub(super) fn find(node: &NodeProto) -> Result<How> {
-    require!(is_standard(&node.domain), "operators of the domain `{}` are not supported", node.domain);
-    let lists = |words: &str, word: &str| words.split(' ').any(|listed| listed == word);
-    let Some(&(_, attributes, how)) = OPERATORS.iter().find(|(names, ..)| lists(names, &node.op_type)) else {
+/// The domain `com.microsoft`.
+#[rustfmt::skip]
+const MICROSOFT: &[Row] = &[
+    ("FusedConv", &[WINDOW, "group activation activation_params"], Own(fused::conv)),
+    ("FusedGemm", &[GEMM, "activation activation_alpha activation_beta activation_gamma"], Own(fused::gemm)),
+    ("FusedMatMul", &["alpha transA transB transBatchA transBatchB"], Own(fused::matmul)),
+    ("Gelu BiasGelu FastGelu", &[], Own(fused::gelu)),
+    ("QuickGelu", &["alpha"], Own(fused::gelu)),
+    ("SkipLayerNormalization SkipSimplifiedLayerNormalization", &["epsilon"], Own(fused::skip_norm)),
+    ("QuantizeLinear", &["axis"], Own(quantize::quantize)),
+    ("DequantizeLinear", &["axis"], Own(quantize::dequantize)),
+    ("DynamicQuantizeMatMul MatMulIntegerToFloat", &[], Own(quantize::to_float)),
+];
+
+/// Attributes that became inputs, and the opset in which they did. From then on tract ignores them.
+const MOVED: &[(&str, &str, i64)] =
+    &[("ReduceSum Split", "axes split", 13), ("ReduceMean ReduceMax ReduceMin ReduceProd", "axes", 18)];
+
+/// The types of common attributes. Read as another type, one would count as 0 or as empty.
+const TYPES: &[(AttributeType, &str, &str)] = &[
+    (
+        AttributeType::Float,
+        "a float",
+        "alpha beta bias clip cubic_coeff_a epsilon extrapolation_value gamma lambd",
+    ),
+    (AttributeType::Float, "a float", "max min scale softcap value_float"),
+    (
+        AttributeType::Ints,
+        "a list of integers",
+        "axes dilations ends kernel_shape output_padding output_shape",
+    ),
+    (AttributeType::Ints, "a list of integers", "pads perm split starts strides value_ints"),
+    (AttributeType::String, "a string", "activation approximate auto_pad direction equation mode reduction"),
+    (
+        AttributeType::Int,
+        "an integer",
+        "axis blocksize ceil_mode group hidden_size keepdims to transA transB",
+    ),
+];
+
+fn lists(words: &str, word: &str) -> bool {
+    words.split(' ').any(|listed| listed == word)
+}
+
+fn by_name(rows: &'static [Row]) -> HashMap<&'static str, &'static Row> {
+    rows.iter().flat_map(|row| row.0.split(' ').map(move |name| (name, row))).collect()
+}
+
+pub(super) fn find(node: &NodeProto, opset: i64) -> Result<How> {
+    static TABLES: LazyLock<[HashMap<&str, &Row>; 2]> = LazyLock::new(|| [STANDARD, MICROSOFT].map(by_name));
+    let table = match node.domain.as_str() {
+        domain if is_standard(domain) => &TABLES[0],
+        "com.microsoft" => &TABLES[1],
+        domain => refuse!("operators of the domain `{domain}` are not supported"),
+    };
+    let Some(&&(_, attributes, how)) = table.get(node.op_type.as_str()) else {
         refuse!("the operator is not supported");
     };
-    let mut names = node.attribute.iter().map(|attribute| &attribute.name);
-    match names.find(|name| !attributes.iter().any(|words| lists(words, name))) {
-        Some(name) => refuse!("its attribute `{name}` is not supported"),
-        None => Ok(how),
+    for attribute in &node.attribute {
+        let name = &attribute.name;
+        require!(
+            attributes.iter().any(|words| lists(words, name)),
+            "its attribute `{name}` is not supported"
+        );
+        check(node, attribute, opset)?;
+    }
+    Ok(how)
+}
+
+/// Refuses an attribute that would be misread.
+fn check(node: &NodeProto, attribute: &AttributeProto, opset: i64) -> Result<()> {
+    let name = &attribute.name;
+    let moved =
+        MOVED.iter().find(|(operators, names, _)| lists(names, name) && lists(operators, &node.op_type));
+    if let Some((.., since)) = moved {
+        require!(
+            opset < *since,
+            "`{name}` is an input since opset {since}, and the model uses opset {opset}"
+        );
+    }
+    if let Some((kind, wanted, _)) = TYPES.iter().find(|(.., names)| lists(names, name)) {
+        let stated = attribute.r#type;
+        require!(stated == *kind as i32 || stated == 0, "its attribute `{name}` should be {wanted}");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_lists_every_operator_and_no_other() {
+        let manual =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/operators.md")).unwrap();
+        for (heading, rows) in
+            [("## Standard operators\n", STANDARD), ("## ONNX Runtime's operators\n", MICROSOFT)]
+        {
+            let section = manual.split(heading).nth(1).unwrap().split("\n## ").next().unwrap();
+            let cells = section.lines().filter_map(|line| line.strip_prefix('|')?.split('|').nth(1));
+            let listed: BTreeSet<&str> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
+            assert_eq!(listed, by_name(rows).into_keys().collect(), "under {heading}");
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Padding, in every mode, and cropping by negative pads.
 
-use crate::graph::{MAX_ELEMENTS, Result, refuse, require};
+use crate::graph::{MAX_ELEMENTS, Result, checked_elements, refuse, require};
 use crate::onnx::call::{Attributes, Call, Outputs, position};
 
 pub(super) fn pad(c: &mut Call<'_>) -> Outputs {
@@ -35,11 +35,24 @@ pub(super) fn pad(c: &mut Call<'_>) -> Outputs {
             }
             _ => refuse!("the mode `{mode}` is not supported"),
         };
-        let mut parts = Vec::new();
+        let (mut parts, mut shape) = (Vec::new(), x.shape().to_vec());
+        shape[axis] += (before.max(0) + after.max(0)) as usize;
+        checked_elements(&shape)?;
         for range in [-before.max(0)..0, 0..length, length..length + after.max(0)] {
             parts.push(c.take(&x, axis, &range.map(|at| source(at, length) as usize).collect::<Vec<_>>())?);
         }
         x = c.concat(&parts, axis)?;
+    }
+    c.one(x)
+}
+
+pub(super) fn center_crop(c: &mut Call<'_>) -> Outputs {
+    let (mut x, lengths, zero) = (c.value(0)?, c.known_shape(1)?, c.scalar(0.0)?);
+    let axes = c.axes(x.rank())?;
+    require!(lengths.len() == axes.len(), "it has {} lengths for {} axes", lengths.len(), axes.len());
+    for (axis, length) in axes.into_iter().zip(lengths) {
+        let growth = length as i64 - x.shape()[axis] as i64;
+        x = c.pad(&x, axis, (growth / 2, growth - growth / 2), &zero)?;
     }
     c.one(x)
 }

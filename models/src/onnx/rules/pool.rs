@@ -3,9 +3,11 @@
 use tickwell_plan::Op;
 use tickwell_plan::format::Combine;
 
+use super::indices::counting;
 use super::window::{self, Window};
 use crate::graph::{Graph, Result, Value, require};
 use crate::onnx::call::{Attributes, Call, Outputs, all_floats};
+use crate::onnx::tensor::Type;
 
 fn pool(g: &mut Graph, combine: Combine, x: &Value, windows: &[Window]) -> Result<Value> {
     let framed = window::frame(g, x, windows, combine.identity())?;
@@ -17,7 +19,37 @@ pub(super) fn max(c: &mut Call<'_>) -> Outputs {
     let x = c.value(0)?;
     let windows = window::windows(c, &x, None)?;
     let y = pool(c, Combine::Max, &x, &windows)?;
-    c.one(y)
+    let mut results = c.one(y.clone())?;
+    if c.wants(1) {
+        let places = places(c, &x, &y, &windows)?;
+        results.extend(c.one_typed(Type::I64, places)?);
+    }
+    Ok(results)
+}
+
+/// Where in all of `x` each window first meets its peak.
+fn places(c: &mut Call<'_>, x: &Value, peaks: &Value, windows: &[Window]) -> Result<Value> {
+    let taps_of = |g: &mut Graph, x: &Value, filler: f32| {
+        let framed = window::frame(g, x, windows, filler)?;
+        let shape = [peaks.shape(), &framed.taps()].concat();
+        g.restride(&framed.value, &shape, &[], &framed.term(&framed.value, &[(0, 1), (1, 1)], &[]).walks)
+    };
+    let (rank, all) = (x.rank(), counting(c, x.elements(), 0, 1)?);
+    let numbers = c.reshape(&all, x.shape())?;
+    let (values, numbers) = (taps_of(c, x, f32::NEG_INFINITY)?, taps_of(c, &numbers, f32::INFINITY)?);
+    let found = c
+        .splice_axes(peaks, rank..rank, &vec![1; rank - 2])
+        .and_then(|peaks| c.binary(Op::Equal, &values, &peaks))?;
+    let candidates = c.scalar(f32::INFINITY).and_then(|none| c.select(&found, &numbers, &none))?;
+    let first = c.reduce(Combine::Min, &candidates, &(rank..values.rank()).collect::<Vec<_>>())?;
+    let first = c.unary(Op::Exact, &first).and_then(|first| c.reshape(&first, peaks.shape()))?;
+    if !c.flag("storage_order") {
+        return Ok(first);
+    }
+    let order: Vec<usize> = [0, 1].into_iter().chain((2..rank).rev()).collect();
+    let by_column = c.reshape(&all, &order.iter().map(|&axis| x.shape()[axis]).collect::<Vec<_>>())?;
+    let by_column = c.transpose(&by_column, &order).and_then(|table| c.reshape(&table, all.shape()))?;
+    c.gather(&by_column, 0, &first)
 }
 
 pub(super) fn average(c: &mut Call<'_>) -> Outputs {
@@ -27,7 +59,14 @@ pub(super) fn average(c: &mut Call<'_>) -> Outputs {
     let mut counts = c.scalar(1.0)?;
     for (axis, w) in (2..).zip(&windows) {
         // What `ceil_mode` adds beyond the pads never counts.
+        c.spend((w.outputs * w.taps) as usize)?;
         let length = x.shape()[axis] as i64;
+        // ONNX's reference does count it. PyTorch's exports settle the matter, but they never dilate.
+        let overhangs = (w.outputs - 1) * w.stride + w.span() > w.before + length + w.after;
+        require!(
+            !(with_pads && overhangs && w.dilation > 1),
+            "runtimes disagree on what count_include_pad counts when ceil_mode takes a dilated window past the pads"
+        );
         let counted = if with_pads { -w.before..length + w.after } else { 0..length };
         let count = |output: usize| {
             (0..w.taps)
@@ -35,7 +74,8 @@ pub(super) fn average(c: &mut Call<'_>) -> Outputs {
                 .count()
         };
         let mut shape = vec![1; x.rank()];
-        if (1..w.outputs as usize).any(|output| count(output) != count(0)) {
+        let first = count(0);
+        if (1..w.outputs as usize).any(|output| count(output) != first) {
             shape[axis] = w.outputs as usize;
         }
         let along = c.table(&shape, |output| count(output) as f32)?;

@@ -1,12 +1,13 @@
 //! RNN, GRU and LSTM, forward, reverse and bidirectional.
 //!
 //! The inputs of all steps go through one product. The usual cells then run in one kernel, and any
-//! other (custom activations, clipping, peepholes, coupled gates, live weights) is unrolled.
+//! other (custom activations, clipping, peepholes, coupled gates, live weights, short rows) is unrolled.
 
 use tickwell_plan::Op;
 use tickwell_plan::format::Cell;
 
 use super::activation;
+use super::indices::counting;
 use crate::graph::{Graph, Result, Value, refuse, require};
 use crate::onnx::call::{Attributes, Call, Outputs, all_floats};
 
@@ -27,6 +28,8 @@ struct Direction {
     /// `[batch, unit]`.
     hidden: Value,
     memory: Value,
+    /// `[time, batch, 1]`, in the order of the steps: 0 past the end of a row, if any row may be short.
+    running: Option<Value>,
     activations: Vec<Activation>,
     clip: Option<f32>,
     linear_before_reset: bool,
@@ -56,6 +59,7 @@ pub(super) fn layer(c: &mut Call<'_>) -> Outputs {
             if reverse { g.stride(x, 0, times - 1, times, -1) } else { Ok(x.clone()) }
         };
         direction.given = order(c, &direction.given)?;
+        direction.running = direction.running.map(|running| order(c, &running)).transpose()?;
         let steps = direction.run(c)?;
         all.push(order(c, &steps)?);
         last.push(direction.hidden);
@@ -88,6 +92,23 @@ fn activations(c: &Call<'_>, usual: &[&str], directions: usize) -> Result<Vec<Ac
     Ok(stated.strings.iter().map(activation).collect())
 }
 
+fn running(c: &mut Call<'_>, times: usize, batch: usize) -> Result<Option<Value>> {
+    if !c.has(4) {
+        return Ok(None);
+    }
+    let lengths = c.indices(4).and_then(|lengths| c.reshape(&lengths, &[batch, 1]))?;
+    if let Some(known) = c.known(&lengths)? {
+        require!(
+            known.iter().all(|length| (0.0..=times as f32).contains(length)),
+            "a sequence is longer than its {times} steps"
+        );
+        if known.iter().all(|&length| length == times as f32) {
+            return Ok(None);
+        }
+    }
+    counting(c, times, 0, 3).and_then(|steps| c.binary(Op::Less, &steps, &lengths)).map(Some)
+}
+
 impl Direction {
     fn read(c: &mut Call<'_>, index: usize, directions: usize) -> Result<Self> {
         let cell = [("GRU", Cell::Gru), ("LSTM", Cell::Lstm)]
@@ -107,10 +128,7 @@ impl Direction {
             units > 0 && c.int("hidden_size", units as i64) == units as i64,
             "its hidden_size does not suit its weights"
         );
-        require!(
-            !c.has(4) || c.known_integers(4)?.iter().all(|&length| length == times as i64),
-            "its sequences differ in length"
-        );
+        let running = running(c, times, batch)?;
         // This direction's part of an input, or zeros, after checking the input's whole shape.
         let mut part = |input: usize, axis: usize, stored: &[usize], shape: &[usize]| {
             let mut whole = stored.to_vec();
@@ -144,6 +162,7 @@ impl Direction {
                 .then_some(peepholes),
             hidden,
             memory,
+            running,
             activations: activations(c, usual, directions)?[index * usual.len()..][..usual.len()].to_vec(),
             clip: c.attribute("clip").map(|clip| clip.f),
             linear_before_reset: c.flag("linear_before_reset"),
@@ -156,6 +175,7 @@ impl Direction {
         let usual = self.activations.iter().map(|(name, ..)| name).eq(usual_activations(self.cell))
             && self.clip.is_none()
             && self.peepholes.is_none()
+            && self.running.is_none()
             && !self.coupled
             && (self.linear_before_reset || self.cell == Some(Cell::Lstm));
         if let (true, Some(cell), Some(weights)) = (usual, self.cell, g.known(&self.weights)?) {
@@ -163,15 +183,22 @@ impl Direction {
         }
         let mut steps = Vec::new();
         for time in 0..self.given.shape()[0] {
-            let given = g.index(&self.given, 0, time)?;
+            let (given, before) =
+                (g.index(&self.given, 0, time)?, [self.hidden.clone(), self.memory.clone()]);
             self.hidden = match self.cell {
                 None => self.gate(g, &given, 0, &self.hidden).and_then(|sum| self.activate(g, 0, &sum))?,
                 Some(Cell::Gru) => self.gru_step(g, &given)?,
                 Some(Cell::Lstm) => self.lstm_step(g, &given)?,
             };
+            if let Some(running) = &self.running {
+                let running = g.index(running, 0, time)?;
+                self.hidden = g.select(&running, &self.hidden, &before[0])?;
+                self.memory = g.select(&running, &self.memory, &before[1])?;
+            }
             steps.push(self.hidden.clone());
         }
-        g.stack(&steps, 0)
+        let steps = g.stack(&steps, 0)?;
+        self.running.as_ref().map_or(Ok(steps.clone()), |running| g.binary(Op::KeepIf, &steps, running))
     }
 
     fn run_fused(&mut self, g: &mut Graph, cell: Cell, weights: Vec<f32>) -> Result<Value> {

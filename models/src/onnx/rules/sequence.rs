@@ -7,11 +7,12 @@ use crate::onnx::tensor::{Item, Tensor, Type};
 /// The most tensors in a sequence.
 const MAX_LENGTH: usize = 1 << 16;
 
-fn sequence(c: &Call<'_>) -> Result<Vec<Tensor>> {
+fn sequence(c: &mut Call<'_>) -> Result<Vec<Tensor>> {
     let Some(Some(Item::Sequence(tensors))) = c.inputs.first() else {
         refuse!("its first input is not a sequence")
     };
-    Ok(tensors.clone())
+    c.graph.spend(tensors.len() * 16)?;
+    Ok(tensors.to_vec())
 }
 
 pub(super) fn split(c: &mut Call<'_>) -> Outputs {
@@ -39,7 +40,7 @@ pub(super) fn split(c: &mut Call<'_>) -> Outputs {
         parts.push(Tensor::typed(c, ty, part)?);
         start += size as usize;
     }
-    Ok(vec![Item::Sequence(parts)])
+    Ok(vec![Item::Sequence(parts.into())])
 }
 
 pub(super) fn concat(c: &mut Call<'_>) -> Outputs {
@@ -56,8 +57,10 @@ pub(super) fn construct(c: &mut Call<'_>) -> Outputs {
 }
 
 pub(super) fn at(c: &mut Call<'_>) -> Outputs {
-    let mut tensors = sequence(c)?;
-    Ok(vec![Item::Tensor(tensors.swap_remove(position("position", c.known_integer(1)?, tensors.len())?))])
+    let Some(Some(Item::Sequence(tensors))) = c.inputs.first() else {
+        refuse!("its first input is not a sequence")
+    };
+    Ok(vec![Item::Tensor(tensors[position("position", c.known_integer(1)?, tensors.len())?].clone())])
 }
 
 pub(super) fn insert(c: &mut Call<'_>) -> Outputs {
@@ -65,13 +68,13 @@ pub(super) fn insert(c: &mut Call<'_>) -> Outputs {
     let end = tensors.len();
     let at = if c.has(2) { c.known_integer(2)? } else { end as i64 };
     tensors.insert(if at == end as i64 { end } else { position("position", at, end)? }, c.tensor(1)?);
-    Ok(vec![Item::Sequence(tensors)])
+    Ok(vec![Item::Sequence(tensors.into())])
 }
 
 pub(super) fn erase(c: &mut Call<'_>) -> Outputs {
     let mut tensors = sequence(c)?;
     tensors.remove(position("position", if c.has(1) { c.known_integer(1)? } else { -1 }, tensors.len())?);
-    Ok(vec![Item::Sequence(tensors)])
+    Ok(vec![Item::Sequence(tensors.into())])
 }
 
 pub(super) fn length(c: &mut Call<'_>) -> Outputs {

@@ -1,6 +1,6 @@
 //! Commanding a running app through a Unix socket.
 //!
-//! A connection carries one line of JSON each way. The control thread does all the parsing and waiting;
+//! A connection carries one line of JSON each way. The control threads do all the parsing and waiting;
 //! the tick thread sees only an [`Order`], between two ticks.
 
 mod order;
@@ -43,6 +43,13 @@ pub enum Request {
     DeleteSnapshot { name: String },
 }
 
+impl Request {
+    /// Whether its answer waits for the disk.
+    fn needs_disk(&self) -> bool {
+        !matches!(self, Self::Status | Self::Rewind { .. } | Self::Reset)
+    }
+}
+
 /// The answer to a command that worked.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -77,6 +84,7 @@ pub struct Snapshot {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Status {
     app: String,
+    model_id: String,
     pid: u32,
     tick: u64,
     ticks: u64,
@@ -85,9 +93,15 @@ pub struct Status {
     last_fault: Option<String>,
     deadline_misses: u64,
     overruns: u64,
-    max_step_ns: u64,
+    step_ns: StepTimes,
     rewindable_ticks: usize,
     store: Option<StoreReport>,
+}
+
+/// The part of a summary's `step_ns` that is known during the run.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct StepTimes {
+    max: u64,
 }
 
 impl fmt::Display for Status {
@@ -97,7 +111,7 @@ impl fmt::Display for Status {
         write!(f, "rejected  {}, {} in a row now", self.rejected_ticks, self.faults_in_a_row)?;
         self.last_fault.iter().try_for_each(|fault| write!(f, "; last at {fault}"))?;
         let (misses, overruns, longest) =
-            (self.deadline_misses, self.overruns, Nanoseconds(self.max_step_ns));
+            (self.deadline_misses, self.overruns, Nanoseconds(self.step_ns.max));
         writeln!(f, "\ndeadline  {misses} missed, {overruns} releases overrun, longest step {longest}")?;
         write!(f, "rewind    up to {} ticks", self.rewindable_ticks)?;
         self.store.iter().try_for_each(|store| write!(f, "\nstore     {store}"))
@@ -120,7 +134,9 @@ pub fn ask(path: &Path, name: &Path, request: &Request) -> Result<Reply, Error> 
                 "no app is listening; start one with the same --store or --control, as the same user".into()
             }
             io::ErrorKind::PermissionDenied => "only the user who started the app can control it".into(),
-            io::ErrorKind::WouldBlock => format!("no answer in {ANSWER_PATIENCE:?}"),
+            io::ErrorKind::WouldBlock => {
+                format!("no answer in {ANSWER_PATIENCE:?}; the command may still take effect")
+            }
             _ => format!("no answer: {error}"),
         },
     };

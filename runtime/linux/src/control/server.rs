@@ -1,76 +1,134 @@
-//! The control thread. It serves one connection at a time.
+//! The control threads. One takes connections and answers what needs only the tick thread. The other answers
+//! what needs the disk, so that a stalled disk delays no reset.
 
+use std::io;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::time::Duration;
+use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
+use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use super::order::{Order, Sight, Verb};
-use super::socket::Listener;
-use super::{Outcome, Reply, Request, Snapshot, Status, receive, send};
+use super::socket::{Listener, socket_for};
+use super::{Outcome, Reply, Request, Snapshot, Status, StepTimes, receive, send};
 use crate::engine::describe;
 use crate::run::Signals;
 use crate::run::queue::{End, queue};
 use crate::store::Client;
-use crate::sys::clock;
 use crate::sys::memory::touched_floats;
-use crate::{Bundle, Error, ErrorKind};
+use crate::sys::{clock, patiently};
+use crate::{Bundle, Error, ErrorKind, saving};
 
 /// How often the thread looks for the end of the run.
 const ACCEPT_PATIENCE: Duration = Duration::from_millis(20);
 /// How long a client may stay silent, or leave its answer unread.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(1);
 const ANSWER_POLL_NS: u64 = 200_000;
+/// How many commands may wait for their turn at the disk, and for how long. That is well within a client's wait.
+const QUEUED_ERRANDS: usize = 16;
+const QUEUE_PATIENCE: Duration = Duration::from_secs(10);
+const STACK_BYTES: usize = 256 << 10;
+
+const ENDED: &str = "the run has ended";
+const BUSY: &str =
+    "the command was dropped, because earlier ones are still waiting for the disk; try again later";
 
 type Answer<T> = Result<T, Box<dyn std::error::Error>>;
+
+/// A command that needs the disk.
+struct Errand {
+    stream: UnixStream,
+    request: Request,
+    since: Instant,
+}
 
 pub(crate) struct Server {
     listener: Listener,
     bundle: Bundle,
-    store: Option<Client>,
-    orders: End<Order>,
+    orders: Mutex<End<Order>>,
 }
 
 impl Server {
-    /// Opens the socket, and gives the tick thread's end of the orders too.
+    /// Opens the socket of a run with `store`, and gives the tick thread's end of the orders too.
     pub(crate) fn bind(
         path: &Path,
         bundle: &Bundle,
-        store: Option<Client>,
+        store: Option<&Path>,
     ) -> Result<(Self, End<Order>), Error> {
-        let refused =
-            |error| format!("cannot open the control socket: {error}; choose another path with --control");
-        let listener =
-            Listener::bind(path).map_err(|error| Error::at(ErrorKind::Control, path, refused(error)))?;
+        let refused = |error: io::Error| {
+            let is_its_socket = |store: &&Path| socket_for(store).is_ok_and(|socket| socket == path);
+            if let Some(store) =
+                store.filter(|_| error.kind() == io::ErrorKind::ResourceBusy).filter(is_its_socket)
+            {
+                let message = "the store is in use by another run; stop that, or use another path";
+                return Error::at(ErrorKind::Store, store, message);
+            }
+            let message =
+                format!("cannot open the control socket: {error}; choose another path with --control");
+            Error::at(ErrorKind::Control, path, message)
+        };
+        let listener = patiently(|| Listener::bind(path)).map_err(refused)?;
         let (orders, taken) =
             queue(1, || Order { state: touched_floats(bundle.state_len()), ..Order::default() });
-        Ok((Self { listener, bundle: bundle.clone(), store, orders }, taken))
+        Ok((Self { listener, bundle: bundle.clone(), orders: Mutex::new(orders) }, taken))
     }
 
     /// Answers commands until the ticks end.
-    pub(crate) fn serve(mut self, signals: &Signals) {
-        while !signals.ticks_done.is_raised() {
-            if let Some(stream) = self.listener.accept(ACCEPT_PATIENCE) {
-                // A client that has gone is no concern of the run.
-                let _ = self.converse(&stream, signals);
+    pub(crate) fn serve(self, signals: &Signals) {
+        thread::scope(|scope| {
+            let (errands, waiting) = mpsc::sync_channel(QUEUED_ERRANDS);
+            // If this thread cannot start, the queue is cut off, and `converse` answers everything itself.
+            let helper = thread::Builder::new().name("control-disk".into()).stack_size(STACK_BYTES);
+            let _ = helper.spawn_scoped(scope, || self.run_errands(waiting, signals));
+            while !signals.ticks_done.is_raised() {
+                if let Some(stream) = self.listener.accept(ACCEPT_PATIENCE) {
+                    // A client that has gone is no concern of the run.
+                    let _ = self.converse(stream, &errands, signals);
+                }
+            }
+        });
+    }
+
+    fn run_errands(&self, waiting: Receiver<Errand>, signals: &Signals) {
+        for Errand { stream, request, since } in waiting {
+            let answer = match request {
+                _ if signals.ticks_done.is_raised() => Err(ENDED.into()),
+                _ if since.elapsed() > QUEUE_PATIENCE => Err(BUSY.into()),
+                request => self.answer(request, signals),
+            };
+            let _ = reply(&stream, answer);
+        }
+    }
+
+    fn converse(
+        &self,
+        stream: UnixStream,
+        errands: &SyncSender<Errand>,
+        signals: &Signals,
+    ) -> io::Result<()> {
+        stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
+        stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
+        let request: Request = match receive(&stream) {
+            Ok(request) => request,
+            Err(error) => return reply(&stream, Err(format!("not a command: {error}").into())),
+        };
+        if !request.needs_disk() {
+            return reply(&stream, self.answer(request, signals));
+        }
+        match errands.try_send(Errand { stream, request, since: Instant::now() }) {
+            Ok(()) => Ok(()),
+            Err(TrySendError::Full(errand)) => reply(&errand.stream, Err(BUSY.into())),
+            Err(TrySendError::Disconnected(errand)) => {
+                reply(&errand.stream, self.answer(errand.request, signals))
             }
         }
     }
 
-    fn converse(&mut self, stream: &UnixStream, signals: &Signals) -> std::io::Result<()> {
-        stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
-        stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
-        let request = receive(stream).map_err(|error| format!("not a command: {error}").into());
-        let reply = request.and_then(|request| self.answer(request, signals));
-        send(
-            stream,
-            &reply.map_or_else(|error| Outcome::Failed { error: error.to_string() }, Outcome::Worked),
-        )
-    }
-
-    fn answer(&mut self, request: Request, signals: &Signals) -> Answer<Reply> {
+    fn answer(&self, request: Request, signals: &Signals) -> Answer<Reply> {
         let tick = match request {
             Request::Status => return self.status(signals),
-            Request::Checkpoint => self.store()?.checkpoint()?,
+            Request::Checkpoint => store(signals)?.checkpoint()?,
             Request::Rewind { ticks } => match self.order(Verb::Rewind(ticks), None, signals)? {
                 Sight { changed: true, tick, .. } => tick,
                 Sight { depth, .. } => Err(format!(
@@ -78,40 +136,42 @@ impl Server {
                 ))?,
             },
             Request::Reset => self.order(Verb::Reset, None, signals)?.tick,
-            Request::SaveSnapshot { name } => self.store()?.save_snapshot(&name)?,
+            Request::SaveSnapshot { name } => store(signals)?.save_snapshot(&name)?,
             Request::LoadSnapshot { name } => {
-                let cut = self.store()?.load_snapshot(&name)?;
+                let cut = store(signals)?.load_snapshot(&name)?;
+                if let Some(stray) = saving::out_of_range(&self.bundle, &cut.state) {
+                    Err(format!(
+                        "cannot load the snapshot `{name}`: {stray}; widen that range, or mend the snapshot \
+                         with `tickwell state export` and `import`"
+                    ))?;
+                }
                 self.order(Verb::Load, Some(&cut.state), signals)?.tick
             }
             Request::ListSnapshots => {
-                let found = self.store()?.snapshots()?.into_iter();
+                let found = store(signals)?.snapshots()?.into_iter();
                 let snapshots =
                     found.map(|one| Snapshot { name: one.name, tick: one.tick, saved_at: one.saved_at });
                 return Ok(Reply::Snapshots { snapshots: snapshots.collect() });
             }
             Request::DeleteSnapshot { name } => {
-                self.store()?.delete_snapshot(&name)?;
+                store(signals)?.delete_snapshot(&name)?;
                 return Ok(Reply::Deleted { deleted: name });
             }
         };
         Ok(Reply::Done { tick })
     }
 
-    fn store(&self) -> Answer<&Client> {
-        Ok(self.store.as_ref().ok_or("the app has no store; start it with --store PATH")?)
-    }
-
     /// Has the tick thread carry out an order, and waits for what it saw.
-    fn order(&mut self, verb: Verb, state: Option<&[f32]>, signals: &Signals) -> Answer<Sight> {
-        const ENDED: &str = "the run has ended";
+    fn order(&self, verb: Verb, state: Option<&[f32]>, signals: &Signals) -> Answer<Sight> {
+        let mut orders = self.orders.lock().unwrap_or_else(PoisonError::into_inner);
         let fill = |order: &mut Order| {
             order.verb = verb;
             state.inspect(|state| order.state.copy_from_slice(state));
         };
-        self.orders.pass(fill).ok_or(ENDED)?;
+        orders.pass(fill).ok_or(ENDED)?;
         loop {
             let done = signals.ticks_done.is_raised();
-            match self.orders.peek() {
+            match orders.peek() {
                 Some(order) => return Ok(order.sight),
                 None if done => return Err(ENDED.into()),
                 None => clock::nap(ANSWER_POLL_NS),
@@ -119,11 +179,12 @@ impl Server {
         }
     }
 
-    fn status(&mut self, signals: &Signals) -> Answer<Reply> {
+    fn status(&self, signals: &Signals) -> Answer<Reply> {
         let Sight { tick, depth, streak, max_step_ns, counts, .. } = self.order(Verb::Look, None, signals)?;
         let word = |(tick, rejection)| format!("tick {tick}: {}", describe(&self.bundle, &rejection));
         Ok(Reply::Status(Box::new(Status {
             app: self.bundle.name().to_owned(),
+            model_id: self.bundle.0.app.model_id.to_string(),
             pid: std::process::id(),
             tick,
             ticks: counts.ticks,
@@ -132,9 +193,17 @@ impl Server {
             last_fault: counts.last_rejection.map(word),
             deadline_misses: counts.deadline_misses,
             overruns: counts.overruns,
-            max_step_ns,
+            step_ns: StepTimes { max: max_step_ns },
             rewindable_ticks: depth,
-            store: self.store.as_ref().map(Client::report),
+            store: signals.store.get().map(Client::report),
         })))
     }
+}
+
+fn store(signals: &Signals) -> Answer<&Client> {
+    Ok(signals.store.get().ok_or("the app has no store; start it with --store PATH")?)
+}
+
+fn reply(stream: &UnixStream, answer: Answer<Reply>) -> io::Result<()> {
+    send(stream, &answer.map_or_else(|error| Outcome::Failed { error: error.to_string() }, Outcome::Worked))
 }

@@ -19,6 +19,8 @@ use crate::{Error, ErrorKind};
 /// The longest path that a socket address holds.
 const ADDRESS_BYTES: usize = 107;
 const BACKLOG: i32 = 16;
+/// As many symbolic links as Linux follows.
+const LINK_HOPS: u32 = 40;
 
 /// The control socket of this user's run with `store`, which need not exist yet.
 ///
@@ -32,15 +34,23 @@ pub fn socket_for(store: &Path) -> Result<PathBuf, Error> {
     let store = path::absolute(store).map_err(|error| Error::at(ErrorKind::Control, store, error))?;
     // FNV-1a, since the name must be the same in every release.
     let mix = |hash: u64, &byte: &u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-    let hash = resolved(&store).as_os_str().as_bytes().iter().fold(0xcbf2_9ce4_8422_2325, mix);
+    let hash =
+        resolved(&store, &mut { LINK_HOPS }).as_os_str().as_bytes().iter().fold(0xcbf2_9ce4_8422_2325, mix);
     Ok(folder.join(format!("{hash:016x}.sock")))
 }
 
-/// An absolute path with the links followed in as much of it as exists.
-fn resolved(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| match path.parent().zip(path.file_name()) {
-        Some((parent, name)) => resolved(parent).join(name),
-        None => path.to_owned(),
+/// An absolute path with its links followed, even to what does not exist yet. At most `hops` of them may dangle.
+fn resolved(path: &Path, hops: &mut u32) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| {
+        let Some((parent, name)) = path.parent().zip(path.file_name()) else { return path.to_owned() };
+        let parent = resolved(parent, hops);
+        match fs::read_link(parent.join(name)) {
+            Ok(target) if *hops > 0 => {
+                *hops -= 1;
+                resolved(&parent.join(target), hops)
+            }
+            _ => parent.join(name),
+        }
     })
 }
 
@@ -115,7 +125,7 @@ fn clear_stale(path: &Path) -> io::Result<()> {
         return Err(io::Error::other("a file that is not a socket is in the way"));
     }
     match connect(path) {
-        Ok(_) => Err(io::Error::other("another program is listening on it")),
+        Ok(_) => Err(io::Error::new(io::ErrorKind::ResourceBusy, "another program is listening on it")),
         Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => fs::remove_file(path),
         Err(error) => Err(error),
     }
@@ -157,10 +167,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (store, link) = (folder.path().join("new/store"), folder.path().join("link"));
         let before = socket_for(&store).unwrap();
+        std::os::unix::fs::symlink("new/store", &link).unwrap();
+        assert_eq!(socket_for(&link).unwrap(), before);
         fs::create_dir(folder.path().join("new")).unwrap();
         fs::write(&store, "").unwrap();
-        std::os::unix::fs::symlink(&store, &link).unwrap();
         assert_eq!(socket_for(&link).unwrap(), before);
         assert_ne!(socket_for(&folder.path().join("other")).unwrap(), before);
+        std::os::unix::fs::symlink("loop", folder.path().join("loop")).unwrap();
+        assert_ne!(socket_for(&folder.path().join("loop")).unwrap(), before);
     }
 }

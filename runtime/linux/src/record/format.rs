@@ -1,9 +1,11 @@
 //! The bytes of a flight record. All numbers are little-endian, and tensors are packed in the model's order.
 
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use tickwell_bundle::Precision;
 
 use crate::bundle::elements;
 use crate::engine::{REACH, STREAK, unpack};
@@ -20,6 +22,9 @@ pub(super) const MOST_SEGMENTS: u32 = 8;
 pub(super) const PREFIX_BYTES: usize = 24;
 /// State and tick frames go on with this many bytes of fields, and then floats.
 const FIELD_BYTES: usize = 16;
+
+/// How many things that only look like frames a search passes over, which bounds its work.
+const FALSE_LEADS: usize = 1024;
 
 const STATE: u32 = 1;
 const TICK: u32 = 2;
@@ -67,7 +72,8 @@ pub(super) struct Tensor {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Description {
     pub(super) app: String,
-    pub(super) model: String,
+    pub(super) model_id: String,
+    pub(super) precision: Precision,
     pub(super) simd: String,
     pub(super) inputs: Vec<Tensor>,
     pub(super) outputs: Vec<Tensor>,
@@ -80,7 +86,8 @@ impl Description {
         let tensor = |port: &Port| Tensor { name: port.name().into(), shape: port.shape().into() };
         Self {
             app: bundle.name().into(),
-            model: bundle.0.app.model_id.to_string(),
+            model_id: bundle.0.app.model_id.to_string(),
+            precision: bundle.0.app.precision,
             simd: bundle.0.isa.name().into(),
             inputs: bundle.inputs().iter().map(tensor).collect(),
             outputs: bundle.outputs().iter().map(tensor).collect(),
@@ -136,6 +143,28 @@ impl Geometry {
         let whole = sane && geometry.header(&json)[..HEADER_BYTES] == header;
         let description = serde_json::from_slice(&json).ok().filter(|_| whole);
         Ok((geometry, description.ok_or_else(|| io::Error::other("the record's header is damaged"))?))
+    }
+}
+
+/// Whether a record is sure to hold no tick: it ends after its header and any states.
+pub(super) fn is_tickless(file: &mut BufReader<impl Read + Seek>) -> bool {
+    let Ok((_, app)) = Geometry::read(file) else { return false };
+    let floats = |tensors: &[Tensor]| {
+        let elements = |tensor: &Tensor| tensor.shape.iter().map(|&size| size as f64).product::<f64>();
+        tensors.iter().map(elements).sum::<f64>()
+    };
+    let floats = (1.0 + f64::from(app.rewind_ticks)) * floats(&app.state) + floats(&app.outputs);
+    let rest_of_state = (FIELD_BYTES as f64 + size_of::<f32>() as f64 * floats) as i64;
+    let mut prefix = [0; PREFIX_BYTES];
+    loop {
+        if let Err(error) = file.read_exact(&mut prefix) {
+            return error.kind() == io::ErrorKind::UnexpectedEof;
+        }
+        match (u32_at(&prefix, 4), u64_at(&prefix, 8)) {
+            (STATE, 0) if file.seek_relative(rest_of_state).is_ok() => {}
+            (END, 0) => return true,
+            _ => return false,
+        }
     }
 }
 
@@ -261,6 +290,36 @@ impl Decoder {
         (self.cut.tick, self.cut.counters[STREAK], self.cut.counters[REACH]) =
             (tick, third.into(), fourth.into());
         Ok(Cause::decode(first, second).map(|cause| (segment, tick, Frame::State(cause))))
+    }
+
+    /// The segment number of the first whole frame in `span` whose number is `wanted`, wherever it starts.
+    pub(super) fn search(
+        &mut self,
+        file: &mut BufReader<impl Read + Seek>,
+        span: Range<u64>,
+        wanted: impl Fn(u64) -> bool,
+    ) -> io::Result<Option<u64>> {
+        // Every frame's length is a multiple of this.
+        const STEP: usize = 4;
+        let (mut window, mut leads) = ([0; PREFIX_BYTES], 0);
+        file.seek(SeekFrom::Start(span.start))?;
+        for end in (span.start + STEP as u64..=span.end).step_by(STEP) {
+            window.copy_within(STEP.., 0);
+            match file.read_exact(&mut window[PREFIX_BYTES - STEP..]) {
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break,
+                other => other?,
+            }
+            let is_lead = matches!(u32_at(&window, 4), STATE | TICK | END) && wanted(u64_at(&window, 8));
+            if is_lead && end - span.start >= PREFIX_BYTES as u64 && leads < FALSE_LEADS {
+                leads += 1;
+                file.seek(SeekFrom::Start(end - PREFIX_BYTES as u64))?;
+                if self.read_checked(file)?.is_some() {
+                    return Ok(Some(u64_at(&window, 8)));
+                }
+                file.seek(SeekFrom::Start(end))?;
+            }
+        }
+        Ok(None)
     }
 
     /// Reads a frame's bytes, and gives its kind if its checksum holds.

@@ -4,11 +4,13 @@
 //! others. Whatever changes the state other than a tick is recorded as the state that it left.
 //! docs/control.md specifies the bytes.
 
+mod file;
 mod format;
 mod recorder;
 mod replay;
 mod writer;
 
+pub use file::previous_record;
 pub(crate) use format::Cause;
 pub(crate) use recorder::Recorder;
 pub use replay::{Replayed, recorded_inputs, replay};

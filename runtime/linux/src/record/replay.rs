@@ -14,6 +14,12 @@ use crate::{Bundle, Error, ErrorKind, Sink};
 /// What a replay found.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Replayed {
+    /// The app that was recorded.
+    pub app: String,
+    /// The identity of its model.
+    pub model_id: String,
+    /// Whether all that was recorded could be read. An end that a crash cut off does not count against that.
+    pub complete: bool,
     /// Ticks replayed.
     pub ticks: u64,
     /// The number of the oldest.
@@ -69,23 +75,23 @@ pub fn replay(bundle: &Bundle, path: &Path, sink: &mut dyn Sink) -> Result<Repla
     });
     let engine = Engine::with_isa(bundle, isa)?;
     let decoder = Decoder::new(bundle, engine.cut());
-    let found = Replayed { warnings, ..Replayed::default() };
+    let Description { app, model_id, .. } = recorded;
+    let found = Replayed { app, model_id, complete: true, warnings, ..Replayed::default() };
     let mut player = Player { engine, decoder, sink, found, started: false, closed: false };
     player.play(&mut file, geometry).map_err(failed)?;
     if player.found.ticks == 0 {
         return Err(failed(io::Error::other("the record holds no whole tick")));
     }
-    if !player.closed {
+    if !player.closed && player.found.complete {
         let tick = player.engine.tick;
-        player
-            .found
-            .warnings
-            .push(format!("it breaks off before tick {tick}: the run did not end, or it is damaged"));
+        player.found.warnings.push(format!(
+            "it breaks off before tick {tick}: the run did not end, or the file was cut short"
+        ));
     }
     Ok(player.found)
 }
 
-/// Refuses an app whose frames would differ, and warns of another model.
+/// Refuses an app whose frames would differ, and warns of another model or precision.
 fn compare(recorded: &Description, ours: &Description) -> io::Result<Vec<String>> {
     let list = |tensors: &[Tensor]| {
         let tensors: Vec<_> =
@@ -108,10 +114,17 @@ fn compare(recorded: &Description, ours: &Description) -> io::Result<Vec<String>
         let message = format!("it was recorded from `{app}` with {what} {theirs}, but the target has {ours}");
         return Err(io::Error::other(message + "; replay it with the app that made it"));
     }
-    Ok((recorded.model != ours.model)
-        .then(|| "it was recorded with another model".into())
-        .into_iter()
-        .collect())
+    let mut warnings = Vec::new();
+    if recorded.model_id != ours.model_id {
+        warnings.push("it was recorded with another model".into());
+    }
+    if recorded.precision != ours.precision {
+        let (theirs, ours) = (recorded.precision, ours.precision);
+        warnings.push(format!(
+            "it was recorded with {theirs} weights and is replayed with {ours}; give --precision {theirs}"
+        ));
+    }
+    Ok(warnings)
 }
 
 struct Player<'a> {
@@ -125,31 +138,52 @@ struct Player<'a> {
 
 impl Player<'_> {
     fn play(&mut self, file: &mut BufReader<File>, geometry: Geometry) -> io::Result<()> {
-        let mut segments = Vec::new();
-        for place in 0..geometry.segments.into() {
-            file.seek(SeekFrom::Start(geometry.offset(place)))?;
+        // Segments that open with a whole state, and those that have whole frames only further on.
+        let (mut segments, mut headless) = (Vec::new(), Vec::new());
+        for start in (0..geometry.segments.into()).map(|place| geometry.offset(place)) {
+            let belongs = |number| geometry.offset(number) == start;
+            file.seek(SeekFrom::Start(start))?;
             match self.decoder.next(file)? {
-                Some((number, _, Frame::State(_))) if geometry.offset(number) == geometry.offset(place) => {
-                    segments.push(number);
-                }
-                _ => {}
+                Some((number, _, Frame::State(_))) if belongs(number) => segments.push(number),
+                _ => headless.extend(self.decoder.search(
+                    file,
+                    start..start + geometry.segment_bytes,
+                    belongs,
+                )?),
             }
         }
         segments.sort_unstable();
-        let overwritten =
-            segments.last().map_or(0, |newest| newest.saturating_sub(u64::from(geometry.segments) - 1));
-        if segments.first().is_some_and(|&oldest| oldest > overwritten) {
-            self.found.warnings.push("its oldest segment is damaged".into());
+        for &number in &segments {
+            self.play_segment(file, geometry, number)?;
         }
-        for number in segments {
-            file.seek(SeekFrom::Start(geometry.offset(number)))?;
-            let mut segment = file.take(geometry.segment_bytes);
-            // Frames with another number are what is left of an older segment.
-            while let Some((_, tick, frame)) =
-                self.decoder.next(&mut segment)?.filter(|next| next.0 == number)
-            {
-                self.apply(tick, frame)?;
-            }
+        let Some(&newest) = segments.last() else { return Ok(()) };
+        let count = u64::from(geometry.segments);
+        let expected = newest.saturating_sub(count - 1)..=newest;
+        let lost = expected.filter(|number| !segments.contains(number));
+        for number in lost.chain(headless.into_iter().filter(|&number| number > newest)) {
+            self.found.warnings.push(format!("segment {number} is damaged"));
+            // A crash may have torn the start of the segment that was being written over.
+            self.found.complete &= !self.closed && newest.checked_sub(number) == Some(count - 1) && count > 1;
+        }
+        Ok(())
+    }
+
+    fn play_segment(
+        &mut self,
+        file: &mut BufReader<File>,
+        geometry: Geometry,
+        number: u64,
+    ) -> io::Result<()> {
+        let end = file.seek(SeekFrom::Start(geometry.offset(number)))? + geometry.segment_bytes;
+        let (mut segment, mut unread) = (file.by_ref().take(geometry.segment_bytes), geometry.segment_bytes);
+        // Frames with another number are what is left of an older segment.
+        while let Some((_, tick, frame)) = self.decoder.next(&mut segment)?.filter(|next| next.0 == number) {
+            unread = segment.limit();
+            self.apply(tick, frame)?;
+        }
+        if self.decoder.search(file, end - unread..end, |other| other == number)?.is_some() {
+            self.found.warnings.push(format!("segment {number} is damaged at tick {}", self.engine.tick));
+            self.found.complete = false;
         }
         Ok(())
     }
@@ -182,6 +216,8 @@ impl Player<'_> {
         if self.started && !follows {
             let (first, last) = (self.engine.tick, tick.saturating_sub(1));
             self.found.warnings.push(format!("ticks {first} to {last} were dropped or are damaged"));
+            // After dropping ticks, the recorder gives another cause.
+            self.found.complete &= cause != Cause::Continued;
         }
         let command = match cause {
             // Going on from its own state lets the replay show every later effect of a difference.

@@ -3,12 +3,13 @@
 //! Frames reach the kernel within milliseconds, where they survive the process, and the disk within about
 //! a second. A write that fails ends the record but not the run.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
+use std::fs::File;
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::format::{Description, Encoder, FrameBytes, Geometry, MAGIC, MOST_SEGMENTS, PREFIX_BYTES};
+use super::file::{Lease, folder_of};
+use super::format::{Description, Encoder, FrameBytes, Geometry, MOST_SEGMENTS, PREFIX_BYTES};
 use super::recorder::{Content, Entry, Recorder};
 use crate::engine::Engine;
 use crate::run::Signals;
@@ -27,9 +28,10 @@ const POLL_NS: u64 = 2_000_000;
 /// No limit beyond this makes a difference, and offsets stay far from overflow.
 const LARGEST_FILE_BYTES: u64 = 1 << 40;
 
-/// A record that has been checked to fit its limit and its path, and has not touched the disk yet.
+/// A record that has been checked to fit its limit and its path, and has changed no file yet.
 pub(crate) struct Plan {
     path: PathBuf,
+    lease: Lease,
     description: Vec<u8>,
     geometry: Geometry,
 }
@@ -47,29 +49,18 @@ impl Plan {
                 format!("a record of this app needs {} bytes; raise --record-limit", start + 2 * least);
             return Err(failed(io::Error::other(message)));
         }
-        if holds_record(path).map_err(failed)? {
-            let previous = previous(path);
-            holds_record(&previous).map_err(|error| Error::at(ErrorKind::Record, &previous, error))?;
-        }
+        let lease = Lease::take(path)?;
         // More segments lose less when the oldest goes, but spend more on states.
         let segments = (space / (4 * least)).clamp(2, MOST_SEGMENTS.into());
         let geometry = Geometry { start, segment_bytes: space / segments, segments: segments as u32 };
-        Ok(Self { path: path.into(), description, geometry })
+        Ok(Self { path: path.into(), lease, description, geometry })
     }
 
-    /// Makes the file. An earlier record is moved aside, since a restart must not erase why it happened.
+    /// Starts the file.
     pub(crate) fn create(self, engine: &Engine) -> Result<(Recorder, Writer), Error> {
-        let Self { path, description, geometry } = self;
-        let create = || {
-            if holds_record(&path)? {
-                holds_record(&previous(&path))?;
-                fs::rename(&path, previous(&path))?;
-            }
-            let file = File::create(&path)?;
-            file.write_all_at(&geometry.header(&description), 0)?;
-            Ok::<_, io::Error>(file)
-        };
-        let file = create().map_err(|error| Error::at(ErrorKind::Record, &path, error))?;
+        let Self { path, lease, description, geometry } = self;
+        let file = lease.begin()?;
+        let failure = file.write_all_at(&geometry.header(&description), 0).err();
         let bundle = engine.bundle.clone();
         let (inputs, outputs) = (bundle.input_len(), bundle.output_len());
         let (sent_entries, entries) =
@@ -81,30 +72,9 @@ impl Plan {
         let (sent_cuts, cuts) = queue(QUEUED_CUTS, || engine.cut());
         let capacity = geometry.segment_bytes - PREFIX_BYTES as u64;
         let recorder = Recorder::new(sent_entries, sent_cuts, FrameBytes::of(&bundle), capacity);
-        let file = Appender { file, geometry, segment: None, offset: 0, batch: Vec::new(), failure: None };
+        let file = Appender { file, geometry, segment: None, offset: 0, batch: Vec::new(), failure };
         Ok((recorder, Writer { path, bundle, entries, cuts, file, next_tick: engine.tick }))
     }
-}
-
-fn previous(path: &Path) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(".previous");
-    name.into()
-}
-
-/// Whether `path` is a flight record, as opposed to missing or empty. Anything else is an error.
-fn holds_record(path: &Path) -> io::Result<bool> {
-    let mut magic = Vec::new();
-    match fs::metadata(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
-        Ok(found) if found.is_file() && found.len() == 0 => return Ok(false),
-        Ok(found) if found.is_file() => {
-            _ = File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut magic)?
-        }
-        other => _ = other?,
-    }
-    let refusal = "not a flight record, so it will not be overwritten; give --record another path";
-    if magic == MAGIC { Ok(true) } else { Err(io::Error::other(refusal)) }
 }
 
 /// Batches frames into their segment. After a failure it discards them.
@@ -155,8 +125,7 @@ impl Writer {
     /// Writes what the recorder sends, until the ticks end.
     pub(crate) fn run(mut self, signals: &Signals) -> Result<(), Error> {
         // Best effort at making the file's name durable. Its contents are checked below.
-        let folder = self.path.parent().filter(|folder| !folder.as_os_str().is_empty());
-        let _ = File::open(folder.unwrap_or(Path::new("."))).and_then(|folder| folder.sync_all());
+        let _ = File::open(folder_of(&self.path)).and_then(|folder| folder.sync_all());
         let mut synced_ns = clock::now_ns();
         while !signals.ticks_done.is_raised() {
             if self.drain() == 0 {

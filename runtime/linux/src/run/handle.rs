@@ -1,8 +1,11 @@
-//! The few words that a run's threads have in common. Each counter has one writer.
+//! The few words that a run's threads have in common.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+
+use crate::StoreReport;
+use crate::store::Client;
 
 /// A flag that is raised once. What its raiser did before is visible to whoever sees it raised.
 #[derive(Debug, Default)]
@@ -34,8 +37,6 @@ pub(crate) struct Signals {
     pub(crate) stop: Flag,
     /// The tick thread has warmed up.
     pub(crate) warm: Flag,
-    /// The sensor has queued its last sample.
-    pub(crate) sensor_done: Flag,
     /// The tick thread has queued its last output.
     pub(crate) ticks_done: Flag,
     /// The run is over.
@@ -45,6 +46,8 @@ pub(crate) struct Signals {
     pub(crate) next_release_ns: AtomicU64,
     /// Samples that found the queue full.
     pub(crate) overflowed_inputs: AtomicU64,
+    /// For reports. The tick thread never looks at it.
+    pub(crate) store: OnceLock<Client>,
 }
 
 /// Watches and stops a run from another thread.
@@ -60,6 +63,11 @@ impl Handle {
     /// Ticks so far in this run.
     pub fn ticks(&self) -> u64 {
         self.0.ticks.load(Relaxed)
+    }
+
+    /// How the store stands, if there is one. This never waits for the disk.
+    pub fn store_report(&self) -> Option<StoreReport> {
+        self.0.store.get().map(Client::report)
     }
 
     /// Whether the run is over, or its runner was dropped.

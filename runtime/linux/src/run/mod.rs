@@ -3,8 +3,11 @@
 //! However a run ends, the ticks stop first, the state is saved next, and only then is the user's sink
 //! waited for. A sensor that is blocked in a read is not waited for.
 
+pub(crate) mod attach;
 mod handle;
+mod merge;
 mod options;
+mod policy;
 mod pumps;
 pub(crate) mod queue;
 mod report;
@@ -15,14 +18,17 @@ mod tick;
 
 use std::sync::{Arc, mpsc};
 use std::thread::{Builder, Scope, ScopedJoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 pub use handle::Handle;
 pub(crate) use handle::Signals;
 pub use options::{Options, Pace};
 
+use tickwell_bundle::devices::Overrun;
+
 use self::handle::RaiseOnDrop;
+use self::policy::GapWatch;
 use self::pumps::Feed;
 use self::queue::{End, queue, rows_within};
 use self::tally::{Counts, Durations};
@@ -52,7 +58,7 @@ pub struct Runner {
     thread: TickThread,
     guarantees: Guarantees,
     ticker: Box<Ticker>,
-    feed: Feed,
+    feed: Option<Feed>,
     outputs: End<Output>,
     store: Option<Store>,
     server: Option<Server>,
@@ -91,14 +97,18 @@ impl Runner {
         }
         let tenure = Tenure { signals: Arc::default(), _caller: Confinement::new(&other_cpus) };
 
-        let record =
-            options.record.as_deref().map(|path| record::Plan::new(path, options.record_bytes, &engine));
+        // Opening the store may reset it, so whatever can be refused comes first.
+        let bind = |path| Server::bind(path, bundle, options.store.as_deref());
+        let (server, orders) = options.control.as_deref().map(bind).transpose()?.unzip();
+        let record = options
+            .record
+            .as_deref()
+            .map(|path| record::Plan::new(path, options.record_limit_bytes, &engine));
         let record = record.transpose()?;
         let open =
             |path| saving::open(&mut engine, path, options.on_mismatch, other_cpus.clone(), &mut warnings);
         let (store, tap) = options.store.as_deref().map(open).transpose()?.unzip();
-        let bind = |path| Server::bind(path, bundle, store.as_ref().map(Store::client));
-        let (server, orders) = options.control.as_deref().map(bind).transpose()?.unzip();
+        store.iter().for_each(|store| _ = tenure.signals.store.set(store.client()));
         let (recorder, writer) = record.map(|record| record.create(&engine)).transpose()?.unzip();
 
         let (feed, samples) = sample_queue(bundle, timer, options.ticks.unwrap_or(u64::MAX));
@@ -107,7 +117,13 @@ impl Runner {
         let ticker = Box::new(Ticker {
             engine,
             samples,
+            flow: feed.flow.clone(),
+            merger: None,
+            gaps: GapWatch::new(&bundle.0.app),
+            stops_on_overrun: bundle.0.app.devices.clock.overrun == Some(Overrun::Stop),
+            halt: None,
             outputs: sent,
+            outlets: Vec::new(),
             orders,
             tap,
             recorder,
@@ -126,7 +142,7 @@ impl Runner {
             thread,
             guarantees,
             ticker,
-            feed,
+            feed: Some(feed),
             outputs,
             store,
             server,
@@ -140,6 +156,11 @@ impl Runner {
     /// The stored count of ticks that the run resumes from: 0 on a cold start.
     pub fn first_tick(&self) -> u64 {
         self.ticker.engine.tick
+    }
+
+    /// Whether the state came from the store, which it may have done at tick 0 too.
+    pub fn resumed(&self) -> bool {
+        self.ticker.engine.resumed
     }
 
     /// What the user should know before the run: missing guarantees, and anything odd about the store.
@@ -156,15 +177,26 @@ impl Runner {
     ///
     /// The state is saved after a failure too, and the error then carries the summary.
     pub fn run(
-        self,
+        mut self,
         sensor: impl Sensor + 'static,
+        sink: &mut (impl Sink + ?Sized),
+    ) -> Result<Summary, Error> {
+        let (feed, live) = (self.feed.take().expect("a runner runs once"), sensor.is_live());
+        self.ticker.live = live;
+        self.run_feeds(vec![(feed, sensor, live)], sink)
+    }
+
+    /// Each sensor comes with its queue, and whether its samples may be dropped.
+    fn run_feeds(
+        self,
+        feeds: Vec<(Feed, impl Sensor + 'static, bool)>,
         sink: &mut (impl Sink + ?Sized),
     ) -> Result<Summary, Error> {
         let Self {
             thread,
             guarantees,
-            mut ticker,
-            feed,
+            ticker,
+            feed: _,
             mut outputs,
             store,
             server,
@@ -174,27 +206,30 @@ impl Runner {
             tenure,
         } = self;
         let _here = Confinement::new(&other_cpus);
-        let (signals, timed) = (&*tenure.signals, ticker.timer.is_some());
+        let signals = &*tenure.signals;
         let first_tick = ticker.engine.tick;
-        ticker.live = sensor.is_live();
         std::thread::scope(|scope| {
             // If a thread cannot start, this ends those that did.
             let _done = RaiseOnDrop(&signals.ticks_done);
-            let output = spawn(scope, "output", || pumps::drain(&mut outputs, sink, timed, signals))?;
+            let output = spawn(scope, "output", || pumps::drain(&mut outputs, sink, signals))?;
             let control =
                 server.map(|server| spawn(scope, "control", || server.serve(signals))).transpose()?;
             let record = writer.map(|writer| spawn(scope, "record", || writer.run(signals))).transpose()?;
-            let sensed = spawn_sensor(feed, sensor, ticker.live, tenure.signals.clone())?;
+            let start = |(feed, sensor, live)| spawn_sensor(feed, sensor, live, tenure.signals.clone());
+            let sensed = feeds.into_iter().map(start).collect::<Result<Vec<_>, _>>()?;
 
             let (mut ticker, guards) = thread.run(ticker);
             let saved = store.zip(ticker.tap.take());
             let store = saved.map(|(store, tap)| store.finish(tap, |cut| ticker.engine.save(cut)));
-            let sensed = sensed.recv_timeout(SENSOR_GRACE).unwrap_or(Ok(()));
+            let since = Instant::now();
+            let grace = || SENSOR_GRACE.saturating_sub(since.elapsed());
+            let mut results: Vec<_> =
+                sensed.iter().map(|end| end.recv_timeout(grace()).unwrap_or(Ok(()))).collect();
             control.map(join);
-            let (drained, recorded) = (join(output), record.map_or(Ok(()), join));
+            results.extend([join(output), record.map_or(Ok(()), join)]);
 
             let ending = report::Ending { ticker: &ticker, guards, first_tick, guarantees, store, warnings };
-            ending.conclude([sensed, drained, recorded])
+            ending.conclude(results)
         })
     }
 }
@@ -219,6 +254,7 @@ fn timer(bundle: &Bundle, pace: Pace) -> Result<Option<Timer>, Error> {
             period_ns,
             spin_ns: settings.spin_ns.unwrap_or(DEFAULT_SPIN_NS.min(period_ns / 4)),
         })),
+        (Pace::Live, None) if bundle.0.app.devices.clock_sensor().is_some() => Ok(None),
         (Pace::Live, None) => Err(Error::new(
             ErrorKind::Usage,
             "the app has no rate to be paced at; set `rate_hz` under [tick], or use --rate or --pace max",
@@ -253,15 +289,17 @@ fn strict_refusal(missing: &[String]) -> Error {
 
 fn sample_queue(bundle: &Bundle, timer: Option<Timer>, limit: u64) -> (Feed, End<Sample>) {
     let len = bundle.input_len();
-    let sample = || Sample { time: Duration::ZERO, values: touched_floats(len) };
+    let sample =
+        || Sample { time: Duration::ZERO, arrival_ns: 0, is_stale: false, values: touched_floats(len) };
     let (samples, taken) = queue(rows_within(QUEUE_BYTES, len, QUEUE_ROWS), sample);
-    (Feed { samples, spare: touched_floats(len), timer, limit }, taken)
+    (Feed { samples, spare: touched_floats(len), timer, limit, flow: Arc::default() }, taken)
 }
 
 fn output_queue(bundle: &Bundle) -> (End<Output>, End<Output>) {
     let len = bundle.output_len();
     queue(rows_within(QUEUE_BYTES, len, QUEUE_ROWS), || Output {
         step: Step::default(),
+        due_ns: 0,
         values: touched_floats(len),
     })
 }
@@ -275,7 +313,8 @@ fn spawn_sensor(
 ) -> Result<mpsc::Receiver<Result<(), Error>>, Error> {
     let (report, result) = mpsc::channel();
     let work = move || {
-        let _done = RaiseOnDrop(&signals.sensor_done);
+        let flow = feed.flow.clone();
+        let _done = RaiseOnDrop(&flow.ended);
         let _ = report.send(feed.run(sensor, live, &signals));
     };
     Builder::new().name("sensor".into()).spawn(work).map_err(cannot_spawn)?;

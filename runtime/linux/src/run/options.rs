@@ -8,7 +8,7 @@ use crate::OnMismatch;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pace {
-    /// A timer, at the app's rate.
+    /// A timer, at the app's rate; or, where its devices feed it, the sensor that is its clock.
     #[default]
     Live,
     /// The next sample, at once. The tick thread keeps its normal priority, since it may never sleep.
@@ -32,8 +32,9 @@ pub struct Options {
     /// Where to keep a flight record.
     pub record: Option<PathBuf>,
     /// The most that the flight record may take. 64 MiB by default.
-    pub record_bytes: u64,
-    /// Refuse to run without every guarantee, and fail if the tick thread allocates, faults or calls the system.
+    pub record_limit_bytes: u64,
+    /// Refuse to run without a pinned core, locked memory and, at [`Pace::Live`], SCHED_FIFO. Fail if the tick
+    /// thread allocates, faults or calls the system.
     pub strict: bool,
     /// The CPU to pin to, in place of the app's.
     pub cpu: Option<usize>,
@@ -48,7 +49,7 @@ impl Default for Options {
             on_mismatch: OnMismatch::Refuse,
             control: None,
             record: None,
-            record_bytes: 64 << 20,
+            record_limit_bytes: 64 << 20,
             strict: false,
             cpu: None,
         }

@@ -5,9 +5,11 @@
 use std::any::Any;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::handle::Signals;
+use super::handle::{Flag, Signals};
 use super::queue::End;
 use super::tick::{Output, POLL_NS, Sample, Timer};
 use crate::sys::clock;
@@ -29,13 +31,23 @@ fn contain(kind: ErrorKind, name: &str, work: impl FnOnce() -> io::Result<()>) -
     }
 }
 
-/// The sensor thread's end of a run.
+/// What a sensor's thread tells the tick thread, besides samples.
+#[derive(Debug, Default)]
+pub(super) struct Flow {
+    /// It has queued its last sample.
+    pub(super) ended: Flag,
+    /// Samples that found the queue full.
+    pub(super) overflowed: AtomicU64,
+}
+
+/// A sensor thread's end of a run.
 pub(super) struct Feed {
     pub(super) samples: End<Sample>,
     /// What the sensor writes to. It is swapped for an empty buffer of the queue.
     pub(super) spare: Vec<f32>,
     pub(super) timer: Option<Timer>,
     pub(super) limit: u64,
+    pub(super) flow: Arc<Flow>,
 }
 
 impl Feed {
@@ -58,12 +70,15 @@ impl Feed {
                 }
                 let Some(time) = sensor.read(&mut self.spare)? else { break };
                 let fill = |sample: &mut Sample| {
-                    sample.time = time;
+                    (sample.time, sample.arrival_ns) = (time, clock::now_ns());
                     std::mem::swap(&mut sample.values, &mut self.spare);
                 };
                 match self.samples.pass(fill) {
                     Some(()) => queued += 1,
-                    None => _ = signals.overflowed_inputs.fetch_add(1, Relaxed),
+                    None => {
+                        signals.overflowed_inputs.fetch_add(1, Relaxed);
+                        self.flow.overflowed.fetch_add(1, Relaxed);
+                    }
                 }
             }
             Ok(())
@@ -71,11 +86,18 @@ impl Feed {
     }
 }
 
+/// How long to sleep before looking for an output again. The next release is 0 while no timer runs.
+pub(super) fn output_nap_ns(release_ns: u64) -> u64 {
+    match release_ns {
+        0 => POLL_NS,
+        _ => release_ns.saturating_sub(clock::now_ns()).clamp(DUE_POLL_NS, LONGEST_NAP_NS),
+    }
+}
+
 /// Gives the sink every queued output, until the ticks end. A failure stops the run.
 pub(super) fn drain(
     outputs: &mut End<Output>,
     sink: &mut (impl Sink + ?Sized),
-    timed: bool,
     signals: &Signals,
 ) -> Result<(), Error> {
     let result = contain(ErrorKind::Sink, "output", || {
@@ -88,8 +110,7 @@ pub(super) fn drain(
             if done {
                 return Ok(());
             }
-            let wait_ns = release_ns.saturating_sub(clock::now_ns()).min(LONGEST_NAP_NS);
-            clock::nap(if timed { wait_ns.max(DUE_POLL_NS) } else { POLL_NS });
+            clock::nap(output_nap_ns(release_ns));
         }
     });
     result.inspect_err(|_| signals.stop.raise())

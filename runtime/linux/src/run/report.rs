@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tickwell_tick::Action;
 
+use super::merge::Merger;
 use super::thread::Guards;
 use super::tick::Ticker;
 use crate::engine::describe;
@@ -22,11 +23,12 @@ pub(super) struct Ending<'a> {
 
 impl Ending<'_> {
     /// The summary, inside the first error if there is any. Further errors become warnings.
-    pub(super) fn conclude(self, threads: [Result<(), Error>; 3]) -> Result<Summary, Error> {
+    pub(super) fn conclude(self, threads: Vec<Result<(), Error>>) -> Result<Summary, Error> {
         let breach = self.guards.breach().filter(|_| self.ticker.strict);
         let unsaved = self.store.as_ref().and_then(|report| saving::check(report).err());
-        let own = [unsaved, breach, self.health_stop()];
-        let mut errors = own.into_iter().chain(threads.map(Result::err)).flatten();
+        let halt = self.ticker.halt.map(|halt| halt.error(&self.ticker.engine.bundle.0.app));
+        let own = [unsaved, breach, self.health_stop(), halt];
+        let mut errors = own.into_iter().chain(threads.into_iter().map(Result::err)).flatten();
         let mut summary = self.summary();
         let Some(first) = errors.next() else { return Ok(summary) };
         summary.warnings.extend(errors.map(|error| error.to_string()));
@@ -69,10 +71,14 @@ impl Ending<'_> {
                  without a break; lower `spin` or `rate_hz`, or see kernel.sched_rt_runtime_us"
             ));
         }
+        let merger = ticker.merger.as_ref();
         Summary {
             ticks: counts.ticks,
             first_tick,
+            resumed: ticker.engine.resumed,
             rejected_ticks: counts.rejected_ticks,
+            stale_ticks: counts.stale_ticks,
+            gaps: ticker.gaps.as_ref().map_or(0, |watch| watch.gaps),
             deadline_misses: counts.deadline_misses,
             allocations: heap::is_counted().then_some(guards.allocations),
             page_faults: guards.page_faults,
@@ -83,9 +89,13 @@ impl Ending<'_> {
             overruns: counts.overruns,
             idle_releases: counts.idle_releases,
             throttled,
-            dropped_inputs: counts.stale_inputs + ticker.signals.overflowed_inputs.load(Relaxed),
+            dropped_inputs: counts.stale_inputs
+                + merger.map_or(0, Merger::skipped)
+                + ticker.signals.overflowed_inputs.load(Relaxed),
             dropped_outputs: counts.dropped_outputs,
             dropped_records: ticker.recorder.as_ref().map_or(0, Recorder::dropped),
+            sensors: merger.map_or(Vec::new(), |merger| merger.reports(&ticker.engine.bundle.0.app)),
+            actuators: Vec::new(),
             guarantees,
             store,
             warnings,

@@ -12,6 +12,7 @@ use crate::sys::clock::NS_PER_SECOND;
 pub(crate) struct Counts {
     pub(crate) ticks: u64,
     pub(crate) rejected_ticks: u64,
+    pub(crate) stale_ticks: u64,
     pub(crate) deadline_misses: u64,
     pub(crate) overruns: u64,
     pub(crate) idle_releases: u64,

@@ -146,6 +146,7 @@ fn not_locked(error: &io::Error) -> String {
 }
 
 fn guarded_run(ticker: &mut Ticker, was_locked: bool) -> Guards {
+    let _teardown = seccomp::Teardown;
     let signals = ticker.signals.clone();
     let _done = RaiseOnDrop(&signals.ticks_done);
     // Locking again takes in what was mapped since the thread started.

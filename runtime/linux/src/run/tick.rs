@@ -9,15 +9,18 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use super::handle::Signals;
+use super::merge::Merger;
+use super::policy::{GapWatch, Halt};
+use super::pumps::Flow;
 use super::queue::End;
 use super::schedule::{Schedule, ThrottleWatch};
 use super::tally::{Counts, Durations};
-use crate::Step;
 use crate::control::Order;
 use crate::engine::Engine;
-use crate::record::Recorder;
+use crate::record::{Cause, Recorder};
 use crate::store::Tap;
 use crate::sys::{clock, heap, seccomp};
+use crate::{Fault, Step};
 
 /// The longest sleep, so that a slow app still answers commands and stops promptly.
 const LONGEST_SLEEP_NS: u64 = 20_000_000;
@@ -30,12 +33,18 @@ const LIVE_BACKLOG: usize = 2;
 /// A row of inputs.
 pub(super) struct Sample {
     pub(super) time: Duration,
+    /// When it was queued.
+    pub(super) arrival_ns: u64,
+    /// Whether a stale sensor has a part in it.
+    pub(super) is_stale: bool,
     pub(super) values: Vec<f32>,
 }
 
 /// A row of outputs.
 pub(super) struct Output {
     pub(super) step: Step,
+    /// When its tick was due.
+    pub(super) due_ns: u64,
     pub(super) values: Vec<f32>,
 }
 
@@ -49,7 +58,15 @@ pub(super) struct Timer {
 pub(super) struct Ticker {
     pub(super) engine: Engine,
     pub(super) samples: End<Sample>,
+    pub(super) flow: Arc<Flow>,
+    /// Fills `samples`, if the app's own sensors feed the run.
+    pub(super) merger: Option<Merger>,
+    pub(super) gaps: Option<GapWatch>,
+    pub(super) stops_on_overrun: bool,
+    pub(super) halt: Option<Halt>,
     pub(super) outputs: End<Output>,
+    /// A queue for each actuator. A tick never waits for one.
+    pub(super) outlets: Vec<End<Output>>,
     pub(super) orders: Option<End<Order>>,
     pub(super) tap: Option<Tap>,
     pub(super) recorder: Option<Recorder>,
@@ -105,14 +122,22 @@ impl Ticker {
         if let Some(tap) = &mut self.tap {
             tap.offer(|cut| self.engine.save(cut));
         }
-        let exhausted = self.signals.sensor_done.is_raised() && !self.samples.is_ready();
-        !exhausted && !self.signals.stop.is_raised()
+        let exhausted = match &self.merger {
+            Some(merger) => merger.is_exhausted(),
+            None => self.flow.ended.is_raised() && !self.samples.is_ready(),
+        };
+        if exhausted || self.signals.stop.is_raised() {
+            return false;
+        }
+        self.halt = self.merger.as_mut().and_then(|merger| merger.collect().err());
+        self.halt.is_none()
     }
 
     /// Whether there is a sample and, unless things may be dropped, room for what a tick gives.
     fn is_ready(&self) -> bool {
         let has_room = || self.outputs.is_ready() && self.recorder.as_ref().is_none_or(Recorder::is_ready);
-        self.samples.is_ready() && (self.live || has_room())
+        let has_sample = self.merger.as_ref().map_or(self.samples.is_ready(), Merger::is_ready);
+        has_sample && (self.live || has_room())
     }
 
     /// Sleeps towards the next release and, if that gets there, ticks. Says whether to go on.
@@ -141,15 +166,35 @@ impl Ticker {
         let Some(commit_ns) = self.tick(Some(release_ns)) else { return false };
         self.counts.throttled += u64::from(watch.ticked(commit_ns, commit_ns - release_ns));
         self.counts.overruns += schedule.advance(clock::now_ns());
-        true
+        self.halt = (self.stops_on_overrun && self.counts.overruns > 0).then_some(Halt::Overrun);
+        self.halt.is_none()
+    }
+
+    /// Takes the sample for a tick, with the clock's policies applied to it and to the state.
+    fn next_sample(&mut self, release_ns: Option<u64>) -> Result<Option<Sample>, Halt> {
+        self.merger.iter_mut().try_for_each(|merger| merger.assemble(release_ns))?;
+        while self.live && release_ns.is_some() && self.samples.waiting() > LIVE_BACKLOG {
+            self.samples.pass(|_| self.counts.stale_inputs += 1);
+        }
+        let Some(mut sample) = self.samples.take() else { return Ok(None) };
+        match self.gaps.as_mut().map_or(Ok(false), |gaps| gaps.admit(&mut sample)) {
+            Ok(false) => {}
+            Ok(true) => {
+                self.engine.machine.reset();
+                self.recorder.iter_mut().for_each(|recorder| recorder.restate(Cause::Reset, &self.engine));
+            }
+            Err(halt) => {
+                // Dropping it would free memory.
+                self.samples.give(sample);
+                return Err(halt);
+            }
+        }
+        Ok(Some(sample))
     }
 
     /// One tick on the next sample. Gives the time of its commit, or `None` if it is to be the last.
     fn tick(&mut self, release_ns: Option<u64>) -> Option<u64> {
-        while self.live && release_ns.is_some() && self.samples.waiting() > LIVE_BACKLOG {
-            self.samples.pass(|_| self.counts.stale_inputs += 1);
-        }
-        let sample = self.samples.take()?;
+        let sample = self.next_sample(release_ns).inspect_err(|&halt| self.halt = Some(halt)).ok()??;
         if let Some(recorder) = &mut self.recorder {
             recorder.prepare(&self.engine);
         }
@@ -163,10 +208,13 @@ impl Ticker {
         let commit_ns = clock::now_ns();
 
         let values = self.engine.machine.output();
-        let sent = self.outputs.pass(|output| {
-            output.step = step;
+        let due_ns = release_ns.unwrap_or(if self.live { sample.arrival_ns } else { start_ns });
+        let fill = |output: &mut Output| {
+            (output.step, output.due_ns) = (step, due_ns);
             output.values.copy_from_slice(values);
-        });
+        };
+        self.outlets.iter_mut().for_each(|outlet| _ = outlet.pass(fill));
+        let sent = self.outputs.pass(fill);
         if let Some(recorder) = &mut self.recorder {
             recorder.record(step, &sample.values, values);
         }
@@ -176,6 +224,7 @@ impl Ticker {
         self.count(release_ns, start_ns, commit_ns);
         if let Some(rejection) = rejection {
             self.counts.rejected_ticks += 1;
+            self.counts.stale_ticks += u64::from(rejection.fault == Fault::SensorStale);
             self.counts.last_rejection = Some((step.tick, rejection));
             self.counts.first_rejection.get_or_insert((step.tick, rejection));
         }

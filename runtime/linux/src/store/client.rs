@@ -1,8 +1,9 @@
 //! Requests to the store thread, from any thread but the tick's. Each waits a bounded time.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicBool;
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,31 @@ use super::error::{Cause, StoreError};
 use super::report::{Ledger, StoreReport};
 use super::schema::Cut;
 use super::snapshots::{SnapshotInfo, check_name};
-use super::worker::{CutJob, Job, Reply};
+use super::worker::{CutJob, Job};
+
+/// How often a caller that holds the tap makes an offer while it waits.
+const OFFER_GAP: Duration = Duration::from_micros(200);
+
+/// The way back to a caller.
+pub(super) struct Reply<T> {
+    answer: SyncSender<Result<T, Cause>>,
+    /// Set by the store thread as it begins the request, or by the caller as it gives up. The first wins.
+    taken: Arc<AtomicBool>,
+}
+
+impl<T> Reply<T> {
+    /// Whether the caller has given up a request that is not yet begun.
+    pub fn is_withdrawn(&self) -> bool {
+        self.taken.load(Ordering::Acquire)
+    }
+
+    /// Does the work and sends its result, unless the caller has given up.
+    pub fn serve(self, work: impl FnOnce() -> Result<T, Cause>) {
+        if !self.taken.swap(true, Ordering::AcqRel) {
+            let _ = self.answer.send(work());
+        }
+    }
+}
 
 /// What the store thread shares with its clients. The lock is never held during I/O.
 pub(super) struct Shared {
@@ -50,14 +75,19 @@ impl Client {
 
     /// Takes a checkpoint at the next offer. Returns its tick count once it is durable.
     pub fn checkpoint(&self) -> Result<u64, StoreError> {
-        self.cut(None)
+        self.ask(|reply| Job::Cut(CutJob { name: None, reply }))
+    }
+
+    /// As [`Self::checkpoint`], for the thread that holds the tap. `offer` is called again and again.
+    pub fn checkpoint_offering(&self, offer: impl FnMut()) -> Result<u64, StoreError> {
+        self.ask_doing(|reply| Job::Cut(CutJob { name: None, reply }), OFFER_GAP, offer)
     }
 
     /// Saves the state at the next offer under `name`, in place of any snapshot of that name.
     /// Returns its tick count once it is durable. Regions are no part of a snapshot.
     pub fn save_snapshot(&self, name: &str) -> Result<u64, StoreError> {
         check_name(name).map_err(|cause| cause.at(&self.shared.path))?;
-        self.cut(Some(name.into()))
+        self.ask(|reply| Job::Cut(CutJob { name: Some(name.into()), reply }))
     }
 
     /// Reads a snapshot.
@@ -75,15 +105,35 @@ impl Client {
         self.ask(|reply| Job::Delete(name.into(), reply))
     }
 
-    fn cut(&self, name: Option<String>) -> Result<u64, StoreError> {
-        let expires = Instant::now() + self.shared.patience;
-        self.ask(|reply| Job::Cut(CutJob { name, expires, reply }))
+    fn ask<T>(&self, job: impl FnOnce(Reply<T>) -> Job) -> Result<T, StoreError> {
+        self.ask_doing(job, self.shared.patience, || {})
     }
 
-    fn ask<T>(&self, job: impl FnOnce(Reply<T>) -> Job) -> Result<T, StoreError> {
-        let (reply, answer) = mpsc::sync_channel(1);
-        let sent = self.jobs.try_send(job(reply)).ok();
-        let answer = sent.and_then(|()| answer.recv_timeout(self.shared.patience).ok());
-        answer.unwrap_or(Err(Cause::Unanswered)).map_err(|cause| cause.at(&self.shared.path))
+    /// Waits for the answer, and does `chore` after each `gap` without one.
+    fn ask_doing<T>(
+        &self,
+        job: impl FnOnce(Reply<T>) -> Job,
+        gap: Duration,
+        mut chore: impl FnMut(),
+    ) -> Result<T, StoreError> {
+        let ((answer, answered), taken) = (mpsc::sync_channel(1), Arc::<AtomicBool>::default());
+        let deadline = Instant::now() + self.shared.patience;
+        // A job that the queue refuses is dropped, which ends the wait.
+        let _ = self.jobs.try_send(job(Reply { answer, taken: taken.clone() }));
+        let result = loop {
+            match answered.recv_timeout(gap) {
+                Ok(result) => break result,
+                Err(RecvTimeoutError::Timeout) if Instant::now() < deadline => chore(),
+                Err(_) if taken.swap(true, Ordering::AcqRel) => break Err(Cause::Unfinished),
+                Err(_) => break Err(Cause::Unanswered),
+            }
+        };
+        result.map_err(|cause| cause.at(&self.shared.path))
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("path", &self.shared.path).finish_non_exhaustive()
     }
 }

@@ -31,7 +31,10 @@ pub(super) enum Cause {
     },
     /// The request is wrong in itself. The text includes the remedy.
     Request(String),
+    /// The request was withdrawn before the store thread began it.
     Unanswered,
+    /// The store thread began the request, and has not finished it.
+    Unfinished,
 }
 
 impl Cause {
@@ -95,7 +98,13 @@ impl fmt::Display for StoreError {
             Cause::Request(what) => write!(f, "store {path}: {what}"),
             Cause::Unanswered => write!(
                 f,
-                "the store {path} did not answer in time; check that the app is ticking and the disk works"
+                "the store {path} did not answer in time, and the request was dropped; \
+                 check that the app is ticking and the disk works"
+            ),
+            Cause::Unfinished => write!(
+                f,
+                "the store {path} did not answer in time, and the request may still take effect; \
+                 check the disk, and look again once it answers"
             ),
         }
     }

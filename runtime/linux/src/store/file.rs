@@ -212,7 +212,7 @@ impl Disk for FileDisk {
         // If the ring broke, its flush may have failed unseen, and a second one would hide that.
         self.on_ring(Ring::flush).map_or_else(|| self.file.sync_data(), |result| result?)?;
         if self.named && self.file.metadata()?.nlink() == 0 {
-            return Err(io::Error::other("the file has been deleted or replaced"));
+            return Err(io::Error::new(io::ErrorKind::NotFound, "the file has been deleted or replaced"));
         }
         Ok(())
     }

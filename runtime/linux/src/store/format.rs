@@ -9,12 +9,13 @@ use super::error::Cause;
 use super::schema::{COUNTERS, Catalog, Image};
 
 pub(super) const VERSION: u32 = 1;
-pub(super) const LABEL_MAGIC: &[u8; 8] = b"TICKWELL";
+/// The first bytes of a label.
+pub const LABEL_MAGIC: &[u8; 8] = b"TICKWELL";
 pub(super) const RECORD_MAGIC: &[u8; 8] = b"TWRECORD";
 
 /// Where the two copies of the label lie. The second is written first on a blank disk, and is
 /// in a block that no common filesystem or array uses alone.
-pub(super) const LABEL_OFFSETS: [u64; 2] = [0, 3 * BLOCK as u64];
+pub const LABEL_OFFSETS: [u64; 2] = [0, 3 * BLOCK as u64];
 /// The first byte that a volume may use.
 pub(super) const FIRST_BASE: u64 = 4 * BLOCK as u64;
 

@@ -1,7 +1,7 @@
 //! The two copies of the label, which make a disk a store and switch it from one volume to the next.
 //!
 //! At every moment one copy is whole and durable, and the other is the only one being written.
-//! The one exception is the first write to a blank disk, which is why blankness ignores that block.
+//! The one exception is the first write to a blank disk, which is why blankness allows for it being torn.
 
 use std::io;
 
@@ -12,6 +12,12 @@ use super::format::{FIRST_BASE, LABEL_MAGIC, LABEL_OFFSETS, Label, Placement, ch
 /// How much of each end of a partition must be blank, beyond what the store will cover.
 /// Filesystems, partition tables and arrays all leave their marks there.
 const MARGIN: u64 = 4 << 20;
+
+/// The length that a new file is given before its first write. No file has it by chance, so a garbled first
+/// write can be told from someone's data.
+const CLAIMED_LEN: u64 = FIRST_BASE + 509;
+const SECTOR: usize = 512;
+const VACANT: Label = Label { epoch: 0, volume: None };
 
 /// The label in force.
 pub(super) struct Labels {
@@ -57,14 +63,16 @@ impl Labels {
 
     /// Makes a disk with no label a vacant store.
     pub fn claim(disk: &mut dyn Disk) -> io::Result<Self> {
-        let label = Label { epoch: 0, volume: None };
-        write(disk, 1, label)?;
-        Ok(Self { label, good: 1, other: Other::Damaged })
+        if !disk.is_fixed() && disk.len()? < CLAIMED_LEN {
+            disk.resize(CLAIMED_LEN)?;
+        }
+        write(disk, 1, VACANT)?;
+        Ok(Self { label: VACANT, good: 1, other: Other::Damaged })
     }
 
     /// Makes a vacant store of one whose labels cannot be used.
     pub fn overwrite(disk: &mut dyn Disk) -> io::Result<()> {
-        let bytes = Label { epoch: 0, volume: None }.encode();
+        let bytes = VACANT.encode();
         write_all(disk, &LABEL_OFFSETS.map(|offset| Extent { offset, bytes: &bytes }))?;
         disk.flush()
     }
@@ -105,14 +113,25 @@ pub(super) fn is_blank(disk: &mut dyn Disk, span: u64) -> io::Result<bool> {
         disk.read(offset, &mut chunk)?;
         let blocks = chunk[..(len - offset).min(STEP) as usize].chunks(BLOCK).zip((offset..).step_by(BLOCK));
         for (block, at) in blocks {
-            let may_be_a_torn_claim = at == LABEL_OFFSETS[1] && len >= FIRST_BASE;
-            if !may_be_a_torn_claim
-                && block != &[0; BLOCK][..block.len()]
-                && block != &[0xFF; BLOCK][..block.len()]
-            {
+            let excused = at == LABEL_OFFSETS[1]
+                && len >= FIRST_BASE
+                && (disk.is_fixed() || len == CLAIMED_LEN || is_torn_claim(block));
+            if !excused && !is_erased(block) {
                 return Ok(false);
             }
         }
     }
     Ok(true)
+}
+
+fn is_erased(bytes: &[u8]) -> bool {
+    bytes == &[0; BLOCK][..bytes.len()] || bytes == &[0xFF; BLOCK][..bytes.len()]
+}
+
+/// Whether each sector of `block` is erased, or is that sector of the first label.
+fn is_torn_claim(block: &[u8]) -> bool {
+    block
+        .chunks(SECTOR)
+        .zip(VACANT.encode().chunks(SECTOR))
+        .all(|(found, ours)| found == ours || is_erased(found))
 }

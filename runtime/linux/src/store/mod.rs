@@ -36,6 +36,7 @@ use std::time::{Duration, Instant};
 
 pub use client::Client;
 pub use error::StoreError;
+pub use format::{LABEL_MAGIC, LABEL_OFFSETS};
 pub use mount::OnMismatch;
 pub use report::StoreReport;
 pub use schema::{COUNTERS, Catalog, Cut, RegionSpec, Schema, Tensor};
@@ -59,6 +60,8 @@ const DEFAULT_SNAPSHOTS: u32 = 4;
 
 /// How long a request or the last checkpoint waits for the disk.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long a write may take before the report calls it a stall.
+const STALL: Duration = Duration::from_secs(2);
 /// The rate of a slow card, at which large state earns more patience.
 const SLOW_BYTES_PER_SECOND: u64 = 4 << 20;
 /// How many requests may queue. One more is refused.
@@ -139,7 +142,8 @@ impl Store {
         let slowness = Duration::from_secs((record_bytes + pages.len() as u64) / SLOW_BYTES_PER_SECOND);
         let (tap, lender, parcel) = Tap::new(cut.clone(), &schema.regions, pages);
         let start = Instant::now();
-        let shared = Shared::new(path, patience + slowness, Ledger::new(image.tick, start, schedule.gap()));
+        let ledger = Ledger::new(image.tick, start, schedule.gap(), STALL.min(patience) + slowness);
+        let shared = Shared::new(path, patience + slowness, ledger);
         let worker = Worker {
             shared,
             disk,
@@ -210,6 +214,7 @@ impl Store {
             self.client.shared.ledger().report.last_error =
                 Some(format!("the disk did not answer in {waited:?}"));
         }
+        self.client.shared.ledger().report.saved.get_or_insert(false);
         self.client.report()
     }
 

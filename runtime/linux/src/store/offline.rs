@@ -24,6 +24,9 @@ pub struct Survey {
     pub version: u32,
     /// The size of the file or partition.
     pub bytes: u64,
+    /// Whether it has a label. If not, it is blank.
+    #[serde(skip)]
+    pub formatted: bool,
     /// What it holds. `None` in a vacant store.
     #[serde(skip)]
     pub catalog: Option<Catalog>,
@@ -109,6 +112,7 @@ pub fn survey(path: &Path) -> Result<Survey, StoreError> {
 pub(super) fn survey_disk(disk: &mut dyn Disk) -> Result<Survey, Cause> {
     let mut survey = Survey { version: VERSION, bytes: disk.len()?, ..Survey::default() };
     let labels = Labels::read(disk, false)?;
+    survey.formatted = labels.is_some();
     let (layout, bad_copies) = match layout_of(disk, labels.as_ref()) {
         Err(Cause::Empty) => return Ok(survey),
         other => other?,

@@ -15,10 +15,12 @@ pub struct StoreReport {
     pub fallback: Option<String>,
     /// Whether writes go past the page cache.
     pub direct: bool,
-    /// The tick count of the newest checkpoint that has been flushed.
+    /// The tick count of the newest checkpoint that has been flushed, or 0 if the file has been deleted.
     pub durable_tick: u64,
-    /// Whether the run has ended and its last state has been flushed.
-    pub saved: bool,
+    /// Whether the last state was flushed, once the run has ended.
+    pub saved: Option<bool>,
+    /// What is wrong now: the latest checkpoint failed, or the disk is stalling.
+    pub trouble: Option<String>,
     /// Bytes written in this run, formatting included.
     pub bytes_written: u64,
     /// Checkpoints made durable.
@@ -34,7 +36,7 @@ pub struct StoreReport {
     /// The most work that a power cut at the worst moment of this run would have lost.
     pub loss_window_ms: u64,
     /// What a day of checkpoints like those of this run would write.
-    pub bytes_per_day: u64,
+    pub wear_bytes_per_day: u64,
     /// Bytes written since the store was formatted.
     pub lifetime_bytes: u64,
 }
@@ -49,9 +51,13 @@ impl fmt::Display for StoreReport {
                 write!(f, ", {count} {fate}")?;
             }
         }
-        let (window, wear) = (self.loss_window_ms as f64 / 1e3, self.bytes_per_day as f64 / 1e9);
+        let (window, wear) = (self.loss_window_ms as f64 / 1e3, self.wear_bytes_per_day as f64 / 1e9);
         write!(f, ", loss window {window:.2} s, wear {wear:.2} GB a day")?;
-        self.last_error.iter().try_for_each(|error| write!(f, "; last error: {error}"))
+        match (&self.trouble, &self.last_error) {
+            (Some(trouble), _) => write!(f, "; {trouble}"),
+            (None, Some(error)) => write!(f, "; last error: {error}"),
+            (None, None) => Ok(()),
+        }
     }
 }
 
@@ -64,14 +70,16 @@ pub(super) struct Ledger {
     pub busy_since: Option<Instant>,
     /// The time between checkpoints.
     pub gap: Duration,
+    /// A write that takes longer than this is trouble.
+    pub stall: Duration,
     /// The last cut has been dealt with, so nothing more is at risk.
     pub closed: bool,
 }
 
 impl Ledger {
-    pub fn new(durable_tick: u64, now: Instant, gap: Duration) -> Self {
+    pub fn new(durable_tick: u64, now: Instant, gap: Duration, stall: Duration) -> Self {
         let report = StoreReport { durable_tick, ..StoreReport::default() };
-        Self { report, durable_at: now, busy_since: None, gap, closed: false }
+        Self { report, durable_at: now, busy_since: None, gap, stall, closed: false }
     }
 
     /// The report as it stands at `now`.
@@ -83,6 +91,9 @@ impl Ledger {
         }
         if let Some(since) = self.busy_since {
             report.checkpoints_skipped += (now - since).div_duration_f64(self.gap) as u64;
+            if now - since > self.stall {
+                report.trouble = Some(format!("the disk has stalled for {:.1?}", now - since));
+            }
         }
         report
     }

@@ -4,11 +4,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{io, mem};
 
-use super::client::Shared;
+use super::client::{Reply, Shared};
 use super::disk::Disk;
 use super::error::Cause;
 use super::schedule::Schedule;
@@ -23,8 +23,6 @@ const POLL: [Duration; 2] = [Duration::from_micros(500), Duration::from_millis(2
 /// How often the last checkpoint is tried: enough to pass over one bad slot.
 const LAST_TRIES: usize = 4;
 
-pub(super) type Reply<T> = SyncSender<Result<T, Cause>>;
-
 pub(super) enum Job {
     /// Look at the shared flags.
     Wake,
@@ -37,8 +35,6 @@ pub(super) enum Job {
 /// A checkpoint, or a snapshot if it has a name, of a state no older than the request.
 pub(super) struct CutJob {
     pub name: Option<String>,
-    /// When the caller stops waiting. A later state is not the one that it meant.
-    pub expires: Instant,
     pub reply: Reply<u64>,
 }
 
@@ -98,7 +94,7 @@ impl Worker {
                 loan.away_at = now;
                 (now - loan.since).clamp(POLL[0], POLL[1])
             });
-            waiting.retain(|job| job.expires > now);
+            waiting.retain(|job| !job.reply.is_withdrawn());
             match jobs.recv_timeout(patience) {
                 Ok(job) => waiting.extend(self.serve(job)),
                 Err(RecvTimeoutError::Timeout) => {}
@@ -107,27 +103,23 @@ impl Worker {
         }
     }
 
-    /// Gives the job back if it needs a cut. Replies that nobody waits for are dropped.
+    /// Gives the job back if it needs a cut. A job whose caller has given up is dropped.
     fn serve(&mut self, job: Job) -> Option<CutJob> {
         match job {
             Job::Wake => {}
             Job::Cut(job) => return Some(job),
-            Job::List(reply) => drop(reply.send(self.with_snapshots(|snapshots, _, _| Ok(snapshots.list())))),
+            Job::List(reply) => reply.serve(|| self.with_snapshots(|all, _, _| Ok(all.list()))),
             Job::Delete(name, reply) => {
-                drop(
-                    reply.send(
-                        self.with_snapshots(|all, disk, volume| all.delete(disk, &volume.layout, &name)),
-                    ),
-                );
+                reply.serve(|| {
+                    self.with_snapshots(|all, disk, volume| all.delete(disk, &volume.layout, &name))
+                });
             }
-            Job::Load(name, reply) => {
-                let image = self.with_snapshots(|all, disk, volume| all.load(disk, &volume.layout, &name));
-                drop(reply.send(image.map(|image| {
-                    let mut cut = self.initial.clone();
-                    self.schema.unpack(&image, &mut cut);
-                    cut
-                })));
-            }
+            Job::Load(name, reply) => reply.serve(|| {
+                let image = self.with_snapshots(|all, disk, volume| all.load(disk, &volume.layout, &name))?;
+                let mut cut = self.initial.clone();
+                self.schema.unpack(&image, &mut cut);
+                Ok(cut)
+            }),
         }
         None
     }
@@ -146,7 +138,7 @@ impl Worker {
 
     /// Does all that a returned cut was wanted for.
     fn take_in(&mut self, parcel: &mut Parcel, mut loan: Loan) {
-        loan.jobs.retain(|job| job.expires > loan.away_at);
+        loan.jobs.retain(|job| !job.reply.is_withdrawn());
         self.schema.pack(&parcel.cut, &mut self.image);
         let tick = self.image.tick;
         let mut outcome = Ok(());
@@ -159,21 +151,21 @@ impl Worker {
                 }
             }
         }
-        for job in loan.jobs {
-            let result = match (&job.name, &outcome) {
+        for CutJob { name, reply } in loan.jobs {
+            reply.serve(|| match (&name, &outcome) {
                 (Some(name), _) => {
                     let image = self.image.clone();
-                    self.with_snapshots(|snapshots, disk, volume| snapshots.save(disk, volume, name, &image))
+                    self.with_snapshots(|all, disk, volume| all.save(disk, volume, name, &image))
+                        .map(|()| tick)
                 }
-                (None, Ok(())) => Ok(()),
+                (None, Ok(())) => Ok(tick),
                 (None, Err(error)) => Err(io::Error::new(error.kind(), error.to_string()).into()),
-            };
-            drop(job.reply.send(result.map(|()| tick)));
+            });
         }
         if parcel.last {
             let mut ledger = self.shared.ledger();
             ledger.settle(Instant::now());
-            ledger.report.saved = outcome.is_ok();
+            ledger.report.saved = Some(outcome.is_ok());
             ledger.closed = true;
         }
     }
@@ -181,6 +173,7 @@ impl Worker {
     /// Makes `self.image` and the parcel's pages durable, unless they are already.
     fn checkpoint(&mut self, parcel: &mut Parcel, taken_at: Instant) -> io::Result<()> {
         let unchanged = parcel.changed.is_empty() && self.durable.as_ref() == Some(&self.image);
+        let mut slow = false;
         if !unchanged {
             let began = self.begin();
             let result =
@@ -191,10 +184,15 @@ impl Worker {
                 let report = &mut self.shared.ledger().report;
                 report.checkpoints_failed += 1;
                 report.last_error = Some(error.to_string());
+                report.trouble = Some(format!("checkpoints are failing: {error}"));
+                if error.kind() == io::ErrorKind::NotFound {
+                    report.durable_tick = 0;
+                }
                 return Err(error);
             }
             self.schedule.sample(self.disk.bytes_written() - began.1);
             self.end(began);
+            slow = began.0.elapsed() > self.shared.ledger().stall;
             parcel.changed.clear();
             let durable = self.durable.get_or_insert_default();
             (durable.tick, durable.counters) = (self.image.tick, self.image.counters);
@@ -203,6 +201,8 @@ impl Worker {
         let mut ledger = self.shared.ledger();
         ledger.settle(Instant::now());
         ledger.durable_at = taken_at;
+        // A disk that stalls on every write has not recovered between them.
+        ledger.report.trouble.take_if(|_| !slow);
         ledger.report.durable_tick = self.image.tick;
         ledger.report.checkpoints_written += u64::from(!unchanged);
         Ok(())
@@ -226,7 +226,7 @@ impl Worker {
         (report.backend, report.direct, report.fallback) =
             (backend.name.into(), backend.direct, backend.fallback);
         report.bytes_written = self.disk.bytes_written();
-        report.bytes_per_day = self.schedule.bytes_per_day();
+        report.wear_bytes_per_day = self.schedule.bytes_per_day();
         report.lifetime_bytes = self.volume.lifetime_bytes(&*self.disk);
     }
 }

@@ -168,7 +168,15 @@ pub(crate) fn faults() -> u64 {
     // SAFETY: `rusage` is plain integers, and valid for writing.
     let usage = unsafe {
         let mut usage: libc::rusage = mem::zeroed();
-        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        libc::syscall(
+            libc::SYS_getrusage,
+            libc::RUSAGE_THREAD,
+            &mut usage,
+            0,
+            0,
+            0,
+            super::seccomp::USAGE_KEY,
+        );
         usage
     };
     (usage.ru_minflt + usage.ru_majflt) as u64

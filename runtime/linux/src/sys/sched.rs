@@ -98,6 +98,15 @@ pub(crate) fn block_signals() -> io::Result<()> {
     })
 }
 
+/// Whether the process ignores `signal`, as `nohup` has it do for SIGHUP.
+pub fn is_ignored(signal: libc::c_int) -> bool {
+    // SAFETY: zero is a valid `sigaction`, and with no new action the call only writes the present one.
+    unsafe {
+        let mut action: libc::sigaction = mem::zeroed();
+        libc::sigaction(signal, ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

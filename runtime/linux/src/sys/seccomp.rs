@@ -2,35 +2,51 @@
 //!
 //! A forbidden call is not made: it fails with `EPERM`, and its number is kept for [`violation`]. The
 //! process lives on, so that the run can end in order and save its state.
+//!
+//! A filter cannot be lifted, yet the thread must end. So the few calls that it cannot end without are allowed
+//! only with a key in the upper half of their sixth argument, which none of them reads. The libraries make them
+//! without the key, and after a [`Teardown`] the handler makes them again with it. Their other calls as a thread
+//! ends may fail without harm.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_long, c_void};
 use std::{io, mem, ptr};
 
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
 
 use super::checked;
 
-const ALLOWED: &[c_long] = &[
+const ALLOWED: [c_long; 4] = [
     // The wait. The clock is a system call only on boards whose vDSO cannot read it.
     libc::SYS_clock_nanosleep,
     libc::SYS_restart_syscall,
     libc::SYS_clock_gettime,
-    // The guards: counting faults before and after the loop, and returning from a violation.
-    libc::SYS_getrusage,
+    // Returning from a violation.
     libc::SYS_rt_sigreturn,
-    // What the standard and C libraries do as a thread ends.
-    libc::SYS_sigaltstack,
-    libc::SYS_munmap,
-    libc::SYS_madvise,
-    libc::SYS_rt_sigprocmask,
-    libc::SYS_futex,
-    libc::SYS_exit,
 ];
+const AT_TEARDOWN: [c_long; 3] = [libc::SYS_futex, libc::SYS_munmap, libc::SYS_exit];
+
+const KEY_BITS: u64 = 0xFFFF_FFFF << 32;
+const TEARDOWN_KEY: u64 = 0x7E4D_03A1 << 32;
+/// Lets `getrusage` count faults around the loop. It is another key, because it may linger in its register.
+pub(super) const USAGE_KEY: u64 = 0x5A6E_91C7 << 32;
 
 thread_local! {
-    // With a constant start and no destructor, this is safe to use in a signal handler.
+    // With a constant start and no destructor, these are safe to use in a signal handler.
     static VIOLATION: Cell<Option<c_int>> = const { Cell::new(None) };
+    static ENDING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// When dropped, lets the calling thread make the calls that end it.
+pub(crate) struct Teardown;
+
+impl Drop for Teardown {
+    fn drop(&mut self) {
+        ENDING.set(true);
+    }
 }
 
 /// The start of `siginfo_t` as the kernel fills it for SIGSYS.
@@ -44,17 +60,50 @@ struct SigsysInfo {
 extern "C" fn on_sigsys(_: c_int, info: *const SigsysInfo, context: *mut libc::ucontext_t) {
     // SAFETY: the kernel passes a handler installed with SA_SIGINFO these two, valid and unshared.
     let (info, registers) = unsafe { (&*info, &mut (*context).uc_mcontext) };
-    VIOLATION.set(VIOLATION.get().or(Some(info.syscall)));
+    let call = c_long::from(info.syscall);
+    let outcome = if ENDING.get() && AT_TEARDOWN.contains(&call) {
+        call_with_key(call, registers)
+    } else {
+        VIOLATION.set(VIOLATION.get().or(Some(info.syscall)));
+        (-libc::EPERM).into()
+    };
     #[cfg(target_arch = "x86_64")]
     let result = &mut registers.gregs[libc::REG_RAX as usize];
     #[cfg(target_arch = "aarch64")]
     let result = &mut registers.regs[0];
-    *result = -libc::EPERM as _;
+    *result = outcome as _;
+}
+
+/// Makes a trapped call again, and gives its result as the kernel does.
+fn call_with_key(call: c_long, registers: &libc::mcontext_t) -> c_long {
+    #[cfg(target_arch = "x86_64")]
+    let [a, b, c, d, e, f] =
+        [libc::REG_RDI, libc::REG_RSI, libc::REG_RDX, libc::REG_R10, libc::REG_R8, libc::REG_R9]
+            .map(|register| registers.gregs[register as usize] as u64);
+    #[cfg(target_arch = "aarch64")]
+    let [a, b, c, d, e, f, ..] = registers.regs;
+    // SAFETY: it is the very call that this thread was making, and `errno` is this thread's.
+    unsafe {
+        let errno = libc::__errno_location();
+        let before = *errno;
+        let result = libc::syscall(call, a, b, c, d, e, f & !KEY_BITS | TEARDOWN_KEY);
+        let error = ptr::replace(errno, before);
+        if result == -1 { (-error).into() } else { result }
+    }
+}
+
+fn keyed(call: c_long, key: u64) -> Result<(c_long, Vec<SeccompRule>), BackendError> {
+    let has_key = SeccompCondition::new(5, SeccompCmpArgLen::Qword, SeccompCmpOp::MaskedEq(KEY_BITS), key)?;
+    Ok((call, vec![SeccompRule::new(vec![has_key])?]))
 }
 
 /// Puts the calling thread under the filter for the rest of its life, and takes over SIGSYS.
+/// The thread cannot end before it has dropped a [`Teardown`].
 pub(crate) fn confine() -> io::Result<()> {
-    let rules = ALLOWED.iter().map(|&call| (call, Vec::new())).collect();
+    let rules = (ALLOWED.into_iter().map(|call| Ok((call, Vec::new()))))
+        .chain(AT_TEARDOWN.map(|call| keyed(call, TEARDOWN_KEY)))
+        .chain([keyed(libc::SYS_getrusage, USAGE_KEY)]);
+    let rules = rules.collect::<Result<_, _>>().map_err(io::Error::other)?;
     let arch = std::env::consts::ARCH.try_into().map_err(io::Error::other)?;
     let filter = SeccompFilter::new(rules, SeccompAction::Trap, SeccompAction::Allow, arch);
     let program = filter.and_then(BpfProgram::try_from).map_err(io::Error::other)?;

@@ -45,6 +45,19 @@ fn nothing_but_a_blank_disk_is_formatted() {
 }
 
 #[test]
+fn data_where_the_first_label_goes_is_not_taken_for_a_torn_one() {
+    let app = App::new(5, 0);
+    for len in [16_384, 20_000, 1 << 20] {
+        let mut bytes = vec![0; len];
+        bytes[12_288..16_384].fill(b'x');
+        assert!(refused(&app, &mut SimDisk::file(bytes.clone()), Reset).contains("not a tickwell store"));
+        bytes[12_288..16_384].fill(0);
+        bytes[12_288..12_297].copy_from_slice(b"TICKWELL\x01");
+        app.run(&mut SimDisk::file(bytes), 1);
+    }
+}
+
+#[test]
 fn a_partition_holds_the_same_format_as_a_file() {
     let app = App::new(5, 2);
     let mut partition = SimDisk::partition(vec![0xFF; 1 << 20]);

@@ -96,10 +96,16 @@ fn the_last_state_is_saved_and_an_idle_run_writes_nothing() {
     let mut run = Loop::open(&disk, NEVER, AGES);
     (0..500).for_each(|_| run.step());
     let report = run.finish();
-    assert!(report.saved && report.durable_tick == 500 && report.checkpoints_written == 1, "{report:?}");
+    assert!(
+        report.saved == Some(true) && report.durable_tick == 500 && report.checkpoints_written == 1,
+        "{report:?}"
+    );
     disk.power_cycle();
     let idle = Loop::open(&disk, NEVER, AGES).finish();
-    assert!(idle.saved && idle.durable_tick == 500 && idle.checkpoints_written == 0, "{idle:?}");
+    assert!(
+        idle.saved == Some(true) && idle.durable_tick == 500 && idle.checkpoints_written == 0,
+        "{idle:?}"
+    );
 }
 
 #[test]
@@ -125,9 +131,31 @@ fn a_hung_disk_costs_checkpoints_and_no_ticks() {
     (0..100_000).for_each(|_| run.step());
     assert!(run.ask(|client| client.checkpoint()).unwrap_err().to_string().contains("did not answer"));
     let report = run.finish();
-    assert!(!report.saved && report.last_error.is_some() && report.loss_window_ms >= 200, "{report:?}");
+    assert!(
+        report.saved == Some(false) && report.last_error.is_some() && report.loss_window_ms >= 200,
+        "{report:?}"
+    );
     assert_eq!((report.durable_tick, report.checkpoints_written), (0, 0));
     drop(hang);
+}
+
+#[test]
+fn a_request_that_times_out_is_dropped_unless_it_has_begun() {
+    let disk = SimDisk::file(Vec::new());
+    let mut run = Loop::open(&disk, NEVER, Duration::from_millis(500));
+    while run.ask(|client| client.save_snapshot("ada")).is_err() {}
+    let hang = disk.gate.lock().unwrap();
+    let begun = run.ask(|client| client.save_snapshot("bo")).unwrap_err().to_string();
+    assert!(begun.contains("may still take effect"), "{begun}");
+    for error in [run.ask(|client| client.save_snapshot("cy")).err(), run.client.delete_snapshot("ada").err()]
+    {
+        assert!(error.unwrap().to_string().contains("was dropped"));
+    }
+    assert!(run.client.report().trouble.unwrap().contains("stalled"));
+    drop(hang);
+    while run.ask(|client| client.checkpoint()).is_err() || run.client.report().trouble.is_some() {}
+    let names: Vec<_> = run.client.snapshots().unwrap().into_iter().map(|snapshot| snapshot.name).collect();
+    assert_eq!(names, ["ada", "bo"]);
 }
 
 #[test]
@@ -138,7 +166,10 @@ fn a_stall_is_survived_and_shows_in_the_loss_window() {
     run.step_until(|report| report.checkpoints_written > 0);
     disk.state().stall_rate = 0.0;
     let report = run.finish();
-    assert!(report.saved && report.checkpoints_skipped >= 500 && report.loss_window_ms >= 500, "{report:?}");
+    assert!(
+        report.saved == Some(true) && report.checkpoints_skipped >= 500 && report.loss_window_ms >= 500,
+        "{report:?}"
+    );
 }
 
 #[test]
@@ -151,8 +182,12 @@ fn after_a_failed_flush_everything_is_written_again() {
         disk.state().failing_flushes = 2;
         assert!(run.ask(|client| client.checkpoint()).is_err());
         assert_eq!(run.client.report().durable_tick, 0);
+        assert!(run.client.report().trouble.unwrap().contains("failing"));
         let (tick, report) = (run.tick, run.finish());
-        assert!(report.saved && report.checkpoints_failed == 2, "{report:?}");
+        assert!(
+            report.saved == Some(true) && report.checkpoints_failed == 2 && report.trouble.is_none(),
+            "{report:?}"
+        );
         disk.power_cycle();
         assert_eq!(Loop::open(&disk, NEVER, AGES).tick, tick);
     }
@@ -170,7 +205,7 @@ fn durable_tick_survives_a_cut_at_any_moment() {
         run.step_until(|_| disk.state().fuse == Some(0));
         run.step();
         let report = run.finish();
-        assert!(!report.saved);
+        assert!(report.saved == Some(false), "life {life}");
         promised = report.durable_tick;
         disk.power_cycle();
         disk.state().fault_rate = 0.0;

@@ -1,0 +1,150 @@
+//! The devices of one run, and the two traits that a program's own drivers implement.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::{fmt, io};
+
+use tickwell_runtime::internal::{amend, app, error, run_merged};
+use tickwell_runtime::{Bundle, Error, ErrorKind, Runner, Sensor, Sink, Summary};
+
+use crate::actuators::{self, Actuators};
+use crate::sensors::{self, Counts, Supervised};
+
+/// An open sensor. It has a thread of its own, so it may block and allocate.
+pub trait SensorDriver: Send {
+    /// Fills `values` with a new sample and returns `true`, or returns `false` if there is none yet.
+    ///
+    /// The values are the elements of the sensor's `feeds`, in order and in its `units`. After `false`, it is
+    /// asked again within an eighth of its period. After an error, it is dropped and opened again.
+    fn read(&mut self, values: &mut [f32]) -> io::Result<bool>;
+}
+
+/// An open actuator. It has a thread of its own, but cannot be made safe while `write` blocks.
+pub trait ActuatorDriver: Send {
+    /// Applies the elements of the actuator's `from`, or their safe values. They are always finite.
+    ///
+    /// After an error, it is dropped and opened again.
+    fn write(&mut self, values: &[f32]) -> io::Result<()>;
+}
+
+pub(crate) fn no_driver() -> io::Error {
+    io::Error::other("only a program that gives it a driver through the tickwell-board crate can run this app live")
+}
+
+#[cfg(not(feature = "buses"))]
+pub(crate) fn no_buses() -> io::Error {
+    io::Error::other("this build has no I2C, SPI or GPIO; turn on the `buses` feature of tickwell-board")
+}
+
+/// The sensors and actuators that an app's manifest names.
+pub struct Devices {
+    bundle: Bundle,
+    sensors: Vec<Option<sensors::Opener>>,
+    actuators: Vec<Option<actuators::Opener>>,
+}
+
+fn position<'a>(side: &str, name: &str, mut names: impl Iterator<Item = &'a String>) -> Result<usize, Error> {
+    let absent = || error(ErrorKind::Usage, format!("the app's manifest has no [{side}.{name}]"));
+    names.position(|other| other == name).ok_or_else(absent)
+}
+
+impl Devices {
+    /// Nothing is opened yet.
+    pub fn new(bundle: &Bundle) -> Self {
+        let devices = &app(bundle).devices;
+        Self {
+            bundle: bundle.clone(),
+            sensors: devices.sensors.iter().map(|_| None).collect(),
+            actuators: devices.actuators.iter().map(|_| None).collect(),
+        }
+    }
+
+    /// Lets `open` stand for the device of `[sensor.NAME]`. It is called at the start, and after each error.
+    pub fn sensor<D: SensorDriver + 'static>(
+        &mut self,
+        name: &str,
+        mut open: impl FnMut() -> io::Result<D> + Send + 'static,
+    ) -> Result<(), Error> {
+        let app = app(&self.bundle);
+        let index = position("sensor", name, app.devices.sensors.iter().map(|sensor| &sensor.name))?;
+        let period_ns = app.devices.sensors[index].usual_period_ns(app);
+        self.sensors[index] = Some(Box::new(move || Ok(sensors::polled(open()?, period_ns))));
+        Ok(())
+    }
+
+    /// Lets `open` stand for the device of `[actuator.NAME]`. It is called at the start, and after each error.
+    pub fn actuator<D: ActuatorDriver + 'static>(
+        &mut self,
+        name: &str,
+        mut open: impl FnMut() -> io::Result<D> + Send + 'static,
+    ) -> Result<(), Error> {
+        let names = app(&self.bundle).devices.actuators.iter().map(|actuator| &actuator.name);
+        self.actuators[position("actuator", name, names)?] = Some(Box::new(move || Ok(Box::new(open()?))));
+        Ok(())
+    }
+
+    /// Opens every device, and then runs as [`Runner::run`] does. `runner` must be of the same bundle.
+    ///
+    /// Each actuator has its safe value before the first tick, and again when this returns or panics.
+    /// A device that is lost or sends garbage says so on standard error.
+    pub fn run(self, runner: Runner, sink: &mut (impl Sink + ?Sized)) -> Result<Summary, Error> {
+        if app(&self.bundle).devices.sensors.is_empty() {
+            return Err(error(ErrorKind::Usage, "the app's manifest has no [sensor.NAME]".into()));
+        }
+        open(self)?.run(runner, None, false, sink)
+    }
+}
+
+impl fmt::Debug for Devices {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Devices").field("bundle", &self.bundle).finish_non_exhaustive()
+    }
+}
+
+/// Devices that are open. The actuators are at their safe values.
+pub struct Opened {
+    sensors: Vec<Supervised>,
+    actuators: Actuators,
+}
+
+/// Opens every device, the actuators first.
+pub fn open(Devices { bundle, sensors, actuators }: Devices) -> Result<Opened, Error> {
+    let actuators = Actuators::open(app(&bundle), actuators)?;
+    let open = |(index, own): (usize, Option<sensors::Opener>)| {
+        let (app, bundle) = (app(&bundle), bundle.clone());
+        let named = move || sensors::open(self::app(&bundle), &self::app(&bundle).devices.sensors[index]);
+        Supervised::open(app, &app.devices.sensors[index], own.unwrap_or(Box::new(named)))
+    };
+    let sensors = sensors.into_iter().enumerate().map(open).collect::<Result<_, _>>();
+    Ok(Opened { sensors: sensors.map_err(|why| error(ErrorKind::Sensor, why))?, actuators })
+}
+
+impl Opened {
+    /// Runs on `other` if there is one, and otherwise on the sensors. If `paced`, the timer holds back even
+    /// a sensor that is the clock.
+    pub fn run(
+        self,
+        mut runner: Runner,
+        other: Option<Box<dyn Sensor>>,
+        paced: bool,
+        sink: &mut (impl Sink + ?Sized),
+    ) -> Result<Summary, Error> {
+        let Self { sensors, mut actuators } = self;
+        let (counts, run): (Vec<_>, _) = (sensors.iter().map(|sensor| sensor.counts.clone()).collect(), runner.handle());
+        let join = |mut sensor: Supervised| -> Box<dyn Sensor> {
+            sensor.run = Some(run.clone());
+            Box::new(sensor)
+        };
+        actuators.start(&mut runner);
+        let outcome = match other {
+            Some(sensor) => runner.run(sensor, sink),
+            None => run_merged(runner, sensors.into_iter().map(join).collect(), paced, sink),
+        };
+        amend(outcome, |summary| {
+            for (report, counts) in summary.sensors.iter_mut().zip(&counts) {
+                let Counts { samples, malformed, reopens } = &**counts;
+                [report.samples, report.malformed, report.reopens] = [samples, malformed, reopens].map(|n| n.load(Relaxed));
+            }
+            actuators.finish(summary)
+        })
+    }
+}

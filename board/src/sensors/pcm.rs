@@ -1,0 +1,199 @@
+//! Blocks of audio from raw PCM, or from PCM behind a WAV header, as `arecord` writes either.
+//!
+//! The stream cannot be rewound, so a header is read chunk by chunk. Channels are averaged.
+
+use tickwell_bundle::devices::Encoding;
+
+use super::Reading;
+use super::stream::Decoder;
+
+/// A writer that cannot know its length gives 0, or about 2 or 4 GiB.
+const UNKNOWN_LENGTH: u64 = 0x7fff_0000;
+const LONGEST_FORMAT: u64 = 1024;
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Start,
+    /// Among a header's chunks, with this many bytes to pass over first.
+    Header { skip: u64 },
+    /// Among the samples, with this many bytes of them left.
+    Samples { left: u64 },
+}
+
+pub(super) struct Pcm {
+    encoding: Encoding,
+    channels: usize,
+    rate_hz: u32,
+    /// Whether a last part of a block is filled up with silence, rather than dropped.
+    pads: bool,
+    stage: Stage,
+    blocks: u64,
+}
+
+fn number(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+}
+
+impl Pcm {
+    pub(super) fn new(encoding: Encoding, channels: u16, rate_hz: u32, pads: bool) -> Self {
+        Self { encoding, channels: channels.into(), rate_hz, pads, stage: Stage::Start, blocks: 0 }
+    }
+
+    fn width(&self) -> usize {
+        match self.encoding {
+            Encoding::U8 => 1,
+            Encoding::S16 => 2,
+            Encoding::S24 => 3,
+            Encoding::S32 | Encoding::F32 => 4,
+        }
+    }
+
+    fn sample(&self, bytes: &[u8]) -> f32 {
+        let top = (number(bytes) as u32) << (32 - 8 * bytes.len());
+        match self.encoding {
+            Encoding::F32 => f32::from_bits(top),
+            Encoding::U8 => (top ^ 1 << 31) as i32 as f32 / -(i32::MIN as f32),
+            _ => top as i32 as f32 / -(i32::MIN as f32),
+        }
+    }
+
+    /// Takes the settings of a `fmt ` chunk.
+    fn adopt(&mut self, chunk: &[u8]) -> Result<(), String> {
+        let field = |at: usize, len: usize| chunk.get(at..at + len).map_or(0, number);
+        let tag = if field(0, 2) == 0xfffe { field(24, 2) } else { field(0, 2) };
+        let (channels, rate_hz, wanted) = (field(2, 2), field(4, 4), self.rate_hz);
+        let remedy = format!("record with `arecord -f S16_LE -c 1 -r {wanted}`");
+        self.encoding = match (tag, field(14, 2)) {
+            (1, 8) => Encoding::U8,
+            (1, 16) => Encoding::S16,
+            (1, 24) => Encoding::S24,
+            (1, 32) => Encoding::S32,
+            (3, 32) => Encoding::F32,
+            (_, bits) => return Err(format!("its WAV header names format {tag} with {bits} bits; {remedy}")),
+        };
+        self.channels = channels as usize;
+        if !(1..=64).contains(&channels) || field(12, 2) != channels * self.width() as u64 {
+            return Err(format!("its WAV header has {channels} channels in {} bytes; {remedy}", field(12, 2)));
+        }
+        if rate_hz != u64::from(wanted) {
+            return Err(format!("its WAV header says {rate_hz} Hz, and the app takes {wanted} Hz; {remedy}"));
+        }
+        Ok(())
+    }
+
+    /// How many bytes the next chunk of the header starts with, or 0 if more must come.
+    fn chunk(&mut self, bytes: &[u8]) -> Result<usize, String> {
+        let Some((head, body)) = bytes.split_at_checked(8) else { return Ok(0) };
+        let len = number(&head[4..]);
+        self.stage = match &head[..4] {
+            b"data" if len == 0 || len >= UNKNOWN_LENGTH => Stage::Samples { left: u64::MAX },
+            b"data" => Stage::Samples { left: len },
+            b"fmt " if (body.len() as u64) < len.min(LONGEST_FORMAT) => return Ok(0),
+            name => {
+                if name == b"fmt " {
+                    self.adopt(&body[..len.min(LONGEST_FORMAT) as usize])?;
+                }
+                Stage::Header { skip: len.next_multiple_of(2) }
+            }
+        };
+        Ok(head.len())
+    }
+
+    fn block(&mut self, bytes: &[u8], left: u64, is_last: bool, values: &mut [f32]) -> (usize, Reading) {
+        let (width, frame) = (self.width(), self.width() * self.channels);
+        let len = (bytes.len().min(frame * values.len()) as u64).min(left) as usize;
+        let is_whole = len == frame * values.len();
+        if !is_whole && !is_last && len as u64 != left {
+            return (0, Reading::Nothing);
+        }
+        if !is_whole && (len < frame || !self.pads) {
+            self.stage = Stage::Samples { left: 0 };
+            return (bytes.len(), Reading::Nothing);
+        }
+        values.fill(0.0);
+        for (value, frame) in values.iter_mut().zip(bytes[..len].chunks_exact(frame)) {
+            *value = frame.chunks(width).map(|bytes| self.sample(bytes)).sum::<f32>() / self.channels as f32;
+        }
+        let time_ns = i128::from(self.blocks) * values.len() as i128 * 1_000_000_000 / i128::from(self.rate_hz);
+        (self.stage, self.blocks) = (Stage::Samples { left: left - len as u64 }, self.blocks + 1);
+        (len, Reading::Sample(Some(time_ns)))
+    }
+}
+
+impl Decoder for Pcm {
+    fn next(&mut self, bytes: &[u8], is_last: bool, values: &mut [f32]) -> (usize, Reading) {
+        match self.stage {
+            Stage::Start if bytes.len() < 12 && !is_last => (0, Reading::Nothing),
+            Stage::Start if bytes.starts_with(b"RIFF") && bytes.get(8..12) == Some(b"WAVE") => {
+                self.stage = Stage::Header { skip: 0 };
+                (12, Reading::Nothing)
+            }
+            Stage::Start if [b"RF64", b"RIFX", b"fLaC", b"OggS"].iter().any(|magic| bytes.starts_with(*magic)) => {
+                (0, Reading::Refused("it is neither raw PCM nor plain WAV; convert it, as with `sox`".into()))
+            }
+            Stage::Start => {
+                self.stage = Stage::Samples { left: u64::MAX };
+                self.next(bytes, is_last, values)
+            }
+            Stage::Header { skip } => {
+                let passed = skip.min(bytes.len() as u64);
+                self.stage = Stage::Header { skip: skip - passed };
+                match if skip > 0 { Ok(passed as usize) } else { self.chunk(bytes) } {
+                    Ok(0) if is_last => (0, Reading::Refused("it ends inside its WAV header".into())),
+                    Ok(used) => (used, Reading::Nothing),
+                    Err(why) => (0, Reading::Refused(why)),
+                }
+            }
+            Stage::Samples { left } => self.block(bytes, left, is_last, values),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sensors::stream::tests::decode;
+
+    fn header(tag: u16, channels: u16, rate: u32, bits: u16, data: u32) -> Vec<u8> {
+        let halves = |halves: [u16; 2]| halves.map(u16::to_le_bytes).concat();
+        let format = [halves([tag, channels]), rate.to_le_bytes().into(), vec![0; 4], halves([channels * bits / 8, bits])];
+        [b"RIFF\x24\0\0\x80WAVEfmt \x10\0\0\0", &format.concat()[..], b"LIST\x03\0\0\0abc\0data", &data.to_le_bytes()].concat()
+    }
+
+    fn heard(parts: &[&[u8]], pads: bool) -> (Vec<f32>, Vec<String>) {
+        let results = (0..20).map(|seed| decode(Pcm::new(Encoding::S16, 1, 8000, pads), &parts.concat(), 2, seed));
+        let (samples, complaints) = results.reduce(|a, b| if a == b { a } else { panic!("{a:?} {b:?}") }).unwrap();
+        assert!(samples.iter().zip(0..).all(|((time, _), block)| *time == Some(block * 250_000)));
+        (samples.into_iter().flat_map(|(_, values)| values).collect(), complaints)
+    }
+
+    #[test]
+    fn a_header_changes_nothing_but_the_encoding() {
+        let raw: &[u8] = &[0, 0x40, 0, 0x80, 0, 0xe0];
+        assert_eq!(heard(&[raw], false).0, [0.5, -1.0]);
+        let cases: [&[&[u8]]; 6] = [
+            &[raw],
+            &[&header(1, 1, 8000, 16, 0x8000_0000), raw],
+            &[&header(1, 1, 8000, 16, 6), raw, b"LIST\x04\0\0\0tail"],
+            &[&header(1, 1, 8000, 8, 0), &[0xc0, 0, 0x60]],
+            &[&header(1, 1, 8000, 24, u32::MAX), &[0, 0, 0x40, 0, 0, 0x80, 0, 0, 0xe0]],
+            &[&header(3, 2, 8000, 32, 0), &[1f32, 0., -1., -1., 0., -0.5].map(f32::to_le_bytes).concat()],
+        ];
+        for parts in cases {
+            assert_eq!(heard(parts, true), (vec![0.5, -1.0, -0.25, 0.0], vec![]), "{parts:?}");
+        }
+    }
+
+    #[test]
+    fn a_header_that_does_not_fit_is_refused() {
+        let cases = [
+            (header(1, 1, 44_100, 16, 0), "44100 Hz"),
+            (header(7, 1, 8000, 8, 0), "format 7"),
+            (header(1, 0, 8000, 16, 0), "0 channels"),
+            (header(1, 1, 8000, 16, 0)[..30].into(), "ends inside"),
+        ];
+        for (bytes, word) in cases {
+            assert!(heard(&[&bytes], true).1[0].contains(word), "{word}");
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! A device as the loop's [`tickwell_runtime::Sensor`]: in the app's units, on a time that only rises, and
+//! opened again whenever it is lost.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use tickwell_bundle::devices::{Link, Sensor, SensorKind};
+use tickwell_bundle::units::{self, Dimension};
+use tickwell_bundle::{App, Input};
+use tickwell_runtime::Handle;
+use tickwell_runtime::internal::are_ticks_done;
+
+use super::{Opener, Reading, Source};
+use crate::voice::{RETRY, Voice};
+
+#[derive(Default)]
+pub(crate) struct Counts {
+    pub(crate) samples: AtomicU64,
+    pub(crate) malformed: AtomicU64,
+    pub(crate) reopens: AtomicU64,
+}
+
+/// Joins a device's timestamps, which may be absent, wrap round or start again, into one rising time.
+#[derive(Default)]
+struct Timeline {
+    /// The last sample's time, and its timestamp.
+    last: Option<(Duration, Option<i128>)>,
+}
+
+impl Timeline {
+    /// `otherwise` is the time since the last sample if the timestamps do not say.
+    fn place(&mut self, stamp: Option<i128>, otherwise: Duration) -> Duration {
+        let span = |ns: i128| u64::try_from(ns).ok().filter(|&ns| ns > 0).map(Duration::from_nanos);
+        let time = match self.last {
+            None => stamp.and_then(span).unwrap_or_default(),
+            Some((time, last)) => {
+                let step = stamp.zip(last).and_then(|(stamp, last)| span(stamp.checked_sub(last)?));
+                time.saturating_add(step.unwrap_or(otherwise))
+            }
+        };
+        self.last = Some((time, stamp));
+        time
+    }
+}
+
+pub(crate) struct Supervised {
+    open: Opener,
+    source: Option<Box<dyn Source>>,
+    values: Vec<f32>,
+    /// For each value, its place in a row and its factor.
+    places: Vec<(usize, f64)>,
+    /// Whether it waits for the loop, so that a writer faster than real time loses nothing.
+    is_lossless: bool,
+    /// The time between samples without timestamps, if it is not the time between their arrivals.
+    period: Option<Duration>,
+    timeline: Timeline,
+    arrival: Instant,
+    /// Whether it has given no sample since it was lost.
+    was_lost: bool,
+    can_reopen: bool,
+    /// The run, once there is one.
+    pub(crate) run: Option<Handle>,
+    voice: Voice,
+    pub(crate) counts: Arc<Counts>,
+}
+
+/// What turns the device's values for input number `index` into the app's.
+fn factor(sensor: &Sensor, index: usize, input: &Input) -> f64 {
+    let Some(wanted) = input.meaning.effective_unit() else { return 1.0 };
+    let native = match (&sensor.device, wanted.dimension) {
+        (SensorKind::Iio { .. }, Dimension::MagneticField) => units::find("gauss", None),
+        (SensorKind::Iio { .. } | SensorKind::Lsm6dso { .. }, dimension) => Some(dimension.si()),
+        _ => None,
+    };
+    sensor.unit(index, input).or(native).map_or(1.0, |unit| unit.factor_to(wanted))
+}
+
+impl Supervised {
+    pub(crate) fn open(app: &App, sensor: &Sensor, mut open: Opener) -> Result<Self, String> {
+        let voice = Voice::new("sensor", &sensor.name);
+        let source = open().map_err(|error| voice.cannot_open(&sensor.device, &error))?;
+        let inputs = sensor.measured(app).into_iter().enumerate();
+        let places = inputs.flat_map(|(index, input)| {
+            let factor = factor(sensor, index, input);
+            (0..input.port.elements()).map(move |at| (input.port.offset + at, factor))
+        });
+        let places: Vec<_> = places.collect();
+        let is_pipe = matches!(sensor.device, SensorKind::Stream { link: Link::Pipe { .. }, .. });
+        let is_lossless = sensor.is_stdin() || (is_pipe && sensor.is_pcm());
+        Ok(Self {
+            open,
+            source: Some(source),
+            values: vec![0.0; places.len()],
+            places,
+            is_lossless,
+            period: sensor.usual_period_ns(app).filter(|_| is_lossless).map(Duration::from_nanos),
+            timeline: Timeline::default(),
+            arrival: Instant::now(),
+            was_lost: false,
+            can_reopen: !sensor.is_stdin(),
+            run: None,
+            voice,
+            counts: Arc::default(),
+        })
+    }
+
+    fn attempt(&mut self) -> io::Result<Reading> {
+        // After an error the old device is closed first, or a USB adapter would return under another name.
+        let mut source = self.source.take().map_or_else(&mut self.open, Ok)?;
+        let reading = source.read(&mut self.values)?;
+        self.source = Some(source);
+        Ok(reading)
+    }
+
+    fn accept(&mut self, stamp: Option<i128>, row: &mut [f32]) -> Duration {
+        for (&value, &(at, factor)) in self.values.iter().zip(&self.places) {
+            row[at] = (f64::from(value) * factor) as f32;
+        }
+        self.counts.samples.fetch_add(1, Relaxed);
+        let waited = std::mem::replace(&mut self.arrival, Instant::now()).elapsed();
+        if !std::mem::take(&mut self.was_lost) {
+            return self.timeline.place(stamp, self.period.unwrap_or(waited));
+        }
+        self.counts.reopens.fetch_add(1, Relaxed);
+        self.voice.say("note", "is back");
+        // Its clock may have started again, so the outage is measured on ours.
+        self.timeline.last = self.timeline.last.map(|(time, _)| (time, None));
+        self.timeline.place(stamp, waited)
+    }
+}
+
+impl tickwell_runtime::Sensor for Supervised {
+    fn read(&mut self, row: &mut [f32]) -> io::Result<Option<Duration>> {
+        let mut complaint = None;
+        while !self.run.as_ref().is_some_and(are_ticks_done) {
+            let refusal = match self.attempt() {
+                Ok(Reading::Sample(stamp)) => return Ok(Some(self.accept(stamp, row))),
+                Ok(Reading::Nothing) => continue,
+                Ok(Reading::Malformed(what)) => {
+                    if self.counts.malformed.fetch_add(1, Relaxed) == 0 {
+                        self.voice.say("warning", format_args!("sent {what}; such data is skipped and counted"));
+                    }
+                    complaint.get_or_insert(what);
+                    continue;
+                }
+                Ok(Reading::End) => match complaint.filter(|_| self.timeline.last.is_none()) {
+                    Some(what) => format!("it ended without a sample, after {what}"),
+                    None => break,
+                },
+                Ok(Reading::Refused(why)) => why,
+                Err(error) if !self.can_reopen => error.to_string(),
+                Err(error) => {
+                    match std::mem::replace(&mut self.was_lost, true) {
+                        false => self.voice.say("warning", format_args!("was lost ({error}), and is being reopened")),
+                        true => std::thread::sleep(RETRY),
+                    }
+                    continue;
+                }
+            };
+            return Err(io::Error::other(format!("{}: {refusal}", self.voice.subject)));
+        }
+        Ok(None)
+    }
+
+    fn is_live(&self) -> bool {
+        !self.is_lossless
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_rises_through_wraps_repeats_and_missing_timestamps() {
+        let mut timeline = Timeline::default();
+        let stamps = [Some(50), Some(60), Some(5), Some(25), Some(25), None, Some(i128::MAX), Some(i128::MIN)];
+        let times = stamps.map(|stamp| timeline.place(stamp, Duration::from_nanos(7)).as_nanos());
+        assert_eq!(times, [50, 60, 67, 87, 94, 101, 108, 115]);
+    }
+}

@@ -1,0 +1,103 @@
+//! Finds the column that holds each row's time.
+
+use tickwell_bundle::units::{self, Dimension, Unit};
+
+use super::heading::Heading;
+
+const TIMES: [&str; 11] = [
+    "timestamp",
+    "timestamps",
+    "time",
+    "times",
+    "stamp",
+    "ts",
+    "epoch",
+    "epoc",
+    "elapsed",
+    "datetime",
+    "uptime",
+];
+/// Words that make it a span or a setting, and not a point in time.
+const OTHER: [&str; 12] = [
+    "dt", "delta", "diff", "interval", "duration", "period", "step", "offset", "zone", "latency", "integral",
+    "relative",
+];
+const FRACTIONS: [&str; 6] = ["nanosec", "nanosecs", "nsec", "nsecs", "nanoseconds", "nanos"];
+
+/// Where a table keeps its time.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TimeColumn {
+    /// Counted from 0.
+    pub column: usize,
+    /// A column of nanoseconds to add, as ROS has beside its whole seconds.
+    pub nanoseconds: Option<usize>,
+    /// Its heading.
+    pub name: String,
+    /// What it counts.
+    pub unit: TimeUnit,
+}
+
+/// What a time column counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeUnit {
+    /// This many nanoseconds.
+    Known(u64),
+    /// The heading does not say.
+    Unstated,
+    /// Xsens's `SampleTimeFine`: 100 µs on some of its sensors, and 1 µs on others.
+    SampleTimeFine,
+}
+
+impl TimeUnit {
+    /// A unit of time.
+    pub fn of(unit: &Unit) -> Self {
+        Self::Known((unit.si * 1e9).round() as u64)
+    }
+}
+
+/// The unit, also where it is run together with the name, as in `timems`.
+fn stated(heading: &Heading<'_>) -> Option<&'static Unit> {
+    let fused = |word: &String| {
+        let rest = ["timestamp", "time"].iter().find_map(|name| word.strip_prefix(name))?;
+        units::find(rest, Some(Dimension::Time)).filter(|_| rest.len() > 1)
+    };
+    heading.unit(Dimension::Time).ok().flatten().or_else(|| heading.words.iter().find_map(fused))
+}
+
+/// The column at `column`, taken as the time.
+pub(super) fn at(headings: &[Heading<'_>], column: usize) -> TimeColumn {
+    let heading = &headings[column];
+    let unit = match stated(heading) {
+        Some(unit) => TimeUnit::of(unit),
+        None if heading.key() == "sampletimefine" => TimeUnit::SampleTimeFine,
+        None => TimeUnit::Unstated,
+    };
+    TimeColumn { column, nanoseconds: fraction(headings, heading), name: heading.text.into(), unit }
+}
+
+fn fraction(headings: &[Heading<'_>], whole: &Heading<'_>) -> Option<usize> {
+    let (last, stem) = whole.words.split_last()?;
+    ["sec", "secs", "seconds"].contains(&last.as_str()).then_some(())?;
+    let keys = FRACTIONS.map(|name| stem.concat() + name);
+    headings.iter().position(|other| keys.contains(&other.words.concat()))
+}
+
+/// The likeliest time column. Loggers often write one time in several forms, so of equals it is the first.
+pub(super) fn find(headings: &[Heading<'_>]) -> Option<TimeColumn> {
+    let rank = |heading: &Heading<'_>| {
+        let (key, has_unit) = (heading.key(), stated(heading).is_some());
+        let is_unit = units::find(&key, Some(Dimension::Time)).is_some_and(|unit| unit.si <= 1.0);
+        let is_letter = key == "t" || heading.key_without_unit(Dimension::Time).is_some_and(|key| key == "t");
+        let is_named =
+            heading.has(&TIMES) || key == "sampletimefine" || (key.starts_with("time") && has_unit);
+        let is_fraction = heading.has(&FRACTIONS) && heading.has(&["stamp"]);
+        if heading.has(&OTHER) || is_fraction || heading.unit(Dimension::Time).is_err() && !is_named {
+            return None;
+        }
+        // The sensor's own stamp is better than the time at which a recorder saw the message.
+        let is_header = heading.has(&["header"]);
+        (is_named || is_letter || is_unit).then_some((!is_header, !has_unit, !is_named))
+    };
+    let ranked = headings.iter().enumerate().filter_map(|(column, heading)| Some((rank(heading)?, column)));
+    ranked.min().map(|(_, column)| at(headings, column))
+}

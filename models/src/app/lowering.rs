@@ -1,0 +1,199 @@
+//! Builds an app's [`Program`] from its wiring: inputs, each stage and model in turn, and outputs.
+
+use std::collections::BTreeMap;
+
+use tickwell_bundle::{Dtype, Port};
+
+use super::bind::Feed;
+use super::member::Member;
+use super::problem::{At, Problem};
+use super::shape::{fit, pattern, pattern_text, shape_text};
+use super::wiring::{Inlet, Source, Step, Wiring};
+use super::{elements, squeeze};
+use crate::graph::{self, Refusal, Value, require};
+use crate::onnx::{Argument, Declared, ModelError};
+use crate::program::{Program, Slot};
+use crate::stages::Signal;
+
+struct Lowering<'a> {
+    wiring: &'a Wiring<'a>,
+    program: Program,
+    signals: BTreeMap<Source, Signal>,
+    /// The `previous` stages whose sources are computed after them.
+    pending: Vec<(usize, Slot)>,
+}
+
+/// The program, and the signal behind each of its outputs.
+pub(super) fn lower(wiring: &Wiring<'_>) -> Result<(Program, Vec<Signal>), Problem> {
+    let mut lowering =
+        Lowering { wiring, program: Program::default(), signals: BTreeMap::new(), pending: Vec::new() };
+    wiring.inputs.iter().enumerate().try_for_each(|(index, inlet)| lowering.input(index, inlet))?;
+    for &step in &wiring.order {
+        match step {
+            Step::Stage(index) => lowering.stage(index)?,
+            Step::Model(index) => lowering.model(index)?,
+        }
+    }
+    lowering.close_loops()?;
+    let outputs = wiring.outputs.iter().map(|(name, source)| lowering.output(name, *source));
+    let outputs = outputs.collect::<Result<_, _>>()?;
+    Ok((lowering.program, outputs))
+}
+
+fn about(kind: &str, name: &At<String>) -> impl Fn(Refusal) -> Problem {
+    move |Refusal(reason)| name.problem(format!("{kind} `{}`: {reason}", name.value))
+}
+
+impl Lowering<'_> {
+    fn input(&mut self, index: usize, Inlet { name, dtype, shape }: &Inlet) -> Result<(), Problem> {
+        let value = self.program.input(&name.value, *dtype, shape).map_err(about("input", name))?;
+        let table = self.wiring.manifest.inputs.iter().find(|table| table.name.value == name.value);
+        let signal = Signal {
+            value,
+            dtype: *dtype,
+            unit: table.and_then(|table| table.meaning.effective_unit()),
+            sample_rate_hz: table.and_then(|table| table.meaning.sample_rate_hz),
+            delay: 0,
+        };
+        self.signals.insert(Source::Input(index), signal);
+        Ok(())
+    }
+
+    fn output(&mut self, name: &At<String>, source: Source) -> Result<Signal, Problem> {
+        let signal = &self.signals[&source];
+        self.program.graph.origin = name.value.as_str().into();
+        self.program.output(&name.value, signal.dtype, &signal.value).map_err(about("output", name))?;
+        Ok(signal.clone())
+    }
+
+    fn sources(&self, step: Step) -> Vec<Signal> {
+        self.wiring.reads[&step].iter().map(|source| self.signals[source].clone()).collect()
+    }
+
+    fn stage(&mut self, index: usize) -> Result<(), Problem> {
+        let stage = &self.wiring.manifest.stages[index];
+        let signal = match self.wiring.known_ahead(index) {
+            Some(shape) => {
+                let state = self.program.state(&stage.name.value, Dtype::F32, &shape, &stage.from[0].value);
+                let (value, slot) = state.map_err(about("stage", &stage.name))?;
+                self.pending.push((index, slot));
+                Signal::derived(value, [].iter())
+            }
+            None => {
+                let sources = self.sources(Step::Stage(index));
+                stage.lower(&mut self.program, &sources)?
+            }
+        };
+        self.signals.insert(Source::Stage(index), signal);
+        Ok(())
+    }
+
+    fn close_loops(&mut self) -> Result<(), Problem> {
+        for (index, slot) in std::mem::take(&mut self.pending) {
+            let (stage, source) = (&self.wiring.manifest.stages[index], &self.sources(Step::Stage(index))[0]);
+            let (found, wanted) = (source.value.shape(), &self.program.port(&slot).shape);
+            if squeeze(found) != squeeze(wanted) {
+                let (from, name, wanted) = (&stage.from[0], &stage.name.value, shape_text(wanted));
+                let message = format!(
+                    "`{}` has shape {}, and stage `{name}` keeps {wanted}",
+                    from.value,
+                    shape_text(found)
+                );
+                return Err(from.problem(message).help(format!("give the stage shape = {found:?}")));
+            }
+            self.program.graph.origin = stage.name.value.as_str().into();
+            self.program.keep(slot, &source.value).map_err(about("stage", &stage.name))?;
+        }
+        Ok(())
+    }
+
+    fn model(&mut self, index: usize) -> Result<(), Problem> {
+        let (member, sources) = (&self.wiring.members[index], self.sources(Step::Model(index)));
+        let fed: BTreeMap<&String, &Signal> = member.feeds.keys().zip(&sources).collect();
+        let refused = |kind: &str, name: &str, Refusal(reason)| {
+            member.table.problem(ModelError(format!("{kind} `{name}`: {reason}")))
+        };
+        let (mut arguments, mut slots) = (BTreeMap::new(), Vec::new());
+        for input @ Declared { name, .. } in &member.inputs {
+            let dtype = || member.model.input_type(name).map_err(|error| member.table.problem(error));
+            let argument = match (member.bound.get(name), fed.get(name)) {
+                (_, Some(signal)) => Argument::Value(self.fitted(member, input, dtype()?, signal)?),
+                (Some((shape, Feed::Const(values))), _) => Argument::Pinned(shape, values),
+                (Some((shape, Feed::State(output))), _) => {
+                    let [state, fed_by] = [name, output].map(|name| format!("{}{name}", member.prefix));
+                    let state = self.program.state(&state, dtype()?, shape, &fed_by);
+                    let (value, slot) = state.map_err(|why| refused("input", name, why))?;
+                    slots.push((output, slot));
+                    Argument::Value(value)
+                }
+                _ => continue,
+            };
+            arguments.insert(name.as_str(), argument);
+        }
+        let results = member.model.lower(&mut self.program.graph, arguments);
+        let results = results.map_err(|error| member.table.problem(error))?;
+        for (output, ((dtype, value), Declared { name, .. })) in
+            results.into_iter().zip(&member.outputs).enumerate()
+        {
+            self.program.graph.origin = name.as_str().into();
+            for (_, slot) in slots.extract_if(.., |(fed_by, _)| *fed_by == name) {
+                self.carry(slot, dtype, &value).map_err(|why| refused("output", name, why))?;
+            }
+            let signal = Signal { dtype, ..Signal::derived(value, sources.iter()) };
+            self.signals.insert(Source::Output { model: index, output }, signal);
+        }
+        Ok(())
+    }
+
+    /// Sends a model's output to the state that it is paired with.
+    fn carry(&mut self, slot: Slot, dtype: Dtype, value: &Value) -> graph::Result<()> {
+        let (Port { name, shape: wanted, dtype: kind, .. }, shape) =
+            (self.program.port(&slot), value.shape());
+        require!(
+            squeeze(shape) == squeeze(wanted),
+            "its shape is {shape:?}, so it cannot feed the state `{name}` of shape {wanted:?}. \
+             Pair another output with it, or give `{name}` the shape that comes back"
+        );
+        require!(dtype == *kind, "its type is not that of the state `{name}`. Pair another output with it");
+        self.program.keep(slot, value)
+    }
+
+    /// The signal, in the shape that the model takes at `input`.
+    fn fitted(
+        &mut self,
+        member: &Member<'_>,
+        input: &Declared,
+        dtype: Dtype,
+        signal: &Signal,
+    ) -> Result<Value, Problem> {
+        let (name, from, found) = (&input.name, &member.feeds[&input.name], signal.value.shape());
+        let taker = format!("input `{name}` of model `{}`", member.table.name.value);
+        if dtype != Dtype::F32 && dtype != signal.dtype {
+            let problem =
+                from.problem(format!("{taker} takes whole numbers of a type that `{}` is not", from.value));
+            return Err(
+                problem.help("leave that input live, with no `feed` and no `shape`, or pin it with `const`")
+            );
+        }
+        let asked = member.table.request.shapes.iter().find(|(key, _)| key.value == *name);
+        let fixed = member.bound.get(name).map(|(shape, _)| shape).or(asked.map(|(_, shape)| &shape.value));
+        let Some(wanted) = fixed.map(|shape| pattern(shape)).or_else(|| input.shape.clone()) else {
+            return Ok(signal.value.clone());
+        };
+        let Some(shape) = fit(&wanted, found).or_else(|| flattened(&wanted, found)) else {
+            let (count, found, wanted) = (signal.value.elements(), shape_text(found), pattern_text(&wanted));
+            let problem =
+                from.problem(format!("`{}` has shape {found}, and {taker} takes {wanted}", from.value));
+            return Err(problem.help(format!(
+                "it has {count} elements; if that is right, order them with a \"reshape\" or \"transpose\" stage"
+            )));
+        };
+        self.program.graph.reshape(&signal.value, &shape).map_err(about("signal", from))
+    }
+}
+
+/// The shape of a flat input that takes all the elements of a signal.
+fn flattened(wanted: &[Option<usize>], found: &[usize]) -> Option<Vec<usize>> {
+    let shape: Vec<usize> = wanted.iter().map(|size| size.unwrap_or(1)).collect();
+    (squeeze(&shape).len() == 1 && elements(&shape) == elements(found)).then_some(shape)
+}

@@ -1,0 +1,94 @@
+//! One tick's work as a graph, with the named tensors through which it meets the runtime.
+//!
+//! Models and stages add to one program, so they share one plan and one state region.
+
+use tickwell_bundle::{Dtype, KernelInfo, Port, Precision};
+use tickwell_plan::format::Region;
+use tickwell_plan::{LANES, Sizes};
+
+use crate::emit::{self, Choices};
+use crate::graph::{Graph, Result, Value, checked_elements, require};
+use crate::passes;
+
+#[derive(Default)]
+pub(crate) struct Program {
+    pub graph: Graph,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    pub state: Vec<Port>,
+    /// For each state tensor, the signal that its next value comes from.
+    pub fed_by: Vec<String>,
+}
+
+/// A state tensor that is still to be given its next value.
+#[must_use]
+pub(crate) struct Slot(usize);
+
+impl Program {
+    pub fn input(&mut self, name: &str, dtype: Dtype, shape: &[usize]) -> Result<Value> {
+        let offset = append(&mut self.inputs, name, dtype, shape)?;
+        self.graph.source(shape, Region::Input, offset)
+    }
+
+    pub fn output(&mut self, name: &str, dtype: Dtype, value: &Value) -> Result<()> {
+        let offset = append(&mut self.outputs, name, dtype, value.shape())?;
+        self.graph.sink(value, Region::Output, offset)
+    }
+
+    /// A new state tensor, as the previous tick left it.
+    pub fn state(
+        &mut self,
+        name: &str,
+        dtype: Dtype,
+        shape: &[usize],
+        fed_by: &str,
+    ) -> Result<(Value, Slot)> {
+        let offset = append(&mut self.state, name, dtype, shape)?;
+        self.fed_by.push(fed_by.into());
+        Ok((self.graph.source(shape, Region::State, offset)?, Slot(self.state.len() - 1)))
+    }
+
+    pub fn port(&self, slot: &Slot) -> &Port {
+        &self.state[slot.0]
+    }
+
+    /// Gives a state tensor its next value.
+    pub fn keep(&mut self, slot: Slot, value: &Value) -> Result<()> {
+        let port = self.port(&slot);
+        require!(
+            value.elements() == port.elements(),
+            "shape {:?} cannot become {:?}",
+            value.shape(),
+            port.shape
+        );
+        self.graph.sink(value, Region::NextState, port.offset)
+    }
+
+    /// The words of a verified plan, and a line about each of its calls.
+    pub fn plan(&mut self, precision: Precision) -> Result<(Vec<u32>, Vec<KernelInfo>)> {
+        let precision = match precision {
+            Precision::F16 => emit::Precision::F16,
+            Precision::Int8 => emit::Precision::Int8,
+            _ => emit::Precision::F32,
+        };
+        passes::optimise(&mut self.graph)?;
+        let [input, output, state] = [&self.inputs, &self.outputs, &self.state].map(|ports| end(ports));
+        emit::emit(&self.graph, Sizes { input, output, state, scratch: 0 }, Choices::best(precision))
+    }
+}
+
+fn end(ports: &[Port]) -> usize {
+    ports.last().map_or(0, |last| last.offset + last.elements())
+}
+
+/// Ports start on cache lines, so that a producer that writes into one is aligned.
+fn append(ports: &mut Vec<Port>, name: &str, dtype: Dtype, shape: &[usize]) -> Result<usize> {
+    require!(
+        checked_elements(shape)? > 0,
+        "its shape {shape:?} holds no elements; give it a fixed, non-empty shape"
+    );
+    require!(ports.iter().all(|port| port.name != name), "the name `{name}` is taken; choose another");
+    let offset = end(ports).next_multiple_of(LANES);
+    ports.push(Port { name: name.to_owned(), dtype, shape: shape.to_vec(), offset });
+    Ok(offset)
+}

@@ -1,0 +1,136 @@
+//! Stages that remember earlier ticks. What each keeps is oldest first, and starts at zero.
+
+use tickwell_plan::Op;
+
+use super::{Result, Site, arithmetic, arrange};
+use crate::app::Constant;
+use crate::app::problem::At;
+use crate::graph::Value;
+
+/// How a history of several signals is laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Layout {
+    /// All of the first signal's history, then all of the second's.
+    Term,
+    /// Every signal at one tick, then every signal at the next.
+    Frame,
+}
+
+#[derive(Debug)]
+pub(crate) struct History {
+    /// Ticks, with the present one. At least 2.
+    pub length: usize,
+    pub layout: Layout,
+    pub newest_first: bool,
+    /// Whether the first sample stands in for those before it.
+    pub from_first: bool,
+}
+
+/// `kept`, except on the first tick after a cold start or a reset, when it is `first`.
+///
+/// The flag is state like any other, so a rewind or a resumed run needs no special care.
+fn or_first(s: &mut Site<'_>, kept: &Value, first: &Value) -> Result<Value> {
+    let (filled, slot) = s.state(".filled", &[1])?;
+    let (filled, one) = (s.reshape(&filled, &[])?, s.scalar(1.0)?);
+    s.program.keep(slot, &one)?;
+    Ok(s.select(&filled, kept, first)?)
+}
+
+impl History {
+    pub(super) fn apply(&self, s: &mut Site<'_>) -> Result<Value> {
+        let terms = arrange::flattened(s)?;
+        let now = s.concat(&terms, 0)?;
+        let now = s.reshape(&now, &[1, now.elements()])?;
+        let (mut past, slot) = s.state("", &[self.length - 1, now.elements()])?;
+        if self.from_first {
+            past = or_first(s, &past, &now)?;
+        }
+        let mut frames = s.concat(&[past, now], 0)?;
+        let next = s.slice(&frames, 0, 1..self.length)?;
+        s.program.keep(slot, &next)?;
+        if self.newest_first {
+            frames = s.stride(&frames, 0, self.length - 1, self.length, -1)?;
+        }
+        if let [only] = s.sources {
+            return Ok(s.splice_axes(&frames, 1..2, only.value.shape())?);
+        }
+        if self.layout == Layout::Frame {
+            return Ok(frames);
+        }
+        let (mut start, mut parts) = (0, Vec::new());
+        for width in terms.iter().map(Value::elements) {
+            let columns = s.slice(&frames, 1, start..start + width)?;
+            parts.push(s.reshape(&columns, &[self.length * width])?);
+            start += width;
+        }
+        Ok(s.concat(&parts, 0)?)
+    }
+}
+
+/// For a signal that is already computed. In a loop, the app's lowering keeps the value later.
+pub(super) fn previous(s: &mut Site<'_>, x: &Value) -> Result<Value> {
+    let (before, slot) = s.state("", x.shape())?;
+    s.program.keep(slot, x)?;
+    Ok(before)
+}
+
+/// The latest `size` elements along the last axis.
+pub(super) fn window(s: &mut Site<'_>, x: &Value, size: &At<usize>) -> Result<Value> {
+    let x = if x.rank() == 0 { s.reshape(x, &[1])? } else { x.clone() };
+    let (axis, mut shape) = (x.rank() - 1, x.shape().to_vec());
+    let hop = shape[axis];
+    if size.value < hop {
+        let name = &s.stage.from[0].value;
+        let message =
+            format!("`{name}` brings {hop} samples a tick, more than a window of {} holds", size.value);
+        return Err(size.problem(message).help("`size` counts the new samples as well as their context"));
+    }
+    if size.value == hop {
+        return Ok(x);
+    }
+    shape[axis] = size.value - hop;
+    let (context, slot) = s.state("", &shape)?;
+    let whole = s.concat(&[context, x], axis)?;
+    let next = s.slice(&whole, axis, hop..size.value)?;
+    s.program.keep(slot, &next)?;
+    Ok(whole)
+}
+
+/// Adds `frame` to the tails of earlier frames, and gives the `hop` samples that are now complete.
+pub(super) fn overlap_add(s: &mut Site<'_>, frame: &Value, hop: &At<usize>) -> Result<Value> {
+    let size = frame.elements();
+    let Some(overlap) = size.checked_sub(hop.value) else {
+        let problem = hop.problem(format!("frames of {size} samples cannot lie {} apart", hop.value));
+        return Err(problem.help("`hop` is the number of samples that each tick gives"));
+    };
+    if overlap == 0 {
+        return Ok(frame.clone());
+    }
+    let (tail, slot) = s.state("", &[overlap])?;
+    let (head, rest) = (s.slice(frame, 0, 0..overlap)?, s.slice(frame, 0, overlap..size)?);
+    let head = s.binary(Op::Add, &head, &tail)?;
+    let sum = s.concat(&[head, rest], 0)?;
+    let next = s.slice(&sum, 0, hop.value..size)?;
+    s.program.keep(slot, &next)?;
+    s.delay = overlap;
+    Ok(s.slice(&sum, 0, 0..hop.value)?)
+}
+
+/// Clamps around the last result, so that a change within the limit passes exactly.
+pub(super) fn rate_limit(
+    s: &mut Site<'_>,
+    x: &Value,
+    per_tick: &At<Constant>,
+    from_first: bool,
+) -> Result<Value> {
+    let step = arithmetic::spread(s, x, per_tick)?;
+    let (mut last, slot) = s.state("", x.shape())?;
+    if from_first {
+        last = or_first(s, &last, x)?;
+    }
+    let (low, high) = (s.binary(Op::Sub, &last, &step)?, s.binary(Op::Add, &last, &step)?);
+    let raised = s.binary(Op::Max, x, &low)?;
+    let limited = s.binary(Op::Min, &raised, &high)?;
+    s.program.keep(slot, &limited)?;
+    Ok(limited)
+}

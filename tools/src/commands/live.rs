@@ -1,0 +1,166 @@
+//! The live side of `run`: which devices take part, and outputs on standard output.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+
+use tickwell_bundle::devices::Sensor;
+use tickwell_bundle::{App, Output};
+use tickwell_models::internal::attach_flags;
+use tickwell_models::internal::units::duration_text;
+use tickwell_runtime::{Handle, Sink, Step};
+
+use crate::target::Loaded;
+use crate::{Failure, Result, note};
+
+/// How many safe values are shown.
+const SHOWN: usize = 8;
+
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct DeviceFlags {
+    /// A sensor, in place of the app's: serial:/dev/ttyUSB0, udp:9000, pipe:PATH, stdin, iio:PATH or lsm6dso:/dev/i2c-1
+    #[arg(long = "sensor", value_name = "KIND:WHERE[,KEY=VALUE]", help_heading = "Devices")]
+    sensors: Vec<String>,
+    /// An actuator, in place of the app's: serial:PATH, udp:9001, pipe:PATH, pwm:PATH or gpio:PATH
+    #[arg(long = "actuator", value_name = "KIND:WHERE[,KEY=VALUE]", help_heading = "Devices")]
+    actuators: Vec<String>,
+    /// Drive the app's actuators even from --input or the simulated IMU
+    #[arg(long, help_heading = "Devices")]
+    actuate: bool,
+    /// `--input -`
+    #[arg(skip)]
+    pub reads_stdin: bool,
+    /// `--output -`
+    #[arg(skip)]
+    pub writes_stdout: bool,
+}
+
+impl DeviceFlags {
+    /// Takes over an input or an output that is `-`, and so no file.
+    pub fn take_dashes(&mut self, input: &mut Option<PathBuf>, output: &mut Option<PathBuf>) -> Result {
+        if input.is_some() && !self.sensors.is_empty() {
+            return Err(Failure::usage("--input and --sensor both feed the app; keep one, or use --sensor stdin"));
+        }
+        let is_dash = |path: &mut PathBuf| path == Path::new("-");
+        (self.reads_stdin, self.writes_stdout) = (input.take_if(is_dash).is_some(), output.take_if(is_dash).is_some());
+        Ok(())
+    }
+
+    /// Whether the flags name something to feed the app.
+    pub fn feeds(&self) -> bool {
+        self.reads_stdin || !self.sensors.is_empty()
+    }
+
+    /// Leaves the app with just the devices that take part in this run.
+    pub fn choose(&self, loaded: &mut Loaded, has_recording: bool) -> Result {
+        let mut app = loaded.bundle.app().clone();
+        if has_recording || self.reads_stdin {
+            (app.devices.sensors, app.devices.clock.by) = (Vec::new(), None);
+        }
+        let sensors = if self.reads_stdin { &["stdin".into()] } else { &self.sensors[..] };
+        attach_flags(&mut app, sensors, &self.actuators).map_err(Failure::usage)?;
+        let is_redirected = || stdin().and_then(|file| file.metadata()).is_ok_and(|file| file.is_file());
+        let is_replay = match &app.devices.sensors[..] {
+            [] => has_recording || !app.inputs.is_empty(),
+            sensors => self.reads_stdin || (sensors.iter().any(Sensor::is_stdin) && is_redirected()),
+        };
+        if is_replay && !self.actuate && self.actuators.is_empty() && !app.devices.actuators.is_empty() {
+            note!("note: no live sensor feeds this run, so the app's actuators are left alone; --actuate drives them");
+            app.devices.actuators.clear();
+        }
+        if app.devices != loaded.bundle.app().devices {
+            loaded.bundle = loaded.bundle.with_app(&app)?;
+        }
+        Ok(())
+    }
+}
+
+fn stdin() -> io::Result<File> {
+    io::stdin().as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// A line for each of the app's sensors and actuators, and one for a clock that is not obvious.
+pub fn describe(app: &App) -> Vec<String> {
+    let devices = &app.devices;
+    let sensors = devices.sensors.iter().enumerate().map(|(index, sensor)| {
+        let clock = if devices.clock_sensor() == Some(index) { ", and is the clock" } else { "" };
+        let (feeds, stale) = (sensor.feeds.join(", "), duration_text(sensor.stale_ns(app)));
+        format!("sensor    {}: {}; feeds {feeds}{clock}; stale after {stale}", sensor.name, sensor.device)
+    });
+    let actuators = devices.actuators.iter().map(|actuator| {
+        let values = actuator.values(app);
+        let mut safe: Vec<_> = values.iter().take(SHOWN).map(|(_, safe)| safe.to_string()).collect();
+        safe.extend((values.len() > SHOWN).then(|| "...".into()));
+        let (name, device, safe) = (&actuator.name, &actuator.device, safe.join(", "));
+        let element = actuator.element.map(|element| format!(", element {element}")).unwrap_or_default();
+        let (from, timeout) = (actuator.from.join(", "), duration_text(actuator.watchdog_ns(app)));
+        format!("actuator  {name}: {device}; takes {from}{element}; safe at {safe} after {timeout}")
+    });
+    sensors.chain(actuators).collect()
+}
+
+/// Each tick's outputs on standard output, at once: 16-bit PCM if they are one audio signal, or else CSV.
+pub struct Streamed {
+    places: Vec<Range<usize>>,
+    is_pcm: bool,
+    /// The header, until the first row has joined it.
+    bytes: Vec<u8>,
+    stdout: File,
+    /// What to stop when the reader has gone.
+    pub run: Option<Handle>,
+}
+
+fn columns(Output { port, meaning, .. }: &Output) -> Vec<String> {
+    match port.elements() {
+        _ if !meaning.columns.is_empty() => meaning.columns.clone(),
+        1 => vec![port.name.clone()],
+        count => (0..count).map(|index| format!("{}[{index}]", port.name)).collect(),
+    }
+}
+
+impl Streamed {
+    pub fn new(app: &App) -> Result<Self> {
+        let is_pcm = matches!(&app.outputs[..], [only] if only.meaning.sample_rate_hz.is_some());
+        if is_pcm && io::stdout().is_terminal() {
+            return Err(Failure::usage("--output - gives PCM for this app; pipe it to a player, such as aplay"));
+        }
+        let quoted = |name: String| match name.contains([',', '"', '\n', '\r']) {
+            true => format!(",\"{}\"", name.replace('"', "\"\"")),
+            false => format!(",{name}"),
+        };
+        let header = || format!("t{}\n", app.outputs.iter().flat_map(columns).map(quoted).collect::<String>());
+        let place = |output: &Output| output.port.offset..output.port.offset + output.port.elements();
+        Ok(Self {
+            places: app.outputs.iter().map(place).collect(),
+            is_pcm,
+            bytes: if is_pcm { Vec::new() } else { header().into() },
+            stdout: io::stdout().as_fd().try_clone_to_owned()?.into(),
+            run: None,
+        })
+    }
+}
+
+impl Sink for Streamed {
+    fn write(&mut self, step: &Step, output: &[f32]) -> io::Result<()> {
+        let mut values = self.places.iter().flat_map(|place| &output[place.clone()]);
+        if self.is_pcm {
+            self.bytes.extend(values.flat_map(|value| ((value * 32_768.0).round() as i16).to_le_bytes()));
+        } else {
+            let time = format!("{}.{:09}", step.time.as_secs(), step.time.subsec_nanos());
+            self.bytes.extend(time.trim_end_matches('0').trim_end_matches('.').bytes());
+            values.try_for_each(|value| write!(self.bytes, ",{value:?}"))?;
+            self.bytes.push(b'\n');
+        }
+        let written = self.stdout.write_all(&self.bytes);
+        self.bytes.clear();
+        match (written, &self.run) {
+            // A reader that has had enough, as `head` has, is no failure.
+            (Err(error), Some(run)) if error.kind() == ErrorKind::BrokenPipe => run.stop(),
+            (written, _) => written?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,48 @@
+//! What the command looks out for during a run: signals that end it, and trouble with its store.
+
+use std::io;
+use std::path::Path;
+use std::thread;
+use std::time::Duration;
+
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use tickwell_runtime::Handle;
+use tickwell_runtime::internal::is_ignored;
+
+use crate::note;
+
+const STORE_POLL: Duration = Duration::from_millis(200);
+
+/// Catches the signals that end a run. SIGHUP is one, unless the run was started to outlast it.
+pub fn stop_signals() -> io::Result<Signals> {
+    Signals::new([SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)))
+}
+
+/// Says when the store at `path` gets into trouble and when it recovers. The end of the run speaks for itself.
+pub fn store(run: Handle, path: &Path) {
+    let path = path.display().to_string();
+    let watch = move || {
+        let (mut warned, mut failures) = (false, 0);
+        while let Some(report) =
+            run.store_report().filter(|report| report.saved.is_none() && !run.is_finished())
+        {
+            // A failure may come and go between two looks.
+            let passing = report.last_error.filter(|_| report.checkpoints_failed > failures);
+            let trouble = report.trouble.or(passing.map(|error| format!("a checkpoint failed: {error}")));
+            match (&trouble, warned) {
+                (Some(trouble), false) => {
+                    note!("warning: store {path}: {trouble}; ticks go on, but new state may not be saved")
+                }
+                (None, true) => {
+                    note!("store {path} has recovered, and is durable to tick {}", report.durable_tick)
+                }
+                _ => {}
+            }
+            (warned, failures) = (trouble.is_some(), report.checkpoints_failed);
+            thread::sleep(STORE_POLL);
+        }
+    };
+    // Without a thread to spare, the summary still tells.
+    _ = thread::Builder::new().name("watch".into()).spawn(watch);
+}
