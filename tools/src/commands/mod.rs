@@ -1,13 +1,21 @@
 //! The subcommands, one to a file.
 
 mod bench;
+mod check;
 mod compile;
 mod ctl;
 mod demo;
+mod doctor;
+mod flash;
+mod fs;
+mod image;
+mod init;
 mod inspect;
+mod memory;
 mod replay;
 mod run;
 mod state;
+mod trace;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -27,6 +35,22 @@ pub enum Command {
     Ctl(ctl::Args),
     /// Run a flight record again, and compare the outputs
     Replay(replay::Args),
+    /// Write a commented manifest for a model, to start from
+    Init(init::Args),
+    /// Report on a trace, export it, compare two, or watch a running app
+    Trace(trace::Args),
+    /// Say what keeps this machine from real time, and the remedies
+    Doctor(doctor::Args),
+    /// Run an app for a while, and say whether it holds its budget
+    Check(check::Args),
+    /// List, import, export and forget what an app has learned
+    Memory(memory::Args),
+    /// Explore and change the memory filesystem
+    Fs(fs::Args),
+    /// Build, boot and update a bootable disk image
+    Image(image::Args),
+    /// Write an image to a card or disk
+    Flash(flash::Args),
 }
 
 impl Command {
@@ -40,6 +64,14 @@ impl Command {
             Self::State(args) => state::run(args),
             Self::Ctl(args) => ctl::run(args),
             Self::Replay(args) => replay::run(args),
+            Self::Init(args) => init::run(args),
+            Self::Trace(args) => trace::run(args),
+            Self::Doctor(args) => doctor::run(args),
+            Self::Check(args) => check::run(args),
+            Self::Memory(args) => memory::run(args),
+            Self::Fs(args) => fs::run(args),
+            Self::Image(args) => image::run(args),
+            Self::Flash(args) => flash::run(args),
         }
     }
 }

@@ -111,7 +111,9 @@ fn sensor<'a>(app: &'a App, index: usize, fed: &mut BTreeSet<&'a String>) -> Che
         require(input.meaning.quantity != Some(Quantity::Dt), "feeds", || {
             format!("`{name}` comes from the clock; leave it out of `feeds`")
         })?;
-        require(fed.insert(name), "feeds", || format!("`{name}` is fed twice; say in `feeds` which feeds what"))?;
+        require(fed.insert(name), "feeds", || {
+            format!("`{name}` is fed twice; say in `feeds` which feeds what")
+        })?;
     }
     let inputs = sensor.measured(app);
     require(!inputs.is_empty(), "feeds", || "it feeds no input; list some in `feeds`".into())?;
@@ -120,7 +122,10 @@ fn sensor<'a>(app: &'a App, index: usize, fed: &mut BTreeSet<&'a String>) -> Che
     })?;
     for (index, (unit, input)) in sensor.units.iter().zip(&inputs).enumerate() {
         require(unit.is_empty() || sensor.unit(index, input).is_some(), "units", || {
-            let to = input.meaning.effective_unit().map_or("which has no `unit`".into(), |to| format!("in {}", to.name));
+            let to = input
+                .meaning
+                .effective_unit()
+                .map_or("which has no `unit`".into(), |to| format!("in {}", to.name));
             format!("\"{unit}\" cannot be converted for `{}`, {to}", input.port.name)
         })?;
     }
@@ -156,12 +161,14 @@ fn sensor_kind(sensor: &Sensor, inputs: &[&Input]) -> Checked {
         SensorKind::Stream { .. } => fits_message("feeds", values),
         SensorKind::Lsm6dso { .. } => {
             let fits = |input: &&Input| {
-                input.port.elements() == 3 && (is(input, Quantity::Acceleration) || is(input, Quantity::AngularRate))
+                input.port.elements() == 3
+                    && (is(input, Quantity::Acceleration) || is(input, Quantity::AngularRate))
             };
             require(inputs.iter().all(fits), "feeds", || {
                 "it feeds inputs of 3 values whose `quantity` is \"acceleration\" or \"angular_rate\"".into()
             })?;
-            let is_near = |period: u64| LSM6DSO_RATES_HZ.iter().any(|hz| (hz * period as f64 / 1e9 - 1.0).abs() < 0.01);
+            let is_near =
+                |period: u64| LSM6DSO_RATES_HZ.iter().any(|hz| (hz * period as f64 / 1e9 - 1.0).abs() < 0.01);
             require(sensor.period_ns.is_none_or(is_near), "rate_hz", || {
                 format!("`rate_hz` must be one of {LSM6DSO_RATES_HZ:?}")
             })
@@ -177,7 +184,9 @@ fn sensor_kind(sensor: &Sensor, inputs: &[&Input]) -> Checked {
 }
 
 fn fits_message(key: &'static str, values: usize) -> Checked {
-    require(values <= MOST_VALUES, key, || format!("it has {values} values, and a line or frame holds {MOST_VALUES}"))
+    require(values <= MOST_VALUES, key, || {
+        format!("it has {values} values, and a line or frame holds {MOST_VALUES}")
+    })
 }
 
 fn actuator(app: &App, actuator: &Actuator) -> Checked {
@@ -195,16 +204,23 @@ fn actuator(app: &App, actuator: &Actuator) -> Checked {
         format!("`element` counts from 0, and there are {all} values")
     })?;
     let values = actuator.element.map_or(all, |_| 1);
-    let single = || require(values == 1, "from", || format!("it takes one value of these {all}; choose it with `element`"));
+    let single = || {
+        require(values == 1, "from", || {
+            format!("it takes one value of these {all}; choose it with `element`")
+        })
+    };
     match &actuator.device {
         ActuatorKind::Stream { link, format } => {
-            let can_send = *link != Link::Stdin {} && matches!(format, Format::Text { time: None } | Format::Frames {});
+            let can_send =
+                *link != Link::Stdin {} && matches!(format, Format::Text { time: None } | Format::Frames {});
             require(can_send, "format", || "it sends \"text\" or \"frames\" to a port or a pipe".into())?;
             fits_message("from", values)
         }
         ActuatorKind::Pwm { period_ns, range: [low, high], pulse_ns, .. } => {
             duration("period", Some(*period_ns))?;
-            require((high - low).is_finite() && low < high, "range", || "`range` must be finite and rising".into())?;
+            require((high - low).is_finite() && low < high, "range", || {
+                "`range` must be finite and rising".into()
+            })?;
             require(pulse_ns.iter().all(|pulse| pulse <= period_ns), "pulse", || {
                 "a pulse cannot be longer than the `period`".into()
             })?;

@@ -111,9 +111,14 @@ pub enum Link {
 #[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
 pub enum Format {
     /// `time` is the unit of a leading timestamp.
-    Text { time: Option<String> },
+    Text {
+        time: Option<String>,
+    },
     Frames {},
-    Pcm { encoding: Encoding, channels: u16 },
+    Pcm {
+        encoding: Encoding,
+        channels: u16,
+    },
 }
 
 /// How a little-endian PCM sample is held.
@@ -149,10 +154,24 @@ pub struct Actuator {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
 pub enum ActuatorKind {
-    Stream { link: Link, format: Format },
+    Stream {
+        link: Link,
+        format: Format,
+    },
     /// The ends of `range` give pulses of `pulse_ns`.
-    Pwm { path: String, channel: u32, period_ns: u64, range: [f32; 2], pulse_ns: [u64; 2] },
-    Gpio { path: String, line: u32, threshold: f32, active_low: bool },
+    Pwm {
+        path: String,
+        channel: u32,
+        period_ns: u64,
+        range: [f32; 2],
+        pulse_ns: [u64; 2],
+    },
+    Gpio {
+        path: String,
+        line: u32,
+        threshold: f32,
+        active_low: bool,
+    },
     Driver {},
 }
 
@@ -189,7 +208,10 @@ impl Sensor {
 
     /// The inputs that it feeds, ages included.
     pub fn inputs<'a>(&self, app: &'a App) -> Vec<&'a Input> {
-        self.feeds.iter().filter_map(|name| app.inputs.iter().find(|input| input.port.name == *name)).collect()
+        self.feeds
+            .iter()
+            .filter_map(|name| app.inputs.iter().find(|input| input.port.name == *name))
+            .collect()
     }
 
     /// The inputs that take its values, in order.
@@ -223,7 +245,10 @@ fn patience_ns(period_ns: Option<u64>) -> u64 {
 
 impl Actuator {
     fn outputs<'a>(&self, app: &'a App) -> Vec<&'a Output> {
-        self.from.iter().filter_map(|name| app.outputs.iter().find(|output| output.port.name == *name)).collect()
+        self.from
+            .iter()
+            .filter_map(|name| app.outputs.iter().find(|output| output.port.name == *name))
+            .collect()
     }
 
     /// For each value that it is sent, the place in a row of outputs and the safe value.
@@ -268,7 +293,9 @@ impl fmt::Display for SensorKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Stream { link, format } => write!(f, "{format} from {link}"),
-            Self::Lsm6dso { path, bus: Bus::I2c { address } } => write!(f, "LSM6DSO at {address:#x} on {path}"),
+            Self::Lsm6dso { path, bus: Bus::I2c { address } } => {
+                write!(f, "LSM6DSO at {address:#x} on {path}")
+            }
             Self::Lsm6dso { path, bus: Bus::Spi {} } => write!(f, "LSM6DSO on {path}"),
             Self::Iio { path, .. } => write!(f, "IIO device {path}"),
             Self::Driver {} => f.write_str("a program's own driver"),

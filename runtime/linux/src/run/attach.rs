@@ -64,7 +64,8 @@ pub fn run_merged(
         return Err(Error::new(ErrorKind::Usage, "the runner and the devices are those of two bundles"));
     }
     if clock.is_none() && ticker.timer.is_none() {
-        let message = "a timer clocks these sensors, so they cannot run at --pace max; name one in `by` under [clock]";
+        let message =
+            "a timer clocks these sensors, so they cannot run at --pace max; name one in `by` under [clock]";
         return Err(Error::new(ErrorKind::Usage, message));
     }
     ticker.timer = ticker.timer.filter(|_| clock.is_none() || paced);

@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tickwell_bundle::App;
-use tickwell_bundle::devices::{self, OnStale, Overrun};
 use tickwell_bundle::Quantity;
+use tickwell_bundle::devices::{self, OnStale, Overrun};
 
 use super::policy::{Halt, TimeInput, time_inputs};
 use super::pumps::Flow;
@@ -62,7 +62,9 @@ impl Source {
     fn take(&mut self, count: usize, held: &mut [f32]) {
         for _ in 0..count {
             self.samples.pass(|sample| {
-                self.places.iter().for_each(|at| held[at.clone()].copy_from_slice(&sample.values[at.clone()]));
+                self.places
+                    .iter()
+                    .for_each(|at| held[at.clone()].copy_from_slice(&sample.values[at.clone()]));
                 (self.arrival_ns, self.time) = (Some(sample.arrival_ns), sample.time);
                 self.unused += u64::from(std::mem::replace(&mut self.is_unused, true));
             });
@@ -171,7 +173,10 @@ impl Merger {
             }
             None => {
                 let release_ns = release_ns.unwrap_or(now_ns);
-                (Duration::from_nanos(release_ns - *self.first_release_ns.get_or_insert(release_ns)), release_ns)
+                (
+                    Duration::from_nanos(release_ns - *self.first_release_ns.get_or_insert(release_ns)),
+                    release_ns,
+                )
             }
         };
         let dt = self.last_time.map_or(self.period, |last| time.saturating_sub(last));

@@ -29,9 +29,14 @@ impl Halt {
             Self::Stale { sensor } => {
                 let sensor = &app.devices.sensors[sensor];
                 let (name, limit) = (&sensor.name, Nanoseconds(sensor.stale_ns(app)));
-                (ErrorKind::Sensor, format!("`on_stale` stopped the run: sensor `{name}` was silent for {limit}"))
+                (
+                    ErrorKind::Sensor,
+                    format!("`on_stale` stopped the run: sensor `{name}` was silent for {limit}"),
+                )
             }
-            Self::Overrun => (ErrorKind::Timing, "`overrun` stopped the run: the ticks fell behind their clock".into()),
+            Self::Overrun => {
+                (ErrorKind::Timing, "`overrun` stopped the run: the ticks fell behind their clock".into())
+            }
         };
         Error::new(kind, message)
     }
@@ -51,7 +56,10 @@ impl TimeInput {
     }
 }
 
-pub(super) fn time_inputs<'a>(inputs: impl IntoIterator<Item = &'a Input>, quantity: Quantity) -> Vec<TimeInput> {
+pub(super) fn time_inputs<'a>(
+    inputs: impl IntoIterator<Item = &'a Input>,
+    quantity: Quantity,
+) -> Vec<TimeInput> {
     let of = |input: &Input| TimeInput {
         offset: input.port.offset,
         unit_ns: input.meaning.effective_unit().map_or(1.0, |unit| unit.si) * 1e9,
