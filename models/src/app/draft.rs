@@ -1,20 +1,25 @@
 //! A commented manifest for a model, to start from.
 //!
-//! Every name from the model goes through [`string`] or [`key`], in comments too, so none can end a line.
+//! Every name from the model goes through [`string`], [`key`] or [`plain`], in comments too, so none can end a line.
 
-use std::collections::BTreeSet;
-use std::fmt::Write;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Write};
 use std::path::Path;
 
 use tickwell_bundle::Dtype;
 
 use super::bind::{Binder, Request, could_feed};
+use super::elements;
 use super::files::{self, Files};
 use super::shape::pattern_text;
 use crate::Error;
 use crate::manifest::is_plain;
 use crate::onnx::{Declared, Model};
 
+/// The most outputs that are offered as the next value of one input.
+const CANDIDATES: usize = 4;
+/// The most elements that are offered a name each.
+const COLUMNS: usize = 12;
 const ADVICE: &str = r#"
 # A stage computes a signal from others, and a model's input takes the signal that `feed` names:
 #   [input.samples]
@@ -44,106 +49,130 @@ pub fn draft(path: &Path, file: &str) -> Result<String, Error> {
     let bytes = bytes.map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?;
     let model = Model::parse(&bytes, &mut |location| files.side_file("", path, location));
     let model = model.map_err(|error| fail(error.to_string()))?;
-    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-    let name: String = stem.chars().map(|c| if is_plain(c) { c } else { '_' }).collect();
-    let mut text = String::new();
-    Draft { name, inputs: model.inputs(), outputs: model.outputs() }
-        .write(&mut text, file)
-        .map_err(|error| fail(error.to_string()))?;
+    let none = &BTreeSet::new();
+    let binder = Binder {
+        inputs: &model.inputs(),
+        outputs: &model.outputs(),
+        request: &Request::default(),
+        prefix: "",
+        wired: none,
+        timed: none,
+        recorded: None,
+        recording_overrides: false,
+    };
+    let name = plain(&path.file_stem().unwrap_or_default().to_string_lossy());
+    let (draft, mut text) = (Draft { name, pairs: binder.pairs(&mut Vec::new()), binder }, String::new());
+    draft.write(&mut text, file).map_err(|error| fail(error.to_string()))?;
     Ok(text)
 }
 
-struct Draft {
+struct Draft<'a> {
     name: String,
-    inputs: Vec<Declared>,
-    outputs: Vec<Declared>,
+    binder: Binder<'a>,
+    /// The output that is proposed for each state input.
+    pairs: BTreeMap<String, String>,
 }
 
-impl Draft {
-    fn write(&self, text: &mut String, file: &str) -> std::fmt::Result {
-        let Self { name, inputs, outputs } = self;
-        let (request, none) = (&Request::default(), &BTreeSet::new());
-        let (recorded, recording_overrides) = (None, false);
-        let binder = Binder {
-            inputs,
-            outputs,
-            request,
-            prefix: "",
-            wired: none,
-            timed: none,
-            recorded,
-            recording_overrides,
-        };
-        let pairs = binder.pairs(&mut Vec::new());
-        let read = || inputs.iter().filter(|input| input.read);
-        let live = || read().filter(|input| !pairs.contains_key(&input.name));
-        let given = || outputs.iter().filter(|output| !pairs.values().any(|taken| *taken == output.name));
+impl Draft<'_> {
+    fn read(&self) -> impl Iterator<Item = &Declared> {
+        self.binder.inputs.iter().filter(|input| input.read)
+    }
 
+    fn live(&self) -> impl Iterator<Item = &Declared> {
+        self.read().filter(|input| !self.pairs.contains_key(&input.name))
+    }
+
+    fn given(&self) -> impl Iterator<Item = &Declared> {
+        self.binder.outputs.iter().filter(|output| !self.pairs.values().any(|taken| *taken == output.name))
+    }
+
+    fn write(&self, text: &mut String, file: &str) -> fmt::Result {
+        let name = &self.name;
         writeln!(text, "# `tickwell inspect` checks this file, and shows what the app takes and gives.")?;
         writeln!(text, "name = {}\n\n[model.{name}]\nfile = {}", string(name), string(file))?;
         writeln!(text, "# precision = \"f16\" # or \"int8\": smaller and faster weights")?;
+        self.state(text)?;
+        self.shapes(text)?;
+        writeln!(text, "\n# Inputs that never change, such as one that sets a shape or chooses a branch.")?;
+        writeln!(text, "[model.{name}.const]")?;
+        for input in self.live().filter(|input| input.dtype != Some(Dtype::F32)) {
+            writeln!(text, "# {} = 1", key(&input.name))?;
+        }
+        writeln!(text, "\n# Inputs that take a stage's result, or an input of another name.")?;
+        writeln!(text, "[model.{name}.feed]")?;
+        self.live().take(1).try_for_each(|input| writeln!(text, "# {} = \"frame\"", key(&input.name)))?;
+        self.ports(text)?;
+        text.write_str(ADVICE)
+    }
+
+    fn state(&self, text: &mut String) -> fmt::Result {
         writeln!(text, "\n# The output on the right feeds the input on the left on the next tick.")?;
         writeln!(
             text,
-            "# The pairs were proposed from names. Check them: an input that is not here must be fed."
+            "# Pairs were proposed from names. Check them: an input that is not here must be fed."
         )?;
-        writeln!(text, "[model.{name}.state]")?;
-        for input in read() {
-            let fitting = given().find(|output| input.shape.is_some() && could_feed(output, input));
-            match (pairs.get(&input.name), fitting) {
-                (Some(output), _) => writeln!(text, "{} = {}", key(&input.name), string(output))?,
-                (None, Some(output)) => {
-                    writeln!(text, "# {} = {} # if it is state", key(&input.name), string(&output.name))?;
-                }
-                (None, None) => {}
+        writeln!(text, "[model.{}.state]", self.name)?;
+        for input in self.read() {
+            let name = key(&input.name);
+            if let Some(output) = self.pairs.get(&input.name) {
+                writeln!(text, "{name} = {}", string(output))?;
+                continue;
+            }
+            let fitting = self.given().filter(|output| input.shape.is_some() && could_feed(output, input));
+            for output in fitting.take(CANDIDATES) {
+                writeln!(text, "# {name} = {} # if it is state", string(&output.name))?;
             }
         }
-        let mut open =
-            read().filter(|input| input.shape.as_ref().is_none_or(|dims| dims.contains(&None))).peekable();
-        if open.peek().is_some() {
-            writeln!(
-                text,
-                "\n# The model leaves these sizes open. Give those of one tick.\n[model.{name}.shape]"
-            )?;
-        }
-        for input in open {
-            match binder.shape(input, pairs.get(&input.name), &mut Vec::new()) {
-                Ok(shape) => {
-                    writeln!(text, "{} = {shape:?} # declared as {}", key(&input.name), declared(input))?
-                }
-                Err(_) => writeln!(text, "# {} = [1, 1] # needed", key(&input.name))?,
+        Ok(())
+    }
+
+    fn shapes(&self, text: &mut String) -> fmt::Result {
+        let is_open = |input: &&Declared| input.shape.as_ref().is_none_or(|dims| dims.contains(&None));
+        for (index, input) in self.read().filter(is_open).enumerate() {
+            if index == 0 {
+                writeln!(text, "\n# The model leaves these sizes open. Give those of one tick.")?;
+                writeln!(text, "[model.{}.shape]", self.name)?;
+            }
+            let name = key(&input.name);
+            match self.binder.shape(input, self.pairs.get(&input.name), &mut Vec::new()) {
+                Ok(shape) => writeln!(text, "{name} = {shape:?} # declared as {}", declared(input))?,
+                Err(_) => writeln!(text, "# {name} = [1, 1] # needed")?,
             }
         }
-        writeln!(text, "\n# Inputs that never change, such as one that sets a shape or chooses a branch.")?;
-        writeln!(text, "[model.{name}.const]")?;
-        for input in live().filter(|input| input.dtype != Some(Dtype::F32)) {
-            writeln!(text, "# {} = 1", key(&input.name))?;
-        }
-        writeln!(
-            text,
-            "\n# Inputs that take a stage's result, or an input of another name.\n[model.{name}.feed]"
-        )?;
-        live().take(1).try_for_each(|input| writeln!(text, "# {} = \"frame\"", key(&input.name)))?;
-        // Left as comments, since an input that becomes state, constant or fed must not have a table.
-        for input in live() {
+        Ok(())
+    }
+
+    /// Left as comments, since an input that becomes state, constant or fed must not have a table.
+    fn ports(&self, text: &mut String) -> fmt::Result {
+        for input in self.live() {
             writeln!(text, "\n# [input.{}] # {}", key(&input.name), declared(input))?;
             writeln!(text, "# range = [-1.0, 1.0] # a sample outside it is rejected")?;
             writeln!(
                 text,
                 "# quantity = \"acceleration\" # or angular_rate, magnetic_field, dt, audio, ..."
             )?;
-            writeln!(
-                text,
-                "# columns = [\"a\", \"b\"] # a name for each element, as in a CSV file's header"
-            )?;
+            columns(text, input)?;
         }
-        for output in given() {
+        for output in self.given() {
             writeln!(text, "\n# [output.{}] # {}", key(&output.name), declared(output))?;
             writeln!(text, "# safe = 0 # what an actuator gets after a fault")?;
-            writeln!(text, "# columns = [\"a\", \"b\"]")?;
+            columns(text, output)?;
         }
-        text.write_str(ADVICE)
+        Ok(())
     }
+}
+
+/// A name for each element, if they are few.
+fn columns(text: &mut String, port: &Declared) -> fmt::Result {
+    let sizes = port.shape.as_ref().map(|dims| dims.iter().map(|size| size.unwrap_or(1)).collect::<Vec<_>>());
+    let Some(count @ 1..=COLUMNS) = sizes.and_then(|sizes| elements(&sizes)) else { return Ok(()) };
+    let stem = plain(&port.name);
+    let names: Vec<String> = (0..count).map(|index| format!("\"{stem}{index}\"")).collect();
+    writeln!(text, "# columns = [{}] # as in a CSV file's header", names.join(", "))
+}
+
+fn plain(name: &str) -> String {
+    name.replace(|c| !is_plain(c), "_")
 }
 
 fn declared(port: &Declared) -> String {

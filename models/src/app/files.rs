@@ -81,6 +81,16 @@ impl Files {
     }
 }
 
+/// The files with the name of `file` that lie one folder below `folder`, in order.
+pub(super) fn in_subfolders(folder: &Path, file: &str) -> Vec<PathBuf> {
+    let name = Path::new(file).file_name().unwrap_or_default();
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut found: Vec<_> =
+        entries.map(|entry| entry.path().join(name)).filter(|path| path.is_file()).collect();
+    found.sort();
+    found
+}
+
 pub(super) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

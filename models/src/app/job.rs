@@ -101,7 +101,7 @@ impl<'a> Job<'a> {
     fn model(&mut self, table: &ModelTable) -> Result<Model, Problem> {
         let name = &table.name.value;
         let path = match &table.file {
-            Some(file) if self.files.folder.is_some() => self.find_model(file)?,
+            Some(file) if self.files.folder.is_some() => self.find_model(file, table.source.as_deref())?,
             _ => self.files.paths.first().cloned().unwrap_or_default(),
         };
         let bytes = self.files.read(&files::model_role(name), &path).map(<[u8]>::to_vec);
@@ -111,14 +111,16 @@ impl<'a> Job<'a> {
             .map_err(|error| table.problem(error))
     }
 
-    fn find_model(&mut self, file: &At<String>) -> Result<PathBuf, Problem> {
+    fn find_model(&mut self, file: &At<String>, source: Option<&str>) -> Result<PathBuf, Problem> {
         let weights = self.options.weights.as_deref();
         let candidates = self.files.model_candidates(&file.value, weights);
         let Some(found) = candidates.iter().find(|path| path.exists()) else {
-            let tried: Vec<String> = candidates.iter().map(|path| path.display().to_string()).collect();
-            let problem =
-                file.problem(format!("cannot find the model file: there is no {}", tried.join(" or ")));
-            return Err(problem.help("name the folder that holds it with --weights DIR"));
+            let below = weights.map_or(Vec::new(), |folder| files::in_subfolders(folder, &file.value));
+            if let [only] = &below[..] {
+                self.notes.push(format!("taking {} from {}", file.value, files::folder_of(only).display()));
+                return Ok(only.clone());
+            }
+            return Err(not_found(file, source, &candidates, &below));
         };
         if let Some(weights) = weights.filter(|weights| !found.starts_with(weights)) {
             self.notes.push(format!(
@@ -160,8 +162,8 @@ impl<'a> Job<'a> {
             store: manifest.store,
             devices: Default::default(),
         };
-        manifest.devices.attach(&mut app)?;
         app.tick.period_ns = app.tick.period_ns.or_else(|| audio_period_ns(&app));
+        manifest.devices.attach(&mut app)?;
         let sizes = Plan::verify(plan.as_slice()).map_err(|error| Problem::new(error.to_string()))?.sizes();
         let initial_state = &health::initial_state(manifest, &app.state, sizes.state, &mut self.files)?;
         let sources = &Sources {
@@ -171,6 +173,20 @@ impl<'a> Job<'a> {
         Bundle::new(Parts { app: &app, plan, initial_state, kernels, sources })
             .map_err(|error| Problem::new(error.to_string()))
     }
+}
+
+/// `below` are the files of that name one folder under `--weights`: none, or too many.
+fn not_found(file: &At<String>, source: Option<&str>, tried: &[PathBuf], below: &[PathBuf]) -> Problem {
+    let listed = |paths: &[PathBuf]| {
+        paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" or ")
+    };
+    let message = match below {
+        [] => format!("cannot find the model file: there is no {}", listed(tried)),
+        _ => format!("the model file could be {}", listed(below)),
+    };
+    let source = source.map(|source| format!("\nits source: {}", source.replace(char::is_control, " ")));
+    let help = format!("name the folder that holds it with --weights DIR{}", source.unwrap_or_default());
+    file.problem(message).help(help)
 }
 
 /// The time that one tick's samples last, if the app takes audio.

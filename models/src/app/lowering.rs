@@ -74,10 +74,15 @@ impl Lowering<'_> {
         let stage = &self.wiring.manifest.stages[index];
         let signal = match self.wiring.known_ahead(index) {
             Some(shape) => {
-                let state = self.program.state(&stage.name.value, Dtype::F32, &shape, &stage.from[0].value);
+                let dtype = self.type_ahead(index);
+                let state = self.program.state(&stage.name.value, dtype, &shape, &stage.from[0].value);
                 let (value, slot) = state.map_err(about("stage", &stage.name))?;
                 self.pending.push((index, slot));
-                Signal::derived(value, [].iter())
+                // Only an input is sure to be there, whatever the order of the steps.
+                let source = self.wiring.reads[&Step::Stage(index)][0];
+                let known = matches!(source, Source::Input(_)).then(|| &self.signals[&source]);
+                let unit = known.and_then(|source| source.unit);
+                Signal { dtype, unit, ..Signal::derived(value, known.into_iter()) }
             }
             None => {
                 let sources = self.sources(Step::Stage(index));
@@ -86,6 +91,17 @@ impl Lowering<'_> {
         };
         self.signals.insert(Source::Stage(index), signal);
         Ok(())
+    }
+
+    /// The type of a `previous` stage whose source may not have been computed yet.
+    fn type_ahead(&self, stage: usize) -> Dtype {
+        match self.wiring.reads[&Step::Stage(stage)][0] {
+            Source::Input(input) => self.wiring.inputs[input].dtype,
+            Source::Output { model, output } => {
+                self.wiring.members[model].outputs[output].dtype.unwrap_or(Dtype::F32)
+            }
+            Source::Stage(_) => Dtype::F32,
+        }
     }
 
     fn close_loops(&mut self) -> Result<(), Problem> {
@@ -169,8 +185,10 @@ impl Lowering<'_> {
         let (name, from, found) = (&input.name, &member.feeds[&input.name], signal.value.shape());
         let taker = format!("input `{name}` of model `{}`", member.table.name.value);
         if dtype != Dtype::F32 && dtype != signal.dtype {
-            let problem =
-                from.problem(format!("{taker} takes whole numbers of a type that `{}` is not", from.value));
+            let problem = from.problem(format!(
+                "{taker} takes integers or booleans of a type that `{}` is not",
+                from.value
+            ));
             return Err(
                 problem.help("leave that input live, with no `feed` and no `shape`, or pin it with `const`")
             );

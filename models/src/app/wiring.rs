@@ -180,7 +180,10 @@ impl<'a> Wiring<'a> {
 
     /// Each of `steps` reads the next, and the last reads the first.
     fn cycle(&self, steps: &[Step]) -> Problem {
-        let is_previous = |step: &&Step| matches!(**step, Step::Stage(at) if matches!(self.manifest.stages[at].kind, Kind::Previous { .. }));
+        let is_previous = |step: &&Step| match **step {
+            Step::Stage(at) => matches!(self.manifest.stages[at].kind, Kind::Previous { .. }),
+            Step::Model(_) => false,
+        };
         if let Some(name) = steps.iter().find(is_previous).map(|&step| self.name(step)) {
             let problem =
                 name.problem(format!("stage `{}` closes a loop, so its shape is not known", name.value));

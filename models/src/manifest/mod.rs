@@ -47,6 +47,8 @@ pub(crate) struct ModelTable {
     pub name: At<String>,
     /// `None` for a bare model.
     pub file: Option<At<String>>,
+    /// Where to get the file, in the author's words.
+    pub source: Option<String>,
     pub request: Request,
     /// For an input, the signal that it takes.
     pub feed: ByInput<String>,
@@ -174,8 +176,8 @@ fn precision(models: &[ModelTable]) -> Result<Precision, Problem> {
 
 fn model(table: &Item<'_>) -> Result<ModelTable, Problem> {
     let name = &table.key.value;
-    let [file, state, shape, constants, feed, precision] =
-        table.table()?.keys(["file", "state", "shape", "const", "feed", "precision"])?;
+    let [file, source, state, shape, constants, feed, precision] =
+        table.table()?.keys(["file", "source", "state", "shape", "const", "feed", "precision"])?;
     let file = file.ok_or_else(|| {
         table.key.problem(format!("model `{name}` has no file")).help(format!("add `file = \"{name}.onnx\"`"))
     })?;
@@ -187,6 +189,7 @@ fn model(table: &Item<'_>) -> Result<ModelTable, Problem> {
     Ok(ModelTable {
         name: table.key.clone(),
         file: Some(file.at(file.text()?.into())),
+        source: optional(&source, Item::text)?.map(String::from),
         request,
         feed: optional(&feed, |table| by_input(table, |item| Ok(item.text()?.into())))?.unwrap_or_default(),
         precision: optional(&precision, |item| Ok(item.at(item.choice(&PRECISIONS)?)))?,

@@ -91,6 +91,21 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
+    /// Whether each element of its result is one of its sources', or zero.
+    fn only_moves(&self) -> bool {
+        use Kind::*;
+        matches!(
+            self,
+            Select { .. }
+                | Join { .. }
+                | Reshape(_)
+                | Transpose(_)
+                | Previous { .. }
+                | Window { .. }
+                | History(_)
+        )
+    }
+
     /// Whether a stage of this kind is named after state that it keeps.
     pub fn keeps_state(&self) -> bool {
         use Kind::*;
@@ -158,7 +173,7 @@ impl Site<'_> {
     fn state(&mut self, suffix: &str, shape: &[usize]) -> Result<(Value, Slot)> {
         let from: Vec<&str> = self.stage.from.iter().map(|name| name.value.as_str()).collect();
         let name = format!("{}{suffix}", self.stage.name.value);
-        Ok(self.program.state(&name, Dtype::F32, shape, &from.join(", "))?)
+        Ok(self.program.state(&name, self.stage.dtype(self.sources), shape, &from.join(", "))?)
     }
 
     /// Says that a source has the wrong shape, at its name.
@@ -188,8 +203,14 @@ impl Stage {
         site.exact = false;
         let mut signal = Signal::derived(value.map_err(|problem| self.blame(problem))?, sources.iter());
         signal.delay = signal.delay.saturating_add(site.delay as u32);
-        signal.unit = self.unit(sources)?;
+        (signal.dtype, signal.unit) = (self.dtype(sources), self.unit(sources)?);
         Ok(signal)
+    }
+
+    /// Integers and booleans keep their type while they are only moved.
+    fn dtype(&self, sources: &[Signal]) -> Dtype {
+        let is_kept = self.kind.only_moves() && sources.iter().all(|other| other.dtype == sources[0].dtype);
+        if is_kept { sources[0].dtype } else { Dtype::F32 }
     }
 
     /// A problem that has no place of its own is put at the stage's name.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use serde_json::json;
-use tickwell_bundle::{Bounds, Bundle, Dtype, ModelId, Port, Precision, Values};
+use tickwell_bundle::{Bounds, Bundle, Dtype, Meaning, ModelId, Port, Precision, Values};
 use tickwell_models::internal::units::{duration_text, size_text};
 use tickwell_models::internal::{self, Declaration, shape_text};
 
@@ -67,6 +67,8 @@ struct Tensor<'a> {
     range: Option<&'a Bounds>,
     #[serde(skip_serializing_if = "Option::is_none")]
     safe: Option<&'a Values>,
+    #[serde(flatten)]
+    meaning: Option<&'a Meaning>,
 }
 
 #[derive(Serialize)]
@@ -79,7 +81,7 @@ struct Memory {
 
 impl<'a> Tensor<'a> {
     fn new(Port { name, dtype, shape, .. }: &'a Port) -> Self {
-        Self { name, dtype: *dtype, shape, fed_by: None, range: None, safe: None }
+        Self { name, dtype: *dtype, shape, fed_by: None, range: None, safe: None, meaning: None }
     }
 
     fn row(&self) -> Row {
@@ -88,7 +90,8 @@ impl<'a> Tensor<'a> {
             .range
             .map(|range| format!("from {} to {}", values_text(&range.low), values_text(&range.high)));
         let safe = self.safe.map(|safe| format!("safe at {}", values_text(safe)));
-        let remarks: Vec<String> = [fed_by, range, safe].into_iter().flatten().collect();
+        let meaning = self.meaning.into_iter().flat_map(meaning_texts);
+        let remarks: Vec<String> = meaning.chain([fed_by, range, safe]).flatten().collect();
         [self.name.into(), dtype_text(Some(self.dtype)).into(), shape_text(self.shape), remarks.join(", ")]
     }
 }
@@ -111,12 +114,16 @@ impl<'a> Report<'a> {
             inputs: app
                 .inputs
                 .iter()
-                .map(|i| Tensor { range: i.range.as_ref(), ..Tensor::new(&i.port) })
+                .map(|i| Tensor {
+                    range: i.range.as_ref(),
+                    meaning: Some(&i.meaning),
+                    ..Tensor::new(&i.port)
+                })
                 .collect(),
             outputs: app
                 .outputs
                 .iter()
-                .map(|o| Tensor { safe: o.safe.as_ref(), ..Tensor::new(&o.port) })
+                .map(|o| Tensor { safe: o.safe.as_ref(), meaning: Some(&o.meaning), ..Tensor::new(&o.port) })
                 .collect(),
             state: app.state.iter().map(state).collect(),
             unread: &app.unread,
@@ -211,6 +218,15 @@ fn dtype_text(dtype: Option<Dtype>) -> &'static str {
         Some(Dtype::Bool) => "bool",
         _ => "other",
     }
+}
+
+fn meaning_texts(meaning: &Meaning) -> [Option<String>; 4] {
+    [
+        meaning.quantity.map(|quantity| quantity.to_string()),
+        meaning.effective_unit().map(|unit| format!("in {}", unit.name)),
+        meaning.sample_rate_hz.map(|rate| format!("at {rate} Hz")),
+        (meaning.delay > 0).then(|| format!("{} samples late", meaning.delay)),
+    ]
 }
 
 fn values_text(Values(values): &Values) -> String {

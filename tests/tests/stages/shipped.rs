@@ -1,0 +1,75 @@
+//! The apps in `models/apps`, around stand-ins that have their models' ports and pass each input through.
+//!
+//! `tests/apps/test_apps.py` runs them with the real weights.
+
+use std::path::Path;
+
+use tickwell_tests::Sandbox;
+use tickwell_tests::npz::Array;
+use tickwell_tests::onnx::Graph;
+
+use crate::output;
+
+fn shipped(name: &str) -> Sandbox {
+    let (sandbox, apps) = (Sandbox::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../models/apps"));
+    sandbox.write("app.toml", std::fs::read(apps.join(name).join("app.toml")).unwrap());
+    sandbox
+}
+
+/// Each input comes out unchanged under the other name.
+fn passing(ports: &[(&str, &str, &[i64])]) -> Graph {
+    ports.iter().fold(Graph::default(), |graph, (input, output, shape)| {
+        graph.input(input, shape).node("Identity", &[input], &[output]).output(output, shape)
+    })
+}
+
+/// Asserts that noise comes out `gain` times as loud, and late by the delay that the app states.
+fn assert_transparent(sandbox: &Sandbox, hop: usize, gain: f32) {
+    let mut random = fastrand::Rng::with_seed(1);
+    let audio: Vec<f32> = (0..8 * hop).map(|_| random.f32() - 0.5).collect();
+    sandbox.save("x.npz", &[("audio", Array::f32(&[8, hop], &audio))]);
+    let enhanced = output(sandbox, "app.toml --weights w --input x.npz", "enhanced");
+    let delay = 512 - hop;
+    assert_eq!(sandbox.run("inspect app.toml --weights w --json").ok().json()["outputs"][0]["delay"], delay);
+    assert_eq!(enhanced.len(), audio.len());
+    assert!(enhanced[delay..].iter().zip(&audio).all(|(y, x)| (y - gain * x).abs() < 1e-5));
+}
+
+#[test]
+fn each_says_where_its_weights_come_from() {
+    for (name, source) in [
+        ("riann", "fetch.py"),
+        ("silero-vad", "fetch.py"),
+        ("gtcrn", "Xiaobin-Rong/gtcrn"),
+        ("dtln", "breizhn/DTLN"),
+        ("b2w", "sru-robot-deployment"),
+        ("g1", "unitree_rl_lab"),
+    ] {
+        shipped(name).run("inspect app.toml").refused(&["--weights DIR", "its source: ", source]);
+    }
+}
+
+#[test]
+fn gtcrn_gives_back_what_its_model_leaves_alone() {
+    let sandbox = shipped("gtcrn");
+    let model = passing(&[
+        ("mix", "enh", &[1, 257, 1, 2]),
+        ("conv_cache", "conv_cache_out", &[1]),
+        ("tra_cache", "tra_cache_out", &[1]),
+        ("inter_cache", "inter_cache_out", &[1]),
+    ]);
+    sandbox.write("w/gtcrn.onnx", model.bytes());
+    assert_transparent(&sandbox, 256, 1.0);
+}
+
+#[test]
+fn dtln_adds_four_frames_under_a_mask_of_ones() {
+    let sandbox = shipped("dtln");
+    let ones = (passing(&[("input_3", "tf_op_layer_stack_2", &[1])]).input("input_2", &[1, 1, 257]))
+        .node("Sign", &["input_2"], &["activation_2"])
+        .output("activation_2", &[1, 1, 257]);
+    sandbox.write("w/model_1.onnx", ones.bytes());
+    let second = passing(&[("input_4", "conv1d_3", &[1, 1, 512]), ("input_5", "tf_op_layer_stack_5", &[1])]);
+    sandbox.write("w/model_2.onnx", second.bytes());
+    assert_transparent(&sandbox, 128, 4.0);
+}
