@@ -48,7 +48,9 @@ pub use tickwell_tick::Fault;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::bundle::load;
-    pub use crate::control::{Reply, Request, Snapshot, Status, ask, socket_for};
+    pub use crate::control::{
+        Listener, Look, Reply, Request, Snapshot, Status, Values, ask, connect, socket_for,
+    };
     pub use crate::profile::{Roofs, kernel_times, roofs};
     pub use crate::record::{Replayed, previous_record, recorded_inputs, replay};
     pub use crate::run::attach::{Delivery, Outlet, amend, app, are_ticks_done, error, run_merged};

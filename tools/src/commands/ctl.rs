@@ -87,6 +87,7 @@ pub fn run(Args { store, control, json, command }: Args) -> Result {
 fn print(request: &Request, reply: &Reply) {
     match (request, reply) {
         (_, Reply::Status(status)) => out!("{status}"),
+        (_, Reply::Look(look)) => out!("{}", look.status),
         (_, Reply::Snapshots { snapshots }) if snapshots.is_empty() => note!("no snapshots"),
         (_, Reply::Snapshots { snapshots }) => {
             snapshots.iter().for_each(|s| out!("{}\ttick {}", s.name, s.tick))

@@ -3,6 +3,7 @@
 //! A connection carries one line of JSON each way. The control threads do all the parsing and waiting;
 //! the tick thread sees only an [`Order`], between two ticks.
 
+mod look;
 mod order;
 mod server;
 mod socket;
@@ -16,15 +17,17 @@ use std::{fmt, io};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use look::{Look, Values};
 pub(crate) use order::Order;
 pub(crate) use server::Server;
-pub use socket::socket_for;
+pub use socket::{Listener, connect, socket_for};
 
 use crate::summary::Nanoseconds;
 use crate::{Error, ErrorKind, StoreReport};
 
-/// The longest line that either side reads.
-const LINE_BYTES: u64 = 64 << 10;
+/// The longest request and the longest reply.
+const REQUEST_BYTES: u64 = 64 << 10;
+const REPLY_BYTES: u64 = 64 << 20;
 /// How long a client waits. The store gives up on its disk sooner.
 const ANSWER_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -34,6 +37,7 @@ const ANSWER_PATIENCE: Duration = Duration::from_secs(30);
 #[allow(missing_docs, reason = "docs/control.md has them")]
 pub enum Request {
     Status,
+    Look,
     Checkpoint,
     Rewind { ticks: u32 },
     Reset,
@@ -46,7 +50,7 @@ pub enum Request {
 impl Request {
     /// Whether its answer waits for the disk.
     fn needs_disk(&self) -> bool {
-        !matches!(self, Self::Status | Self::Rewind { .. } | Self::Reset)
+        !matches!(self, Self::Status | Self::Look | Self::Rewind { .. } | Self::Reset)
     }
 }
 
@@ -56,6 +60,7 @@ impl Request {
 #[allow(missing_docs, reason = "docs/control.md has them")]
 pub enum Reply {
     Status(Box<Status>),
+    Look(Box<Look>),
     Snapshots { snapshots: Vec<Snapshot> },
     Deleted { deleted: String },
     Done { tick: u64 },
@@ -124,7 +129,7 @@ pub fn ask(path: &Path, name: &Path, request: &Request) -> Result<Reply, Error> 
         let stream = socket::connect(path)?;
         stream.set_read_timeout(Some(ANSWER_PATIENCE))?;
         send(&stream, request)?;
-        receive(&stream)
+        receive(&stream, REPLY_BYTES)
     };
     let problem = match exchange() {
         Ok(Outcome::Failed { error }) => return Err(Error::new(ErrorKind::Control, error)),
@@ -149,9 +154,9 @@ fn send(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
     stream.write_all(&line)
 }
 
-fn receive<T: DeserializeOwned>(stream: &UnixStream) -> io::Result<T> {
+fn receive<T: DeserializeOwned>(stream: &UnixStream, limit: u64) -> io::Result<T> {
     let mut line = Vec::new();
-    if BufReader::new(stream.take(LINE_BYTES)).read_until(b'\n', &mut line)? == 0 {
+    if BufReader::new(stream.take(limit)).read_until(b'\n', &mut line)? == 0 {
         return Err(io::Error::other("the connection was closed"));
     }
     Ok(serde_json::from_slice(&line)?)

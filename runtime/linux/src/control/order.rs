@@ -8,6 +8,8 @@ use crate::run::tally::Counts;
 pub(super) enum Verb {
     #[default]
     Look,
+    /// Fill the order's `state` and `output`.
+    Copy,
     Rewind(u32),
     Reset,
     /// Take the order's `state`.
@@ -29,6 +31,7 @@ pub(super) struct Sight {
 pub(crate) struct Order {
     pub(super) verb: Verb,
     pub(super) state: Vec<f32>,
+    pub(super) output: Vec<f32>,
     pub(super) sight: Sight,
 }
 
@@ -37,6 +40,11 @@ impl Order {
     pub(crate) fn obey(&mut self, engine: &mut Engine, counts: &Counts, max_step_ns: u64) -> Option<Cause> {
         let cause = match self.verb {
             Verb::Look => None,
+            Verb::Copy => {
+                self.state.copy_from_slice(engine.machine.state());
+                self.output.copy_from_slice(engine.machine.held());
+                None
+            }
             Verb::Rewind(ticks) => engine.machine.rewind(ticks as usize).then_some(Cause::Rewind(ticks)),
             Verb::Reset => {
                 engine.machine.reset();

@@ -3,15 +3,16 @@
 
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{self, Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::look::{Look, tensors};
 use super::order::{Order, Sight, Verb};
 use super::socket::{Listener, socket_for};
-use super::{Outcome, Reply, Request, Snapshot, Status, StepTimes, receive, send};
+use super::{Outcome, REQUEST_BYTES, Reply, Request, Snapshot, Status, StepTimes, receive, send};
 use crate::engine::describe;
 use crate::run::Signals;
 use crate::run::queue::{End, queue};
@@ -46,6 +47,7 @@ struct Errand {
 pub(crate) struct Server {
     listener: Listener,
     bundle: Bundle,
+    store: Option<PathBuf>,
     orders: Mutex<End<Order>>,
 }
 
@@ -69,9 +71,15 @@ impl Server {
             Error::at(ErrorKind::Control, path, message)
         };
         let listener = patiently(|| Listener::bind(path)).map_err(refused)?;
-        let (orders, taken) =
-            queue(1, || Order { state: touched_floats(bundle.state_len()), ..Order::default() });
-        Ok((Self { listener, bundle: bundle.clone(), orders: Mutex::new(orders) }, taken))
+        let (orders, taken) = queue(1, || Order {
+            state: touched_floats(bundle.state_len()),
+            output: touched_floats(bundle.output_len()),
+            ..Order::default()
+        });
+        // JSON has no place for a name that is not UTF-8.
+        let store =
+            store.and_then(|store| path::absolute(store).ok()).filter(|store| store.to_str().is_some());
+        Ok((Self { listener, bundle: bundle.clone(), store, orders: Mutex::new(orders) }, taken))
     }
 
     /// Answers commands until the ticks end.
@@ -109,7 +117,7 @@ impl Server {
     ) -> io::Result<()> {
         stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
         stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
-        let request: Request = match receive(&stream) {
+        let request: Request = match receive(&stream, REQUEST_BYTES) {
             Ok(request) => request,
             Err(error) => return reply(&stream, Err(format!("not a command: {error}").into())),
         };
@@ -127,7 +135,12 @@ impl Server {
 
     fn answer(&self, request: Request, signals: &Signals) -> Answer<Reply> {
         let tick = match request {
-            Request::Status => return self.status(signals),
+            Request::Status => {
+                return Ok(Reply::Status(Box::new(
+                    self.status(self.order(Verb::Look, None, signals)?, signals),
+                )));
+            }
+            Request::Look => return self.look(signals),
             Request::Checkpoint => store(signals)?.checkpoint()?,
             Request::Rewind { ticks } => match self.order(Verb::Rewind(ticks), None, signals)? {
                 Sight { changed: true, tick, .. } => tick,
@@ -163,6 +176,16 @@ impl Server {
 
     /// Has the tick thread carry out an order, and waits for what it saw.
     fn order(&self, verb: Verb, state: Option<&[f32]>, signals: &Signals) -> Answer<Sight> {
+        self.carry_out(verb, state, signals, |order| order.sight)
+    }
+
+    fn carry_out<T>(
+        &self,
+        verb: Verb,
+        state: Option<&[f32]>,
+        signals: &Signals,
+        read: impl Fn(&Order) -> T,
+    ) -> Answer<T> {
         let mut orders = self.orders.lock().unwrap_or_else(PoisonError::into_inner);
         let fill = |order: &mut Order| {
             order.verb = verb;
@@ -172,17 +195,27 @@ impl Server {
         loop {
             let done = signals.ticks_done.is_raised();
             match orders.peek() {
-                Some(order) => return Ok(order.sight),
+                Some(order) => return Ok(read(order)),
                 None if done => return Err(ENDED.into()),
                 None => clock::nap(ANSWER_POLL_NS),
             }
         }
     }
 
-    fn status(&self, signals: &Signals) -> Answer<Reply> {
-        let Sight { tick, depth, streak, max_step_ns, counts, .. } = self.order(Verb::Look, None, signals)?;
+    fn look(&self, signals: &Signals) -> Answer<Reply> {
+        let read = |order: &Order| Look {
+            status: self.status(order.sight, signals),
+            store: self.store.clone(),
+            outputs: tensors(self.bundle.outputs(), &order.output),
+            state: tensors(self.bundle.state(), &order.state),
+        };
+        Ok(Reply::Look(Box::new(self.carry_out(Verb::Copy, None, signals, read)?)))
+    }
+
+    fn status(&self, sight: Sight, signals: &Signals) -> Status {
+        let Sight { tick, depth, streak, max_step_ns, counts, .. } = sight;
         let word = |(tick, rejection)| format!("tick {tick}: {}", describe(&self.bundle, &rejection));
-        Ok(Reply::Status(Box::new(Status {
+        Status {
             app: self.bundle.name().to_owned(),
             model_id: self.bundle.0.app.model_id.to_string(),
             pid: std::process::id(),
@@ -196,7 +229,7 @@ impl Server {
             step_ns: StepTimes { max: max_step_ns },
             rewindable_ticks: depth,
             store: signals.store.get().map(Client::report),
-        })))
+        }
     }
 }
 

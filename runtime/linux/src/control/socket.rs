@@ -74,20 +74,22 @@ fn with_short_name<T>(path: &Path, work: impl FnOnce(&Path) -> io::Result<T>) ->
     work(&Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
 }
 
-pub(super) fn connect(path: &Path) -> io::Result<UnixStream> {
+/// Connects to the socket at `path`, however long that is.
+pub fn connect(path: &Path) -> io::Result<UnixStream> {
     with_short_name(path, |path| UnixStream::connect(path))
 }
 
 /// A listening socket that only its owner can open. Dropping it removes the file.
 #[derive(Debug)]
-pub(super) struct Listener {
+pub struct Listener {
     socket: UnixListener,
     path: PathBuf,
     inode: u64,
 }
 
 impl Listener {
-    pub(super) fn bind(path: &Path) -> io::Result<Self> {
+    /// Replaces a dead socket at `path`. A live one is `ResourceBusy`.
+    pub fn bind(path: &Path) -> io::Result<Self> {
         let path = path::absolute(path)?;
         clear_stale(&path)?;
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
@@ -100,7 +102,7 @@ impl Listener {
     }
 
     /// The next connection, if one comes within `patience`.
-    pub(super) fn accept(&self, patience: Duration) -> Option<UnixStream> {
+    pub fn accept(&self, patience: Duration) -> Option<UnixStream> {
         let timeout = Timespec::try_from(patience).ok();
         if poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], timeout.as_ref()) != Ok(1) {
             return None;

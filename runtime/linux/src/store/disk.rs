@@ -2,6 +2,8 @@
 //!
 //! All I/O is in whole, aligned blocks, so that a torn write harms only what was being written.
 
+#![allow(missing_docs, clippy::len_without_is_empty, reason = "only tickwell's own crates see it")]
+
 use std::io;
 use std::ops::{Deref, DerefMut};
 
@@ -19,7 +21,7 @@ struct Block([u8; BLOCK]);
 
 /// Bytes aligned and sized for `O_DIRECT`.
 #[derive(Clone, Default)]
-pub(super) struct Blocks(Vec<Block>);
+pub struct Blocks(Vec<Block>);
 
 impl Blocks {
     /// At least `bytes` zeros.
@@ -44,14 +46,14 @@ impl DerefMut for Blocks {
 
 /// Whole blocks, and where they go.
 #[derive(Clone, Copy)]
-pub(super) struct Extent<'a> {
+pub struct Extent<'a> {
     pub offset: u64,
     pub bytes: &'a [u8],
 }
 
 /// How a disk is written.
 #[derive(Clone, Debug)]
-pub(super) struct Backend {
+pub struct Backend {
     pub name: &'static str,
     pub direct: bool,
     /// Why this is not io_uring, unless the user asked for that.
@@ -63,7 +65,7 @@ pub(super) struct Backend {
 /// An implementer owes this much: a write changes nothing outside its extent, and once `flush`
 /// succeeds, every write that completed since the flush before it is durable. Until then a write
 /// may be lost, torn or garbled, in any order, and after a failed flush it may stay so.
-pub(super) trait Disk: Send {
+pub trait Disk: Send {
     fn len(&self) -> io::Result<u64>;
 
     /// Whether the length is given, as a partition's is.
@@ -74,6 +76,11 @@ pub(super) trait Disk: Send {
 
     /// Fills `bytes`, with zeros for whatever lies past the end.
     fn read(&mut self, offset: u64, bytes: &mut [u8]) -> io::Result<()>;
+
+    /// Fills each buffer from its offset, as [`read`](Self::read) does, in any order.
+    fn read_many(&mut self, reads: &mut [(u64, &mut [u8])]) -> io::Result<()> {
+        reads.iter_mut().try_for_each(|(offset, bytes)| self.read(*offset, bytes))
+    }
 
     /// Tries each extent once, in any order, and says how many bytes of each were written.
     /// Nothing is in flight when it returns.
@@ -96,7 +103,7 @@ pub(super) trait Disk: Send {
 }
 
 /// Writes every byte of every extent. The flush is a separate step, and so follows the last byte.
-pub(super) fn write_all(disk: &mut dyn Disk, extents: &[Extent<'_>]) -> io::Result<()> {
+pub fn write_all(disk: &mut dyn Disk, extents: &[Extent<'_>]) -> io::Result<()> {
     let mut left: Vec<_> = extents.iter().copied().filter(|extent| !extent.bytes.is_empty()).collect();
     let mut stuck = 0;
     while !left.is_empty() {

@@ -17,11 +17,14 @@ use super::uring::Ring;
 /// io_uring can keep a dead process's file open, and so locked, for a moment.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 
+/// What a disk is opened for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Access {
+pub enum Access {
     /// Takes no lock, so that it works beside a running app.
     Read,
+    /// Takes the lock.
     Write,
+    /// Takes the lock, and makes the file if there is none.
     Create,
 }
 
@@ -192,6 +195,18 @@ impl Disk for FileDisk {
             }
         }
         bytes[done..].fill(0);
+        Ok(())
+    }
+
+    fn read_many(&mut self, reads: &mut [(u64, &mut [u8])]) -> io::Result<()> {
+        let results = self.on_ring(|ring, file| ring.read(file, reads)).and_then(Result::ok);
+        let mut counts = results.into_iter().flatten();
+        for (offset, bytes) in reads {
+            // A plain read knows what to do about anything but a whole one.
+            if counts.next().and_then(Result::ok) != Some(bytes.len()) {
+                self.read(*offset, bytes)?;
+            }
+        }
         Ok(())
     }
 

@@ -13,6 +13,7 @@ mod error;
 mod file;
 mod format;
 mod labels;
+pub mod medium;
 mod mount;
 pub mod offline;
 mod pages;

@@ -1,6 +1,6 @@
-//! Writes and flushes through io_uring, and the store's only unsafe code.
+//! Reads, writes and flushes through io_uring, and the store's only unsafe code.
 //!
-//! No call returns while the kernel may still read a buffer, and every completion is handed back.
+//! No call returns while the kernel may still use a buffer, and every completion is handed back.
 //! Requests are never linked: a short write would cancel the flush behind it.
 
 use std::fs::File;
@@ -62,6 +62,26 @@ impl Ring {
             let done;
             // SAFETY: the file and the bytes are borrowed for all of this call.
             (self, done) = unsafe { self.run(&batch.iter().map(request).collect::<Vec<_>>()) }?;
+            results.extend(done);
+        }
+        Ok((self, results))
+    }
+
+    /// Says how many bytes of each buffer were filled.
+    pub fn read(
+        mut self,
+        file: &File,
+        reads: &mut [(u64, &mut [u8])],
+    ) -> io::Result<(Self, Vec<io::Result<usize>>)> {
+        let request = |(offset, bytes): &mut (u64, &mut [u8])| {
+            let len = bytes.len().min(LONGEST_WRITE) as u32;
+            opcode::Read::new(types::Fd(file.as_raw_fd()), bytes.as_mut_ptr(), len).offset(*offset).build()
+        };
+        let mut results = Vec::with_capacity(reads.len());
+        for batch in reads.chunks_mut(DEPTH) {
+            let done;
+            // SAFETY: the file is borrowed, and the buffers exclusively so, for all of this call.
+            (self, done) = unsafe { self.run(&batch.iter_mut().map(request).collect::<Vec<_>>()) }?;
             results.extend(done);
         }
         Ok((self, results))
