@@ -16,12 +16,15 @@ pub(crate) fn i2c(path: &str) -> io::Result<I2cdev> {
 
 pub(crate) fn spi(path: &str) -> io::Result<SpidevDevice> {
     let mut device = SpidevDevice::open(path).map_err(|error| io::Error::new(error.inner().kind(), error))?;
-    device.configure(&SpidevOptions::new().bits_per_word(8).max_speed_hz(SPI_HZ).mode(SpiModeFlags::SPI_MODE_3).build())?;
+    device.configure(
+        &SpidevOptions::new().bits_per_word(8).max_speed_hz(SPI_HZ).mode(SpiModeFlags::SPI_MODE_3).build(),
+    )?;
     Ok(device)
 }
 
 /// Claims a line as an output, which has the level `is_high` from the first moment.
 pub(crate) fn output_pin(path: &str, line: u32, is_high: bool) -> io::Result<impl OutputPin + Send + use<>> {
-    let claim = || Chip::new(path)?.get_line(line)?.request(LineRequestFlags::OUTPUT, is_high.into(), "tickwell");
+    let claim =
+        || Chip::new(path)?.get_line(line)?.request(LineRequestFlags::OUTPUT, is_high.into(), "tickwell");
     claim().and_then(CdevPin::new).map_err(io::Error::other)
 }

@@ -27,7 +27,9 @@ pub trait ActuatorDriver: Send {
 }
 
 pub(crate) fn no_driver() -> io::Error {
-    io::Error::other("only a program that gives it a driver through the tickwell-board crate can run this app live")
+    io::Error::other(
+        "only a program that gives it a driver through the tickwell-board crate can run this app live",
+    )
 }
 
 #[cfg(not(feature = "buses"))]
@@ -119,8 +121,8 @@ pub fn open(Devices { bundle, sensors, actuators }: Devices) -> Result<Opened, E
 }
 
 impl Opened {
-    /// Runs on `other` if there is one, and otherwise on the sensors. If `paced`, the timer holds back even
-    /// a sensor that is the clock.
+    /// Runs on `other` if there is one, and otherwise on the sensors. If `paced`, the timer holds back
+    /// standard input even where that is the clock.
     pub fn run(
         self,
         mut runner: Runner,
@@ -129,7 +131,8 @@ impl Opened {
         sink: &mut (impl Sink + ?Sized),
     ) -> Result<Summary, Error> {
         let Self { sensors, mut actuators } = self;
-        let (counts, run): (Vec<_>, _) = (sensors.iter().map(|sensor| sensor.counts.clone()).collect(), runner.handle());
+        let (counts, run): (Vec<_>, _) =
+            (sensors.iter().map(|sensor| sensor.counts.clone()).collect(), runner.handle());
         let join = |mut sensor: Supervised| -> Box<dyn Sensor> {
             sensor.run = Some(run.clone());
             Box::new(sensor)
@@ -142,7 +145,8 @@ impl Opened {
         amend(outcome, |summary| {
             for (report, counts) in summary.sensors.iter_mut().zip(&counts) {
                 let Counts { samples, malformed, reopens } = &**counts;
-                [report.samples, report.malformed, report.reopens] = [samples, malformed, reopens].map(|n| n.load(Relaxed));
+                [report.samples, report.malformed, report.reopens] =
+                    [samples, malformed, reopens].map(|n| n.load(Relaxed));
             }
             actuators.finish(summary)
         })

@@ -45,10 +45,16 @@ impl Decoder for Frames {
                 (len, Reading::Sample(Some(time_ns.into())))
             }
             None if undecided == 0 => (0, Reading::Nothing),
-            found => (found.unwrap_or(undecided), match std::mem::replace(&mut self.is_hunting, true) {
-                true => Reading::Nothing,
-                false => Reading::Malformed(format!("bytes that are no sound frame of {} values", values.len())),
-            }),
+            found => (
+                found.unwrap_or(undecided),
+                match std::mem::replace(&mut self.is_hunting, true) {
+                    true => Reading::Nothing,
+                    false => Reading::Malformed(format!(
+                        "bytes that are no sound frame of {} values",
+                        values.len()
+                    )),
+                },
+            ),
         }
     }
 }

@@ -6,14 +6,14 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::io::retry_on_intr;
+use rustix::termios::{self, ControlModes, InputModes, OptionalActions};
 use tickwell_bundle::devices::Link;
-
-use crate::sys;
 
 /// The longest that a read waits, so that its thread sees the end of a run.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(20);
@@ -31,6 +31,22 @@ pub(crate) fn open_device(path: impl AsRef<std::path::Path>, write: bool) -> io:
     OpenOptions::new().read(!write).write(write).custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK).open(path)
 }
 
+/// Sets a terminal to 8 data bits, no parity, 1 stop bit, no flow control, and no editing or echo.
+fn make_raw(port: &File, baud: u32) -> io::Result<()> {
+    let mut settings = termios::tcgetattr(port)?;
+    settings.make_raw();
+    settings.control_modes -= ControlModes::CSTOPB | ControlModes::CRTSCTS;
+    settings.control_modes |= ControlModes::CLOCAL | ControlModes::CREAD;
+    settings.input_modes -= InputModes::IXOFF;
+    settings.set_speed(baud)?;
+    termios::tcsetattr(port, OptionalActions::Now, &settings)?;
+    // A driver that lacks a speed takes another without a word. Two UARTs can differ by a few percent.
+    match termios::tcgetattr(port)?.output_speed() {
+        granted if granted.abs_diff(baud) <= baud / 32 => Ok(()),
+        granted => Err(io::Error::other(format!("it runs at {granted} baud instead; choose another `baud`"))),
+    }
+}
+
 /// `baud` is that of a serial port. Without it the file must be a pipe.
 fn open_file(path: &str, baud: Option<u32>, write: bool) -> io::Result<File> {
     let kind = std::fs::metadata(path)?.file_type();
@@ -44,12 +60,14 @@ fn open_file(path: &str, baud: Option<u32>, write: bool) -> io::Result<File> {
         return Err(io::Error::other(refusal));
     }
     let file = open_device(path, write).map_err(|error| match error.raw_os_error() {
-        Some(libc::ENXIO) if kind.is_fifo() => io::Error::new(ErrorKind::NotConnected, "the pipe has no reader"),
+        Some(libc::ENXIO) if kind.is_fifo() => {
+            io::Error::new(ErrorKind::NotConnected, "the pipe has no reader")
+        }
         _ => error,
     })?;
     match baud {
         Some(_) if !file.is_terminal() => Err(io::Error::other("it is not a serial port")),
-        Some(baud) => sys::make_raw(&file, baud).map(|()| file),
+        Some(baud) => make_raw(&file, baud).map(|()| file),
         None => Ok(file),
     }
 }
@@ -78,6 +96,13 @@ impl Receiver {
             Self::File(file) => is_readable(file, most),
             Self::Udp(socket) => is_readable(socket, most),
         }
+    }
+
+    /// Fails if `path` no longer leads to this file. A pipe that was removed and made again only falls silent.
+    pub(crate) fn check_is_at(&self, path: &str) -> io::Result<()> {
+        let Self::File(file) = self else { return Ok(()) };
+        let [open, named] = [file.metadata()?, std::fs::metadata(path)?].map(|file| (file.dev(), file.ino()));
+        if open == named { Ok(()) } else { Err(io::Error::other("another file has taken its place")) }
     }
 
     /// How many bytes came within [`PATIENCE`], if any did. 0 is the end of a file.
@@ -124,7 +149,9 @@ impl Sender {
     /// Sends a whole message. A port is drained, so that a later safe value waits behind no backlog.
     pub(crate) fn send(&mut self, message: &[u8]) -> io::Result<()> {
         match self {
-            Self::Serial(file) => file.write_all(message).and_then(|()| sys::drain(file)),
+            Self::Serial(file) => {
+                file.write_all(message).and_then(|()| Ok(retry_on_intr(|| termios::tcdrain(&*file))?))
+            }
             Self::Pipe(file) => file.write_all(message),
             Self::Udp(socket, address) => socket.send_to(message, *address).map(drop),
         }

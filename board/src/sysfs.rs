@@ -12,7 +12,9 @@ pub(crate) fn at(path: &Path, error: io::Error) -> io::Error {
 
 pub(crate) fn get<T: FromStr>(path: &Path) -> io::Result<T> {
     let text = fs::read_to_string(path).map_err(|error| at(path, error))?;
-    text.trim().parse().map_err(|_| at(path, io::Error::other(format!("cannot understand {:?}", text.trim()))))
+    text.trim()
+        .parse()
+        .map_err(|_| at(path, io::Error::other(format!("cannot understand {:?}", text.trim()))))
 }
 
 /// The kernel takes a value in one write.

@@ -65,9 +65,10 @@ fn open(device: &ActuatorKind, safe: f32) -> io::Result<Box<dyn Target>> {
             let is_text = matches!(format, Format::Text { .. });
             Box::new(Messages { sender: link::Sender::open(link)?, is_text, bytes: Vec::new() })
         }
-        ActuatorKind::Pwm { ref path, channel, period_ns, range, pulse_ns } => {
-            Box::new(Pwm(SysfsPwm::open(path.as_ref(), channel, period_ns)?, Pulses { period_ns, range, pulse_ns }))
-        }
+        ActuatorKind::Pwm { ref path, channel, period_ns, range, pulse_ns } => Box::new(Pwm(
+            SysfsPwm::open(path.as_ref(), channel, period_ns)?,
+            Pulses { period_ns, range, pulse_ns },
+        )),
         ActuatorKind::Gpio { ref path, line, threshold, active_low } => {
             gpio(path, line, Switch { threshold, active_low }, safe)?
         }
@@ -98,6 +99,7 @@ struct Worker {
 fn work(mut guarded: Guarded, start: &Receiver<Outlet>, results: &Sender<io::Result<()>>) {
     _ = results.send(guarded.make_safe());
     let Ok(mut outlet) = start.recv() else { return };
+    outlet.leave_tick_core();
     let served = catch_unwind(AssertUnwindSafe(|| guarded.serve(&mut outlet)));
     // A device that fails just now gets one reopening.
     let safe = guarded.make_safe().or_else(|_| guarded.make_safe());
@@ -109,13 +111,19 @@ impl Worker {
         let (device, values) = (actuator.device.clone(), actuator.values(app));
         let (is_stream, safe) = (own.is_none() && matches!(device, ActuatorKind::Stream { .. }), values[0].1);
         let opener = own.unwrap_or_else(|| Box::new(move || open(&device, safe)));
-        let (voice, timeout) = (|| Voice::new("actuator", &actuator.name), Duration::from_nanos(actuator.watchdog_ns(app)));
+        let (voice, timeout) =
+            (|| Voice::new("actuator", &actuator.name), Duration::from_nanos(actuator.watchdog_ns(app)));
         let guarded = Guarded::new(voice(), opener, values, timeout, is_stream);
-        let (counts, (start, started), (report, results)) = (guarded.counts.clone(), mpsc::channel(), mpsc::channel());
-        let thread = std::thread::Builder::new().name("actuator".into()).spawn(move || work(guarded, &started, &report));
+        let (counts, (start, started), (report, results)) =
+            (guarded.counts.clone(), mpsc::channel(), mpsc::channel());
+        let thread = std::thread::Builder::new()
+            .name("actuator".into())
+            .spawn(move || work(guarded, &started, &report));
         let worker = Self { name: actuator.name.clone(), counts, start, results };
         match thread.and_then(|_| worker.result(Instant::now() + GRACE)) {
-            Err(error) if error.kind() == io::ErrorKind::NotConnected => voice().say("note", "waits for a reader"),
+            Err(error) if error.kind() == io::ErrorKind::NotConnected => {
+                voice().say("note", "waits for a reader")
+            }
             opened => opened.map_err(|error| voice().cannot_open(&actuator.device, &error))?,
         }
         Ok(worker)
@@ -141,8 +149,10 @@ impl Actuators {
     /// `own` has a program's opener for each actuator, where it gave one.
     pub(crate) fn open(app: &App, own: Vec<Option<Opener>>) -> Result<Self, Error> {
         // All are tried, so that one that is missing does not keep another from its safe value.
-        let opened: Vec<_> = app.devices.actuators.iter().zip(own).map(|(one, own)| Worker::open(app, one, own)).collect();
-        let workers = opened.into_iter().collect::<Result<_, _>>().map_err(|why| error(ErrorKind::Sink, why))?;
+        let opened: Vec<_> =
+            app.devices.actuators.iter().zip(own).map(|(one, own)| Worker::open(app, one, own)).collect();
+        let workers =
+            opened.into_iter().collect::<Result<_, _>>().map_err(|why| error(ErrorKind::Sink, why))?;
         Ok(Self { workers, is_running: false })
     }
 
@@ -157,7 +167,8 @@ impl Actuators {
         for worker in self.workers.drain(..) {
             let (result, mut report) = (worker.result(deadline), ActuatorReport::default());
             let Counts { outputs, timeouts, reopens } = &*worker.counts;
-            [report.outputs, report.timeouts, report.reopens] = [outputs, timeouts, reopens].map(|n| n.load(Relaxed));
+            [report.outputs, report.timeouts, report.reopens] =
+                [outputs, timeouts, reopens].map(|n| n.load(Relaxed));
             (report.name, report.left_safe) = (worker.name, result.is_ok());
             // Nothing is driven through a pipe that has no reader.
             let failure = result.err().filter(|error| error.kind() != io::ErrorKind::NotConnected);

@@ -53,7 +53,9 @@ pub(super) struct Gpio<P>(pub(super) P, pub(super) Switch);
 
 impl<P: OutputPin + Send> ActuatorDriver for Gpio<P> {
     fn write(&mut self, values: &[f32]) -> io::Result<()> {
-        self.0.set_state(self.1.is_high(values[0]).into()).map_err(|error| io::Error::other(format!("{error:?}")))
+        self.0
+            .set_state(self.1.is_high(values[0]).into())
+            .map_err(|error| io::Error::other(format!("{error:?}")))
     }
 }
 
@@ -162,7 +164,8 @@ mod tests {
 
     #[test]
     fn a_value_is_a_pulse_within_its_ends() {
-        for (pulse_ns, duties) in [([100, 200], [50, 50, 75, 100, 100]), ([200, 100], [100, 100, 75, 50, 50])] {
+        for (pulse_ns, duties) in [([100, 200], [50, 50, 75, 100, 100]), ([200, 100], [100, 100, 75, 50, 50])]
+        {
             let mut servo = Pwm(Pin::default(), Pulses { period_ns: 2000, range: [-1.0, 1.0], pulse_ns });
             [f32::MIN, -1.0, 0.0, 1.0, 7.0].iter().for_each(|&value| servo.write(&[value]).unwrap());
             assert_eq!(servo.0.0, duties);

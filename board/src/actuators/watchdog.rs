@@ -42,7 +42,13 @@ pub(super) struct Guarded {
 }
 
 impl Guarded {
-    pub(super) fn new(voice: Voice, open: Opener, values: Vec<(usize, f32)>, timeout: Duration, is_stream: bool) -> Self {
+    pub(super) fn new(
+        voice: Voice,
+        open: Opener,
+        values: Vec<(usize, f32)>,
+        timeout: Duration,
+        is_stream: bool,
+    ) -> Self {
         let (places, safe): (Vec<_>, Vec<_>) = values.into_iter().unzip();
         Self {
             open,
@@ -86,7 +92,8 @@ impl Guarded {
         self.time = step.time;
         let is_good = step.fault.is_none();
         // A rejected tick may carry the policy's safe value, but may as well repeat an old one.
-        let is_wanted = age < self.timeout && (is_newest || age < self.backlog) && (is_good || self.is_driven);
+        let is_wanted =
+            age < self.timeout && (is_newest || age < self.backlog) && (is_good || self.is_driven);
         let Some(target) = self.target.as_mut().filter(|_| is_wanted) else { return };
         if is_good {
             (self.is_driven, self.deadline) = (true, Instant::now() + (self.timeout - age));
@@ -115,7 +122,8 @@ impl Guarded {
         }
         if has_timed_out {
             self.counts.timeouts.fetch_add(1, Relaxed);
-            self.voice.say("warning", format_args!("had no good output for {:?}, and went safe", self.timeout));
+            self.voice
+                .say("warning", format_args!("had no good output for {:?}, and went safe", self.timeout));
         }
     }
 

@@ -33,7 +33,9 @@ impl Chip {
         for (control, out, ready, truth, thousandths) in units {
             let control = usize::from(self.registers[control]);
             if control >> 4 != 0 {
-                let words = truth.map(|value| ((value * 1e3 / thousandths[control >> 2 & 3]).round() as i16).to_le_bytes());
+                let words = truth.map(|value| {
+                    ((value * 1e3 / thousandths[control >> 2 & 3]).round() as i16).to_le_bytes()
+                });
                 self.registers[out..out + 6].copy_from_slice(words.as_flattened());
                 self.registers[0x1e] |= ready;
             }
@@ -140,7 +142,8 @@ impl spi::SpiDevice for Wires {
 
 fn exercise<R: Registers>(bus: impl Fn(Wires) -> R) {
     let wires = Wires::new();
-    let start = || Lsm6dso::start(bus(wires.clone()), rate_index(Some(2_000_000)), vec![Acceleration, AngularRate]);
+    let start =
+        || Lsm6dso::start(bus(wires.clone()), rate_index(Some(2_000_000)), vec![Acceleration, AngularRate]);
     let (mut imu, mut values) = (start().unwrap(), [0.0; 6]);
     assert_eq!(wires.chip().registers[0x10..=0x12], [0x74, 0x7c, 0x44], "833 Hz, full ranges, BDU");
     assert!(!imu.read(&mut values).unwrap());

@@ -31,7 +31,8 @@ impl FromStr for ScanType {
 
     fn from_str(text: &str) -> Result<Self, ()> {
         let number = |text: &str| text.parse::<u8>().map(u32::from).map_err(drop);
-        let (order, rest) = text.split_once(':').filter(|(order, _)| ["be", "le"].contains(order)).ok_or(())?;
+        let (order, rest) =
+            text.split_once(':').filter(|(order, _)| ["be", "le"].contains(order)).ok_or(())?;
         let (sign, rest) = rest.split_at_checked(1).filter(|(sign, _)| ["s", "u"].contains(sign)).ok_or(())?;
         let (rest, shift) = rest.split_once(">>").unwrap_or((rest, "0"));
         let (rest, repeat) = rest.split_once('X').unwrap_or((rest, "1"));
@@ -126,7 +127,8 @@ impl Iio {
         len: usize,
     ) -> io::Result<Self> {
         // Only one program can have the node open, so this comes before any setting is changed.
-        let node = node.map_or_else(|| Path::new("/dev").join(folder.file_name().unwrap_or_default()), PathBuf::from);
+        let node = node
+            .map_or_else(|| Path::new("/dev").join(folder.file_name().unwrap_or_default()), PathBuf::from);
         let node = Receiver::File(open_device(&node, false).map_err(|error| at(&node, error))?);
         let names = clear(folder)?;
         if let Some(absent) = channels.iter().find(|channel| !names.contains(channel)) {
@@ -141,7 +143,9 @@ impl Iio {
         }
         let values: usize = elements.iter().map(|element| element.kind.repeat).sum();
         if values != len {
-            return Err(io::Error::other(format!("its `channels` have {values} values, and its inputs take {len}")));
+            return Err(io::Error::other(format!(
+                "its `channels` have {values} values, and its inputs take {len}"
+            )));
         }
         let scan = vec![0; lay_out(elements.iter_mut().chain(&mut timestamp).collect())];
         trigger.iter().try_for_each(|name| set(&folder.join("trigger/current_trigger"), name))?;
@@ -164,8 +168,11 @@ impl Source for Iio {
             return Ok(Reading::Nothing);
         }
         self.filled = 0;
-        let raw = |element: &Element, at: usize| element.kind.raw(&self.scan[element.start + at * element.kind.bytes..]);
-        let all = self.elements.iter().flat_map(|element| (0..element.kind.repeat).map(move |at| (element, at)));
+        let raw = |element: &Element, at: usize| {
+            element.kind.raw(&self.scan[element.start + at * element.kind.bytes..])
+        };
+        let all =
+            self.elements.iter().flat_map(|element| (0..element.kind.repeat).map(move |at| (element, at)));
         for (value, (element, at)) in values.iter_mut().zip(all) {
             *value = ((raw(element, at) as f64 + element.offset) * element.scale) as f32;
         }

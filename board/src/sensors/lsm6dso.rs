@@ -69,7 +69,9 @@ impl<B: I2c + Send> Registers for OnI2c<B> {
 
 impl<D: SpiDevice + Send> Registers for OnSpi<D> {
     fn get(&mut self, first: u8, bytes: &mut [u8]) -> io::Result<()> {
-        self.0.transaction(&mut [Operation::Write(&[first | SPI_READ]), Operation::Read(bytes)]).map_err(failed)
+        self.0
+            .transaction(&mut [Operation::Write(&[first | SPI_READ]), Operation::Read(bytes)])
+            .map_err(failed)
     }
 
     fn set(&mut self, register: u8, value: u8) -> io::Result<()> {
@@ -104,7 +106,9 @@ impl<R: Registers> Lsm6dso<R> {
             std::thread::sleep(Duration::from_millis(1));
             match registers.byte(CTRL3_C)? & SW_RESET {
                 0 => break,
-                _ if attempt == 50 => return Err(io::Error::other("the chip does not come out of its reset")),
+                _ if attempt == 50 => {
+                    return Err(io::Error::other("the chip does not come out of its reset"));
+                }
                 _ => {}
             }
         }
@@ -134,7 +138,8 @@ impl<R: Registers> SensorDriver for Lsm6dso<R> {
         let mut words = [[0; 2]; 6];
         self.registers.get(OUTX_L_G, words.as_flattened_mut())?;
         for (axes, quantity) in values.chunks_mut(3).zip(&self.order) {
-            let (first, scale) = if *quantity == Quantity::Acceleration { (3, ACCEL_M_S2) } else { (0, GYRO_RAD_S) };
+            let (first, scale) =
+                if *quantity == Quantity::Acceleration { (3, ACCEL_M_S2) } else { (0, GYRO_RAD_S) };
             for (value, word) in axes.iter_mut().zip(&words[first..]) {
                 *value = (f64::from(i16::from_le_bytes(*word)) * scale) as f32;
             }

@@ -85,7 +85,11 @@ fn open_lsm6dso(_: &App, _: &Sensor, _: &str, _: Bus) -> io::Result<Box<dyn Sour
     Err(crate::devices::no_buses())
 }
 
-fn start_lsm6dso(app: &App, sensor: &Sensor, bus: impl lsm6dso::Registers + 'static) -> io::Result<Box<dyn Source>> {
+fn start_lsm6dso(
+    app: &App,
+    sensor: &Sensor,
+    bus: impl lsm6dso::Registers + 'static,
+) -> io::Result<Box<dyn Source>> {
     let order = sensor.measured(app).iter().filter_map(|input| input.meaning.quantity).collect();
     let rate = lsm6dso::rate_index(sensor.usual_period_ns(app));
     Ok(polled(lsm6dso::Lsm6dso::start(bus, rate, order)?, Some((1e9 / LSM6DSO_RATES_HZ[rate]) as u64)))

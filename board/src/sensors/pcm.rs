@@ -15,9 +15,13 @@ const LONGEST_FORMAT: u64 = 1024;
 enum Stage {
     Start,
     /// Among a header's chunks, with this many bytes to pass over first.
-    Header { skip: u64 },
+    Header {
+        skip: u64,
+    },
     /// Among the samples, with this many bytes of them left.
-    Samples { left: u64 },
+    Samples {
+        left: u64,
+    },
 }
 
 pub(super) struct Pcm {
@@ -73,7 +77,10 @@ impl Pcm {
         };
         self.channels = channels as usize;
         if !(1..=64).contains(&channels) || field(12, 2) != channels * self.width() as u64 {
-            return Err(format!("its WAV header has {channels} channels in {} bytes; {remedy}", field(12, 2)));
+            return Err(format!(
+                "its WAV header has {channels} channels in {} bytes; {remedy}",
+                field(12, 2)
+            ));
         }
         if rate_hz != u64::from(wanted) {
             return Err(format!("its WAV header says {rate_hz} Hz, and the app takes {wanted} Hz; {remedy}"));
@@ -114,7 +121,8 @@ impl Pcm {
         for (value, frame) in values.iter_mut().zip(bytes[..len].chunks_exact(frame)) {
             *value = frame.chunks(width).map(|bytes| self.sample(bytes)).sum::<f32>() / self.channels as f32;
         }
-        let time_ns = i128::from(self.blocks) * values.len() as i128 * 1_000_000_000 / i128::from(self.rate_hz);
+        let time_ns =
+            i128::from(self.blocks) * values.len() as i128 * 1_000_000_000 / i128::from(self.rate_hz);
         (self.stage, self.blocks) = (Stage::Samples { left: left - len as u64 }, self.blocks + 1);
         (len, Reading::Sample(Some(time_ns)))
     }
@@ -128,7 +136,9 @@ impl Decoder for Pcm {
                 self.stage = Stage::Header { skip: 0 };
                 (12, Reading::Nothing)
             }
-            Stage::Start if [b"RF64", b"RIFX", b"fLaC", b"OggS"].iter().any(|magic| bytes.starts_with(*magic)) => {
+            Stage::Start
+                if [b"RF64", b"RIFX", b"fLaC", b"OggS"].iter().any(|magic| bytes.starts_with(*magic)) =>
+            {
                 (0, Reading::Refused("it is neither raw PCM nor plain WAV; convert it, as with `sox`".into()))
             }
             Stage::Start => {
@@ -156,13 +166,26 @@ mod tests {
 
     fn header(tag: u16, channels: u16, rate: u32, bits: u16, data: u32) -> Vec<u8> {
         let halves = |halves: [u16; 2]| halves.map(u16::to_le_bytes).concat();
-        let format = [halves([tag, channels]), rate.to_le_bytes().into(), vec![0; 4], halves([channels * bits / 8, bits])];
-        [b"RIFF\x24\0\0\x80WAVEfmt \x10\0\0\0", &format.concat()[..], b"LIST\x03\0\0\0abc\0data", &data.to_le_bytes()].concat()
+        let format = [
+            halves([tag, channels]),
+            rate.to_le_bytes().into(),
+            vec![0; 4],
+            halves([channels * bits / 8, bits]),
+        ];
+        [
+            b"RIFF\x24\0\0\x80WAVEfmt \x10\0\0\0",
+            &format.concat()[..],
+            b"LIST\x03\0\0\0abc\0data",
+            &data.to_le_bytes(),
+        ]
+        .concat()
     }
 
     fn heard(parts: &[&[u8]], pads: bool) -> (Vec<f32>, Vec<String>) {
-        let results = (0..20).map(|seed| decode(Pcm::new(Encoding::S16, 1, 8000, pads), &parts.concat(), 2, seed));
-        let (samples, complaints) = results.reduce(|a, b| if a == b { a } else { panic!("{a:?} {b:?}") }).unwrap();
+        let results =
+            (0..20).map(|seed| decode(Pcm::new(Encoding::S16, 1, 8000, pads), &parts.concat(), 2, seed));
+        let (samples, complaints) =
+            results.reduce(|a, b| if a == b { a } else { panic!("{a:?} {b:?}") }).unwrap();
         assert!(samples.iter().zip(0..).all(|((time, _), block)| *time == Some(block * 250_000)));
         (samples.into_iter().flat_map(|(_, values)| values).collect(), complaints)
     }

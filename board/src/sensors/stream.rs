@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use tickwell_bundle::devices::{Format, Link, Sensor};
 use tickwell_bundle::App;
+use tickwell_bundle::devices::{Format, Link, Sensor};
 
 use super::pcm::Pcm;
 use super::text::Lines;
@@ -26,6 +26,7 @@ pub(crate) trait Decoder: Send {
 
 pub(super) struct Stream {
     receiver: Receiver,
+    path: Option<String>,
     decoder: Box<dyn Decoder>,
     chunk: Vec<u8>,
     /// What has come, of which the first `used` bytes are decoded.
@@ -54,6 +55,10 @@ impl Stream {
         };
         Ok(Self {
             receiver,
+            path: match link {
+                Link::Serial { path, .. } | Link::Pipe { path } => Some(path.clone()),
+                Link::Stdin {} | Link::Udp { .. } => None,
+            },
             decoder,
             chunk: vec![0; READ_BYTES],
             bytes: Vec::new(),
@@ -80,7 +85,8 @@ impl Source for Stream {
         match self.receiver.read(&mut self.chunk)? {
             Some(0) if self.is_stdin => self.has_ended = true,
             Some(0) => return Err(io::Error::other("the other end closed it")),
-            len => self.bytes.extend_from_slice(&self.chunk[..len.unwrap_or(0)]),
+            Some(len) => self.bytes.extend_from_slice(&self.chunk[..len]),
+            None => self.path.iter().try_for_each(|path| self.receiver.check_is_at(path))?,
         }
         Ok(Reading::Nothing)
     }
@@ -93,7 +99,12 @@ pub(crate) mod tests {
     pub(crate) type Samples = Vec<(Option<i128>, Vec<f32>)>;
 
     /// The samples of `len` values in `bytes`, which come in pieces of random sizes, and the complaints.
-    pub(crate) fn decode(mut decoder: impl Decoder, bytes: &[u8], len: usize, seed: u64) -> (Samples, Vec<String>) {
+    pub(crate) fn decode(
+        mut decoder: impl Decoder,
+        bytes: &[u8],
+        len: usize,
+        seed: u64,
+    ) -> (Samples, Vec<String>) {
         let (mut random, mut values) = (fastrand::Rng::with_seed(seed), vec![0.0; len]);
         let (mut samples, mut complaints, mut start, mut end) = (Vec::new(), Vec::new(), 0, 0);
         loop {

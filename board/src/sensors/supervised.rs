@@ -16,6 +16,9 @@ use tickwell_runtime::internal::are_ticks_done;
 use super::{Opener, Reading, Source};
 use crate::voice::{RETRY, Voice};
 
+/// How long a first sample may take before the wait is mentioned.
+const FIRST_SAMPLE: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
 pub(crate) struct Counts {
     pub(crate) samples: AtomicU64,
@@ -49,6 +52,10 @@ impl Timeline {
 pub(crate) struct Supervised {
     open: Opener,
     source: Option<Box<dyn Source>>,
+    /// A pipe whose writer has left. It stays open until it has been opened again, so that the next writer
+    /// never finds it without a reader.
+    spent: Option<Box<dyn Source>>,
+    is_pipe: bool,
     values: Vec<f32>,
     /// For each value, its place in a row and its factor.
     places: Vec<(usize, f64)>,
@@ -56,10 +63,13 @@ pub(crate) struct Supervised {
     is_lossless: bool,
     /// The time between samples without timestamps, if it is not the time between their arrivals.
     period: Option<Duration>,
+    /// A silence that `period` does not cover.
+    outage: Duration,
     timeline: Timeline,
     arrival: Instant,
     /// Whether it has given no sample since it was lost.
     was_lost: bool,
+    has_mentioned_wait: bool,
     can_reopen: bool,
     /// The run, once there is one.
     pub(crate) run: Option<Handle>,
@@ -90,16 +100,24 @@ impl Supervised {
         let places: Vec<_> = places.collect();
         let is_pipe = matches!(sensor.device, SensorKind::Stream { link: Link::Pipe { .. }, .. });
         let is_lossless = sensor.is_stdin() || (is_pipe && sensor.is_pcm());
+        // A link delivers in bursts, so a rate that was stated for it is a better clock than its arrivals.
+        let is_stream = matches!(sensor.device, SensorKind::Stream { .. });
+        let period_ns =
+            if is_lossless { sensor.usual_period_ns(app) } else { sensor.period_ns.filter(|_| is_stream) };
         Ok(Self {
             open,
             source: Some(source),
+            spent: None,
+            is_pipe,
             values: vec![0.0; places.len()],
             places,
             is_lossless,
-            period: sensor.usual_period_ns(app).filter(|_| is_lossless).map(Duration::from_nanos),
+            period: period_ns.map(Duration::from_nanos),
+            outage: if is_lossless { Duration::MAX } else { Duration::from_nanos(sensor.stale_ns(app)) },
             timeline: Timeline::default(),
             arrival: Instant::now(),
             was_lost: false,
+            has_mentioned_wait: false,
             can_reopen: !sensor.is_stdin(),
             run: None,
             voice,
@@ -108,11 +126,23 @@ impl Supervised {
     }
 
     fn attempt(&mut self) -> io::Result<Reading> {
-        // After an error the old device is closed first, or a USB adapter would return under another name.
         let mut source = self.source.take().map_or_else(&mut self.open, Ok)?;
-        let reading = source.read(&mut self.values)?;
-        self.source = Some(source);
-        Ok(reading)
+        self.spent = None;
+        let reading = source.read(&mut self.values);
+        match reading {
+            Ok(_) => self.source = Some(source),
+            Err(_) if self.is_pipe => self.spent = Some(source),
+            // It is closed first, or a USB adapter would return under another name.
+            Err(_) => drop(source),
+        }
+        reading
+    }
+
+    fn mention_wait(&mut self) {
+        if self.timeline.last.is_none() && !self.has_mentioned_wait && self.arrival.elapsed() > FIRST_SAMPLE {
+            self.has_mentioned_wait = true;
+            self.voice.say("note", "has given no sample yet, and the ticks wait for one");
+        }
     }
 
     fn accept(&mut self, stamp: Option<i128>, row: &mut [f32]) -> Duration {
@@ -122,7 +152,9 @@ impl Supervised {
         self.counts.samples.fetch_add(1, Relaxed);
         let waited = std::mem::replace(&mut self.arrival, Instant::now()).elapsed();
         if !std::mem::take(&mut self.was_lost) {
-            return self.timeline.place(stamp, self.period.unwrap_or(waited));
+            return self
+                .timeline
+                .place(stamp, self.period.filter(|_| waited <= self.outage).unwrap_or(waited));
         }
         self.counts.reopens.fetch_add(1, Relaxed);
         self.voice.say("note", "is back");
@@ -136,12 +168,14 @@ impl tickwell_runtime::Sensor for Supervised {
     fn read(&mut self, row: &mut [f32]) -> io::Result<Option<Duration>> {
         let mut complaint = None;
         while !self.run.as_ref().is_some_and(are_ticks_done) {
+            self.mention_wait();
             let refusal = match self.attempt() {
                 Ok(Reading::Sample(stamp)) => return Ok(Some(self.accept(stamp, row))),
                 Ok(Reading::Nothing) => continue,
                 Ok(Reading::Malformed(what)) => {
                     if self.counts.malformed.fetch_add(1, Relaxed) == 0 {
-                        self.voice.say("warning", format_args!("sent {what}; such data is skipped and counted"));
+                        self.voice
+                            .say("warning", format_args!("sent {what}; such data is skipped and counted"));
                     }
                     complaint.get_or_insert(what);
                     continue;
@@ -154,7 +188,9 @@ impl tickwell_runtime::Sensor for Supervised {
                 Err(error) if !self.can_reopen => error.to_string(),
                 Err(error) => {
                     match std::mem::replace(&mut self.was_lost, true) {
-                        false => self.voice.say("warning", format_args!("was lost ({error}), and is being reopened")),
+                        false => self
+                            .voice
+                            .say("warning", format_args!("was lost ({error}), and is being reopened")),
                         true => std::thread::sleep(RETRY),
                     }
                     continue;
@@ -177,7 +213,8 @@ mod tests {
     #[test]
     fn time_rises_through_wraps_repeats_and_missing_timestamps() {
         let mut timeline = Timeline::default();
-        let stamps = [Some(50), Some(60), Some(5), Some(25), Some(25), None, Some(i128::MAX), Some(i128::MIN)];
+        let stamps =
+            [Some(50), Some(60), Some(5), Some(25), Some(25), None, Some(i128::MAX), Some(i128::MIN)];
         let times = stamps.map(|stamp| timeline.place(stamp, Duration::from_nanos(7)).as_nanos());
         assert_eq!(times, [50, 60, 67, 87, 94, 101, 108, 115]);
     }

@@ -42,11 +42,16 @@ pub(super) struct Lines {
 impl Lines {
     pub(super) fn new(app: &App, sensor: &Sensor, time: Option<&str>, is_midway: bool) -> Self {
         let inputs = sensor.measured(app);
-        let unit_ns = time.and_then(|name| units::find(name, Some(Dimension::Time))).map(|unit| (unit.si * 1e9).round() as u64);
+        let unit_ns = time
+            .and_then(|name| units::find(name, Some(Dimension::Time)))
+            .map(|unit| (unit.si * 1e9).round() as u64);
         let first = usize::from(unit_ns.is_some());
         let cells = first + inputs.iter().map(|input| input.port.elements()).sum::<usize>();
         let values = (first..cells).map(|cell| (cell, 1.0)).collect();
-        let described = inputs.into_iter().enumerate().map(|(at, input)| (input.clone(), sensor.unit(at, input).is_some()));
+        let described = inputs
+            .into_iter()
+            .enumerate()
+            .map(|(at, input)| (input.clone(), sensor.unit(at, input).is_some()));
         Self {
             layout: Layout { cells, values, time: unit_ns.map(|_| (0, None)), unit_ns },
             awaiting_header: sensor.is_stdin().then(|| described.collect()),
@@ -57,14 +62,29 @@ impl Lines {
     }
 
     fn adopt(&mut self, header: &[&str], inputs: &[(Input, bool)]) -> Result<(), String> {
-        let binding = table::bind(header, &inputs.iter().map(|(input, _)| input).collect::<Vec<_>>(), &Choices::default());
+        let binding = table::bind(
+            header,
+            &inputs.iter().map(|(input, _)| input).collect::<Vec<_>>(),
+            &Choices::default(),
+        );
         let binding = binding.map_err(|why| {
             let why = why.lines().next().unwrap_or_default();
-            format!("its header does not fit: {why}\nhelp: send numbers alone, in order, or give it as a file")
+            format!(
+                "its header does not fit: {why}\nhelp: send numbers alone, in order, or give it as a file"
+            )
         })?;
-        let stated = inputs.iter().flat_map(|(input, is_stated)| std::iter::repeat_n(*is_stated, input.port.elements()));
-        let values = binding.feeds.iter().zip(stated).map(|(feed, is_stated)| (feed.column, if is_stated { 1.0 } else { feed.factor }));
-        let known = binding.time.as_ref().and_then(|time| if let TimeUnit::Known(ns) = time.unit { Some(ns) } else { None });
+        let stated = inputs
+            .iter()
+            .flat_map(|(input, is_stated)| std::iter::repeat_n(*is_stated, input.port.elements()));
+        let values = binding
+            .feeds
+            .iter()
+            .zip(stated)
+            .map(|(feed, is_stated)| (feed.column, if is_stated { 1.0 } else { feed.factor }));
+        let known = binding
+            .time
+            .as_ref()
+            .and_then(|time| if let TimeUnit::Known(ns) = time.unit { Some(ns) } else { None });
         self.layout = Layout {
             cells: header.len(),
             values: values.collect(),
@@ -80,7 +100,8 @@ impl Lines {
             *value = (number(cells[cell], decimal_comma)? * factor) as f32;
         }
         let Some((whole, fraction)) = self.layout.time else { return Some(None) };
-        let stamp = |cell: usize, unit_ns| Some(Stamp::parse(cells[cell], decimal_comma)?.nanoseconds(unit_ns));
+        let stamp =
+            |cell: usize, unit_ns| Some(Stamp::parse(cells[cell], decimal_comma)?.nanoseconds(unit_ns));
         let time = stamp(whole, self.layout.unit_ns.unwrap_or(SECOND_NS))?;
         Some(Some(time.saturating_add(fraction.map_or(Some(0), |cell| stamp(cell, 1))?)))
     }
@@ -102,8 +123,13 @@ impl Lines {
         let (wanted, quoted) = (self.layout.cells, || line.chars().take(QUOTED).collect::<String>());
         if cells.len() != wanted {
             let may_have_time = cells.len() == wanted + 1 && self.layout.time.is_none();
-            let help = if may_have_time { " (if the first is a timestamp, give its unit as `time`)" } else { "" };
-            return Reading::Malformed(format!("{:?}, with {} fields instead of {wanted}{help}", quoted(), cells.len()));
+            let help =
+                if may_have_time { " (if the first is a timestamp, give its unit as `time`)" } else { "" };
+            return Reading::Malformed(format!(
+                "{:?}, with {} fields instead of {wanted}{help}",
+                quoted(),
+                cells.len()
+            ));
         }
         let decimal_comma = separator != Separator::Byte(b',') && line.contains(',');
         match self.numbers(&cells, decimal_comma, values) {
@@ -166,7 +192,8 @@ mod tests {
     #[test]
     fn garbage_costs_only_its_own_line() {
         let long = [&[b' '; 3 * LINE_BYTES][..], b"9,9,9\n"].concat();
-        let bytes = [b"4,9,9\n1,2,3\n\xff\x002,9,9\n9,9\n9,9,9,9\n9,,9\n9,9,x\n", &long[..], b"2.5,4,5\n"].concat();
+        let bytes =
+            [b"4,9,9\n1,2,3\n\xff\x002,9,9\n9,9\n9,9,9,9\n,9,9\n9,9,x\n", &long[..], b"2.5,4,5\n"].concat();
         for seed in 0..5 {
             let (samples, complaints) = decode(lines(Some(1_000_000), true), &bytes, 2, seed);
             assert_eq!(samples, [(Some(1_000_000), vec![2.0, 3.0]), (Some(2_500_000), vec![4.0, 5.0])]);

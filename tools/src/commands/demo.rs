@@ -29,10 +29,11 @@ pub struct Args {
 }
 
 pub fn run(Args { mut flags, tuning }: Args) -> Result {
+    flags.take_dashes()?;
     let recording = flags.input.as_deref().map(Recording::open).transpose()?;
     let loaded = Target::demo(tuning).load(recording.as_ref())?;
-    // The default store follows the simulated head, which a recording neither starts from nor continues.
-    if recording.is_none() {
+    // The default store follows the simulated head, which a recording or a sensor neither starts from nor continues.
+    if recording.is_none() && !flags.devices.feeds() {
         let app = loaded.bundle.app();
         flags.ticks = flags.ticks.or(app.tick.period_ns.map(|period| DURATION_NS.div_ceil(period)));
         flags.store = flags.store.or_else(|| {

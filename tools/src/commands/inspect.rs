@@ -34,6 +34,7 @@ pub fn run(args: Args) -> Result {
         out!("{}", serde_json::to_string(&report)?);
     } else {
         report.print();
+        super::live::describe(loaded.bundle.app()).iter().for_each(|line| out!("{line}"));
     }
     Ok(())
 }

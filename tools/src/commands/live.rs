@@ -32,7 +32,7 @@ pub struct DeviceFlags {
     actuate: bool,
     /// `--input -`
     #[arg(skip)]
-    pub reads_stdin: bool,
+    reads_stdin: bool,
     /// `--output -`
     #[arg(skip)]
     pub writes_stdout: bool,
@@ -40,12 +40,23 @@ pub struct DeviceFlags {
 
 impl DeviceFlags {
     /// Takes over an input or an output that is `-`, and so no file.
-    pub fn take_dashes(&mut self, input: &mut Option<PathBuf>, output: &mut Option<PathBuf>) -> Result {
+    pub fn take_dashes(
+        &mut self,
+        input: &mut Option<PathBuf>,
+        output: &mut Option<PathBuf>,
+        json: bool,
+    ) -> Result {
         if input.is_some() && !self.sensors.is_empty() {
-            return Err(Failure::usage("--input and --sensor both feed the app; keep one, or use --sensor stdin"));
+            return Err(Failure::usage(
+                "--input and --sensor both feed the app; keep one, or use --sensor stdin",
+            ));
         }
         let is_dash = |path: &mut PathBuf| path == Path::new("-");
-        (self.reads_stdin, self.writes_stdout) = (input.take_if(is_dash).is_some(), output.take_if(is_dash).is_some());
+        (self.reads_stdin, self.writes_stdout) =
+            (input.take_if(is_dash).is_some(), output.take_if(is_dash).is_some());
+        if self.writes_stdout && json {
+            return Err(Failure::usage("--output - and --json both need standard output; keep one"));
+        }
         Ok(())
     }
 
@@ -54,21 +65,33 @@ impl DeviceFlags {
         self.reads_stdin || !self.sensors.is_empty()
     }
 
+    /// Whether standard input feeds `app` as a recording would, rather than as a device.
+    pub fn replays_stdin(&self, app: &App) -> bool {
+        let is_file = || stdin().and_then(|file| file.metadata()).is_ok_and(|file| file.is_file());
+        self.reads_stdin || (app.devices.sensors.iter().any(Sensor::is_stdin) && is_file())
+    }
+
     /// Leaves the app with just the devices that take part in this run.
     pub fn choose(&self, loaded: &mut Loaded, has_recording: bool) -> Result {
         let mut app = loaded.bundle.app().clone();
+        if self.writes_stdout && gives_pcm(&app) && io::stdout().is_terminal() {
+            return Err(Failure::usage(
+                "--output - gives PCM for this app; pipe it to a player, such as aplay",
+            ));
+        }
         if has_recording || self.reads_stdin {
             (app.devices.sensors, app.devices.clock.by) = (Vec::new(), None);
         }
         let sensors = if self.reads_stdin { &["stdin".into()] } else { &self.sensors[..] };
-        attach_flags(&mut app, sensors, &self.actuators).map_err(Failure::usage)?;
-        let is_redirected = || stdin().and_then(|file| file.metadata()).is_ok_and(|file| file.is_file());
+        attach_flags(&mut app, sensors, &self.actuators).map_err(Failure::new)?;
         let is_replay = match &app.devices.sensors[..] {
             [] => has_recording || !app.inputs.is_empty(),
-            sensors => self.reads_stdin || (sensors.iter().any(Sensor::is_stdin) && is_redirected()),
+            _ => self.replays_stdin(&app),
         };
         if is_replay && !self.actuate && self.actuators.is_empty() && !app.devices.actuators.is_empty() {
-            note!("note: no live sensor feeds this run, so the app's actuators are left alone; --actuate drives them");
+            note!(
+                "note: no live sensor feeds this run, so the app's actuators are left alone; --actuate drives them"
+            );
             app.devices.actuators.clear();
         }
         if app.devices != loaded.bundle.app().devices {
@@ -82,7 +105,7 @@ fn stdin() -> io::Result<File> {
     io::stdin().as_fd().try_clone_to_owned().map(File::from)
 }
 
-/// A line for each of the app's sensors and actuators, and one for a clock that is not obvious.
+/// A line for each of the app's sensors and actuators.
 pub fn describe(app: &App) -> Vec<String> {
     let devices = &app.devices;
     let sensors = devices.sensors.iter().enumerate().map(|(index, sensor)| {
@@ -110,7 +133,7 @@ pub struct Streamed {
     bytes: Vec<u8>,
     stdout: File,
     /// What to stop when the reader has gone.
-    pub run: Option<Handle>,
+    run: Handle,
 }
 
 fn columns(Output { port, meaning, .. }: &Output) -> Vec<String> {
@@ -121,24 +144,26 @@ fn columns(Output { port, meaning, .. }: &Output) -> Vec<String> {
     }
 }
 
+fn gives_pcm(app: &App) -> bool {
+    matches!(&app.outputs[..], [only] if only.meaning.sample_rate_hz.is_some())
+}
+
 impl Streamed {
-    pub fn new(app: &App) -> Result<Self> {
-        let is_pcm = matches!(&app.outputs[..], [only] if only.meaning.sample_rate_hz.is_some());
-        if is_pcm && io::stdout().is_terminal() {
-            return Err(Failure::usage("--output - gives PCM for this app; pipe it to a player, such as aplay"));
-        }
+    pub fn new(app: &App, run: Handle) -> Result<Self> {
+        let is_pcm = gives_pcm(app);
         let quoted = |name: String| match name.contains([',', '"', '\n', '\r']) {
             true => format!(",\"{}\"", name.replace('"', "\"\"")),
             false => format!(",{name}"),
         };
-        let header = || format!("t{}\n", app.outputs.iter().flat_map(columns).map(quoted).collect::<String>());
+        let header =
+            || format!("t{}\n", app.outputs.iter().flat_map(columns).map(quoted).collect::<String>());
         let place = |output: &Output| output.port.offset..output.port.offset + output.port.elements();
         Ok(Self {
             places: app.outputs.iter().map(place).collect(),
             is_pcm,
             bytes: if is_pcm { Vec::new() } else { header().into() },
             stdout: io::stdout().as_fd().try_clone_to_owned()?.into(),
-            run: None,
+            run,
         })
     }
 }
@@ -156,10 +181,10 @@ impl Sink for Streamed {
         }
         let written = self.stdout.write_all(&self.bytes);
         self.bytes.clear();
-        match (written, &self.run) {
+        match written {
             // A reader that has had enough, as `head` has, is no failure.
-            (Err(error), Some(run)) if error.kind() == ErrorKind::BrokenPipe => run.stop(),
-            (written, _) => written?,
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => self.run.stop(),
+            written => written?,
         }
         Ok(())
     }

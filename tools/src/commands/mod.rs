@@ -11,6 +11,7 @@ mod fs;
 mod image;
 mod init;
 mod inspect;
+mod live;
 mod memory;
 mod replay;
 mod run;

@@ -1,4 +1,4 @@
-//! `tickwell run`: the sensor loop, fed from a file or the simulated IMU.
+//! `tickwell run`: the sensor loop, fed from devices, a file or the simulated IMU.
 //!
 //! Everything that can be refused is refused before the store is opened. Once ticks have run, the
 //! output is written and the summary printed, however the run ended.
@@ -8,12 +8,13 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use tickwell_board::SimulatedImu;
+use tickwell_board::{Devices, SimulatedImu};
 use tickwell_bundle::{App, limits};
 use tickwell_models::internal::{is_demo, units};
 use tickwell_runtime::{OnMismatch, Options, Pace, Runner, Sensor, Sink, Step, Summary};
 
 use super::demo::{Inclination, InclinationError};
+use super::live::{self, DeviceFlags, Streamed};
 use crate::recording::{self, OutputFile, Recording, Rows};
 use crate::target::{Loaded, Target};
 use crate::{Failure, Result, atomic, note, out, progress};
@@ -78,6 +79,8 @@ pub struct Flags {
     /// The most to write in a day, such as 500MB; checkpoints are spaced out to fit
     #[arg(long, value_name = "SIZE", value_parser = budget, help_heading = "Store")]
     store_bytes_per_day: Option<u64>,
+    #[command(flatten)]
+    pub devices: DeviceFlags,
 }
 
 fn within(
@@ -97,7 +100,8 @@ fn budget(text: &str) -> std::result::Result<u64, String> {
     within(units::size_bytes(text)?, limits::BYTES_PER_DAY, units::size_text)
 }
 
-pub fn run(Args { flags, target }: Args) -> Result {
+pub fn run(Args { mut flags, target }: Args) -> Result {
+    flags.take_dashes()?;
     let recording = flags.input.as_deref().map(Recording::open).transpose()?;
     flags.run(target.load(recording.as_ref())?, recording.as_ref())
 }
@@ -114,32 +118,43 @@ struct Report<'a> {
 /// Where the outputs go.
 struct Sinks {
     file: Option<OutputFile>,
+    streamed: Option<Streamed>,
     inclination: Option<Inclination>,
 }
 
 impl Sink for Sinks {
     fn write(&mut self, step: &Step, output: &[f32]) -> io::Result<()> {
         self.inclination.iter_mut().for_each(|inclination| inclination.add(step.tick, output));
+        self.streamed.iter_mut().try_for_each(|streamed| streamed.write(step, output))?;
         self.file.iter_mut().try_for_each(|file| file.write(step, output))
     }
 }
 
 impl Flags {
+    /// Sets aside an `--input` or `--output` of `-`, which is no file.
+    pub fn take_dashes(&mut self) -> Result {
+        self.devices.take_dashes(&mut self.input, &mut self.output, self.json)
+    }
+
     pub fn run(&self, mut loaded: Loaded, recording: Option<&Recording>) -> Result {
         self.override_store_settings(&mut loaded)?;
+        self.devices.choose(&mut loaded, recording.is_some())?;
         let app = loaded.bundle.app();
-        let rows = rows(&loaded, recording)?;
+        let has_sensors = !app.devices.sensors.is_empty();
+        let rows = if has_sensors { None } else { rows(&loaded, recording)? };
         let options = self.options(app)?;
         let file = self.output_file(&loaded)?;
         let bundle = loaded.runtime()?;
         let total = [recording.and(rows.as_ref()).map(Rows::ticks), self.ticks].into_iter().flatten().min();
-        if rows.is_none() {
+        if rows.is_none() && !has_sensors {
             // The real one needs the stored tick count, but a refusal should come before the store is opened.
             SimulatedImu::new(&bundle, 0)?;
         }
 
         // From here on a signal ends the run in order, even if it comes before the first tick.
         let mut signals = crate::watch::stop_signals()?;
+        let devices = tickwell_board::open(Devices::new(&bundle))?;
+        live::describe(app).iter().for_each(|line| note!("{line}"));
         let runner = Runner::new(&bundle, &options)?;
         let (stopper, watcher) = (runner.handle(), runner.handle());
         let listen = move || signals.forever().for_each(|_| stopper.stop());
@@ -148,15 +163,19 @@ impl Flags {
         let announced = runner.warnings().len();
         self.store.iter().for_each(|store| crate::watch::store(runner.handle(), store));
 
-        let (sensor, inclination): (Box<dyn Sensor>, _) = match rows {
-            Some(rows) => (Box::new(rows), None),
+        let (sensor, inclination): (Option<Box<dyn Sensor>>, _) = match rows {
+            Some(rows) => (Some(Box::new(rows)), None),
+            None if has_sensors => (None, None),
             None => {
                 let imu = SimulatedImu::new(&bundle, runner.first_tick())?;
-                (Box::new(imu.clone()), Inclination::new(imu, app))
+                (Some(Box::new(imu.clone())), Inclination::new(imu, app))
             }
         };
-        let mut sinks = Sinks { file, inclination };
-        let outcome = progress::during(total, || watcher.ticks(), || runner.run(sensor, &mut sinks));
+        let streamed = self.devices.writes_stdout.then(|| Streamed::new(app, runner.handle())).transpose()?;
+        let mut sinks = Sinks { file, streamed, inclination };
+        let paced = matches!(self.pace, Some(PaceFlag::Live));
+        let outcome =
+            progress::during(total, || watcher.ticks(), || devices.run(runner, sensor, paced, &mut sinks));
         self.conclude(outcome, sinks, announced)
     }
 
@@ -196,11 +215,14 @@ impl Flags {
 
     fn options(&self, app: &App) -> Result<Options> {
         let mut options = Options::default();
-        options.pace = match (self.pace, &self.input) {
-            (Some(PaceFlag::Max), _) | (None, Some(_)) => Pace::Max,
-            (Some(PaceFlag::Live), _) | (None, None) => Pace::Live,
+        let has_clock = app.devices.clock_sensor().is_some();
+        let is_replay = self.input.is_some() || (has_clock && self.devices.replays_stdin(app));
+        options.pace = match (self.pace, is_replay) {
+            (Some(PaceFlag::Max), _) | (None, true) => Pace::Max,
+            (Some(PaceFlag::Live), _) | (None, false) => Pace::Live,
         };
-        if options.pace == Pace::Live && app.tick.period_ns.is_none() {
+        let needs_timer = is_replay || !has_clock;
+        if options.pace == Pace::Live && needs_timer && app.tick.period_ns.is_none() {
             return Err(Failure::new(format!(
                 "`{}` has no rate to tick at\nhelp: give --rate HZ, or `rate_hz` under [tick] in a manifest, \
                  or run with --pace max",
@@ -250,6 +272,8 @@ impl Flags {
         if self.json {
             summary.warnings.iter().skip(announced).for_each(|text| note!("warning: {text}"));
             out!("{}", serde_json::to_string(&Report { summary, inclination_error_degrees: inclination })?);
+        } else if self.devices.writes_stdout {
+            note!("{summary}");
         } else {
             out!("{summary}");
             inclination.iter().for_each(|error| out!("{error}"));

@@ -12,7 +12,7 @@ use super::pumps::output_nap_ns;
 use super::queue::End;
 use super::tick::Output;
 use super::{Handle, Runner, output_queue, sample_queue};
-use crate::sys::clock;
+use crate::sys::{clock, sched};
 use crate::{Bundle, Error, ErrorKind, Sensor, Sink, Step, Summary};
 
 /// The description of a bundle's app.
@@ -50,7 +50,7 @@ pub fn amend(
 
 /// Runs on one sensor for each that the app names, in its order. Each fills only its own inputs.
 ///
-/// If one of them is the clock, the timer is used only if `paced`.
+/// If one of them is the clock, the timer is used only if `paced`, and only if that one can wait.
 pub fn run_merged(
     mut runner: Runner,
     sensors: Vec<Box<dyn Sensor>>,
@@ -68,8 +68,8 @@ pub fn run_merged(
             "a timer clocks these sensors, so they cannot run at --pace max; name one in `by` under [clock]";
         return Err(Error::new(ErrorKind::Usage, message));
     }
-    ticker.timer = ticker.timer.filter(|_| clock.is_none() || paced);
     ticker.live = clock.is_none_or(|clock| sensors[clock].is_live());
+    ticker.timer = ticker.timer.filter(|_| clock.is_none() || (paced && !ticker.live));
     let (mut sources, mut feeds) = (Vec::new(), Vec::new());
     for (index, (sensor, described)) in sensors.into_iter().zip(&app.devices.sensors).enumerate() {
         let (feed, samples) = sample_queue(&bundle, ticker.timer, ticker.limit);
@@ -85,6 +85,7 @@ pub fn run_merged(
 pub struct Outlet {
     outputs: End<Output>,
     signals: Arc<Signals>,
+    other_cpus: Vec<usize>,
 }
 
 /// One tick's result.
@@ -104,7 +105,12 @@ impl Outlet {
     pub fn new(runner: &mut Runner) -> Self {
         let (sent, outputs) = output_queue(&runner.ticker.engine.bundle);
         runner.ticker.outlets.push(sent);
-        Self { outputs, signals: runner.tenure.signals.clone() }
+        Self { outputs, signals: runner.tenure.signals.clone(), other_cpus: runner.other_cpus.clone() }
+    }
+
+    /// Moves the calling thread, which may be older than the runner, off the tick's core.
+    pub fn leave_tick_core(&self) {
+        _ = sched::confine(&self.other_cpus);
     }
 
     /// Gives `work` the oldest result that waits, if any does.

@@ -1,0 +1,14 @@
+//! Live sensors and actuators, played by pseudo-terminals, pipes, loopback sockets and a sysfs of plain files.
+
+mod clock;
+mod links;
+mod own_driver;
+mod refusals;
+mod serial;
+mod stdio;
+mod support;
+mod sysfs;
+
+#[allow(dead_code, reason = "its `main`")]
+#[path = "../../../board/examples/own_driver.rs"]
+mod own_driver_example;

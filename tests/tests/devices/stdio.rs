@@ -1,0 +1,60 @@
+//! Standard input and output.
+
+use tickwell_tests::npz::Array;
+use tickwell_tests::{Outcome, Sandbox};
+
+use crate::support::{SAFE, Wire, echoing, make_pipe, piped, rows, summing};
+
+fn audio() -> Sandbox {
+    let meaning = "quantity = 'audio'\nsample_rate_hz = 8000\n";
+    echoing(&[("x", 64)], &format!("[input.x]\n{meaning}[output.x_seen]\n{meaning}"))
+}
+
+fn wav_header(rate_hz: u32) -> Vec<u8> {
+    let rates = [rate_hz, 2 * rate_hz].map(u32::to_le_bytes).concat();
+    [b"RIFF\x24\0\0\x80WAVEfmt \x10\0\0\0\x01\0\x01\0", &rates[..], b"\x02\0\x10\0data\0\0\0\x80"].concat()
+}
+
+#[test]
+fn pcm_passes_through_whole_with_or_without_a_header() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let pcm: Vec<u8> = (0..128 * 1000).map(|_| random.u8(..)).collect();
+    for (flag, header) in [("--input -", vec![]), ("--sensor stdin --pace max", wav_header(8000))] {
+        let output =
+            piped(&audio(), &format!("run app.toml {flag} --output -"), &[header, pcm.clone()].concat());
+        assert!(output.stdout == pcm, "{}", String::from_utf8_lossy(&output.stderr));
+        Outcome::from(output).exits(0, &["1000 samples", "0 allocations"]);
+    }
+    Outcome::from(piped(&audio(), "run app.toml --input -", &wav_header(44_100)))
+        .refused(&["44100 Hz", "-r 8000"]);
+}
+
+#[test]
+fn a_header_on_standard_input_names_columns_and_units() {
+    let sandbox = echoing(&[("accel", 3)], "[input.accel]\nquantity = 'acceleration'\n");
+    let text = "\u{feff}az (g);ay (g);ax (g);time (ms)\r\n1;0;0,5;250\r\n";
+    let outcome = Outcome::from(piped(&sandbox, "run app.toml --input - --output -", text.as_bytes())).ok();
+    let row = &rows(&outcome.stdout)[0];
+    assert!(row.iter().zip([0.25, 4.903325, 0.0, 9.80665]).all(|(a, b)| (a - b).abs() < 1e-5), "{row:?}");
+}
+
+#[test]
+fn input_that_holds_no_sample_is_a_failure() {
+    Outcome::from(piped(&summing(""), "run app.toml --input -", b"1,2\n3,4\n"))
+        .refused(&["2 fields instead of 1"]);
+}
+
+#[test]
+fn a_replay_moves_no_actuator_unless_asked() {
+    let sandbox = summing(
+        "[sensor.dial]\nkind = 'serial'\npath = 'absent'\n[actuator.motor]\nkind = 'pipe'\npath = 'out'\ntimeout = '60s'\n",
+    );
+    make_pipe(&sandbox, "out");
+    let mut out = Wire::pipe(&sandbox, "out", false);
+    sandbox.save("x.npz", &[("x", Array::f32(&[2, 1, 1], &[1.0, 2.0]))]);
+    sandbox.run("run app.toml --input x.npz").exits(0, &["--actuate"]);
+    Outcome::from(piped(&sandbox, "run app.toml --input -", b"1\n")).exits(0, &["--actuate"]);
+    assert!(out.values().is_empty());
+    sandbox.run("run app.toml --input x.npz --actuate").ok();
+    assert_eq!(out.values(), [SAFE, 1.0, 3.0, SAFE]);
+}
