@@ -58,6 +58,18 @@ impl Kind {
         }
     }
 
+    /// The extension that vouches for a file of this kind, however damaged it is.
+    fn extension(self) -> Option<&'static str> {
+        match self {
+            Self::Bundle => Some("bundle"),
+            Self::Npz => Some("npz"),
+            Self::Npy => Some("npy"),
+            Self::Wav => Some("wav"),
+            Self::Mcap => Some("mcap"),
+            _ => None,
+        }
+    }
+
     fn noun(self) -> &'static str {
         match self {
             Self::Bundle => "a bundle",
@@ -145,6 +157,7 @@ impl AtomicFile {
             Err(_) if !self.real.exists() => Ok(()),
             Err(error) => refuse(format!("it cannot be read ({error}), and is not replaced")),
             Ok(true) => refuse("it is in use by another process, and is not replaced".into()),
+            Ok(false) if self.kind.extension() == Some(&extension(&self.real)) => Ok(()),
             Ok(false) if head.is_empty() || (self.kind.admits(&head) && !misnamed) => Ok(()),
             Ok(false) => refuse(format!("it is not {}, and is not replaced by one", self.kind.noun())),
         }

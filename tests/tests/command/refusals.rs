@@ -102,7 +102,7 @@ fn a_file_is_replaced_only_by_one_of_its_kind() {
     sandbox.run("run sum.onnx --input x.npz --store s --record flight --output y.npz").ok();
     sandbox.run("compile sum.onnx -o app.bundle").ok();
     sandbox.write("notes", "precious");
-    sandbox.write("letter.npz", [&b"PK\x03\x04"[..], &[0; 22], b"\x08\0\0\0word.xml"].concat());
+    sandbox.write("letter.docx", [&b"PK\x03\x04"[..], &[0; 22], b"\x08\0\0\0word.xml"].concat());
     let writers = [
         ("run sum.onnx --input x.npz --output", "y.npz"),
         ("state export s", "y.npz"),
@@ -110,7 +110,7 @@ fn a_file_is_replaced_only_by_one_of_its_kind() {
     ];
     for (command, own) in writers {
         for name in
-            ["y.npz", "app.bundle", "flight", "notes", "letter.npz"].into_iter().filter(|name| *name != own)
+            ["y.npz", "app.bundle", "flight", "notes", "letter.docx"].into_iter().filter(|name| *name != own)
         {
             let before = sandbox.read(name);
             sandbox.run(&format!("{command} {name}")).refused(&[name]);
