@@ -107,7 +107,7 @@ def g1(weights: Path, x: Arrays) -> Arrays:
     taken: list[Array] = [np.zeros(29)]
     for tick in range(len(terms[0])):
         recent = np.arange(tick - 4, tick + 1).clip(0)
-        obs = np.concatenate([term[then] for term in [*terms, taken] for then in recent])
+        obs = np.concatenate([term[recent].ravel() for term in terms] + [taken[then] for then in recent])
         taken.append(model(obs=obs[None]))
     actions = np.array(taken[1:])
     listed = (weights / "deploy.yaml").read_text().split("default_joint_pos:")[1].split("]")[0]

@@ -18,7 +18,7 @@ type Reader = fn(&mut Keys<'_>) -> Result<Kind>;
 const MAX_SOURCES: usize = 256;
 const INDEX: RangeInclusive<u64> = 0..=MAX_ELEMENTS as u64;
 const WINDOW: RangeInclusive<u64> = 1..=1 << 20;
-const HISTORY: RangeInclusive<u64> = 2..=1 << 16;
+const HISTORY: RangeInclusive<u64> = 1..=1 << 16;
 const FRAME: RangeInclusive<u64> = 2..=1 << 16;
 const BANDS: RangeInclusive<u64> = 1..=1024;
 

@@ -18,7 +18,7 @@ pub(crate) enum Layout {
 
 #[derive(Debug)]
 pub(crate) struct History {
-    /// Ticks, with the present one. At least 2.
+    /// Ticks, with the present one.
     pub length: usize,
     pub layout: Layout,
     pub newest_first: bool,
@@ -41,13 +41,7 @@ impl History {
         let terms = arrange::flattened(s)?;
         let now = s.concat(&terms, 0)?;
         let now = s.reshape(&now, &[1, now.elements()])?;
-        let (mut past, slot) = s.state("", &[self.length - 1, now.elements()])?;
-        if self.from_first {
-            past = or_first(s, &past, &now)?;
-        }
-        let mut frames = s.concat(&[past, now], 0)?;
-        let next = s.slice(&frames, 0, 1..self.length)?;
-        s.program.keep(slot, &next)?;
+        let mut frames = self.frames(s, now)?;
         if self.newest_first {
             frames = s.stride(&frames, 0, self.length - 1, self.length, -1)?;
         }
@@ -64,6 +58,21 @@ impl History {
             start += width;
         }
         Ok(s.concat(&parts, 0)?)
+    }
+
+    /// From this tick's row to a row for each tick, oldest first.
+    fn frames(&self, s: &mut Site<'_>, now: Value) -> Result<Value> {
+        if self.length == 1 {
+            return Ok(now);
+        }
+        let (mut past, slot) = s.state("", &[self.length - 1, now.elements()])?;
+        if self.from_first {
+            past = or_first(s, &past, &now)?;
+        }
+        let frames = s.concat(&[past, now], 0)?;
+        let next = s.slice(&frames, 0, 1..self.length)?;
+        s.program.keep(slot, &next)?;
+        Ok(frames)
     }
 }
 

@@ -171,3 +171,21 @@ fn log_mel_follows_each_convention() {
         assert_close(&run(&[160], &stage, &x), &frames(&x, 400).iter().map(row).collect(), 1e-4, &stage);
     }
 }
+
+#[test]
+fn log_mel_gives_what_the_libraries_give() {
+    let samples: Vec<f64> = (0..480).map(|n| f64::from((7 * n * n + 3 * n) % 1009) / 1009.0 - 0.5).collect();
+    let x: Rows = samples.chunks(160).map(Vec::from).collect();
+    // Of the last 400 samples: kaldi-native-fbank 1.23, librosa 0.11, and librosa with htk=True and norm=None.
+    for (convention, wanted) in [
+        ("kaldi", [0.94155, 3.10308, 4.29312, 5.67842, 7.1611, 7.74501]),
+        ("librosa", [-1.64187, -1.22549, -1.66362, -1.39117, -1.04233, -1.33107]),
+        ("torchaudio", [4.20457, 4.97274, 5.08201, 5.57559, 6.34408, 6.34238]),
+    ] {
+        let stage = format!(
+            "y = {{ kind = 'log_mel', from = 'x', convention = '{convention}', size = 400, bands = 6, \
+             sample_rate_hz = 16000 }}"
+        );
+        assert_close(&run(&[160], &stage, &x).split_off(2), &vec![wanted.to_vec()], 1e-5, convention);
+    }
+}

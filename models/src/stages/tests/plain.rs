@@ -35,6 +35,13 @@ fn stages_without_state_give_their_examples() {
 }
 
 #[test]
+fn a_large_offset_comes_off_before_anything_is_rounded() {
+    let stage =
+        "y = { kind = 'scale', from = 'x', subtract = 101325, divide = 3, multiply = 0.7, add = 0.1 }";
+    assert_close(&run(&[1], stage, &vec![vec![101_325.5]]), &vec![vec![0.5 / 3.0 * 0.7 + 0.1]], 1e-7, stage);
+}
+
+#[test]
 fn a_unit_follows_its_signal() {
     let text = "input.gyro = { quantity = 'angular_rate' }\noutput.yaw = { unit = 'deg/s' }\n\
                 stage.z = { kind = 'select', from = 'gyro', indices = [2] }\n\
@@ -75,9 +82,9 @@ fn a_window_holds_the_latest_samples() {
 fn every_form_of_history_is_its_definition() {
     let terms = "a = { kind = 'select', from = 'x', slice = [0, 3] }\nb = { kind = 'select', from = 'x', slice = [3, 32] }";
     let x = noise(8, 32);
-    for case in 0..16 {
-        let [by_term, newest, zero, long] = [1, 2, 4, 8].map(|bit| case & bit != 0);
-        let length = if long { 5 } else { 2 };
+    for case in 0..24 {
+        let [by_term, newest, zero] = [1, 2, 4].map(|bit| case & bit != 0);
+        let length = [1, 2, 5][case / 8];
         let keys = format!(
             "length = {length}, layout = '{}', order = '{}', fill = '{}'",
             if by_term { "term" } else { "frame" },
