@@ -27,41 +27,19 @@ struct Layout {
     unit_ns: Option<u64>,
 }
 
-pub(super) struct Lines {
-    layout: Layout,
-    /// The inputs, and whether the manifest gives each one's unit, while a header may still come.
-    awaiting_header: Option<Vec<(Input, bool)>>,
-    /// Whether the present line lacks its start.
-    is_midway: bool,
-    /// How many bytes are known to hold no line end.
-    searched: usize,
-    /// How many times in a row, in an unstated unit, were whole numbers.
-    whole_times: u8,
+/// The lines before the first numbers. Any may be a title, a comment or the header.
+struct Preamble {
+    /// The inputs, and whether the manifest gives each one's unit.
+    inputs: Vec<(Input, bool)>,
+    /// The unit of time that the manifest gives.
+    unit_ns: Option<u64>,
+    /// Why the last line that was no comment is no header either.
+    misfit: Option<String>,
 }
 
-impl Lines {
-    pub(super) fn new(app: &App, sensor: &Sensor, time: Option<&str>, is_midway: bool) -> Self {
-        let inputs = sensor.measured(app);
-        let unit_ns = time
-            .and_then(|name| units::find(name, Some(Dimension::Time)))
-            .map(|unit| (unit.si * 1e9).round() as u64);
-        let first = usize::from(unit_ns.is_some());
-        let cells = first + inputs.iter().map(|input| input.port.elements()).sum::<usize>();
-        let values = (first..cells).map(|cell| (cell, 1.0)).collect();
-        let described = inputs
-            .into_iter()
-            .enumerate()
-            .map(|(at, input)| (input.clone(), sensor.unit(at, input).is_some()));
-        Self {
-            layout: Layout { cells, values, time: unit_ns.map(|_| (0, None)), unit_ns },
-            awaiting_header: sensor.is_stdin().then(|| described.collect()),
-            is_midway,
-            searched: 0,
-            whole_times: 0,
-        }
-    }
-
-    fn adopt(&mut self, header: &[&str], inputs: &[(Input, bool)]) -> Result<(), String> {
+impl Preamble {
+    fn layout(&self, header: &[&str]) -> Result<Layout, String> {
+        let inputs = &self.inputs;
         let binding = table::bind(
             header,
             &inputs.iter().map(|(input, _)| input).collect::<Vec<_>>(),
@@ -85,13 +63,51 @@ impl Lines {
             .time
             .as_ref()
             .and_then(|time| if let TimeUnit::Known(ns) = time.unit { Some(ns) } else { None });
-        self.layout = Layout {
+        Ok(Layout {
             cells: header.len(),
             values: values.collect(),
             time: binding.time.as_ref().map(|time| (time.column, time.nanoseconds)),
-            unit_ns: self.layout.unit_ns.or(known),
-        };
-        Ok(())
+            unit_ns: self.unit_ns.or(known),
+        })
+    }
+}
+
+pub(super) struct Lines {
+    layout: Layout,
+    /// There while a header may still come.
+    preamble: Option<Preamble>,
+    /// Whether the present line lacks its start.
+    is_midway: bool,
+    /// How many bytes are known to hold no line end.
+    searched: usize,
+    /// How many times in a row, in an unstated unit, were whole numbers.
+    whole_times: u8,
+}
+
+impl Lines {
+    pub(super) fn new(app: &App, sensor: &Sensor, time: Option<&str>, is_midway: bool) -> Self {
+        let inputs = sensor.measured(app);
+        let unit_ns = time
+            .and_then(|name| units::find(name, Some(Dimension::Time)))
+            .map(|unit| (unit.si * 1e9).round() as u64);
+        let first = usize::from(unit_ns.is_some());
+        let cells = first + inputs.iter().map(|input| input.port.elements()).sum::<usize>();
+        let values = (first..cells).map(|cell| (cell, 1.0)).collect();
+        let described = inputs
+            .into_iter()
+            .enumerate()
+            .map(|(at, input)| (input.clone(), sensor.unit(at, input).is_some()));
+        Self {
+            layout: Layout { cells, values, time: unit_ns.map(|_| (0, None)), unit_ns },
+            preamble: sensor.is_stdin().then(|| Preamble {
+                inputs: described.collect(),
+                unit_ns,
+                misfit: None,
+            }),
+            is_midway,
+            searched: 0,
+            whole_times: 0,
+        }
     }
 
     /// Fills `values` from `cells`, and gives their time if they have one.
@@ -109,14 +125,32 @@ impl Lines {
     fn line(&mut self, bytes: &[u8], values: &mut [f32]) -> Reading {
         let text = String::from_utf8_lossy(bytes);
         let line = text.trim_start_matches('\u{feff}').trim();
-        if line.is_empty() || line.starts_with('#') {
+        let (is_comment, line) = (line.starts_with('#'), line.trim_start_matches('#').trim());
+        // A spreadsheet saves an empty row as its separators.
+        if line.trim_matches([',', ';']).is_empty() {
             return Reading::Nothing;
         }
-        let separator = [b';', b'\t', b','].into_iter().find(|byte| bytes.trim_ascii().contains(byte));
+        let separator = [b';', b'\t', b','].into_iter().find(|byte| line.as_bytes().contains(byte));
         let separator = separator.map_or(Separator::Spaces, Separator::Byte);
         let mut cells: Vec<&str> = separator.cells(line).collect();
-        if let Some(inputs) = self.awaiting_header.take().filter(|_| separator.numbers(line) == 0) {
-            return self.adopt(&cells, &inputs).map_or_else(Reading::Refused, |()| Reading::Nothing);
+        if let Some(mut preamble) = self.preamble.take() {
+            let has_no_numbers = separator.numbers(line) == 0;
+            let is_title = separator == Separator::Spaces
+                && cells.first().is_some_and(|&cell| separator.numbers(cell) == 0);
+            if is_comment || has_no_numbers || is_title {
+                match preamble.layout(&cells) {
+                    Ok(layout) => (self.layout, preamble.misfit) = (layout, None),
+                    Err(_) if is_comment => {}
+                    Err(why) => preamble.misfit = Some(why),
+                }
+                self.preamble = Some(preamble);
+                return Reading::Nothing;
+            } else if let Some(why) = preamble.misfit {
+                return Reading::Refused(why);
+            }
+        }
+        if is_comment {
+            return Reading::Nothing;
         }
         // A loop that prints each value and a comma leaves one at the end.
         cells.pop_if(|last| last.is_empty());
@@ -177,7 +211,7 @@ mod tests {
         let first = usize::from(unit_ns.is_some());
         let values = vec![(first, 1.0), (first + 1, 1.0)];
         let layout = Layout { cells: first + 2, values, time: unit_ns.map(|_| (0, None)), unit_ns };
-        Lines { layout, awaiting_header: None, is_midway, searched: 0, whole_times: 0 }
+        Lines { layout, preamble: None, is_midway, searched: 0, whole_times: 0 }
     }
 
     #[test]

@@ -40,6 +40,7 @@ fn a_device_that_cannot_be_opened_is_refused_before_anything_is_written() {
         (&format!("--sensor udp:{port}"), "choose another"),
         ("--sensor iio:absent,node=absent,channels=voltage0", "absent"),
         ("--sensor serial:absent,9600", "KEY=VALUE"),
+        ("--sensor stdin --actuator udp:x", "--actuator udp:x: `port`"),
         ("--sensor stdin --actuator pipe:notes.txt", "--output"),
         ("--sensor stdin --actuator serial:absent", "actuator `serial`"),
         ("--sensor stdin --actuator gpio:absent,line=3", "GPIO line 3"),

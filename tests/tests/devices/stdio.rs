@@ -39,6 +39,17 @@ fn a_header_on_standard_input_names_columns_and_units() {
 }
 
 #[test]
+fn a_header_may_be_a_comment_or_follow_a_title() {
+    let sandbox = echoing(&[("a", 1), ("b", 1)], "");
+    let run =
+        |text: &str| Outcome::from(piped(&sandbox, "run app.toml --input - --output -", text.as_bytes()));
+    for header in ["# b,a\n# a note\n", "My walk\n,\n\nb,a\n", "Walk 3 of 2024\nb,a\n"] {
+        assert_eq!(rows(&run(&format!("{header}2,1\n")).ok().stdout), [[0.0, 1.0, 2.0]], "{header}");
+    }
+    run("b,c\n2,1\n").refused(&["header does not fit", "`a`"]);
+}
+
+#[test]
 fn input_that_holds_no_sample_is_a_failure() {
     Outcome::from(piped(&summing(""), "run app.toml --input -", b"1,2\n3,4\n"))
         .refused(&["2 fields instead of 1"]);

@@ -6,7 +6,7 @@ use tickwell_bundle::App;
 use tickwell_bundle::devices::Devices;
 use toml::de::DeTable;
 
-use super::parse;
+use super::{DeviceTables, parse};
 use crate::app::problem::Problem;
 use crate::manifest::table::Table;
 
@@ -46,7 +46,7 @@ fn toml_tables(side: &str, flags: &[String]) -> Result<String, String> {
         let mut name = (1..).map(|n| if n == 1 { kind.into() } else { format!("{kind}{n}") });
         let mut name: String = name.find(|name| !names.contains(name)).unwrap_or_default();
         for part in parts {
-            match part.split_once('=').ok_or(format!("--{side} {flag}: expected KEY=VALUE, not `{part}`"))? {
+            match part.split_once('=').ok_or(format!("expected KEY=VALUE, not `{part}`"))? {
                 ("name", value) => name = value.into(),
                 (key, value) => entries.push((key, value.into())),
             }
@@ -60,18 +60,27 @@ fn toml_tables(side: &str, flags: &[String]) -> Result<String, String> {
     Ok(text)
 }
 
+fn read(text: &str) -> Result<DeviceTables, String> {
+    let document = DeTable::parse(text).map_err(|_| "a key, or a device's name, is given twice")?;
+    let keys = Table::new(document.get_ref()).keys(["sensor", "actuator"]);
+    keys.and_then(|[sensors, actuators]| parse(&None, &sensors, &actuators)).map_err(
+        |Problem { message, help, .. }| {
+            message + &help.map(|help| format!("\nhelp: {help}")).unwrap_or_default()
+        },
+    )
+}
+
 /// Replaces the app's sensors with those of the flags, if there are any, and likewise its actuators.
 pub fn attach_flags(app: &mut App, sensors: &[String], actuators: &[String]) -> Result<(), String> {
-    let text = toml_tables("sensor", sensors)? + &toml_tables("actuator", actuators)?;
-    let document = DeTable::parse(&text).map_err(|_| "a device's flag repeats a key or a name")?;
-    let read = || {
-        let [sensors, actuators] = Table::new(document.get_ref()).keys(["sensor", "actuator"])?;
-        parse(&None, &sensors, &actuators)
-    };
-    let word = |problem: Problem| {
-        problem.message + &problem.help.map(|help| format!("\nhelp: {help}")).unwrap_or_default()
-    };
-    let given = read().map_err(word)?.completed(app);
+    // Each is read alone first, so that a mistake is blamed on its own flag.
+    for (side, flags) in [("sensor", sensors), ("actuator", actuators)] {
+        for flag in flags {
+            let alone = toml_tables(side, std::slice::from_ref(flag)).and_then(|text| read(&text));
+            alone.map_err(|why| format!("--{side} {flag}: {why}"))?;
+        }
+    }
+    let given =
+        read(&(toml_tables("sensor", sensors)? + &toml_tables("actuator", actuators)?))?.completed(app);
     let devices = &mut app.devices;
     if !sensors.is_empty() {
         let was_sensor = devices.clock_sensor().is_some();
