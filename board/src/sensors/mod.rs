@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod chip_model;
+mod gravity;
 mod iio;
 mod lsm6dso;
 mod pcm;

@@ -13,6 +13,7 @@ use tickwell_bundle::{App, Input};
 use tickwell_runtime::Handle;
 use tickwell_runtime::internal::are_ticks_done;
 
+use super::gravity::GravityCheck;
 use super::{Opener, Reading, Source};
 use crate::voice::{RETRY, Voice};
 
@@ -66,10 +67,12 @@ pub(crate) struct Supervised {
     /// A silence that `period` does not cover.
     outage: Duration,
     timeline: Timeline,
+    gravity: Vec<GravityCheck>,
     arrival: Instant,
     /// Whether it has given no sample since it was lost.
     was_lost: bool,
     has_mentioned_wait: bool,
+    has_mentioned_repeat: bool,
     can_reopen: bool,
     /// The run, once there is one.
     pub(crate) run: Option<Handle>,
@@ -115,9 +118,11 @@ impl Supervised {
             period: period_ns.map(Duration::from_nanos),
             outage: if is_lossless { Duration::MAX } else { Duration::from_nanos(sensor.stale_ns(app)) },
             timeline: Timeline::default(),
+            gravity: sensor.measured(app).into_iter().filter_map(GravityCheck::new).collect(),
             arrival: Instant::now(),
             was_lost: false,
             has_mentioned_wait: false,
+            has_mentioned_repeat: false,
             can_reopen: !sensor.is_stdin(),
             run: None,
             voice,
@@ -145,10 +150,25 @@ impl Supervised {
         }
     }
 
+    fn mention_doubts(&mut self, stamp: Option<i128>, row: &[f32]) {
+        for doubt in self.gravity.iter_mut().filter_map(|check| check.add(row)) {
+            self.voice.say("warning", doubt);
+        }
+        // A stamp that is always 0 stands for none.
+        let is_repeat =
+            stamp.is_some_and(|ns| ns != 0) && self.timeline.last.is_some_and(|last| last.1 == stamp);
+        if is_repeat && !std::mem::replace(&mut self.has_mentioned_repeat, true) {
+            let doubt =
+                "repeats a timestamp, so `dt` is a guess; send finer ones, or none and give its `rate_hz`";
+            self.voice.say("warning", doubt);
+        }
+    }
+
     fn accept(&mut self, stamp: Option<i128>, row: &mut [f32]) -> Duration {
         for (&value, &(at, factor)) in self.values.iter().zip(&self.places) {
             row[at] = (f64::from(value) * factor) as f32;
         }
+        self.mention_doubts(stamp, row);
         self.counts.samples.fetch_add(1, Relaxed);
         let waited = std::mem::replace(&mut self.arrival, Instant::now()).elapsed();
         if !std::mem::take(&mut self.was_lost) {

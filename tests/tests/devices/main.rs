@@ -1,5 +1,6 @@
 //! Live sensors and actuators, played by pseudo-terminals, pipes, loopback sockets and a sysfs of plain files.
 
+mod bundles;
 mod clock;
 mod links;
 mod own_driver;

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use embedded_hal::i2c::{self, Operation};
 use tickwell_board::{ActuatorDriver, Devices, SensorDriver};
-use tickwell_runtime::{Bundle, Options, Pace, Runner, Sink, Step};
+use tickwell_runtime::{Bundle, Handle, Options, Pace, Runner, Sink, Step};
 
 use crate::own_driver_example;
 use crate::support::{SAFE, echoing, eventually, summing};
@@ -88,21 +88,68 @@ impl SensorDriver for Faulty {
     }
 }
 
+/// The sum, between a program's `dial` and its `motor`.
+fn driven(timeout: &str) -> (Bundle, Runner) {
+    let sandbox = summing(&format!(
+        "[sensor.dial]\nkind = 'driver'\n[actuator.motor]\nkind = 'driver'\ntimeout = '{timeout}'\n"
+    ));
+    sandbox.run("compile app.toml -o app.bundle").ok();
+    let (bundle, mut options) = (Bundle::open(sandbox.path("app.bundle")).unwrap(), Options::default());
+    options.pace = Pace::Max;
+    let runner = Runner::new(&bundle, &options).unwrap();
+    (bundle, runner)
+}
+
 #[test]
 fn a_driver_that_panics_leaves_the_actuators_safe() {
-    let sandbox =
-        summing("[sensor.dial]\nkind = 'driver'\n[actuator.motor]\nkind = 'driver'\ntimeout = '60s'\n");
-    sandbox.run("compile app.toml -o app.bundle").ok();
-    let bundle = Bundle::open(sandbox.path("app.bundle")).unwrap();
+    let (bundle, runner) = driven("60s");
     let (mut devices, motor) = (Devices::new(&bundle), Motor::default());
     let (watched, driven) = (motor.clone(), motor.clone());
     assert!(devices.actuator("moter", || Ok(Motor::default())).is_err());
     devices.actuator("motor", move || Ok(driven.clone())).unwrap();
     devices.sensor("dial", move || Ok(Faulty(watched.clone(), false))).unwrap();
 
-    let mut options = Options::default();
-    options.pace = Pace::Max;
-    let error = devices.run(Runner::new(&bundle, &options).unwrap(), &mut ()).unwrap_err();
+    let error = devices.run(runner, &mut ()).unwrap_err();
     assert!(error.to_string().contains("a bug in a driver"), "{error}");
     assert_eq!(*motor.0.lock().unwrap(), [SAFE, 5.0, SAFE]);
+}
+
+/// Gives 1 twice: the second time once the motor is stuck in its write of the first.
+struct Twice(Motor, usize);
+
+impl SensorDriver for Twice {
+    fn read(&mut self, values: &mut [f32]) -> io::Result<bool> {
+        let is_due = self.1 == 0 || (self.1 == 1 && self.0.0.lock().unwrap().contains(&1.0));
+        (values[0], self.1) = (1.0, self.1 + usize::from(is_due));
+        Ok(is_due)
+    }
+}
+
+/// Holds its first output until the second has been made, and has outlived the timeout.
+struct Sticky(Motor, Handle);
+
+impl ActuatorDriver for Sticky {
+    fn write(&mut self, values: &[f32]) -> io::Result<()> {
+        self.0.write(values)?;
+        if values == [1.0] {
+            eventually(|| (self.1.ticks() == 2).then_some(()));
+            std::thread::sleep(std::time::Duration::from_millis(800));
+            self.1.stop();
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn an_output_that_is_late_gives_way_to_the_safe_value() {
+    let (bundle, runner) = driven("700ms");
+    let (mut devices, motor, run) = (Devices::new(&bundle), Motor::default(), runner.handle());
+    let (watched, driven) = (motor.clone(), motor.clone());
+    devices.actuator("motor", move || Ok(Sticky(driven.clone(), run.clone()))).unwrap();
+    devices.sensor("dial", move || Ok(Twice(watched.clone(), 0))).unwrap();
+    let summary = devices.run(runner, &mut ()).unwrap();
+    assert_eq!([summary.ticks, summary.actuators[0].outputs, summary.actuators[0].timeouts], [2, 1, 1]);
+    let mut values = motor.0.lock().unwrap().clone();
+    values.dedup();
+    assert_eq!(values, [SAFE, 1.0, SAFE]);
 }
