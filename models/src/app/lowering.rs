@@ -34,6 +34,7 @@ pub(super) fn lower(wiring: &Wiring<'_>) -> Result<(Program, Vec<Signal>), Probl
             Step::Model(index) => lowering.model(index)?,
         }
     }
+    lowering.program.graph.stage = "".into();
     lowering.close_loops()?;
     let outputs = wiring.outputs.iter().map(|(name, source)| lowering.output(name, *source));
     let outputs = outputs.collect::<Result<_, _>>()?;
@@ -72,6 +73,7 @@ impl Lowering<'_> {
 
     fn stage(&mut self, index: usize) -> Result<(), Problem> {
         let stage = &self.wiring.manifest.stages[index];
+        self.program.graph.stage = stage.name.value.as_str().into();
         let signal = match self.wiring.known_ahead(index) {
             Some(shape) => {
                 let dtype = self.type_ahead(index);
@@ -125,6 +127,7 @@ impl Lowering<'_> {
 
     fn model(&mut self, index: usize) -> Result<(), Problem> {
         let (member, sources) = (&self.wiring.members[index], self.sources(Step::Model(index)));
+        self.program.graph.stage = member.table.name.value.as_str().into();
         let fed: BTreeMap<&String, &Signal> = member.feeds.keys().zip(&sources).collect();
         let refused = |kind: &str, name: &str, Refusal(reason)| {
             member.table.problem(ModelError(format!("{kind} `{name}`: {reason}")))

@@ -104,6 +104,7 @@ impl<'a> Emitter<'a> {
         let info = KernelInfo {
             kernel: format!("{name} {}{over}", shape.join("x")),
             nodes: node.origins.iter().map(ToString::to_string).collect(),
+            stage: node.stage.to_string(),
             multiply_adds: (multiply_adds / calls) as u64,
             weight_bytes: (std::mem::take(&mut self.weight_bytes) / calls) as u64,
         };

@@ -32,7 +32,7 @@ impl<'a> Term<'a> {
 impl Graph {
     pub(super) fn compute(&mut self, shape: &[usize], kind: Kind) -> Result<Value> {
         let count = checked_elements(shape)?;
-        let node = Node { space: Space::new(shape), kind, origins: Vec::new() };
+        let node = Node { space: Space::new(shape), kind, origins: Vec::new(), stage: self.stage.clone() };
         if node.operands().all(|access| self.constant_data(access.node).is_some()) {
             let depth = if let Kind::Contract(k) = &node.kind { k.depth.iter().product() } else { 1 };
             self.spend(count.saturating_mul(depth))?;

@@ -72,6 +72,8 @@ pub(crate) struct Graph {
     pub sinks: Vec<Sink>,
     /// The name that new nodes are credited to.
     pub origin: Rc<str>,
+    /// The stage or model that they belong to.
+    pub stage: Rc<str>,
     /// Whether new contractions keep their weights in `f32`, whatever the precision.
     pub exact: bool,
     effort: usize,
@@ -98,7 +100,8 @@ impl Graph {
             "unrolled, the model passes the limit of {MAX_NODES} operations"
         );
         checked_elements(dims)?;
-        self.nodes.push(Node { space: Space::new(dims), kind, origins: vec![self.origin.clone()] });
+        let (origins, stage) = (vec![self.origin.clone()], self.stage.clone());
+        self.nodes.push(Node { space: Space::new(dims), kind, origins, stage });
         Ok(NodeId(self.nodes.len() - 1))
     }
 

@@ -15,6 +15,8 @@ pub(crate) struct Node {
     pub kind: Kind,
     /// The ONNX nodes whose work it does.
     pub origins: Vec<Rc<str>>,
+    /// The app's stage or model that made it, if one did.
+    pub stage: Rc<str>,
 }
 
 #[derive(Clone, Debug)]

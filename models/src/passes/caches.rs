@@ -83,6 +83,7 @@ fn split(
         }
         let partial = graph.push(&dims, Kind::Contract(Box::new(sum)))?;
         graph[partial].origins = graph[id].origins.clone();
+        graph[partial].stage = graph[id].stage.clone();
         addends = vec![Access::whole(partial, &graph[partial].space)];
     }
     Ok(())

@@ -77,5 +77,6 @@ fn merge(graph: &mut Graph, axis: usize, layers: &[(NodeId, Contract)]) -> Resul
     (merged.b, merged.addends) = (graph.access(&weights)?, vec![graph.access(&biases)?]);
     let batch = graph.push(&dims, Kind::Contract(Box::new(merged)))?;
     graph[batch].origins = layers.iter().flat_map(|(id, _)| graph[*id].origins.clone()).collect();
+    graph[batch].stage = graph[layers[0].0].stage.clone();
     Ok(batch)
 }

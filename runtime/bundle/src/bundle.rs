@@ -159,6 +159,11 @@ impl Bundle {
         }
     }
 
+    /// What [`kernels`](Self::kernels) parses.
+    pub fn kernels_json(&self) -> Result<&[u8], Error> {
+        self.file.section(KERNELS)
+    }
+
     /// One entry for each kernel of the plan. Parsed on demand, since only profiles need it.
     pub fn kernels(&self) -> Result<Vec<KernelInfo>, Error> {
         let kernels: Vec<KernelInfo> = from_json(&self.file, KERNELS)?;

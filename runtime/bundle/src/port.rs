@@ -46,6 +46,9 @@ pub struct KernelInfo {
     pub kernel: String,
     /// The ONNX nodes whose work it does.
     pub nodes: Vec<String>,
+    /// The app's stage or model that it belongs to, if any.
+    #[serde(default)]
+    pub stage: String,
     /// Multiply-adds per call.
     pub multiply_adds: u64,
     /// Bytes of weights read per call.

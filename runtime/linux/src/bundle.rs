@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt};
 
-use tickwell_bundle::{App, Dtype};
+use tickwell_bundle::{App, Dtype, KernelInfo};
 use tickwell_plan::{Isa, Plan};
 
 use crate::sys::memory::Pages;
@@ -50,6 +50,8 @@ pub(crate) struct Loaded {
     pub(crate) plan: Plan<Pages<u32>>,
     pub(crate) isa: Isa,
     pub(crate) initial_state: Vec<f32>,
+    /// Only a trace needs it parsed.
+    kernels_json: Vec<u8>,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     state: Vec<Port>,
@@ -105,6 +107,13 @@ impl Bundle {
         self.0.plan.sizes().output
     }
 
+    pub(crate) fn kernels(&self) -> Result<Vec<KernelInfo>, Error> {
+        let kernels = serde_json::from_slice::<Vec<_>>(&self.0.kernels_json).ok();
+        kernels.filter(|kernels| kernels.len() == self.0.plan.kernels()).ok_or_else(|| {
+            Error::new(ErrorKind::Bundle, "the bundle's list of kernels is damaged; compile the app again")
+        })
+    }
+
     pub(crate) fn state_len(&self) -> usize {
         self.0.plan.sizes().state
     }
@@ -125,6 +134,7 @@ pub fn load(bundle: tickwell_bundle::Bundle) -> Result<Bundle, Error> {
         plan: Plan::verify(words).map_err(|error| Error::new(ErrorKind::Bundle, error))?,
         isa: chosen_isa()?,
         initial_state: bundle.initial_state(),
+        kernels_json: bundle.kernels_json().unwrap_or_default().into(),
         inputs: app.inputs.iter().map(|input| Port(input.port.clone())).collect(),
         outputs: app.outputs.iter().map(|output| Port(output.port.clone())).collect(),
         state: app.state.iter().map(|state| Port(state.port.clone())).collect(),

@@ -12,6 +12,7 @@ use crate::bundle::{copy_ports, elements, pages};
 use crate::rules::{Limits, rules, safe_row};
 use crate::store::{Cut, Schema};
 use crate::sys::memory::{Pages, touched_floats};
+use crate::trace::Marks;
 use crate::{Bundle, Error, Port, Step};
 
 /// Which of a cut's counters is which.
@@ -60,7 +61,24 @@ impl Engine {
     /// One tick, on the input last set.
     #[inline]
     pub(crate) fn step(&mut self, time: Duration) -> (Step, Option<Rejection>) {
-        let rejection = self.machine.step(|frame| self.bundle.0.plan.run(self.isa, frame)).err();
+        self.step_marked(time, None)
+    }
+
+    /// The same, and has `marks` time its spans.
+    #[inline]
+    pub(crate) fn step_marked(
+        &mut self,
+        time: Duration,
+        marks: Option<&mut Marks>,
+    ) -> (Step, Option<Rejection>) {
+        let plan = &self.bundle.0.plan;
+        let rejection = self
+            .machine
+            .step(|frame| match marks {
+                Some(marks) => marks.run(plan, self.isa, frame, self.tick),
+                None => plan.run(self.isa, frame),
+            })
+            .err();
         let rejection = rejection.map(|rejection| match (rejection.fault, rejection.culprit) {
             (Fault::InputNotFinite, Some((_, value))) if value.to_bits() == STALE.to_bits() => {
                 Rejection { fault: Fault::SensorStale, ..rejection }

@@ -20,6 +20,8 @@ pub enum ErrorKind {
     Control,
     /// A flight record could not be written or read.
     Record,
+    /// A trace could not be written.
+    Trace,
     /// A sensor failed or panicked, or went stale where that is to end the run.
     Sensor,
     /// The sink failed or panicked, or an actuator could not be opened or left safe.

@@ -32,6 +32,7 @@ mod stepper;
 mod store;
 mod summary;
 mod sys;
+mod trace;
 
 pub use bundle::{Bundle, Port};
 pub use error::{Error, ErrorKind};
@@ -54,11 +55,16 @@ pub mod internal {
     pub use crate::profile::{Roofs, kernel_times, roofs};
     pub use crate::record::{Replayed, previous_record, recorded_inputs, replay};
     pub use crate::run::attach::{Delivery, Outlet, amend, app, are_ticks_done, error, run_merged};
-    pub use crate::run::set_probe;
+    pub use crate::run::{set_probe, set_span_probe};
     pub use crate::sys::sched::is_ignored;
 
     /// The store.
     pub mod store {
         pub use crate::store::*;
+    }
+
+    /// The trace's format, and the board's settings.
+    pub mod trace {
+        pub use crate::trace::*;
     }
 }

@@ -48,6 +48,8 @@ pub struct Summary {
     pub dropped_outputs: u64,
     /// Ticks that the flight recorder was too slow to take.
     pub dropped_records: u64,
+    /// Events that the trace was too slow to take, or failed to write.
+    pub dropped_events: u64,
     /// What each of the app's sensors did, if they fed the run.
     pub sensors: Vec<SensorReport>,
     /// What each of the app's actuators did, if the run drove them.
@@ -177,6 +179,7 @@ impl Summary {
             (self.dropped_inputs, "samples dropped"),
             (self.dropped_outputs, "outputs dropped"),
             (self.dropped_records, "ticks not recorded"),
+            (self.dropped_events, "events not traced"),
         ];
         let losses: Vec<_> =
             losses.iter().filter(|(n, _)| *n > 0).map(|(n, what)| format!("{n} {what}")).collect();

@@ -17,6 +17,7 @@ mod replay;
 mod run;
 mod state;
 mod trace;
+mod tracing;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -15,6 +15,7 @@ use tickwell_runtime::{OnMismatch, Options, Pace, Runner, Sensor, Sink, Step, Su
 
 use super::demo::{Inclination, InclinationError};
 use super::live::{self, DeviceFlags, Streamed};
+use super::tracing::TraceFlags;
 use crate::recording::{self, OutputFile, Recording, Rows};
 use crate::target::{Loaded, Target};
 use crate::{Failure, Result, atomic, note, out, progress};
@@ -81,6 +82,8 @@ pub struct Flags {
     store_bytes_per_day: Option<u64>,
     #[command(flatten)]
     pub devices: DeviceFlags,
+    #[command(flatten)]
+    pub tracing: TraceFlags,
 }
 
 fn within(
@@ -238,6 +241,7 @@ impl Flags {
         options.control = self.control.clone().or_else(beside_store);
         options.record = self.record.clone();
         options.record_limit_bytes = self.record_limit.unwrap_or(options.record_limit_bytes);
+        self.tracing.apply(&mut options);
         Ok(options)
     }
 
@@ -245,7 +249,7 @@ impl Flags {
     fn output_file(&self, loaded: &Loaded) -> Result<Option<OutputFile>> {
         let mut protected: Vec<PathBuf> =
             loaded.files.iter().chain(&self.store).chain(&self.control).cloned().collect();
-        if let Some(record) = &self.record {
+        for record in self.record.iter().chain(&self.tracing.trace) {
             atomic::refuse_precious(record, &protected)?;
             let previous = tickwell_runtime::internal::previous_record(record);
             atomic::refuse_precious(&previous, &protected)?;

@@ -101,6 +101,8 @@ pub struct Status {
     step_ns: StepTimes,
     rewindable_ticks: usize,
     store: Option<StoreReport>,
+    /// The absolute path of its trace.
+    pub trace: Option<String>,
 }
 
 /// The part of a summary's `step_ns` that is known during the run.

@@ -19,6 +19,7 @@ use crate::run::queue::{End, queue};
 use crate::store::Client;
 use crate::sys::memory::touched_floats;
 use crate::sys::{clock, patiently};
+use crate::trace::Event;
 use crate::{Bundle, Error, ErrorKind, saving};
 
 /// How often the thread looks for the end of the run.
@@ -133,7 +134,18 @@ impl Server {
         }
     }
 
+    /// Serves a request, and tells the trace of any that does more than look.
     fn answer(&self, request: Request, signals: &Signals) -> Answer<Reply> {
+        let trace = signals.trace.get().filter(|_| !matches!(request, Request::Status | Request::Look));
+        let Some(trace) = trace else { return self.perform(request, signals) };
+        let name = serde_json::to_value(&request)?["command"].as_str().unwrap_or_default().into();
+        let at_ns = clock::now_ns();
+        let answer = self.perform(request, signals);
+        trace.report(Event::Command { at_ns, duration_ns: clock::now_ns() - at_ns, name });
+        answer
+    }
+
+    fn perform(&self, request: Request, signals: &Signals) -> Answer<Reply> {
         let tick = match request {
             Request::Status => {
                 return Ok(Reply::Status(Box::new(
@@ -229,6 +241,7 @@ impl Server {
             step_ns: StepTimes { max: max_step_ns },
             rewindable_ticks: depth,
             store: signals.store.get().map(Client::report),
+            trace: signals.trace.get().and_then(|trace| trace.path().to_str()).map(String::from),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The flight record's file: who may write it, and what becomes of the record that was there.
+//! The file of a flight record or a trace: who may write it, and what becomes of the record that was there.
 //!
 //! A run holds a lock on its record. An earlier record is moved aside, since a restart must not erase why it
 //! happened, unless it has no tick and would only displace one that has.
@@ -14,6 +14,30 @@ use super::format::{MAGIC, is_tickless};
 use crate::sys::patiently;
 use crate::{Error, ErrorKind};
 
+/// A kind of file that a run writes as it goes.
+pub(crate) struct Format {
+    pub(crate) magic: &'static [u8],
+    pub(crate) noun: &'static str,
+    /// The flag that names its path.
+    pub(crate) flag: &'static str,
+    pub(crate) kind: ErrorKind,
+    pub(crate) is_tickless: fn(&File) -> bool,
+}
+
+pub(super) const RECORD: Format = Format {
+    magic: MAGIC.as_slice(),
+    noun: "a flight record",
+    flag: "--record",
+    kind: ErrorKind::Record,
+    is_tickless: |file| is_tickless(&mut BufReader::new(file)),
+};
+
+impl Format {
+    fn refusal(&self, path: &Path, error: &io::Error) -> Error {
+        Error::at(self.kind, path, format!("{error}; give {} another path", self.flag))
+    }
+}
+
 /// Where the record at `path` goes when another run records there.
 pub fn previous_record(path: &Path) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
@@ -26,7 +50,8 @@ pub(super) fn folder_of(path: &Path) -> &Path {
 }
 
 /// The right to record at a path. Dropping it leaves the path as it was found.
-pub(super) struct Lease {
+pub(crate) struct Lease {
+    format: &'static Format,
     path: PathBuf,
     file: File,
     /// Whether the file was made only to be locked.
@@ -37,33 +62,33 @@ pub(super) struct Lease {
 
 impl Lease {
     /// Refuses all that could stop [`Self::begin`].
-    pub(super) fn take(path: &Path) -> Result<Self, Error> {
+    pub(crate) fn take(path: &Path, format: &'static Format) -> Result<Self, Error> {
         let take = || {
             let made = path.symlink_metadata().is_err();
-            let recorded = holds_record(path)?;
+            let recorded = holds_record(path, format)?;
             let file = open_locked(path)?;
-            let kept = recorded && !is_tickless(&mut BufReader::new(&file));
+            let kept = recorded && !(format.is_tickless)(&file);
             if kept {
                 rustix::fs::access(folder_of(path), Access::WRITE_OK)?;
             }
-            Ok(Self { path: path.into(), file, made, kept })
+            Ok(Self { format, path: path.into(), file, made, kept })
         };
-        let lease = patiently(take).map_err(|error| refusal(path, &error))?;
+        let lease = patiently(take).map_err(|error| format.refusal(path, &error))?;
         lease.check_previous()?;
         Ok(lease)
     }
 
     fn check_previous(&self) -> Result<(), Error> {
         let previous = previous_record(&self.path);
-        let check = || match self.kept && holds_record(&previous)? {
+        let check = || match self.kept && holds_record(&previous, self.format)? {
             true => lock(&File::open(&previous)?),
             false => Ok(()),
         };
-        patiently(check).map_err(|error| refusal(&previous, &error))
+        patiently(check).map_err(|error| self.format.refusal(&previous, &error))
     }
 
     /// Gives an empty file at the path, which is locked until it is closed.
-    pub(super) fn begin(mut self) -> Result<File, Error> {
+    pub(crate) fn begin(mut self) -> Result<File, Error> {
         self.check_previous()?;
         self.made = false;
         let begin = || {
@@ -74,7 +99,7 @@ impl Lease {
             self.file.set_len(0)?;
             self.file.try_clone()
         };
-        begin().map_err(|error| refusal(&self.path, &error))
+        begin().map_err(|error| self.format.refusal(&self.path, &error))
     }
 }
 
@@ -84,10 +109,6 @@ impl Drop for Lease {
             let _ = fs::remove_file(&self.path);
         }
     }
-}
-
-fn refusal(path: &Path, error: &io::Error) -> Error {
-    Error::at(ErrorKind::Record, path, format!("{error}; give --record another path"))
 }
 
 fn in_use() -> io::Error {
@@ -114,17 +135,17 @@ fn open_locked(path: &Path) -> io::Result<File> {
     }
 }
 
-/// Whether `path` is a flight record, as opposed to missing or empty. Anything else is an error.
-fn holds_record(path: &Path) -> io::Result<bool> {
+/// Whether `path` is of that format, as opposed to missing or empty. Anything else is an error.
+fn holds_record(path: &Path, format: &Format) -> io::Result<bool> {
     let mut magic = Vec::new();
     match fs::metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
         Ok(found) if found.is_file() && found.len() == 0 => return Ok(false),
         Ok(found) if found.is_file() => {
-            _ = File::open(path)?.take(MAGIC.len() as u64).read_to_end(&mut magic)?
+            _ = File::open(path)?.take(format.magic.len() as u64).read_to_end(&mut magic)?
         }
         other => _ = other?,
     }
-    let refusal = "not a flight record, so it will not be overwritten";
-    if magic == MAGIC { Ok(true) } else { Err(io::Error::other(refusal)) }
+    let refusal = format!("not {}, so it will not be overwritten", format.noun);
+    if magic == format.magic { Ok(true) } else { Err(io::Error::other(refusal)) }
 }

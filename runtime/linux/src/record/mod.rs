@@ -11,6 +11,7 @@ mod replay;
 mod writer;
 
 pub use file::previous_record;
+pub(crate) use file::{Format, Lease};
 pub(crate) use format::Cause;
 pub(crate) use recorder::Recorder;
 pub use replay::{Replayed, recorded_inputs, replay};

@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::file::{Lease, folder_of};
+use super::file::{Lease, RECORD, folder_of};
 use super::format::{Description, Encoder, FrameBytes, Geometry, MOST_SEGMENTS, PREFIX_BYTES};
 use super::recorder::{Content, Entry, Recorder};
 use crate::engine::Engine;
@@ -49,7 +49,7 @@ impl Plan {
                 format!("a record of this app needs {} bytes; raise --record-limit", start + 2 * least);
             return Err(failed(io::Error::other(message)));
         }
-        let lease = Lease::take(path)?;
+        let lease = Lease::take(path, &RECORD)?;
         // More segments lose less when the oldest goes, but spend more on states.
         let segments = (space / (4 * least)).clamp(2, MOST_SEGMENTS.into());
         let geometry = Geometry { start, segment_bytes: space / segments, segments: segments as u32 };

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::StoreReport;
 use crate::store::Client;
+use crate::trace::Reporter;
 
 /// A flag that is raised once. What its raiser did before is visible to whoever sees it raised.
 #[derive(Debug, Default)]
@@ -39,6 +40,8 @@ pub(crate) struct Signals {
     pub(crate) warm: Flag,
     /// The tick thread has queued its last output.
     pub(crate) ticks_done: Flag,
+    /// No thread has anything more for the trace.
+    pub(crate) quiet: Flag,
     /// The run is over.
     pub(crate) finished: Flag,
     pub(crate) ticks: AtomicU64,
@@ -48,6 +51,7 @@ pub(crate) struct Signals {
     pub(crate) overflowed_inputs: AtomicU64,
     /// For reports. The tick thread never looks at it.
     pub(crate) store: OnceLock<Client>,
+    pub(crate) trace: OnceLock<Reporter>,
 }
 
 /// Watches and stops a run from another thread.

@@ -212,6 +212,11 @@ impl Merger {
         self.sources.iter().zip(&app.devices.sensors).map(report).collect()
     }
 
+    /// When each sensor's latest sample came.
+    pub(super) fn arrivals(&self) -> impl Iterator<Item = u64> {
+        self.sources.iter().map(|source| source.arrival_ns.unwrap_or(0))
+    }
+
     /// How many of the clock's samples were passed over for a newer one.
     pub(super) fn skipped(&self) -> u64 {
         self.clock.map_or(0, |clock| self.sources[clock].unused)

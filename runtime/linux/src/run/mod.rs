@@ -32,7 +32,7 @@ use self::policy::GapWatch;
 use self::pumps::Feed;
 use self::queue::{End, queue, rows_within};
 use self::tally::{Counts, Durations};
-use self::thread::{Claim, Grant, TickThread};
+use self::thread::{Claim, Grant, Guards, TickThread};
 use self::tick::{Output, Sample, Ticker, Timer};
 use crate::control::Server;
 use crate::engine::Engine;
@@ -41,10 +41,11 @@ use crate::store::Store;
 use crate::sys::heap;
 use crate::sys::memory::touched_floats;
 use crate::sys::sched::{self, Confinement};
+use crate::trace::{self, Feeding, SpanProbe, Witnessed};
 use crate::{Bundle, Error, ErrorKind, Guarantees, Sensor, Sink, Step, Summary, saving};
 
 /// Above the kernel's interrupt threads, at 50, and below its watchdogs, at 99.
-const DEFAULT_PRIORITY: u8 = 80;
+pub(crate) const DEFAULT_PRIORITY: u8 = 80;
 /// Enough to hide a usual wake-up, though never more than a quarter of the period.
 const DEFAULT_SPIN_NS: u64 = 50_000;
 /// The sample and output queues are kept small, since they pass through the tick's cache.
@@ -63,6 +64,7 @@ pub struct Runner {
     store: Option<Store>,
     server: Option<Server>,
     writer: Option<Writer>,
+    trace: Option<trace::Plan>,
     warnings: Vec<String>,
     /// The CPUs for every thread but the tick's.
     other_cpus: Vec<usize>,
@@ -105,6 +107,8 @@ impl Runner {
             .as_deref()
             .map(|path| record::Plan::new(path, options.record_limit_bytes, &engine));
         let record = record.transpose()?;
+        let plan_trace = |path| trace::Plan::new(path, options, bundle, guarantees.cpu);
+        let trace = options.trace.as_deref().map(plan_trace).transpose()?;
         let open =
             |path| saving::open(&mut engine, path, options.on_mismatch, other_cpus.clone(), &mut warnings);
         let (store, tap) = options.store.as_deref().map(open).transpose()?.unzip();
@@ -127,6 +131,7 @@ impl Runner {
             orders,
             tap,
             recorder,
+            tracer: None,
             signals: tenure.signals.clone(),
             timer,
             budget_ns: settings.budget_ns.or(settings.period_ns),
@@ -147,6 +152,7 @@ impl Runner {
             store,
             server,
             writer,
+            trace,
             warnings,
             other_cpus,
             tenure,
@@ -186,12 +192,32 @@ impl Runner {
         self.run_feeds(vec![(feed, sensor, live)], sink)
     }
 
+    /// Gives the tick thread, the store and the control threads their ends of the trace, if there is one.
+    fn start_trace(&mut self) -> Result<Option<trace::Writer>, Error> {
+        let Some(plan) = self.trace.take() else { return Ok(None) };
+        let (ticker, guarantees) = (&*self.ticker, self.guarantees);
+        let guards = Guards { memory_locked: guarantees.memory_locked, ..Guards::default() };
+        let (first_tick, warnings) = (ticker.engine.tick, self.warnings.clone());
+        let so_far =
+            report::Ending { ticker, guards, first_tick, guarantees, store: None, warnings, trace: None };
+        let feeding = Feeding { is_live: ticker.live, is_merged: ticker.merger.is_some() };
+        let period_ns = ticker.timer.map(|timer| timer.period_ns);
+        let (tracer, writer) =
+            plan.start(&ticker.engine.bundle.0.app, &so_far.summary(), period_ns, feeding)?;
+        self.ticker.tracer = Some(tracer);
+        self.store.iter().for_each(|store| store.report_to(writer.reporter()));
+        let _ = self.tenure.signals.trace.set(writer.reporter());
+        Ok(Some(writer))
+    }
+
     /// Each sensor comes with its queue, and whether its samples may be dropped.
     fn run_feeds(
-        self,
+        mut self,
         feeds: Vec<(Feed, impl Sensor + 'static, bool)>,
         sink: &mut (impl Sink + ?Sized),
     ) -> Result<Summary, Error> {
+        let mut trace = self.start_trace()?;
+        let mut sink = Witnessed::new(sink, trace.as_mut());
         let Self {
             thread,
             guarantees,
@@ -201,6 +227,7 @@ impl Runner {
             store,
             server,
             writer,
+            trace: _,
             warnings,
             other_cpus,
             tenure,
@@ -210,8 +237,9 @@ impl Runner {
         let first_tick = ticker.engine.tick;
         std::thread::scope(|scope| {
             // If a thread cannot start, this ends those that did.
-            let _done = RaiseOnDrop(&signals.ticks_done);
-            let output = spawn(scope, "output", || pumps::drain(&mut outputs, sink, signals))?;
+            let _done = (RaiseOnDrop(&signals.ticks_done), RaiseOnDrop(&signals.quiet));
+            let trace = trace.map(|trace| spawn(scope, "trace", || trace.run(signals))).transpose()?;
+            let output = spawn(scope, "output", || pumps::drain(&mut outputs, &mut sink, signals))?;
             let control =
                 server.map(|server| spawn(scope, "control", || server.serve(signals))).transpose()?;
             let record = writer.map(|writer| spawn(scope, "record", || writer.run(signals))).transpose()?;
@@ -227,8 +255,11 @@ impl Runner {
                 sensed.iter().map(|end| end.recv_timeout(grace()).unwrap_or(Ok(()))).collect();
             control.map(join);
             results.extend([join(output), record.map_or(Ok(()), join)]);
+            signals.quiet.raise();
+            let trace = trace.map(join);
 
-            let ending = report::Ending { ticker: &ticker, guards, first_tick, guarantees, store, warnings };
+            let ending =
+                report::Ending { ticker: &ticker, guards, first_tick, guarantees, store, warnings, trace };
             ending.conclude(results)
         })
     }
@@ -244,6 +275,11 @@ impl fmt::Debug for Runner {
 /// It arms them as a strict run does, but needs no privileges.
 pub fn set_probe(runner: &mut Runner, probe: fn(u64)) {
     (runner.ticker.probe, runner.ticker.strict) = (Some(probe), true);
+}
+
+/// Makes `probe` run inside the spans of a traced run's ticks, so that tests can make one slow.
+pub fn set_span_probe(runner: &mut Runner, probe: SpanProbe) {
+    runner.trace.iter_mut().for_each(|trace| trace.probe = Some(probe));
 }
 
 fn timer(bundle: &Bundle, pace: Pace) -> Result<Option<Timer>, Error> {

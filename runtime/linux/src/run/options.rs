@@ -33,6 +33,14 @@ pub struct Options {
     pub record: Option<PathBuf>,
     /// The most that the flight record may take. 64 MiB by default.
     pub record_limit_bytes: u64,
+    /// Where to keep a trace of each tick's timing, for `tickwell trace`.
+    pub trace: Option<PathBuf>,
+    /// The most that the trace may take. 64 MiB by default.
+    pub trace_limit_bytes: u64,
+    /// Whether the trace times each kernel, and not only each stage.
+    pub trace_kernels: bool,
+    /// Whether the trace keeps only the ticks around each missed deadline.
+    pub trace_misses_only: bool,
     /// Refuse to run without a pinned core, locked memory and, at [`Pace::Live`], SCHED_FIFO. Fail if the tick
     /// thread allocates, faults or calls the system.
     pub strict: bool,
@@ -50,6 +58,10 @@ impl Default for Options {
             control: None,
             record: None,
             record_limit_bytes: 64 << 20,
+            trace: None,
+            trace_limit_bytes: 64 << 20,
+            trace_kernels: false,
+            trace_misses_only: false,
             strict: false,
             cpu: None,
         }

@@ -10,6 +10,7 @@ use super::tick::Ticker;
 use crate::engine::describe;
 use crate::record::Recorder;
 use crate::sys::heap;
+use crate::trace::Writer;
 use crate::{Error, ErrorKind, Guarantees, StoreReport, Summary, saving};
 
 pub(super) struct Ending<'a> {
@@ -19,17 +20,21 @@ pub(super) struct Ending<'a> {
     pub(super) guarantees: Guarantees,
     pub(super) store: Option<StoreReport>,
     pub(super) warnings: Vec<String>,
+    pub(super) trace: Option<Writer>,
 }
 
 impl Ending<'_> {
     /// The summary, inside the first error if there is any. Further errors become warnings.
-    pub(super) fn conclude(self, threads: Vec<Result<(), Error>>) -> Result<Summary, Error> {
+    pub(super) fn conclude(mut self, threads: Vec<Result<(), Error>>) -> Result<Summary, Error> {
         let breach = self.guards.breach().filter(|_| self.ticker.strict);
         let unsaved = self.store.as_ref().and_then(|report| saving::check(report).err());
         let halt = self.ticker.halt.map(|halt| halt.error(&self.ticker.engine.bundle.0.app));
         let own = [unsaved, breach, self.health_stop(), halt];
-        let mut errors = own.into_iter().chain(threads.into_iter().map(Result::err)).flatten();
-        let mut summary = self.summary();
+        let trace = self.trace.take();
+        let mut summary =
+            Summary { dropped_events: trace.as_ref().map_or(0, Writer::dropped), ..self.summary() };
+        let results = threads.into_iter().chain(trace.map(|trace| trace.finish(&summary)));
+        let mut errors = own.into_iter().chain(results.map(Result::err)).flatten();
         let Some(first) = errors.next() else { return Ok(summary) };
         summary.warnings.extend(errors.map(|error| error.to_string()));
         Err(first.with_summary(summary))
@@ -44,8 +49,8 @@ impl Ending<'_> {
         Some(Error::new(ErrorKind::Health, message))
     }
 
-    fn summary(self) -> Summary {
-        let Self { ticker, guards, first_tick, mut guarantees, store, mut warnings } = self;
+    pub(super) fn summary(self) -> Summary {
+        let Self { ticker, guards, first_tick, mut guarantees, store, mut warnings, trace: _ } = self;
         let (counts, early_warnings) = (&ticker.counts, warnings.len());
         if guarantees.memory_locked && !guards.memory_locked && ticker.timer.is_some() {
             warnings.push("the run outgrew the limit on locked memory; set `ulimit -l unlimited`".into());
@@ -94,6 +99,7 @@ impl Ending<'_> {
                 + ticker.signals.overflowed_inputs.load(Relaxed),
             dropped_outputs: counts.dropped_outputs,
             dropped_records: ticker.recorder.as_ref().map_or(0, Recorder::dropped),
+            dropped_events: 0,
             sensors: merger.map_or(Vec::new(), |merger| merger.reports(&ticker.engine.bundle.0.app)),
             actuators: Vec::new(),
             guarantees,

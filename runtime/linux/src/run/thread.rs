@@ -12,6 +12,7 @@ use std::thread::{self, JoinHandle};
 use super::handle::RaiseOnDrop;
 use super::tick::Ticker;
 use crate::sys::{clock, heap, memory, sched, seccomp};
+use crate::trace::Tracer;
 use crate::{Error, ErrorKind, Guarantees};
 
 /// What the thread is to ask the system for.
@@ -149,6 +150,7 @@ fn guarded_run(ticker: &mut Ticker, was_locked: bool) -> Guards {
     let _teardown = seccomp::Teardown;
     let signals = ticker.signals.clone();
     let _done = RaiseOnDrop(&signals.ticks_done);
+    ticker.tracer.iter().for_each(Tracer::introduce);
     // Locking again takes in what was mapped since the thread started.
     let locked = memory::lock();
     let mut guards = Guards { memory_locked: locked.is_ok(), ..Guards::default() };
@@ -167,11 +169,14 @@ fn guarded_run(ticker: &mut Ticker, was_locked: bool) -> Guards {
     clock::nap(0);
 
     let (page_faults, allocations) = (memory::faults(), heap::calls());
+    ticker.tracer.iter().for_each(|tracer| tracer.begin(page_faults));
     signals.warm.raise();
     ticker.run();
     guards.allocations = heap::calls() - allocations;
     guards.page_faults = memory::faults() - page_faults;
     guards.system_call = seccomp::violation();
+    signals.ticks_done.raise();
+    ticker.tracer.iter().for_each(Tracer::linger);
     guards
 }
 

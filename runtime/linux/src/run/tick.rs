@@ -20,6 +20,7 @@ use crate::engine::Engine;
 use crate::record::{Cause, Recorder};
 use crate::store::Tap;
 use crate::sys::{clock, heap, seccomp};
+use crate::trace::{Stamp, Tracer};
 use crate::{Fault, Step};
 
 /// The longest sleep, so that a slow app still answers commands and stops promptly.
@@ -70,6 +71,7 @@ pub(super) struct Ticker {
     pub(super) orders: Option<End<Order>>,
     pub(super) tap: Option<Tap>,
     pub(super) recorder: Option<Recorder>,
+    pub(super) tracer: Option<Tracer>,
     pub(super) signals: Arc<Signals>,
     pub(super) timer: Option<Timer>,
     pub(super) budget_ns: Option<u64>,
@@ -104,6 +106,9 @@ impl Ticker {
                 }
                 (_, None) => self.tick(None).is_some(),
             };
+            if let Some(tracer) = &mut self.tracer {
+                tracer.publish(&self.counts, self.merger.as_ref().map_or(0, Merger::skipped));
+            }
             let breached = self.strict && (heap::calls() != heap_calls || seccomp::violation().is_some());
             if !go_on || breached {
                 break;
@@ -136,8 +141,11 @@ impl Ticker {
     /// Whether there is a sample and, unless things may be dropped, room for what a tick gives.
     fn is_ready(&self) -> bool {
         let has_room = || self.outputs.is_ready() && self.recorder.as_ref().is_none_or(Recorder::is_ready);
-        let has_sample = self.merger.as_ref().map_or(self.samples.is_ready(), Merger::is_ready);
-        has_sample && (self.live || has_room())
+        self.has_sample() && (self.live || (has_room() && self.tracer.as_ref().is_none_or(Tracer::is_ready)))
+    }
+
+    fn has_sample(&self) -> bool {
+        self.merger.as_ref().map_or(self.samples.is_ready(), Merger::is_ready)
     }
 
     /// Sleeps towards the next release and, if that gets there, ticks. Says whether to go on.
@@ -155,6 +163,9 @@ impl Ticker {
         // No pause instruction here: a hypervisor takes a run of them as a reason to take the CPU away.
         while clock::now_ns() < release_ns {}
         if !self.is_ready() {
+            if !self.has_sample() {
+                self.tracer.iter_mut().for_each(|tracer| tracer.starved(release_ns));
+            }
             // So short a period leaves no time to sleep, and the thread that is behind may need this core.
             if timer.period_ns < POLL_NS {
                 watch.slept(POLL_NS);
@@ -204,7 +215,8 @@ impl Ticker {
         if let Some(probe) = self.probe {
             probe(self.counts.ticks);
         }
-        let (step, rejection) = self.engine.step(sample.time);
+        let marks = self.tracer.as_mut().map(|tracer| &mut tracer.marks);
+        let (step, rejection) = self.engine.step_marked(sample.time, marks);
         let commit_ns = clock::now_ns();
 
         let values = self.engine.machine.output();
@@ -217,6 +229,13 @@ impl Ticker {
         let sent = self.outputs.pass(fill);
         if let Some(recorder) = &mut self.recorder {
             recorder.record(step, &sample.values, values);
+        }
+        if let Some(tracer) = &mut self.tracer {
+            let stamp = Stamp { step, release_ns, start_ns, commit_ns, output_dropped: sent.is_none() };
+            match &self.merger {
+                Some(merger) => tracer.ticked(stamp, merger.arrivals()),
+                None => tracer.ticked(stamp, [sample.arrival_ns].into_iter()),
+            }
         }
         self.samples.give(sample);
 

@@ -24,14 +24,15 @@ mod snapshots;
 mod tap;
 #[cfg(test)]
 mod tests;
+mod timed;
 mod uring;
 mod volume;
 mod worker;
 
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -53,7 +54,10 @@ use mount::{Mounted, Wanted, mount};
 use report::Ledger;
 use schedule::Schedule;
 use schema::Image;
+use timed::Timed;
 use worker::{Job, Worker};
+
+use crate::trace::Reporter;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
 const DEFAULT_GENERATIONS: u32 = 4;
@@ -101,6 +105,7 @@ pub struct Store {
     life: Receiver<Option<String>>,
     /// When to stop waiting for the thread, once it has been told to end.
     deadline: Option<Instant>,
+    trace: Arc<OnceLock<Reporter>>,
 }
 
 impl Store {
@@ -172,6 +177,8 @@ impl Store {
         cpus: Vec<usize>,
         run: impl FnOnce(&mut Worker, &Receiver<Job>) + Send + 'static,
     ) -> Result<Self, Cause> {
+        let trace = Arc::<OnceLock<_>>::default();
+        worker.disk = Box::new(Timed { disk: worker.disk, trace: trace.clone() });
         let (jobs, queue) = mpsc::sync_channel(QUEUED_JOBS);
         let (alive, life) = mpsc::sync_channel(1);
         let client = Client { shared: Arc::clone(&worker.shared), jobs };
@@ -185,7 +192,12 @@ impl Store {
             // The lock must be free by the time that `alive` goes.
             drop(worker);
         })?;
-        Ok(Self { client, life, deadline: None })
+        Ok(Self { client, life, deadline: None, trace })
+    }
+
+    /// Has each later write and flush reported to a trace.
+    pub(crate) fn report_to(&self, trace: Reporter) {
+        let _ = self.trace.set(trace);
     }
 
     /// A handle for requests and reports.

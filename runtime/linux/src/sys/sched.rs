@@ -18,7 +18,7 @@ pub(crate) fn isolated_cpus() -> Vec<usize> {
 }
 
 /// Reads a list such as `1,4-7`.
-fn parse_cpus(list: &str) -> Vec<usize> {
+pub(crate) fn parse_cpus(list: &str) -> Vec<usize> {
     let span = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         Some(first.parse().ok()?..=last.parse().ok()?)

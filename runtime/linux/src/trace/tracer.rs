@@ -1,0 +1,246 @@
+//! The tick thread's end. Within a tick it only reads the clock, once at the end of each span; the slots are
+//! queued after the commit, all of a tick's or none.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rtrb::Producer;
+use tickwell_plan::{Fault, Frame, Isa, Plan};
+
+use super::event::{Counter, rejection_number};
+use super::evidence::Witness;
+use super::writer::Shared;
+use crate::Step;
+use crate::run::tally::Counts;
+use crate::sys::clock;
+use crate::sys::memory::Pages;
+
+pub(super) const MARKS_PER_SLOT: usize = 7;
+/// A tick may be followed by a count of each kind that the tick thread keeps.
+const COUNTERS: [Counter; 3] = [Counter::Overruns, Counter::IdleReleases, Counter::DroppedInputs];
+/// How long the thread outlives its loop at most, so that the kernel's counts for it can still be read.
+const LINGER_NS: u64 = 100_000_000;
+const LINGER_POLL_NS: u64 = 200_000;
+
+/// Runs at the end of each span but the last, with the tick's number and the span's index.
+pub type SpanProbe = fn(u64, usize);
+
+/// What goes through the queue. A tick is followed by its marks.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Slot {
+    Tick(Timed),
+    Marks([u64; MARKS_PER_SLOT]),
+    Count { at_ns: u64, counter: Counter, amount: u64 },
+}
+
+const _: () = assert!(size_of::<Slot>() == 64);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Timed {
+    pub(super) number: u64,
+    pub(super) sensor_ns: u64,
+    pub(super) arrival_ns: u64,
+    pub(super) late_ns: u64,
+    pub(super) release_ns: u64,
+    pub(super) start_ns: u64,
+    pub(super) commit_ns: u64,
+    pub(super) rejection: u8,
+    pub(super) throttled: bool,
+    pub(super) output_dropped: bool,
+}
+
+/// What the loop knows of a tick that has just ended.
+pub(crate) struct Stamp {
+    pub(crate) step: Step,
+    pub(crate) release_ns: Option<u64>,
+    pub(crate) start_ns: u64,
+    pub(crate) commit_ns: u64,
+    pub(crate) output_dropped: bool,
+}
+
+/// When each span of the present tick ended, but for the last.
+pub(crate) struct Marks {
+    /// The kernels after which a span ends inside the plan, and then `usize::MAX`.
+    boundaries: Vec<usize>,
+    times_ns: Vec<[u64; MARKS_PER_SLOT]>,
+    made: usize,
+    probe: Option<SpanProbe>,
+}
+
+impl Marks {
+    /// Runs the plan for a tick, between the marks that end the input check and the last stage.
+    #[inline]
+    pub(crate) fn run(
+        &mut self,
+        plan: &Plan<Pages<u32>>,
+        isa: Isa,
+        frame: Frame<'_>,
+        tick: u64,
+    ) -> Result<(), Fault> {
+        self.mark(tick);
+        let result = match self.boundaries.len() {
+            1 => plan.run(isa, frame),
+            _ => plan.run_observed(isa, frame, &mut |kernel| {
+                if kernel == self.boundaries[self.made - 1] {
+                    self.mark(tick);
+                }
+            }),
+        };
+        self.mark(tick);
+        result
+    }
+
+    #[inline]
+    fn mark(&mut self, tick: u64) {
+        if let Some(probe) = self.probe {
+            probe(tick, self.made);
+        }
+        self.times_ns.as_flattened_mut()[self.made] = clock::now_ns();
+        self.made += 1;
+    }
+}
+
+/// When a live sensor's samples are expected.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Expectation {
+    pub(super) period_ns: Option<u64>,
+    /// Whether its samples release the ticks.
+    pub(super) is_clock: bool,
+}
+
+pub(crate) struct Tracer {
+    pub(crate) marks: Marks,
+    slots: Producer<Slot>,
+    shared: Arc<Shared>,
+    /// One for each sensor, or none if samples are read ahead.
+    expectations: Vec<Expectation>,
+    /// Whether the loop is to wait for room, since it keeps to no clock.
+    waits: bool,
+    ended: Option<Timed>,
+    last_commit_ns: Option<u64>,
+    /// The first release since the last tick that found no sample.
+    starved_since_ns: Option<u64>,
+    /// The counts that have been queued, in the order of [`COUNTERS`].
+    queued: [u64; 3],
+    throttled: u64,
+}
+
+impl Tracer {
+    pub(super) fn new(
+        slots: Producer<Slot>,
+        shared: Arc<Shared>,
+        boundaries: &[usize],
+        expectations: Vec<Expectation>,
+        waits: bool,
+        probe: Option<SpanProbe>,
+    ) -> Self {
+        let marks = Marks {
+            boundaries: [boundaries, &[usize::MAX]].concat(),
+            // Not zeros, so that their pages are touched.
+            times_ns: vec![[u64::MAX; MARKS_PER_SLOT]; (boundaries.len() + 2).div_ceil(MARKS_PER_SLOT)],
+            made: 0,
+            probe,
+        };
+        Self {
+            marks,
+            slots,
+            shared,
+            expectations,
+            waits,
+            ended: None,
+            last_commit_ns: None,
+            starved_since_ns: None,
+            queued: [0; 3],
+            throttled: 0,
+        }
+    }
+
+    /// Opens the kernel's counts for the calling thread. This makes system calls.
+    pub(crate) fn introduce(&self) {
+        let _ = self.shared.witness.set(Witness::of_this_thread());
+    }
+
+    /// Says how many page faults the thread took before its loop.
+    pub(crate) fn begin(&self, page_faults: u64) {
+        self.shared.early_faults.store(page_faults, Relaxed);
+    }
+
+    /// Whether the loop may go on to a tick.
+    #[inline]
+    pub(crate) fn is_ready(&self) -> bool {
+        !self.waits || self.slots.slots() > self.marks.times_ns.len() + COUNTERS.len()
+    }
+
+    /// Notes a release that found no sample.
+    pub(crate) fn starved(&mut self, release_ns: u64) {
+        self.starved_since_ns.get_or_insert(release_ns);
+    }
+
+    /// Notes a tick, for the next [`publish`](Self::publish). `arrivals` has each sensor's latest.
+    #[inline]
+    pub(crate) fn ticked(&mut self, stamp: Stamp, arrivals: impl Iterator<Item = u64>) {
+        let Stamp { step, release_ns, start_ns, commit_ns, output_dropped } = stamp;
+        let due_ns = release_ns.unwrap_or(start_ns);
+        let mut late_ns = self.starved_since_ns.take().map_or(0, |since_ns| due_ns - since_ns);
+        let (mut newest_ns, mut clock_ns) = (None, None);
+        for (arrival_ns, &Expectation { period_ns, is_clock }) in arrivals.zip(&self.expectations) {
+            let silence_ns = match is_clock {
+                true => arrival_ns.saturating_sub(self.last_commit_ns.unwrap_or(arrival_ns)),
+                false => due_ns.saturating_sub(arrival_ns),
+            };
+            // Less than a whole period is jitter.
+            if let Some(period_ns) = period_ns.filter(|&period_ns| silence_ns / 2 > period_ns) {
+                late_ns = late_ns.max(silence_ns - period_ns);
+            }
+            (newest_ns, clock_ns) =
+                (newest_ns.max(Some(arrival_ns)), clock_ns.or(is_clock.then_some(arrival_ns)));
+        }
+        self.last_commit_ns = Some(commit_ns);
+        // A rejected tick stops short, and the spans that it did not reach take no time.
+        let Marks { times_ns, made, boundaries, .. } = &mut self.marks;
+        times_ns.as_flattened_mut()[std::mem::take(made)..boundaries.len() + 1].fill(commit_ns);
+        self.ended = Some(Timed {
+            number: step.tick,
+            sensor_ns: clock::nanoseconds(step.time),
+            arrival_ns: clock_ns.or(newest_ns).unwrap_or(due_ns),
+            late_ns,
+            release_ns: due_ns,
+            start_ns,
+            commit_ns,
+            rejection: step.fault.map_or(0, rejection_number),
+            throttled: false,
+            output_dropped,
+        });
+    }
+
+    /// Queues the tick that has ended, if one has, and what was counted since the one before.
+    #[inline]
+    pub(crate) fn publish(&mut self, counts: &Counts, skipped_samples: u64) {
+        let Some(mut tick) = self.ended.take() else { return };
+        tick.throttled = std::mem::replace(&mut self.throttled, counts.throttled) != counts.throttled;
+        let marks = &self.marks.times_ns;
+        match self.slots.write_chunk_uninit(1 + marks.len()) {
+            Ok(chunk) => {
+                let marks = marks.iter().map(|&marks| Slot::Marks(marks));
+                chunk.fill_from_iter(std::iter::once(Slot::Tick(tick)).chain(marks));
+            }
+            Err(_) => _ = self.shared.lost.fetch_add(1, Relaxed),
+        }
+        let counts = [counts.overruns, counts.idle_releases, counts.stale_inputs + skipped_samples];
+        for ((counter, count), queued) in COUNTERS.into_iter().zip(counts).zip(&mut self.queued) {
+            let slot = Slot::Count { at_ns: tick.commit_ns, counter, amount: count - *queued };
+            // A count that finds no room goes with a later one.
+            if count > *queued && self.slots.push(slot).is_ok() {
+                *queued = count;
+            }
+        }
+    }
+
+    /// Waits a short while for the trace thread to take the last ticks.
+    pub(crate) fn linger(&self) {
+        let until_ns = clock::now_ns() + LINGER_NS;
+        while self.slots.slots() < self.slots.buffer().capacity() && clock::now_ns() < until_ns {
+            clock::nap(LINGER_POLL_NS);
+        }
+    }
+}
