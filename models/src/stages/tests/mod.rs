@@ -2,6 +2,7 @@
 
 mod audio;
 mod mistakes;
+mod networks;
 mod plain;
 
 use tickwell_bundle::Bundle;
