@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use tickwell_bundle::{App, Bundle, Parts, Quantity, Sources};
+use tickwell_bundle::{App, Bundle, Parts, Sources};
 use tickwell_plan::Plan;
 
 use super::bind::{ByInput, Feed, Request};
@@ -17,7 +17,7 @@ use super::options::Recipe;
 use super::problem::{At, Problem, suggest};
 use super::shape::pattern_text;
 use super::wiring::Wiring;
-use super::{Constant, Declaration, Options, Recorded, identity, lowering};
+use super::{Constant, Declaration, Options, Recorded, audio, identity, lowering};
 use crate::manifest::{Manifest, ModelTable, units};
 use crate::onnx::{Declared, Model, ModelError};
 use crate::program::Program;
@@ -162,7 +162,7 @@ impl<'a> Job<'a> {
             store: manifest.store,
             devices: Default::default(),
         };
-        app.tick.period_ns = app.tick.period_ns.or_else(|| audio_period_ns(&app));
+        app.tick.period_ns = app.tick.period_ns.or(audio::period_ns(manifest, &app)?);
         manifest.devices.attach(&mut app)?;
         let sizes = Plan::verify(plan.as_slice()).map_err(|error| Problem::new(error.to_string()))?.sizes();
         let initial_state = &health::initial_state(manifest, &app.state, sizes.state, &mut self.files)?;
@@ -187,12 +187,6 @@ fn not_found(file: &At<String>, source: Option<&str>, tried: &[PathBuf], below: 
     let source = source.map(|source| format!("\nits source: {}", source.replace(char::is_control, " ")));
     let help = format!("name the folder that holds it with --weights DIR{}", source.unwrap_or_default());
     file.problem(message).help(help)
-}
-
-/// The time that one tick's samples last, if the app takes audio.
-fn audio_period_ns(app: &App) -> Option<u64> {
-    let audio = app.inputs.iter().find(|input| input.meaning.quantity == Some(Quantity::Audio))?;
-    units::period_ns(f64::from(audio.meaning.sample_rate_hz?) / audio.port.elements() as f64).ok()
 }
 
 fn overlay_all(

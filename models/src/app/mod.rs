@@ -1,5 +1,6 @@
 //! From a target and options to a bundle: finding sources, binding inputs, and describing the app.
 
+mod audio;
 pub(crate) mod bind;
 mod constant;
 mod draft;

@@ -79,6 +79,17 @@ fn istft_gives_back_the_input_after_the_stated_delay_at_any_precision() {
 }
 
 #[test]
+fn audio_that_would_drift_is_refused() {
+    let text = "input.x = { shape = [8], quantity = 'audio', sample_rate_hz = 8000 }\n\
+                stage.y = { kind = 'overlap_add', from = 'x', hop = 4 }\n\
+                output.y = { quantity = 'audio' }";
+    let message = compile(text, &Options::default()).unwrap_err().to_string();
+    assert!(message.contains("app.toml:3:") && message.contains("`y` has 4 samples at 8000 Hz"), "{message}");
+    let slower = compile(&text.replace("'audio' }", "'audio', sample_rate_hz = 4000 }"), &Options::default());
+    assert_eq!(slower.unwrap().app().tick.period_ns, Some(1_000_000));
+}
+
+#[test]
 fn ifft_inverts_a_spectrum() {
     for (size, key) in [(64, ""), (45, ", size = 45")] {
         let frames = noise(2, size);
