@@ -58,7 +58,7 @@ pub fn describe(precision: Precision, accuracy: Option<&Accuracy>) -> Option<Str
         (Precision::F32, _) => None,
         (_, Some(accuracy)) => Some(format!("error of {precision} weights against f32, {accuracy}")),
         (_, None) => Some(format!(
-            "the error of {precision} weights was not measured; give --input FILE.npz to measure it"
+            "the error of {precision} weights was not measured; give --input FILE to measure it"
         )),
     }
 }

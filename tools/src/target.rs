@@ -7,7 +7,7 @@ use tickwell_bundle::Bundle;
 use tickwell_models::internal::{self, Recorded, Source, units};
 use tickwell_models::{Constant, Options, Precision};
 
-use crate::recording::Recording;
+use crate::recording::{ReadFlags, Recording};
 use crate::{Failure, Result, note};
 
 /// The compiler's answer.
@@ -68,6 +68,13 @@ impl Target {
         Self { target: DEMO.into(), tuning, ..Self::default() }
     }
 
+    /// Opens the file that is to feed it, if one is given.
+    pub fn recording(&self, path: Option<&Path>, reading: &ReadFlags) -> Result<Option<Recording>> {
+        let mut reading = reading.clone();
+        reading.has_rate = self.tuning.rate.is_some();
+        path.map(|path| Recording::open(path, reading)).transpose()
+    }
+
     /// Compiles or opens it, and prints what was assumed. A recording decides a model's live inputs and their shapes.
     pub fn load(&self, recording: Option<&Recording>) -> Result<Loaded> {
         Ok(self.try_load(recording)??)
@@ -80,7 +87,7 @@ impl Target {
 
     /// As [`Self::load`], keeping the compiler's refusal apart from wrong usage.
     pub fn try_load(&self, recording: Option<&Recording>) -> Result<Verdict> {
-        let mut verdict = self.compile(recording.map(Recording::shapes).as_ref())?;
+        let mut verdict = self.compile(recording.and_then(Recording::shapes).as_ref())?;
         if let (Ok(loaded), Some(recording)) = (&mut verdict, recording) {
             loaded.files.push(recording.path().into());
         }
@@ -99,7 +106,7 @@ impl Target {
     pub fn reference(&self, recording: &Recording) -> Result<Bundle> {
         let mut options = self.options()?;
         options.precision = Some(Precision::F32);
-        Ok(internal::into_parts(internal::load(self.source(), &options, Some(&recording.shapes()))?).0)
+        Ok(internal::into_parts(internal::load(self.source(), &options, recording.shapes().as_ref())?).0)
     }
 
     fn source(&self) -> Source<'_> {

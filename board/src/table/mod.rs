@@ -16,6 +16,6 @@ mod time_column;
 pub use bind::{Binding, Feed, bind};
 pub use cells::{Cells, Separator};
 pub use choices::{Choices, NO_TIME};
-pub use number::number;
+pub use number::{number, respelled};
 pub use stamp::Stamp;
 pub use time_column::{TimeColumn, TimeUnit};

@@ -16,6 +16,23 @@ pub fn number(cell: &str, decimal_comma: bool) -> Option<f64> {
     plain(cell, decimal_comma, &mut buffer).and_then(|text| text.parse().ok()).or_else(|| unusual(cell))
 }
 
+/// The plain spelling of a number whose thousands are grouped, or that is in a spreadsheet's marks for text.
+pub fn respelled(cell: &str, decimal_comma: bool) -> Option<String> {
+    let cell =
+        cell.strip_prefix("=\"").and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell).trim_matches('\'');
+    let (mark, other) = if decimal_comma { (',', '.') } else { ('.', ',') };
+    let unsigned = cell.trim_start_matches(['-', '+', '−']);
+    let whole = unsigned.split(mark).next()?;
+    let groups: Vec<&str> =
+        whole.split([other, ' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’', '_']).collect();
+    let is_group = |group: &&str| group.len() == 3 && group.bytes().all(|byte| byte.is_ascii_digit());
+    let is_grouped =
+        (1..=3).contains(&groups[0].len()) && !whole.starts_with('0') && groups[1..].iter().all(is_group);
+    let text = [&cell[..cell.len() - unsigned.len()], &groups.concat(), &unsigned[whole.len()..]].concat();
+    let text = plain(&text, decimal_comma, &mut [0; LONGEST])?.to_string();
+    ((groups.len() == 1 || is_grouped) && text.parse::<f64>().is_ok()).then_some(text)
+}
+
 #[cold]
 fn unusual(cell: &str) -> Option<f64> {
     let is_spreadsheet_error = cell.starts_with('#') && (cell.ends_with(['!', '?']) || cell == "#N/A");
@@ -40,6 +57,8 @@ pub(super) fn plain<'a>(cell: &str, decimal_comma: bool, buffer: &'a mut [u8; LO
     for c in negated.unwrap_or(cell).chars() {
         let c = match c {
             '−' | '–' => '-',
+            // Fortran's exponent.
+            'D' | 'd' => 'e',
             '！'..='～' => char::from_u32(c as u32 - '！' as u32 + '!' as u32)?,
             c => c,
         };

@@ -21,6 +21,13 @@ impl Stamp {
         Self { billionths: count.saturating_mul(BILLION), is_calendar: false }
     }
 
+    /// A number of units, if it is finite and not vast.
+    pub fn from_float(count: f64) -> Option<Self> {
+        let billionths = || Self::whole(count as i128).billionths + (count.fract() * 1e9).round() as i128;
+        (count.abs() < 10_f64.powi(WHOLE_DIGITS as i32))
+            .then(|| Self { billionths: billionths(), is_calendar: false })
+    }
+
     /// A decimal number, an ISO 8601 date and time, or a time of day.
     #[inline]
     pub fn parse(cell: &str, decimal_comma: bool) -> Option<Self> {
@@ -73,7 +80,13 @@ fn decimal(text: &str) -> Option<i128> {
 
 /// Nanoseconds since 1970 in UTC, or since midnight if there is no date.
 fn calendar(text: &str) -> Option<i128> {
-    let mut text = Scanner(text);
+    // Which of the day and the month comes first cannot be told, but the time of day is enough for intervals.
+    let is_local = |date: &str| {
+        let widths = date.split(['/', '.', '-']).map(|part| part.parse::<u16>().map_or(0, |_| part.len()));
+        matches!(widths.collect::<Vec<_>>()[..], [1 | 2, 1 | 2, 2 | 4])
+    };
+    let mut text =
+        Scanner(text.split_once(' ').filter(|parts| is_local(parts.0)).map_or(text, |parts| parts.1));
     let days = match text.0.as_bytes().get(4) {
         Some(b'-' | b'/') => {
             let year = text.field(4, 0..=9999, &['-', '/'])?;

@@ -203,7 +203,7 @@ fn stamps_are_exact() {
     for (cell, unit_ns, wanted) in cases {
         assert_eq!(Stamp::parse(cell, false).map(|stamp| stamp.nanoseconds(unit_ns)), Some(wanted), "{cell}");
     }
-    for cell in ["", ".", "nan", "1e99", "01/02/2024 10:00:00", "2024-13-01 00:00:00", "1:2:3 PM"] {
+    for cell in ["", ".", "nan", "1e99", "01/02/2024", "2024-13-01 00:00:00", "1:2:3 PM"] {
         assert_eq!(Stamp::parse(cell, false), None, "{cell}");
     }
 }

@@ -86,7 +86,7 @@ fn bad_files_are_refused_before_the_store_is_touched() {
         (of(&[x(), ("h_in", Array::f32(&[2, 2], &[0.; 4]))]), &["`x` has 3 ticks", "`h_in` has 2"]),
         (of(&[("x", Array::raw("|O", &[3], [0; 9]))]), &["`x`", "pickled"]),
         (of(&[("x", Array::raw("<U3", &[3], [0; 36]))]), &["`x`", "<U3"]),
-        (of(&[x(), ("time", Array::f32(&[3], &[0.; 3]))]), &["`time` is no input", "`x`"]),
+        (of(&[x(), ("label", Array::f32(&[3], &[0.; 3]))]), &["`label` is no input", "`x`"]),
         (of(&[("X", x().1)]), &["nothing feeds", "`x`", "`X`"]),
         (of(&[("x", Array::f32(&[0, 1, 2], &[]))]), &["no ticks"]),
         (of(&[x(), ("sr", Array::i64(&[], &[16000]))]), &["`sr`", "--const"]),

@@ -153,7 +153,7 @@ fn an_output_that_cannot_be_written_is_found_before_the_run() {
     let sandbox = summing();
     fs::create_dir(sandbox.path("folder")).unwrap();
     for (output, words) in
-        [("absent/y.npz", "create it"), ("folder", "not a regular file"), ("y.csv", ".npz")]
+        [("absent/y.npz", "create it"), ("folder", "not a regular file"), ("y.json", ".npz")]
     {
         sandbox
             .run(&format!("run sum.onnx --input x.npz --store s --output {output}"))

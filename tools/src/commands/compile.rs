@@ -7,7 +7,7 @@ use tickwell_bundle::Port;
 use tickwell_models::internal::{shape_text, units};
 
 use crate::atomic::{AtomicFile, Kind};
-use crate::recording::Recording;
+use crate::recording::ReadFlags;
 use crate::target::Target;
 use crate::{Result, accuracy, out};
 
@@ -21,10 +21,12 @@ pub struct Args {
     input: Option<PathBuf>,
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    reading: ReadFlags,
 }
 
 pub fn run(args: Args) -> Result {
-    let recording = args.input.as_deref().map(Recording::open).transpose()?;
+    let recording = args.target.recording(args.input.as_deref(), &args.reading)?;
     let loaded = args.target.load(recording.as_ref())?;
     let file = AtomicFile::prepare_as(Kind::Bundle, &args.output, &loaded.files)?;
     let accuracy = accuracy::measure(&args.target, &loaded, recording.as_ref())?;

@@ -9,7 +9,6 @@ use tickwell_board::SimulatedImu;
 use tickwell_bundle::App;
 
 use super::run::Flags;
-use crate::recording::Recording;
 use crate::target::{Target, Tuning};
 use crate::{Result, note};
 
@@ -30,8 +29,9 @@ pub struct Args {
 
 pub fn run(Args { mut flags, tuning }: Args) -> Result {
     flags.take_dashes()?;
-    let recording = flags.input.as_deref().map(Recording::open).transpose()?;
-    let loaded = Target::demo(tuning).load(recording.as_ref())?;
+    let target = Target::demo(tuning);
+    let recording = target.recording(flags.input.as_deref(), &flags.reading)?;
+    let loaded = target.load(recording.as_ref())?;
     // The default store follows the simulated head, which a recording or a sensor neither starts from nor continues.
     if recording.is_none() && !flags.devices.feeds() {
         let app = loaded.bundle.app();

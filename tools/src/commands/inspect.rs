@@ -9,7 +9,7 @@ use tickwell_models::internal::units::{duration_text, size_text};
 use tickwell_models::internal::{self, Declaration, shape_text};
 
 use crate::accuracy::{self, Accuracy};
-use crate::recording::Recording;
+use crate::recording::ReadFlags;
 use crate::target::Target;
 use crate::{Result, out};
 
@@ -23,10 +23,12 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    reading: ReadFlags,
 }
 
 pub fn run(args: Args) -> Result {
-    let recording = args.input.as_deref().map(Recording::open).transpose()?;
+    let recording = args.target.recording(args.input.as_deref(), &args.reading)?;
     let loaded =
         args.target.try_load(recording.as_ref())?.inspect_err(|error| print_refused(error, args.json))?;
     let report = Report::new(&loaded.bundle, accuracy::measure(&args.target, &loaded, recording.as_ref())?)?;

@@ -16,7 +16,7 @@ use tickwell_runtime::{OnMismatch, Options, Pace, Runner, Sensor, Sink, Step, Su
 use super::demo::{Inclination, InclinationError};
 use super::live::{self, DeviceFlags, Streamed};
 use super::tracing::TraceFlags;
-use crate::recording::{self, OutputFile, Recording, Rows};
+use crate::recording::{self, OutputFile, ReadFlags, Recording, Rows};
 use crate::target::{Loaded, Target};
 use crate::{Failure, Result, atomic, note, out, progress};
 
@@ -38,10 +38,10 @@ enum PaceFlag {
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct Flags {
-    /// An .npz with an array for each input, ticks first; or an .npy for a single input
+    /// A recording to feed: CSV, TSV, WAV, MCAP, .npz or .npy
     #[arg(long, value_name = "FILE")]
     pub input: Option<PathBuf>,
-    /// An .npz to write, with an array for each output
+    /// Where to write the outputs: a .csv, .tsv, .wav, .mcap, .npz or .npy file
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Tick at the app's rate, or as fast as possible [default: max for a file, live for a sensor]
@@ -68,6 +68,8 @@ pub struct Flags {
     /// The most that the flight record may take [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = units::size_bytes, requires = "record")]
     record_limit: Option<u64>,
+    #[command(flatten)]
+    pub reading: ReadFlags,
     /// The file or partition to resume from and save to
     #[arg(long, value_name = "PATH", help_heading = "Store")]
     pub store: Option<PathBuf>,
@@ -105,7 +107,7 @@ fn budget(text: &str) -> std::result::Result<u64, String> {
 
 pub fn run(Args { mut flags, target }: Args) -> Result {
     flags.take_dashes()?;
-    let recording = flags.input.as_deref().map(Recording::open).transpose()?;
+    let recording = target.recording(flags.input.as_deref(), &flags.reading)?;
     flags.run(target.load(recording.as_ref())?, recording.as_ref())
 }
 
@@ -144,9 +146,9 @@ impl Flags {
         self.devices.choose(&mut loaded, recording.is_some())?;
         let app = loaded.bundle.app();
         let has_sensors = !app.devices.sensors.is_empty();
-        let rows = if has_sensors { None } else { rows(&loaded, recording)? };
+        let mut rows = if has_sensors { None } else { rows(&loaded, recording)? };
         let options = self.options(app)?;
-        let file = self.output_file(&loaded)?;
+        let file = self.output_file(&loaded, rows.as_mut())?;
         let bundle = loaded.runtime()?;
         let total = [recording.and(rows.as_ref()).map(Rows::ticks), self.ticks].into_iter().flatten().min();
         if rows.is_none() && !has_sensors {
@@ -246,7 +248,7 @@ impl Flags {
     }
 
     /// Also checks that no two of the files to be written are one.
-    fn output_file(&self, loaded: &Loaded) -> Result<Option<OutputFile>> {
+    fn output_file(&self, loaded: &Loaded, rows: Option<&mut Rows>) -> Result<Option<OutputFile>> {
         let mut protected: Vec<PathBuf> =
             loaded.files.iter().chain(&self.store).chain(&self.control).cloned().collect();
         for record in self.record.iter().chain(&self.tracing.trace) {
@@ -256,7 +258,10 @@ impl Flags {
             protected.extend([record.clone(), previous]);
         }
         let path = self.output.as_deref().filter(|path| *path != Path::new("/dev/null"));
-        path.map(|path| OutputFile::create(path, loaded.bundle.app(), &protected)).transpose()
+        path.map(|path| {
+            OutputFile::following(path, loaded.bundle.app(), &protected, rows, self.store.is_some())
+        })
+        .transpose()
     }
 
     fn announce(&self, runner: &Runner, total: Option<u64>) {

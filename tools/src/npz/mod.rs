@@ -12,6 +12,7 @@ use zip::{CompressionMethod, ZipWriter};
 
 pub use self::read::{Entry, entries};
 use crate::atomic::{AtomicFile, Kind};
+use crate::recording::Span;
 use crate::{Failure, Result};
 
 /// An array with its values as a plan holds them.
@@ -34,10 +35,9 @@ pub fn read_all(path: &Path) -> Result<Vec<Array>> {
         let values = values.into_iter().map(|value| narrow(dtype, value)).collect::<io::Result<_>>()?;
         io::Result::Ok(Array { name: entry.name.clone(), dtype, shape, values })
     };
-    entries(path)?
-        .iter()
-        .map(|entry| read(entry).map_err(|error| Failure::at(path, entry.blame(error))))
-        .collect()
+    let entries =
+        Span::open(path).and_then(|span| entries(&span)).map_err(|error| Failure::at(path, error))?;
+    entries.iter().map(|entry| read(entry).map_err(|error| Failure::at(path, entry.blame(error)))).collect()
 }
 
 /// Writes an `.npz` file, whole or not at all.

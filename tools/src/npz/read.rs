@@ -1,17 +1,13 @@
 //! Opens the arrays of an `.npz` or `.npy` file, so that all of them can be read side by side.
 
-use std::fs::{self, File};
 use std::io::{self, BufReader, Cursor, Read};
-use std::os::unix::fs::FileExt;
-use std::path::Path;
-use std::sync::Arc;
 
 use flate2::bufread::DeflateDecoder;
 use tickwell_models::internal::npy::{self, Header};
 use tickwell_models::internal::{Recorded, squeeze};
 use zip::{CompressionMethod, ZipArchive};
 
-use crate::{Failure, Result};
+use crate::recording::Span;
 
 const BUFFER_BYTES: usize = 64 << 10;
 /// The most that is taken into memory for one array.
@@ -30,31 +26,19 @@ pub struct Entry {
 /// Where an array's bytes lie, and how they are packed.
 #[derive(Clone)]
 struct Place {
-    file: Arc<File>,
-    start: u64,
-    end: u64,
+    span: Span,
     deflated: bool,
     checksum: Option<u32>,
-}
-
-/// Reads from the front, so that each array has a position of its own in the one open file.
-impl Read for Place {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let wanted = buffer.len().min(usize::try_from(self.end - self.start).unwrap_or(usize::MAX));
-        let count = self.file.read_at(&mut buffer[..wanted], self.start)?;
-        self.start += count as u64;
-        Ok(count)
-    }
 }
 
 impl Place {
     /// The most that it can unpack to.
     fn most_bytes(&self) -> u64 {
-        (self.end - self.start).saturating_mul(if self.deflated { DEFLATE_RATIO } else { 1 })
+        self.span.len().saturating_mul(if self.deflated { DEFLATE_RATIO } else { 1 })
     }
 
     fn unpacked(&self) -> Box<dyn Read + Send> {
-        let packed = BufReader::with_capacity(BUFFER_BYTES, self.clone());
+        let packed = self.span.buffered();
         match self.deflated {
             true => Box::new(BufReader::with_capacity(BUFFER_BYTES, DeflateDecoder::new(packed))),
             false => Box::new(packed),
@@ -113,31 +97,23 @@ fn blame(name: &str, error: impl std::fmt::Display) -> String {
 }
 
 /// The arrays of a file, in its order. A `.npy` file has one, with no name.
-pub fn entries(path: &Path) -> Result<Vec<Entry>> {
-    let places = places(path).map_err(|error| Failure::at(path, error))?;
+pub fn entries(span: &Span) -> io::Result<Vec<Entry>> {
     let entry = |(name, place): (String, Place)| match Header::read(&mut place.unpacked()) {
         // Shapes go to the compiler before the data is read, so they must not be able to claim just anything.
         Ok(header) if header.data_bytes() as u64 > place.most_bytes() => {
-            Err(Failure::at(path, blame(&name, npy::cut_short(io::ErrorKind::UnexpectedEof.into()))))
+            Err(io::Error::other(blame(&name, npy::cut_short(io::ErrorKind::UnexpectedEof.into()))))
         }
         Ok(header) => Ok(Entry { name, header, place }),
-        Err(error) => Err(Failure::at(path, blame(&name, error))),
+        Err(error) => Err(io::Error::other(blame(&name, error))),
     };
-    places.into_iter().map(entry).collect()
+    places(span)?.into_iter().map(entry).collect()
 }
 
-fn places(path: &Path) -> io::Result<Vec<(String, Place)>> {
-    let metadata = fs::metadata(path)?;
-    if !metadata.is_file() {
-        return Err(io::Error::other("it is not a regular file; save the arrays to one with np.savez"));
-    }
-    let file = Arc::new(File::open(path)?);
-    let whole = Place { file, start: 0, end: metadata.len(), deflated: false, checksum: None };
-    let mut start = Vec::new();
-    whole.clone().take(npy::MAGIC.len() as u64).read_to_end(&mut start)?;
-    match start.as_slice() {
+fn places(span: &Span) -> io::Result<Vec<(String, Place)>> {
+    let whole = Place { span: span.clone(), deflated: false, checksum: None };
+    match span.bytes(0, npy::MAGIC.len() as u64)?.as_slice() {
         start if start == npy::MAGIC => Ok(vec![(Recorded::UNNAMED.into(), whole)]),
-        [b'P', b'K', ..] => members(&whole),
+        [b'P', b'K', ..] => members(span),
         [] => Err(io::Error::other("the file is empty; save the arrays to it with np.savez")),
         _ => Err(io::Error::other(
             "it is not an .npz or .npy file; save the arrays with np.savez(file, NAME=array)",
@@ -145,10 +121,10 @@ fn places(path: &Path) -> io::Result<Vec<(String, Place)>> {
     }
 }
 
-fn members(whole: &Place) -> io::Result<Vec<(String, Place)>> {
+fn members(whole: &Span) -> io::Result<Vec<(String, Place)>> {
     let damaged =
         |error| io::Error::other(format!("it is cut short or damaged ({error}); copy or save it again"));
-    let mut archive = ZipArchive::new(BufReader::new(&*whole.file)).map_err(damaged)?;
+    let mut archive = ZipArchive::new(BufReader::new(whole.file())).map_err(damaged)?;
     if archive.len() > ARRAYS {
         return Err(io::Error::other(format!("it has {} arrays, over the limit of {ARRAYS}", archive.len())));
     }
@@ -170,9 +146,8 @@ fn members(whole: &Place) -> io::Result<Vec<(String, Place)>> {
         if places.iter().any(|(other, _)| *other == name) {
             return Err(io::Error::other(blame(&name, "the file holds it twice; save it again")));
         }
-        let start = member.data_start().unwrap_or(whole.end).min(whole.end);
-        let end = start.saturating_add(member.compressed_size()).min(whole.end);
-        places.push((name, Place { start, end, deflated, checksum: Some(member.crc32()), ..whole.clone() }));
+        let span = whole.part(member.data_start().unwrap_or(u64::MAX), member.compressed_size());
+        places.push((name, Place { span, deflated, checksum: Some(member.crc32()) }));
     }
     Ok(places)
 }

@@ -1,196 +1,194 @@
-//! A file of arrays with a leading tick axis, fed to an app one row at a time.
+//! A recording of any format, fed to an app one row at a time.
 //!
-//! The file is checked through before the first row is given, so a bad one never moves stored state.
+//! The format is told from the content. The file is checked through before the first row is given, so a bad one
+//! never moves stored state.
 
-use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::Duration;
+use std::{fs, io};
 
-use tickwell_bundle::{App, Dtype, Port};
-use tickwell_models::internal::npy::{self, Element};
-use tickwell_models::internal::{Recorded, quoted, shape_text, squeeze, suggest};
+use flate2::bufread::MultiGzDecoder;
+use tickwell_bundle::App;
+use tickwell_models::internal::{Recorded, npy};
 use tickwell_runtime::Sensor;
 
-use crate::npz::{self, Entry};
-use crate::{Failure, Result};
+use super::arrays::Arrays;
+use super::audio::{self, Clip};
+use super::mcap::{self, Bag};
+use super::text::Table;
+use super::wav::Wav;
+use super::{ReadFlags, Span};
+use crate::{Failure, Result, atomic, note};
 
-/// What `np.savez` calls the first array that is given without a keyword.
-const POSITIONAL: &str = "arr_0";
+/// Formats that people bring and tickwell does not read: where their magic number lies, and the remedy.
+const FOREIGN: [(usize, &[u8], &str); 10] = [
+    (0, b"fLaC", "FLAC; convert it to WAV, as with `ffmpeg -i FILE x.wav`"),
+    (0, b"OggS", "Ogg; convert it to WAV, as with `ffmpeg -i FILE x.wav`"),
+    (0, b"ID3\x03", "MP3; convert it to WAV, as with `ffmpeg -i FILE x.wav`"),
+    (0, b"ID3\x04", "MP3; convert it to WAV, as with `ffmpeg -i FILE x.wav`"),
+    (4, b"ftyp", "MP4; convert it to WAV, as with `ffmpeg -i FILE x.wav`"),
+    (0, b"SQLite format", "an SQLite database; convert a ROS 2 bag to MCAP with `mcap convert`"),
+    (0, b"#ROSBAG V", "a ROS 1 bag; convert it to MCAP with `mcap convert`"),
+    (0, b"\x89HDF", "HDF5; save its arrays with np.savez"),
+    (0, b"PAR1\x15", "Parquet; save it as CSV"),
+    (0, b"\xd0\xcf\x11\xe0", "a spreadsheet; save it as CSV"),
+];
 
-/// An input file whose arrays all have the same number of ticks, at least one.
+enum Format {
+    Arrays(Arrays),
+    Text(Table),
+    Wav(Wav),
+    Mcap(Bag),
+}
+
+/// An input file.
 pub struct Recording {
     path: PathBuf,
-    entries: Vec<Entry>,
-    ticks: usize,
+    format: Format,
+    flags: ReadFlags,
+    /// How it is read is said once, however often it is.
+    announced: Once,
+}
+
+/// What there is to say about how a file is read.
+#[derive(Default)]
+pub(super) struct Remarks {
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 impl Recording {
-    pub fn open(path: &Path) -> Result<Self> {
-        let mut entries = npz::entries(path)?;
-        let refuse = |why: String| Err(Failure::at(path, why));
-        if let Some(entry) = entries.iter().find(|entry| entry.header.shape.is_empty()) {
-            return refuse(
-                entry.blame(
-                    "it has no tick axis; give it a value for each tick, or pin the input with --const",
-                ),
-            );
-        }
-        let Some(first) = entries.first() else {
-            return refuse(
-                "it holds no arrays; save one for each input, with np.savez(file, NAME=array)".into(),
-            );
-        };
-        let ticks = first.header.shape[0];
-        if let Some(other) = entries.iter().find(|entry| entry.header.shape[0] != ticks) {
-            return refuse(format!(
-                "array `{}` has {ticks} ticks and array `{}` has {}; the first axis of every array counts ticks, \
-                 so cut them to one length",
-                first.name, other.name, other.header.shape[0]
-            ));
-        }
-        if ticks == 0 {
-            return refuse(
-                "it has no ticks; the first axis of every array counts ticks, and must be at least 1".into(),
-            );
-        }
-        if let [only] = entries.as_mut_slice()
-            && only.name == POSITIONAL
-        {
-            only.name = Recorded::UNNAMED.into();
-        }
-        Ok(Self { path: path.into(), entries, ticks })
+    pub fn open(path: &Path, flags: ReadFlags) -> Result<Self> {
+        let path = only_bag_in(path).unwrap_or_else(|| path.into());
+        let format = Span::open(&path).and_then(|span| Format::open(span, &atomic::extension(&path), &flags));
+        Ok(Self {
+            format: format.map_err(|error| Failure::at(&path, error))?,
+            path,
+            flags,
+            announced: Once::new(),
+        })
     }
 
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// What the compiler needs to know of it.
-    pub fn shapes(&self) -> Recorded {
-        let rows = self.entries.iter().map(|entry| (entry.name.clone(), entry.header.shape[1..].to_vec()));
-        Recorded { file: self.path.display().to_string(), rows: rows.collect() }
+    /// What the compiler needs to know of it. Only arrays have shapes of their own.
+    pub fn shapes(&self) -> Option<Recorded> {
+        let Format::Arrays(arrays) = &self.format else { return None };
+        Some(Recorded { file: self.path.display().to_string(), rows: arrays.shapes() })
     }
 
-    /// The rows from the beginning, laid out for `app`.
+    /// The rows from the beginning, laid out for `app`. There is at least one.
     pub fn rows(&self, app: &App) -> Result<Rows> {
-        let found = self.match_names(app).map_err(|why| Failure::at(&self.path, why))?;
-        let column = |(port, entry): (&Port, &Entry)| {
-            self.column(port, entry).map_err(|error| Failure::at(&self.path, entry.blame(error)))
+        let (flags, mut remarks) = (&self.flags, Remarks::default());
+        let rows = match &self.format {
+            _ if app.inputs.is_empty() && !matches!(self.format, Format::Arrays(_)) => {
+                Err(io::Error::other("the app has no live input for it to feed; run without --input"))
+            }
+            Format::Arrays(arrays) => arrays.rows(app, flags, &mut remarks),
+            Format::Text(table) => table.rows(app, flags, &mut remarks),
+            Format::Wav(wav) => audio::rows(wav, app, flags, &mut remarks),
+            Format::Mcap(bag) => bag.rows(app, flags, &mut remarks),
         };
-        let columns = found.into_iter().map(column).collect::<Result<_>>()?;
-        Ok(Rows { columns, ticks: self.ticks as u64, next: 0, period_ns: app.tick.period_ns.unwrap_or(0) })
+        self.announced.call_once(|| {
+            remarks.notes.iter().for_each(|text| note!("note: {text}"));
+            remarks.warnings.iter().for_each(|text| note!("warning: {}: {text}", self.path.display()));
+        });
+        rows.map_err(|error| Failure::at(&self.path, error))
     }
+}
 
-    /// The array for each input.
-    fn match_names<'a>(&'a self, app: &'a App) -> std::result::Result<Vec<(&'a Port, &'a Entry)>, String> {
-        let ports = || app.inputs.iter().map(|input| &input.port);
-        let names = || ports().map(|port| port.name.as_str());
-        if let [only] = self.entries.as_slice()
-            && only.name == Recorded::UNNAMED
+/// ROS 2 records into a folder.
+fn only_bag_in(folder: &Path) -> Option<PathBuf> {
+    let paths = fs::read_dir(folder).ok()?.flatten().map(|entry| entry.path());
+    let mut bags = paths.filter(|path| atomic::extension(path) == "mcap");
+    bags.next().filter(|_| bags.next().is_none())
+}
+
+impl Format {
+    fn open(mut span: Span, extension: &str, flags: &ReadFlags) -> io::Result<Self> {
+        if span.bytes(0, 2)? == b"\x1f\x8b" {
+            let failed =
+                |error| io::Error::other(format!("it cannot be unpacked ({error}); unpack it with gunzip"));
+            span = Span::copy_of(MultiGzDecoder::new(span.buffered())).map_err(failed)?;
+        }
+        let head = span.bytes(0, 16)?;
+        let has = |at: usize, magic: &[u8]| head.get(at..).is_some_and(|rest| rest.starts_with(magic));
+        if let Some((_, _, what)) = FOREIGN.iter().find(|(at, magic, _)| has(*at, magic)) {
+            Err(io::Error::other(format!("it is {what}")))
+        } else if has(0, b"PK\x03") && ["xlsx", "xlsm", "ods", "numbers"].contains(&extension) {
+            Err(io::Error::other("it is a spreadsheet; save it as CSV"))
+        } else if has(8, b"WAVE") && [b"RIFF", b"RIFX", b"RF64", b"BW64"].iter().any(|magic| has(0, *magic)) {
+            flags.allow("a WAV file", "--channel")?;
+            Wav::open(&span).map(Self::Wav)
+        } else if has(0, mcap::MAGIC) {
+            flags.allow("an MCAP file", "--columns --unit --time-column --time-unit --topic")?;
+            Bag::open(span).map(Self::Mcap)
+        } else if [npy::MAGIC.as_slice(), b"PK\x03", b"PK\x05"].iter().any(|magic| has(0, magic))
+            || ["npz", "npy"].contains(&extension)
         {
-            return match ports().collect::<Vec<_>>()[..] {
-                [port] => Ok(vec![(port, only)]),
-                ref all => Err(format!(
-                    "it holds one unnamed array, for {} inputs {}; name the arrays, as in np.savez(file, NAME=array)",
-                    all.len(),
-                    quoted(names())
-                )),
-            };
+            flags.allow("NumPy's arrays", "--unit --time-column --time-unit")?;
+            Arrays::open(&span).map(Self::Arrays)
+        } else if head.is_empty() {
+            Err(io::Error::other("the file is empty; record or copy it again"))
+        } else if ["wav", "mcap"].contains(&extension) {
+            let kind = extension.to_uppercase();
+            Err(io::Error::other(format!("it does not start as {kind} files do; save or copy it again")))
+        } else {
+            flags.allow("a table", "--columns --unit --time-column --time-unit")?;
+            Table::open(span).map(Self::Text)
         }
-        for Entry { name, .. } in &self.entries {
-            // A file may keep the expected outputs beside its inputs.
-            let is_output = app.outputs.iter().any(|output| output.port.name == *name);
-            if names().any(|input| input == name) || app.unread.contains(name) || is_output {
-                continue;
-            }
-            let help = match app.state.iter().any(|state| state.port.name == *name) {
-                true => "it is state, which the app feeds itself".into(),
-                false => suggest(name, "inputs", names()),
-            };
-            return Err(format!("array `{name}` is no input of the app; rename or remove it\nhelp: {help}"));
-        }
-        let entry = |port: &Port| self.entries.iter().find(|entry| entry.name == port.name);
-        match ports().filter(|port| entry(port).is_none()).collect::<Vec<_>>()[..] {
-            [] => Ok(ports().filter_map(|port| Some((port, entry(port)?))).collect()),
-            ref missing => Err(unfed(app, missing, "add an array of that name to the file")),
-        }
-    }
-
-    fn column(&self, port: &Port, entry: &Entry) -> io::Result<Column> {
-        let header = &entry.header;
-        if squeeze(&header.shape[1..]) != squeeze(&port.shape) {
-            let (found, wanted) = (shape_text(&header.shape[1..]), shape_text(&port.shape));
-            return Err(io::Error::other(format!(
-                "its rows have shape {found}, and input `{}` has shape {wanted}; save it with a leading tick axis \
-                 and then that shape, or compile with another --shape",
-                port.name
-            )));
-        }
-        entry.verify()?;
-        let open = || {
-            let bytes = vec![0; port.elements() * header.element.bytes()];
-            io::Result::Ok(Column { port: port.clone(), element: header.element, data: entry.data()?, bytes })
-        };
-        if port.dtype != Dtype::F32 {
-            let (mut trial, mut row) = (open()?, vec![0.0; port.elements()]);
-            for tick in 0..self.ticks {
-                trial.read(&mut row).map_err(|error| io::Error::other(format!("in row {tick}, {error}")))?;
-            }
-        }
-        open()
     }
 }
 
-/// Says that nothing feeds these inputs, and which outputs could.
-pub fn unfed(app: &App, ports: &[&Port], remedy: &str) -> String {
-    let mut message =
-        format!("nothing feeds the input {}", quoted(ports.iter().map(|port| port.name.as_str())));
-    for Port { name, shape, dtype, .. } in ports {
-        let outputs = app.outputs.iter().map(|output| &output.port);
-        let candidates = outputs.filter(|output| output.shape == *shape && output.dtype == *dtype);
-        let flags: Vec<String> = candidates.map(|output| format!("--state {name}={}", output.name)).collect();
-        message += &format!("\nhelp: for `{name}` ({}): {remedy}", shape_text(shape));
-        if !flags.is_empty() {
-            message += &format!("; or, if it is state, give {}", flags.join(" or "));
-        }
-    }
-    message
+/// How the times of a run's steps relate to the recording's own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Clock {
+    /// Nothing says when its rows were taken.
+    None,
+    /// A step's time cannot be negative, so it counts from here.
+    From { origin_ns: i128 },
 }
 
-/// One array on its way to one port.
-struct Column {
-    port: Port,
-    element: Element,
-    data: Box<dyn Read + Send>,
-    /// One row, as the file has it.
-    bytes: Vec<u8>,
+impl Clock {
+    pub const ZERO: Self = Self::From { origin_ns: 0 };
 }
 
-impl Column {
-    fn read(&mut self, row: &mut [f32]) -> io::Result<()> {
-        if self.port.dtype == Dtype::F32 && self.element == Dtype::F32.into() {
-            return self.data.read_exact(bytemuck::cast_slice_mut(row)).map_err(npy::cut_short);
-        }
-        self.data.read_exact(&mut self.bytes).map_err(npy::cut_short)?;
-        for (value, bytes) in row.iter_mut().zip(self.bytes.chunks_exact(self.element.bytes())) {
-            *value = npz::narrow(self.port.dtype, self.element.decode(bytes))?;
-        }
-        Ok(())
-    }
-}
-
-/// A recording as a sensor. Its samples are one period of the app apart.
+/// A recording as a sensor.
 pub struct Rows {
-    columns: Vec<Column>,
-    ticks: u64,
-    next: u64,
-    period_ns: u64,
+    source: Box<dyn Sensor>,
+    /// Audio goes on with silence, so this may be raised for it.
+    pub(super) ticks: u64,
+    given: u64,
+    pub(super) clock: Clock,
+    pub(super) clip: Option<Clip>,
+}
+
+/// Empty rows, a period apart.
+struct Metronome {
+    time: Duration,
+    period: Duration,
+}
+
+impl Sensor for Metronome {
+    fn read(&mut self, _: &mut [f32]) -> io::Result<Option<Duration>> {
+        let next = self.time.saturating_add(self.period);
+        Ok(Some(std::mem::replace(&mut self.time, next)))
+    }
 }
 
 impl Rows {
+    pub(super) fn new(source: impl Sensor + 'static, ticks: u64, clock: Clock) -> Self {
+        Self { source: Box::new(source), ticks, given: 0, clock, clip: None }
+    }
+
     /// Endless empty rows, for an app that has no inputs.
     pub fn endless(app: &App) -> Self {
-        Self { columns: Vec::new(), ticks: u64::MAX, next: 0, period_ns: app.tick.period_ns.unwrap_or(0) }
+        let period = Duration::from_nanos(app.tick.period_ns.unwrap_or(0));
+        let clock = if period.is_zero() { Clock::None } else { Clock::ZERO };
+        Self::new(Metronome { time: Duration::ZERO, period }, u64::MAX, clock)
     }
 
     /// How many there are in all.
@@ -201,13 +199,11 @@ impl Rows {
 
 impl Sensor for Rows {
     fn read(&mut self, input: &mut [f32]) -> io::Result<Option<Duration>> {
-        if self.next == self.ticks {
+        if self.given == self.ticks {
             return Ok(None);
         }
-        for column in &mut self.columns {
-            column.read(&mut input[column.port.offset..][..column.port.elements()])?;
-        }
-        self.next += 1;
-        Ok(Some(Duration::from_nanos((self.next - 1).saturating_mul(self.period_ns))))
+        self.given += 1;
+        let shrunk = || io::Error::other("the input file changed while it was being read");
+        self.source.read(input)?.ok_or_else(shrunk).map(Some)
     }
 }

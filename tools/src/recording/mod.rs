@@ -1,7 +1,20 @@
 //! Files of ticks: a recording as a sensor, and an output file as a sink. Both stream, in bounded memory.
 
+mod arrays;
+mod audio;
+mod flags;
 mod input;
+mod mcap;
 mod output;
+mod plausible;
+mod series;
+mod span;
+mod text;
+mod timing;
+mod wav;
 
-pub use input::{Recording, Rows, unfed};
+pub use arrays::unfed;
+pub use flags::ReadFlags;
+pub use input::{Recording, Rows};
 pub use output::OutputFile;
+pub use span::Span;

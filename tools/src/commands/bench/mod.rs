@@ -11,13 +11,13 @@ use tickwell_runtime::{Options, Pace, Runner, Summary, internal};
 
 use self::feed::Feed;
 use self::report::Report;
-use crate::recording::Recording;
+use crate::recording::ReadFlags;
 use crate::target::Target;
 use crate::{Result, note, out};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An .npz whose first rows are fed round and round [default: seeded noise]
+    /// A recording whose first rows are fed round and round [default: seeded noise]
     #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
     /// How long each of the measurements runs
@@ -34,6 +34,8 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     target: Target,
+    #[command(flatten)]
+    reading: ReadFlags,
 }
 
 fn seconds(text: &str) -> std::result::Result<Duration, String> {
@@ -42,7 +44,7 @@ fn seconds(text: &str) -> std::result::Result<Duration, String> {
 }
 
 pub fn run(args: Args) -> Result {
-    let recording = args.input.as_deref().map(Recording::open).transpose()?;
+    let recording = args.target.recording(args.input.as_deref(), &args.reading)?;
     let loaded = args.target.load(recording.as_ref())?;
     let (app, bundle) = (loaded.bundle.app(), loaded.runtime()?);
     let rows = feed::rows(app, bundle.input_len(), recording.as_ref())?;

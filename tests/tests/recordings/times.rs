@@ -1,0 +1,100 @@
+//! Timestamps, and the intervals that are taken from them.
+
+use tickwell_tests::npz::Array;
+
+use super::*;
+
+fn timed(heading: &str, time: impl Fn(u64) -> String) -> String {
+    rewritten(&format!("{heading},ax,ay,az,gx,gy,gz\n"), |row, cells| {
+        format!("{},{}", time(row as u64), cells[1..].join(","))
+    })
+}
+
+#[test]
+fn the_unit_comes_from_the_heading_or_the_steps() {
+    let sandbox = apps();
+    for (heading, first, step) in [
+        ("millis", 0, 5),
+        ("time", 12, 5),
+        ("timestamp", 1_700_000_000_000, 5),
+        ("timestamp", 1_700_000_000, 5_000),
+        ("timestamp", 1_700_000_000_123_456_789, 5_000_000),
+        ("SampleTimeFine", 7, 50),
+    ] {
+        as_clean(&sandbox, timed(heading, |row| (first + row * step).to_string()), "");
+    }
+    as_clean(
+        &sandbox,
+        timed("micros", |row| ((u64::from(u32::MAX) - 99_000 + row * 5_000) as u32).to_string()),
+        "",
+    );
+    for day in ["2024-02-29T", "2024-02-29 ", "29/02/2024 ", "2/29/24 ", "29.02.2024 ", ""] {
+        as_clean(&sandbox, timed("time", |row| format!("{day}10:00:00.{:03}", 5 * row)), "");
+    }
+    let midnight = |row| {
+        if row < 20 {
+            format!("23:59:59.{}", 900 + 5 * row)
+        } else {
+            format!("00:00:00.{:03}", 5 * row - 100)
+        }
+    };
+    as_clean(&sandbox, timed("time", midnight), "");
+    feed(&sandbox, timed("t", |row| row.to_string()), "").refused(&["ambiguous", "--time-unit"]);
+    as_clean(&sandbox, timed("t", |row| row.to_string()), "--time-column none --rate 200");
+    as_clean(&sandbox, timed("clock", |row| (5 * row).to_string()), "--time-column clock --time-unit ms");
+}
+
+#[test]
+fn intervals_follow_uneven_times() {
+    let sandbox = apps();
+    feed(
+        &sandbox,
+        "t,ax,ay,az,gx,gy,gz\n-0.01,0,0,9,0,0,0\n0,0,0,9,0,0,0\n0.01,0,0,9,0,0,0\n0.04,0,0,9,0,0,0\n",
+        "",
+    )
+    .ok();
+    let intervals: Vec<f32> = sandbox.load("y.npz", "y").values().into_iter().skip(6).step_by(7).collect();
+    assert_eq!(intervals, [0.01, 0.01, 0.01, 0.03]);
+    sandbox.run("run imu.bundle --input x.csv --output y.csv").ok();
+    let text = String::from_utf8(sandbox.read("y.csv")).unwrap();
+    assert_eq!(
+        text.lines().map(|line| line.split(',').next().unwrap()).collect::<Vec<_>>(),
+        ["t", "-0.01", "0.0", "0.01", "0.04"]
+    );
+}
+
+#[test]
+fn doubtful_times_give_no_intervals() {
+    let sandbox = apps();
+    feed(&sandbox, timed("t_ms", |row| (5 * (row % 50)).to_string()), "").refused(&[
+        "`t_ms`",
+        "backwards at line 52",
+        "--rate",
+    ]);
+    feed(&sandbox, timed("t_ms", |row| (row / 4 * 20).to_string()), "").refused(&["too coarse", "--rate"]);
+    feed(&sandbox, timed("t", |_| "noon".into()), "").refused(&["neither numbers", "line 2"]);
+    let untimed = rewritten("ax,ay,az,gx,gy,gz\n", |_, cells| cells[1..].join(","));
+    feed(&sandbox, &untimed, "").refused(&["no times", "--rate"]);
+    as_clean(&sandbox, &untimed, "--rate 200");
+    sandbox.run("demo --input x.csv").exits(0, &["warning", "1000 Hz", "--rate"]);
+    as_clean(&sandbox, timed("dt (ms)", |_| "5".into()), "");
+}
+
+#[test]
+fn arrays_may_have_times_in_place_of_intervals() {
+    let sandbox = apps();
+    let part = |at: usize| {
+        let values: Vec<f32> = clean_rows().chunks(7).flat_map(|row| row[at..at + 3].to_vec()).collect();
+        Array::f32(&[80, 3], &values)
+    };
+    let nanoseconds: Vec<i64> = (0..80).map(|row| 1_700_000_000_123_456_789 + row * 5_000_000).collect();
+    let seconds = Array::raw("<f8", &[80], (0..80).flat_map(|row| (f64::from(row) * 0.005).to_le_bytes()));
+    for time in [
+        ("timestamp", Array::i64(&[80], &nanoseconds)),
+        ("t", seconds),
+        ("dt", Array::f32(&[80], &[0.005; 80])),
+    ] {
+        sandbox.save("x.npz", &[("accel", part(0)), ("gyro", part(3)), time]);
+        as_clean(&sandbox, sandbox.read("x.npz"), "");
+    }
+}

@@ -1,0 +1,77 @@
+//! The flags that override what a recording says of itself.
+
+use std::io;
+
+use tickwell_board::table::Choices;
+use tickwell_bundle::units::{self, Dimension, Unit};
+
+type Parsed<T> = Result<T, String>;
+
+#[derive(Clone, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct ReadFlags {
+    /// The columns that feed an input: headings, numbers from 1, or ranges such as 2-4 [default: by the header]
+    #[arg(long, value_name = "INPUT=A,B,C", value_parser = columns, requires = "input", help_heading = "Recording")]
+    columns: Vec<(String, Vec<String>)>,
+    /// The unit that the recording has an input in, such as g, deg/s or 0.061mg [default: by the header]
+    #[arg(long, value_name = "INPUT=UNIT", value_parser = pair, requires = "input", help_heading = "Recording")]
+    unit: Vec<(String, String)>,
+    /// The column of times, or `none` to go by --rate [default: by the header]
+    #[arg(long, value_name = "COLUMN", requires = "input", help_heading = "Recording")]
+    time_column: Option<String>,
+    /// What the times count: s, ms, us or ns [default: by the header, or by their steps]
+    #[arg(long, value_name = "UNIT", value_parser = time_unit, requires = "input", help_heading = "Recording")]
+    pub(super) time_unit: Option<&'static Unit>,
+    /// The topic of an MCAP file [default: the only one that fits]
+    #[arg(long, value_name = "NAME", requires = "input", help_heading = "Recording")]
+    pub(super) topic: Option<String>,
+    /// The channel of a WAV file, from 1 [default: the mean of all]
+    #[arg(long, value_name = "N", requires = "input", help_heading = "Recording")]
+    pub(super) channel: Option<usize>,
+    /// Whether the app's rate is the user's own word, from `--rate`.
+    #[arg(skip)]
+    pub has_rate: bool,
+}
+
+impl ReadFlags {
+    pub(super) fn choices(&self) -> Choices {
+        let (columns, units) = (self.columns.clone(), self.unit.clone());
+        Choices { columns, units, time: self.time_column.clone(), unnamed: false }
+    }
+
+    /// Refuses a flag that is not among `allowed`, since it would have no effect on a file of this `kind`.
+    pub(super) fn allow(&self, kind: &str, allowed: &str) -> io::Result<()> {
+        let given = [
+            ("--columns", !self.columns.is_empty()),
+            ("--unit", !self.unit.is_empty()),
+            ("--time-column", self.time_column.is_some()),
+            ("--time-unit", self.time_unit.is_some()),
+            ("--topic", self.topic.is_some()),
+            ("--channel", self.channel.is_some()),
+        ];
+        match given
+            .iter()
+            .find(|(flag, is_given)| *is_given && !allowed.split(' ').any(|other| other == *flag))
+        {
+            Some((flag, _)) => {
+                Err(io::Error::other(format!("{flag} does not apply to {kind}; leave it out")))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn pair(text: &str) -> Parsed<(String, String)> {
+    let pair = text.split_once('=').filter(|(name, value)| !name.is_empty() && !value.is_empty());
+    let (name, value) = pair.ok_or("expected an input's name, `=` and a value")?;
+    Ok((name.into(), value.into()))
+}
+
+fn columns(text: &str) -> Parsed<(String, Vec<String>)> {
+    let (name, list) = pair(text)?;
+    Ok((name, list.split(',').map(|column| column.trim().into()).collect()))
+}
+
+fn time_unit(text: &str) -> Parsed<&'static Unit> {
+    units::find(text, Some(Dimension::Time)).ok_or("expected s, ms, us, ns or min".into())
+}

@@ -1,0 +1,227 @@
+//! Works out from a table's first lines how it is laid out: its separator, header and decimal marks.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use tickwell_board::table::{Separator, Stamp, number, respelled};
+use tickwell_bundle::units;
+
+use super::lines::Lines;
+
+/// The header and the first rows must lie within this many lines that are not blank, or about this many bytes.
+const LINES: usize = 1000;
+const BYTES: usize = 4 << 20;
+/// How many of the last of those lines are taken for typical.
+const TYPICAL: usize = 50;
+
+pub struct Layout {
+    pub separator: Separator,
+    /// The headings, with the units from a row of their own. `None` if the columns have no names.
+    pub header: Option<Vec<String>>,
+    /// The line of the first row.
+    pub first_line: u64,
+    /// How many cells a row has at least, and how many at most that are not empty.
+    pub least_cells: usize,
+    pub most_cells: usize,
+    /// For each column, whether its decimal mark is a comma.
+    pub commas: Vec<bool>,
+    /// Whether the first column rises, as a time does.
+    pub starts_rising: bool,
+}
+
+/// What follows the mark that makes `line` a comment.
+pub fn comment(line: &str) -> Option<&str> {
+    let text = line.trim_start_matches(' ');
+    let rest = text.strip_prefix(['#', '%']).or_else(|| text.strip_prefix("//"))?;
+    // A spreadsheet's errors start with the same mark.
+    let first = text.split([',', ';', '\t', '|', ' ']).next()?;
+    number(first, false).is_none().then(|| rest.trim_start_matches('#').trim_start_matches(' '))
+}
+
+/// Whether `cell` is empty, or part of a line that is drawn across the table.
+fn is_rule(cell: &str) -> bool {
+    cell.chars().all(|c| "-=_:+".contains(c))
+}
+
+pub fn is_number(cell: &str) -> bool {
+    let comma = cell.contains(',');
+    !is_rule(cell)
+        && (number(cell, comma).is_some()
+            || Stamp::parse(cell, comma).is_some()
+            || respelled(cell, comma).is_some()
+            || respelled(cell, false).is_some())
+}
+
+fn numbers(cells: &[&str]) -> usize {
+    cells.iter().filter(|cell| is_number(cell)).count()
+}
+
+/// How many cells there are, up to the last that is not empty.
+fn filled(cells: &[&str]) -> usize {
+    cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+}
+
+fn unbracketed(cell: &str) -> &str {
+    cell.trim_matches(['(', ')', '[', ']'])
+}
+
+fn is_units(cells: &[&str]) -> bool {
+    let stated = || cells.iter().map(|cell| unbracketed(cell)).filter(|cell| !["", "-"].contains(cell));
+    2 * stated().filter(|cell| units::find(cell, None).is_some()).count() > stated().count()
+}
+
+/// Whether these can be the names of columns, and are not a rule, a title or a row.
+fn is_names(cells: &[&str]) -> bool {
+    let cells = &cells[..filled(cells)];
+
+    let is_uniform = cells.len() > 1 && cells.iter().all(|cell| *cell == cells[0]);
+    2 * numbers(cells) < cells.len() && !is_uniform && !cells.iter().all(|cell| is_rule(cell))
+}
+
+/// The first lines that are not blank, with their numbers.
+fn sample(mut lines: Lines) -> io::Result<Vec<(u64, String)>> {
+    let (mut sample, mut bytes) = (Vec::new(), 0);
+    while sample.len() < LINES && (bytes < BYTES || sample.len() < 4) {
+        let Some(line) = lines.next()? else { break };
+        if sample.is_empty() && line.text.chars().filter(|c| c.is_ascii_control() && *c != '\t').count() > 8 {
+            return Err(io::Error::other(
+                "it is not text, WAV, MCAP, .npz or .npy; save the recording in one of those formats",
+            ));
+        } else if !line.text.trim().is_empty() {
+            bytes += line.text.len();
+            sample.push((line.number, line.text.to_string()));
+        }
+    }
+    Ok(sample)
+}
+
+impl Layout {
+    pub fn of(lines: Lines) -> io::Result<Self> {
+        let sample = sample(lines)?;
+        let texts = || sample.iter().map(|line| line.1.as_str());
+        let typical: Vec<&str> = texts().rev().filter(|line| comment(line).is_none()).take(TYPICAL).collect();
+        let score = |separator: &Separator| -> usize {
+            typical.iter().map(|line| separator.cells(line).filter(|cell| is_number(cell)).count()).sum()
+        };
+        let separator = Separator::ALL.into_iter().rev().max_by_key(score).unwrap_or(Separator::Spaces);
+        let row = |line| if comment(line).is_some() { Vec::new() } else { separator.cells(line).collect() };
+        let rows: Vec<Vec<&str>> = texts().map(row).collect();
+        let Some(model) = model(typical.iter().map(|line| row(line))) else {
+            return Err(io::Error::other(format!(
+                "it has no rows of numbers{}; save one sample a line, with commas, semicolons or tabs between values",
+                if sample.len() == LINES { format!(" in its first {LINES} lines") } else { String::new() }
+            )));
+        };
+        let wanted = numbers(&model);
+        let mut first =
+            rows.iter().position(|cells| 2 * numbers(cells) > wanted && is_like(cells, &model)).unwrap_or(0);
+        let above: Vec<&str> = texts().take(first).collect();
+        let header = header(&above, separator, &model);
+        if let Some((at, _)) = header {
+            // What follows the header and looks at all like a row must be read as one, or refused.
+            first = (at + 1..first).find(|&at| is_like(&rows[at], &model)).unwrap_or(first);
+        }
+        let is_indices =
+            |cells: &[&str]| cells.iter().enumerate().all(|(index, cell)| *cell == index.to_string());
+        // As pandas heads columns that have no names.
+        if header.is_none()
+            && model.len() > 2
+            && rows.len() > first + 1
+            && is_indices(&rows[first])
+            && !rows[first + 1].iter().all(|cell| cell.parse::<i64>().is_ok())
+        {
+            first += 1;
+        }
+        let header = header.map(|(_, names)| names);
+        let most_cells = header.as_ref().map_or(filled(&model), Vec::len);
+        let rows = &rows[first..];
+        let commas = commas(rows, most_cells, separator);
+        let starts = rows.iter().filter_map(|cells| Stamp::parse(cells.first()?, commas[0]));
+        let starts: Vec<i128> = starts.map(|stamp| stamp.billionths).collect();
+        let starts_rising = starts.is_sorted() && starts.first() < starts.last();
+        let least_cells = most_cells.min(model.len());
+        Ok(Self {
+            separator,
+            header,
+            first_line: sample[first].0,
+            least_cells,
+            most_cells,
+            commas,
+            starts_rising,
+        })
+    }
+}
+
+/// The fullest row of the width that holds the most numbers.
+fn model<'a>(rows: impl Iterator<Item = Vec<&'a str>>) -> Option<Vec<&'a str>> {
+    let mut widths = BTreeMap::<usize, (usize, usize, Vec<&str>)>::new();
+    for cells in rows {
+        let (found, (sum, most, fullest)) = (numbers(&cells), widths.entry(cells.len()).or_default());
+        *sum += found;
+        if found > *most {
+            (*most, *fullest) = (found, cells);
+        }
+    }
+    widths.into_values().filter(|width| width.0 > 0).max_by_key(|width| width.0).map(|width| width.2)
+}
+
+/// Whether there are more numbers than words where `model` has numbers.
+fn is_like(cells: &[&str], model: &[&str]) -> bool {
+    let due = cells.iter().zip(model).filter(|(cell, model)| !is_rule(cell) && is_number(model));
+    due.map(|(cell, _)| if is_number(cell) { 1 } else { -1 }).sum::<i64>() > 0
+}
+
+/// Which of the lines above the rows is the header, and its headings.
+fn header(above: &[&str], separator: Separator, model: &[&str]) -> Option<(usize, Vec<String>)> {
+    let mut best = None;
+    for (at, &line) in above.iter().enumerate() {
+        let (is_comment, bare) = (comment(line).is_some(), comment(line).unwrap_or(line));
+        for (text, other) in
+            [bare, line].into_iter().flat_map(|text| Separator::ALL.map(|other| (text, other)))
+        {
+            let mut cells: Vec<&str> = other.cells(text).collect();
+            cells.truncate(filled(&cells));
+            let fits = (filled(model)..=model.len()).contains(&cells.len());
+            // One of the wrong width is still the header, so that its rows are refused and not taken by position.
+            let may_be = fits || (other == separator && !is_comment && cells.len() > 1);
+            let rank = (fits, !is_units(&cells), other == separator, !is_comment, at, text == bare);
+            if may_be && is_names(&cells) && best.as_ref().is_none_or(|(best, _, _)| rank > *best) {
+                best = Some((rank, other, cells));
+            }
+        }
+    }
+    let ((.., at, _), separator, cells) = best?;
+    let mut names: Vec<String> =
+        cells.iter().map(|cell| cell.replace("\"\"", "\"").replace(['\n', '\r'], " ")).collect();
+    let below =
+        above[at + 1..].iter().map(|line| separator.cells(comment(line).unwrap_or(line)).collect::<Vec<_>>());
+    for units in below.filter(|cells| cells.len() >= cells_for_units(model) && is_units(cells)).take(1) {
+        let stated = names.iter_mut().zip(units).filter(|(_, unit)| !["", "-"].contains(&unbracketed(unit)));
+        stated.for_each(|(name, unit)| *name += &format!(" ({})", unbracketed(unit)));
+    }
+    Some((at, names))
+}
+
+/// A row of units may leave out the last columns, but a word or two are a remark.
+fn cells_for_units(model: &[&str]) -> usize {
+    filled(model).div_ceil(2)
+}
+
+/// Each column's decimal mark: the one that its own cells show, or else the one that the others do.
+fn commas(rows: &[Vec<&str>], columns: usize, separator: Separator) -> Vec<bool> {
+    // `1,234` shows nothing, since it is a number with either mark.
+    let vote = |cell: &str| {
+        let reads = |comma| number(cell, comma).is_some() || respelled(cell, comma).is_some();
+        i64::from(reads(true)) - i64::from(reads(false))
+    };
+    let cells = |column| rows.iter().filter_map(move |cells: &Vec<&str>| cells.get(column).copied());
+    let votes: Vec<i64> = (0..columns).map(|column| cells(column).map(vote).sum()).collect();
+    let usual = match votes.iter().sum::<i64>() {
+        0 => {
+            separator != Separator::Byte(b',')
+                && rows.iter().flatten().any(|cell| cell.contains(',') && is_number(cell))
+        }
+        sum => sum > 0,
+    };
+    votes.iter().map(|&vote| if vote == 0 { usual } else { vote > 0 }).collect()
+}
