@@ -62,6 +62,17 @@ fn a_wrong_unit_and_coarse_timestamps_are_pointed_out() {
 }
 
 #[test]
+fn standard_output_gets_what_a_csv_file_would() {
+    let sandbox = echoing(&[("x", 2)], "[output.x_seen]\ncolumns = ['=1+1', 'a,b']\n");
+    let text = "t,x[0],x[1]\n0.5,1,2\n0.75,3,4\n";
+    sandbox.write("in.csv", text);
+    Outcome::from(piped(&sandbox, "run app.toml --input - --output out.csv", text.as_bytes())).ok();
+    let expected = "t,'=1+1,\"a,b\"\n0.5,1.0,2.0\n0.75,3.0,4.0\n";
+    assert_eq!(sandbox.read("out.csv"), expected.as_bytes());
+    assert_eq!(sandbox.run("run app.toml --input in.csv --output -").ok().stdout, expected);
+}
+
+#[test]
 fn input_that_holds_no_sample_is_a_failure() {
     Outcome::from(piped(&summing(""), "run app.toml --input -", b"1,2\n3,4\n"))
         .refused(&["2 fields instead of 1"]);

@@ -1,17 +1,16 @@
-//! The live side of `run`: which devices take part, and outputs on standard output.
+//! The live side of `run`: which devices take part.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::ops::Range;
+use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
+use tickwell_bundle::App;
 use tickwell_bundle::devices::Sensor;
-use tickwell_bundle::{App, Output};
 use tickwell_models::internal::attach_flags;
 use tickwell_models::internal::units::duration_text;
-use tickwell_runtime::{Handle, Sink, Step};
 
+use crate::recording::Streamed;
 use crate::target::Loaded;
 use crate::{Failure, Result, note};
 
@@ -74,7 +73,7 @@ impl DeviceFlags {
     /// Leaves the app with just the devices that take part in this run.
     pub fn choose(&self, loaded: &mut Loaded, has_recording: bool) -> Result {
         let mut app = loaded.bundle.app().clone();
-        if self.writes_stdout && gives_pcm(&app) && io::stdout().is_terminal() {
+        if self.writes_stdout && Streamed::is_pcm(&app) && io::stdout().is_terminal() {
             return Err(Failure::usage(
                 "--output - gives PCM for this app; pipe it to a player, such as aplay",
             ));
@@ -123,69 +122,4 @@ pub fn describe(app: &App) -> Vec<String> {
         format!("actuator  {name}: {device}; takes {from}{element}; safe at {safe} after {timeout}")
     });
     sensors.chain(actuators).collect()
-}
-
-/// Each tick's outputs on standard output, at once: 16-bit PCM if they are one audio signal, or else CSV.
-pub struct Streamed {
-    places: Vec<Range<usize>>,
-    is_pcm: bool,
-    /// The header, until the first row has joined it.
-    bytes: Vec<u8>,
-    stdout: File,
-    /// What to stop when the reader has gone.
-    run: Handle,
-}
-
-fn columns(Output { port, meaning, .. }: &Output) -> Vec<String> {
-    match port.elements() {
-        _ if !meaning.columns.is_empty() => meaning.columns.clone(),
-        1 => vec![port.name.clone()],
-        count => (0..count).map(|index| format!("{}[{index}]", port.name)).collect(),
-    }
-}
-
-fn gives_pcm(app: &App) -> bool {
-    matches!(&app.outputs[..], [only] if only.meaning.sample_rate_hz.is_some())
-}
-
-impl Streamed {
-    pub fn new(app: &App, run: Handle) -> Result<Self> {
-        let is_pcm = gives_pcm(app);
-        let quoted = |name: String| match name.contains([',', '"', '\n', '\r']) {
-            true => format!(",\"{}\"", name.replace('"', "\"\"")),
-            false => format!(",{name}"),
-        };
-        let header =
-            || format!("t{}\n", app.outputs.iter().flat_map(columns).map(quoted).collect::<String>());
-        let place = |output: &Output| output.port.offset..output.port.offset + output.port.elements();
-        Ok(Self {
-            places: app.outputs.iter().map(place).collect(),
-            is_pcm,
-            bytes: if is_pcm { Vec::new() } else { header().into() },
-            stdout: io::stdout().as_fd().try_clone_to_owned()?.into(),
-            run,
-        })
-    }
-}
-
-impl Sink for Streamed {
-    fn write(&mut self, step: &Step, output: &[f32]) -> io::Result<()> {
-        let mut values = self.places.iter().flat_map(|place| &output[place.clone()]);
-        if self.is_pcm {
-            self.bytes.extend(values.flat_map(|value| ((value * 32_768.0).round() as i16).to_le_bytes()));
-        } else {
-            let time = format!("{}.{:09}", step.time.as_secs(), step.time.subsec_nanos());
-            self.bytes.extend(time.trim_end_matches('0').trim_end_matches('.').bytes());
-            values.try_for_each(|value| write!(self.bytes, ",{value:?}"))?;
-            self.bytes.push(b'\n');
-        }
-        let written = self.stdout.write_all(&self.bytes);
-        self.bytes.clear();
-        match written {
-            // A reader that has had enough, as `head` has, is no failure.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => self.run.stop(),
-            written => written?,
-        }
-        Ok(())
-    }
 }

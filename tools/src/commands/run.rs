@@ -14,9 +14,9 @@ use tickwell_models::internal::{is_demo, units};
 use tickwell_runtime::{OnMismatch, Options, Pace, Runner, Sensor, Sink, Step, Summary};
 
 use super::demo::{Inclination, InclinationError};
-use super::live::{self, DeviceFlags, Streamed};
+use super::live::{self, DeviceFlags};
 use super::tracing::TraceFlags;
-use crate::recording::{self, OutputFile, ReadFlags, Recording, Rows};
+use crate::recording::{self, OutputFile, ReadFlags, Recording, Rows, Streamed};
 use crate::target::{Loaded, Target};
 use crate::{Failure, Result, atomic, note, out, progress};
 
@@ -138,7 +138,9 @@ impl Sink for Sinks {
 impl Flags {
     /// Sets aside an `--input` or `--output` of `-`, which is no file.
     pub fn take_dashes(&mut self) -> Result {
-        self.devices.take_dashes(&mut self.input, &mut self.output, self.json)
+        self.devices.take_dashes(&mut self.input, &mut self.output, self.json)?;
+        let kind = "standard input, which takes keys as in --sensor stdin,units=g+deg/s,time=ms";
+        if self.input.is_none() { self.reading.allow(kind, "").map_err(Failure::usage) } else { Ok(()) }
     }
 
     pub fn run(&self, mut loaded: Loaded, recording: Option<&Recording>) -> Result {
@@ -164,10 +166,12 @@ impl Flags {
         let (stopper, watcher) = (runner.handle(), runner.handle());
         let listen = move || signals.forever().for_each(|_| stopper.stop());
         std::thread::Builder::new().name("signals".into()).spawn(listen)?;
-        self.announce(&runner, total);
+        self.announce(&runner, total, app);
         let announced = runner.warnings().len();
         self.store.iter().for_each(|store| crate::watch::store(runner.handle(), store));
 
+        let streamed = self.devices.writes_stdout.then(|| Streamed::new(app, rows.as_ref(), runner.handle()));
+        let streamed = streamed.transpose()?;
         let (sensor, inclination): (Option<Box<dyn Sensor>>, _) = match rows {
             Some(rows) => (Some(Box::new(rows)), None),
             None if has_sensors => (None, None),
@@ -176,7 +180,6 @@ impl Flags {
                 (Some(Box::new(imu.clone())), Inclination::new(imu, app))
             }
         };
-        let streamed = self.devices.writes_stdout.then(|| Streamed::new(app, runner.handle())).transpose()?;
         let mut sinks = Sinks { file, streamed, inclination };
         let paced = matches!(self.pace, Some(PaceFlag::Live));
         let outcome =
@@ -264,7 +267,7 @@ impl Flags {
         .transpose()
     }
 
-    fn announce(&self, runner: &Runner, total: Option<u64>) {
+    fn announce(&self, runner: &Runner, total: Option<u64>, app: &App) {
         runner.warnings().iter().for_each(|text| note!("warning: {text}"));
         match (&self.store, runner.resumed()) {
             (Some(store), false) => note!("cold start; state is saved to {}", store.display()),
@@ -272,7 +275,8 @@ impl Flags {
             (None, _) => {}
         }
         if total.is_none() {
-            note!("running until Ctrl-C");
+            let can_end = app.devices.sensors.iter().any(|sensor| sensor.is_stdin());
+            note!("running until Ctrl-C{}", if can_end { ", or the end of standard input" } else { "" });
         }
     }
 

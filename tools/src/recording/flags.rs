@@ -40,7 +40,7 @@ impl ReadFlags {
     }
 
     /// Refuses a flag that is not among `allowed`, since it would have no effect on a file of this `kind`.
-    pub(super) fn allow(&self, kind: &str, allowed: &str) -> io::Result<()> {
+    pub fn allow(&self, kind: &str, allowed: &str) -> io::Result<()> {
         let given = [
             ("--columns", !self.columns.is_empty()),
             ("--unit", !self.unit.is_empty()),

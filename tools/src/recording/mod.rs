@@ -16,5 +16,5 @@ mod wav;
 pub use arrays::unfed;
 pub use flags::ReadFlags;
 pub use input::{Recording, Rows};
-pub use output::OutputFile;
+pub use output::{OutputFile, Streamed};
 pub use span::Span;

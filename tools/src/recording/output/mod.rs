@@ -3,6 +3,7 @@
 mod arrays;
 mod mcap;
 mod spool;
+mod streamed;
 mod text;
 mod wav;
 
@@ -12,6 +13,7 @@ use std::path::{Path, PathBuf};
 use tickwell_bundle::{App, Output, Port};
 use tickwell_runtime::{Sink, Step};
 
+pub use self::streamed::Streamed;
 use super::Rows;
 use super::input::Clock;
 use crate::atomic::{self, AtomicFile, Draft};

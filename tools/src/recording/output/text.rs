@@ -11,10 +11,15 @@ use super::{Clock, Format, columns, values};
 use crate::atomic::Draft;
 
 pub struct Text {
+    table: Table,
+    spool: Spool,
+}
+
+/// How rows are spelled.
+pub(super) struct Table {
     ports: Vec<Port>,
     separator: u8,
     clock: Clock,
-    spool: Spool,
 }
 
 /// A name as a cell that every reader takes for text. A spreadsheet would run one that starts as a formula does.
@@ -30,6 +35,15 @@ fn cell(name: &str) -> String {
 
 impl Text {
     pub fn new(app: &App, separator: u8, clock: Clock, folder: &Path) -> Self {
+        let ((table, header), mut spool) = (Table::new(app, separator, clock), Spool::new(folder));
+        spool.pending = header;
+        Self { table, spool }
+    }
+}
+
+impl Table {
+    /// Also gives the header.
+    pub(super) fn new(app: &App, separator: u8, clock: Clock) -> (Self, Vec<u8>) {
         let mut names = vec![if clock == Clock::None { "tick" } else { "t" }.to_string()];
         let all: Vec<String> = names.iter().cloned().chain(app.outputs.iter().flat_map(columns)).collect();
         let mut sorted: Vec<&String> = all.iter().collect();
@@ -42,14 +56,24 @@ impl Text {
             let prefix = if clashes { format!("{}.", output.port.name) } else { String::new() };
             names.extend(own.iter().map(|name| cell(&format!("{prefix}{name}"))));
         }
-        let mut spool = Spool::new(folder);
-        spool.pending = (names.join(&char::from(separator).to_string()) + "\n").into();
-        Self {
-            ports: app.outputs.iter().map(|output| output.port.clone()).collect(),
-            separator,
-            clock,
-            spool,
+        let ports = app.outputs.iter().map(|output| output.port.clone()).collect();
+        (Self { ports, separator, clock }, (names.join(&char::from(separator).to_string()) + "\n").into())
+    }
+
+    pub(super) fn write_row(&self, line: &mut Vec<u8>, step: &Step, output: &[f32]) -> io::Result<()> {
+        match self.clock {
+            Clock::None => write!(line, "{}", step.tick)?,
+            Clock::From { origin_ns } => write_seconds(line, origin_ns + step.time.as_nanos() as i128)?,
         }
+        for port in &self.ports {
+            for value in values(port, output) {
+                line.push(self.separator);
+                // Both give the fewest digits that read back as the same float.
+                if port.dtype == Dtype::F32 { write!(line, "{value:?}") } else { write!(line, "{value}") }?;
+            }
+        }
+        line.push(b'\n');
+        Ok(())
     }
 }
 
@@ -64,20 +88,7 @@ fn write_seconds(line: &mut Vec<u8>, time_ns: i128) -> io::Result<()> {
 impl Sink for Text {
     fn write(&mut self, step: &Step, output: &[f32]) -> io::Result<()> {
         self.spool.make_room()?;
-        let line = &mut self.spool.pending;
-        match self.clock {
-            Clock::None => write!(line, "{}", step.tick)?,
-            Clock::From { origin_ns } => write_seconds(line, origin_ns + step.time.as_nanos() as i128)?,
-        }
-        for port in &self.ports {
-            for value in values(port, output) {
-                line.push(self.separator);
-                // Both give the fewest digits that read back as the same float.
-                if port.dtype == Dtype::F32 { write!(line, "{value:?}") } else { write!(line, "{value}") }?;
-            }
-        }
-        line.push(b'\n');
-        Ok(())
+        self.table.write_row(&mut self.spool.pending, step, output)
     }
 }
 
