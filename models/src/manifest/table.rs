@@ -121,10 +121,6 @@ impl<'a> Item<'a> {
         found.ok_or_else(|| self.expected(&format!("one of {}", names.join(", "))))
     }
 
-    pub fn switch(&self) -> Result<bool, Problem> {
-        self.value.get_ref().as_bool().ok_or_else(|| self.expected("true or false"))
-    }
-
     fn as_integer(&self) -> Option<i64> {
         let DeValue::Integer(integer) = self.value.get_ref() else { return None };
         i64::from_str_radix(integer.as_str(), integer.radix()).ok()

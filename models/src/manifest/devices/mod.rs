@@ -241,7 +241,7 @@ fn actuator(keys: &Keys<'_>) -> Result<Actuator, Problem> {
             path: keys.path()?,
             line: keys.needed("line")?.integer(ANY)?,
             threshold: keys.read("threshold", number)?.unwrap_or(0.5),
-            active_low: keys.read("active_low", Item::switch)?.unwrap_or(false),
+            active_low: keys.read("active_low", Item::flag)?.unwrap_or(false),
         },
         "driver" => ActuatorKind::Driver {},
         _ => ActuatorKind::Stream { link: link(keys)?, format: format(keys)? },
