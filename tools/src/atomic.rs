@@ -25,6 +25,8 @@ pub enum Kind {
     Npy,
     Wav,
     Mcap,
+    Html,
+    Perfetto,
     /// Text has no magic number, so its name must vouch for it.
     Text,
 }
@@ -54,6 +56,9 @@ impl Kind {
             Self::Npy => has(0, b"\x93NUMPY"),
             Self::Wav => (has(0, b"RIFF") || has(0, b"RF64")) && has(8, b"WAVE"),
             Self::Mcap => has(0, b"\x89MCAP"),
+            Self::Html => has(0, b"<!doctype html>"),
+            // Its first packet names a track after the program.
+            Self::Perfetto => has(0, b"\n") && (0..32).any(|at| has(at, b"tickwell: ")),
             Self::Text => !head.contains(&0),
         }
     }
@@ -66,6 +71,8 @@ impl Kind {
             Self::Npy => Some("npy"),
             Self::Wav => Some("wav"),
             Self::Mcap => Some("mcap"),
+            Self::Html => Some("html"),
+            Self::Perfetto => Some("pftrace"),
             _ => None,
         }
     }
@@ -77,6 +84,8 @@ impl Kind {
             Self::Npy => "an .npy file",
             Self::Wav => "a WAV file",
             Self::Mcap => "an MCAP file",
+            Self::Html => "a page",
+            Self::Perfetto => "an export for Perfetto",
             Self::Text => "a text file of that type",
         }
     }

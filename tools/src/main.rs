@@ -8,6 +8,7 @@ mod npz;
 mod progress;
 mod recording;
 mod target;
+mod trace;
 mod watch;
 
 use std::process::ExitCode;

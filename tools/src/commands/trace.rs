@@ -1,8 +1,202 @@
-//! `tickwell trace`.
+//! `tickwell trace`: report on a trace, export it, compare two, or watch one grow.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use tickwell_models::internal::units;
+use tickwell_runtime::internal::{Reply, Request, ask, socket_for};
+
+use crate::atomic::{self, AtomicFile, Kind};
+use crate::trace::diff::{self, Gate, Limits};
+use crate::trace::export::{Format, export};
+use crate::trace::top::{self, StatusView, TraceView, View};
+use crate::trace::{Analysis, Trace, html, text};
+use crate::{Failure, Result, note, out};
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "`tickwell run` and `tickwell demo` write a trace with --trace FILE.")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
 
-pub fn run(_: Args) -> crate::Result {
-    Err(crate::Failure::new("`tickwell trace` is not built yet"))
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show the latencies, and the cause of each of the worst ticks
+    Report(ReportArgs),
+    /// Convert a trace for Perfetto, or to CSV
+    Export(ExportArgs),
+    /// Compare two traces, and exit with 3 if the second is worse
+    Diff(DiffArgs),
+    /// Watch a running app
+    Top(TopArgs),
+}
+
+#[derive(clap::Args)]
+struct ReportArgs {
+    /// The trace
+    file: PathBuf,
+    /// Print one JSON object, with the keys of a run's summary
+    #[arg(long)]
+    json: bool,
+    /// Also write the report as one page, which needs no network
+    #[arg(long, value_name = "OUT")]
+    html: Option<PathBuf>,
+    /// How many of the worst ticks to list
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(..=100_000))]
+    worst: u32,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("format").required(true).multiple(true))]
+struct ExportArgs {
+    /// The trace
+    file: PathBuf,
+    /// Write Perfetto's protobuf format
+    #[arg(long, value_name = "OUT", group = "format")]
+    perfetto: Option<PathBuf>,
+    /// Write a row for each tick
+    #[arg(long, value_name = "OUT", group = "format")]
+    csv: Option<PathBuf>,
+    /// Leave out what came before this time in the run, such as 90s
+    #[arg(long, value_name = "TIME", value_parser = units::duration_ns)]
+    from: Option<u64>,
+    /// Leave out what came after this time in the run
+    #[arg(long, value_name = "TIME", value_parser = units::duration_ns)]
+    to: Option<u64>,
+}
+
+#[derive(clap::Args)]
+struct DiffArgs {
+    /// The trace to compare with
+    before: PathBuf,
+    /// The trace to judge
+    after: PathBuf,
+    /// What may fail the comparison
+    #[arg(long, value_delimiter = ',', default_value = "p50,p99,misses")]
+    gate: Vec<Gate>,
+    /// By how much a figure may grow
+    #[arg(long, value_name = "PERCENT", default_value = "20%", value_parser = fraction)]
+    tolerance: f64,
+    /// Growth of no more than this is never a regression
+    #[arg(long, value_name = "TIME", default_value = "250ns", value_parser = units::duration_ns)]
+    floor: u64,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("app").required(true))]
+struct TopArgs {
+    /// The trace that the app is writing
+    #[arg(group = "app")]
+    file: Option<PathBuf>,
+    /// Or the app's store
+    #[arg(long, value_name = "PATH", group = "app")]
+    store: Option<PathBuf>,
+    /// Or its socket
+    #[arg(long, value_name = "PATH", group = "app")]
+    control: Option<PathBuf>,
+    /// Print the view once, as it is when standard output is no terminal
+    #[arg(long)]
+    once: bool,
+}
+
+/// A percentage, with or without its sign, as a fraction.
+pub fn fraction(text: &str) -> std::result::Result<f64, String> {
+    let percent = text.trim_end_matches('%').trim().parse::<f64>().ok();
+    let percent = percent.filter(|percent| percent.is_finite() && *percent >= 0.0);
+    percent.map(|percent| percent / 100.0).ok_or("expected a percentage, such as 10%".into())
+}
+
+pub fn run(Args { command }: Args) -> Result {
+    match command {
+        Command::Report(args) => report(args),
+        Command::Export(args) => convert(args),
+        Command::Diff(args) => compare(args),
+        Command::Top(args) => watch(args),
+    }
+}
+
+fn warn(path: &Path, caveats: &[String]) {
+    caveats.iter().for_each(|caveat| note!("warning: {}: {caveat}", path.display()));
+}
+
+pub fn write_html(page: &AtomicFile, analysis: &Analysis) -> Result {
+    page.write(|out| out.write_all(html::report(analysis).as_bytes()))
+}
+
+fn report(ReportArgs { file, json, html, worst }: ReportArgs) -> Result {
+    let trace = Trace::open(&file)?;
+    let page = html
+        .map(|path| AtomicFile::prepare_as(Kind::Html, &path, std::slice::from_ref(&file)))
+        .transpose()?;
+    let analysis = Analysis::new(trace, worst as usize)?;
+    warn(&file, &analysis.caveats);
+    out!("{}", if json { serde_json::to_string(&analysis.json())? } else { text::report(&analysis) });
+    page.map_or(Ok(()), |page| write_html(&page, &analysis))
+}
+
+fn convert(ExportArgs { file, perfetto, csv, from, to }: ExportArgs) -> Result {
+    let window = from.unwrap_or(0)..=to.unwrap_or(u64::MAX);
+    if window.is_empty() {
+        return Err(Failure::usage("--from is later than --to"));
+    }
+    let trace = Trace::open(&file)?;
+    if let Some((perfetto, csv)) = perfetto.as_ref().zip(csv.clone()) {
+        atomic::refuse_precious(perfetto, &[csv])?;
+    }
+    let mut outputs = Vec::new();
+    for (path, kind, format) in [(perfetto, Kind::Perfetto, Format::Perfetto), (csv, Kind::Text, Format::Csv)]
+    {
+        let Some(path) = path else { continue };
+        outputs.push((AtomicFile::prepare_as(kind, &path, std::slice::from_ref(&file))?, path, format));
+    }
+    for (index, (output, path, format)) in outputs.iter().enumerate() {
+        let (ticks, caveats) = export(&trace, *format, &window, output)?;
+        warn(&file, if index == 0 { &caveats } else { &[] });
+        note!("wrote {ticks} ticks to {}", path.display());
+    }
+    Ok(())
+}
+
+fn compare(DiffArgs { before, after, gate, tolerance, floor, json }: DiffArgs) -> Result {
+    let analyse = |path| Analysis::new(Trace::open(path)?, 0)?.require_ticks();
+    let (a, b) = (analyse(&before)?, analyse(&after)?);
+    warn(&before, &a.caveats);
+    warn(&after, &b.caveats);
+    diff::differences(&a, &b).iter().for_each(|difference| note!("warning: {difference}"));
+    let rows = diff::compare(&a, &b, &Limits { gates: gate, tolerance, floor_ns: floor });
+    let worse: Vec<_> = rows.iter().filter(|row| row.regressed).map(|row| row.metric.as_str()).collect();
+    match json {
+        true => out!("{}", json!({ "regressed": !worse.is_empty(), "metrics": rows })),
+        false => out!("{}", diff::table(&rows)),
+    }
+    match worse.is_empty() {
+        true => Ok(()),
+        false => Err(Failure::timing(format!("{} is worse in {}", after.display(), worse.join(", ")))),
+    }
+}
+
+fn watch(TopArgs { file, store, control, once }: TopArgs) -> Result {
+    let of_trace =
+        |path: &Path| Trace::open(path).map(|trace| Box::new(TraceView::new(trace)) as Box<dyn View>);
+    let of_app = |socket: PathBuf, name: PathBuf| match ask(&socket, &name, &Request::Status)? {
+        Reply::Status(status) if status.trace.is_some() => {
+            of_trace(status.trace.unwrap_or_default().as_ref())
+        }
+        _ => Ok(Box::new(StatusView { socket, name }) as Box<dyn View>),
+    };
+    let mut view = match (file, store, control) {
+        (Some(file), ..) => of_trace(&file)?,
+        (_, Some(store), _) => of_app(socket_for(&store)?, store)?,
+        (.., control) => of_app(control.clone().unwrap_or_default(), control.unwrap_or_default())?,
+    };
+    if once || !io::stdout().is_terminal() {
+        out!("{}", view.refresh()?.lines.join("\n"));
+        return Ok(());
+    }
+    top::watch(&mut *view)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use tickwell_models::internal::units;
 use tickwell_runtime::Options;
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct TraceFlags {
     /// Keep a trace of every tick's timing, for `tickwell trace`
@@ -19,7 +19,7 @@ pub struct TraceFlags {
     trace_kernels: bool,
     /// Keep only the ticks around each missed deadline, and the totals of all
     #[arg(long, requires = "trace", help_heading = "Trace")]
-    pub trace_misses: bool,
+    trace_misses: bool,
 }
 
 impl TraceFlags {

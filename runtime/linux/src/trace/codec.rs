@@ -70,7 +70,7 @@ struct Context {
 
 /// Builds the contents of a frame.
 #[derive(Debug, Default)]
-pub struct Encoder {
+pub(super) struct Encoder {
     bytes: Vec<u8>,
     body: Vec<u8>,
     context: Context,

@@ -77,7 +77,7 @@ pub struct Tick {
     pub throttled: bool,
     /// Whether its output found the queue full.
     pub output_dropped: bool,
-    /// 0, or why it was rejected, as an index into [`REJECTIONS`].
+    /// 0, or why it was rejected, as its stored number.
     pub rejection: u8,
 }
 
@@ -119,7 +119,7 @@ impl Tick {
 }
 
 /// The names of the reasons for a rejection, by their stored numbers.
-pub const REJECTIONS: [&str; 9] = [
+const REJECTIONS: [&str; 9] = [
     "",
     "other",
     "input_not_finite",

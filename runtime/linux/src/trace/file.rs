@@ -9,7 +9,8 @@ use std::os::unix::fs::FileExt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Encoder, Event, Finding};
+use super::codec::Encoder;
+use super::{Event, Finding};
 
 pub(super) const MAGIC: [u8; 8] = *b"TWTRACE\0";
 const VERSION: u32 = 1;
@@ -20,7 +21,9 @@ pub(super) const MOST_SPANS: usize = 8192;
 /// The size of a segment. No frame crosses from one to the next.
 pub const SEGMENT_BYTES: usize = 256 << 10;
 /// The bytes before a frame's contents: its checksum, their length, and its number.
-pub const FRAME_PREFIX: usize = 16;
+const FRAME_PREFIX: usize = 16;
+/// A petabyte of them.
+const MOST_FRAMES: u64 = 1 << 40;
 /// A frame is closed once it is this long, so that damage costs little.
 const FRAME_BYTES: usize = 1000;
 
@@ -60,6 +63,7 @@ pub struct Span {
     pub nodes: Vec<String>,
 }
 
+#[inline]
 fn word(bytes: &[u8], at: usize) -> u32 {
     u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
 }
@@ -119,18 +123,20 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
-    /// The length, prefix included, that the frame at the start of `bytes` claims.
-    pub fn claimed_len(bytes: &[u8]) -> Option<usize> {
-        let len = FRAME_PREFIX + word(bytes.get(..FRAME_PREFIX)?, 4) as usize;
-        (FRAME_PREFIX + 1..=SEGMENT_BYTES).contains(&len).then_some(len)
+    /// The length, prefix included, and the number of the frame at the start of `bytes`, if they are plausible.
+    #[inline]
+    pub fn claim(bytes: &[u8]) -> Option<(usize, u64)> {
+        let prefix = bytes.get(..FRAME_PREFIX)?;
+        let len = FRAME_PREFIX + word(prefix, 4) as usize;
+        let number = u64::from(word(prefix, 8)) | u64::from(word(prefix, 12)) << 32;
+        ((FRAME_PREFIX + 1..=bytes.len()).contains(&len) && number < MOST_FRAMES).then_some((len, number))
     }
 
     /// The frame at the start of `bytes`, if a whole one is there.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
-        let bytes = bytes.get(..Self::claimed_len(bytes)?)?;
-        let number = u64::from(word(bytes, 8)) | u64::from(word(bytes, 12)) << 32;
-        (crc32fast::hash(&bytes[4..]) == word(bytes, 0) && number < u64::MAX)
-            .then(|| Self { number, contents: &bytes[FRAME_PREFIX..] })
+        let (len, number) = Self::claim(bytes)?;
+        let contents = &bytes[FRAME_PREFIX..len];
+        (crc32fast::hash(&bytes[4..len]) == word(bytes, 0)).then_some(Self { number, contents })
     }
 
     fn append_to(self, bytes: &mut Vec<u8>) {

@@ -16,9 +16,9 @@ mod tracer;
 mod writer;
 
 pub use board::{Finding, survey, tick_cpu};
-pub use codec::{Decoder, Encoder};
-pub use event::{Counter, Event, REJECTIONS, Tick};
-pub use file::{Appender, FRAME_PREFIX, Frame, Header, SEGMENT_BYTES, Span};
+pub use codec::Decoder;
+pub use event::{Counter, Event, Tick};
+pub use file::{Appender, Frame, Header, SEGMENT_BYTES, Span};
 pub(crate) use plan::{Feeding, Plan};
 pub use totals::{Distribution, Totals, Trailer};
 pub use tracer::SpanProbe;

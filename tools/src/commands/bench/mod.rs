@@ -1,6 +1,6 @@
 //! `tickwell bench`: how long a step takes, where the time goes, and how far that is from the floor.
 
-mod feed;
+pub(super) mod feed;
 mod report;
 
 use std::path::PathBuf;

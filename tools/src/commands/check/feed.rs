@@ -1,0 +1,75 @@
+//! What feeds an app that has no sensors of its own, for as long as the check lasts.
+
+use std::io;
+use std::time::Duration;
+
+use tickwell_board::SimulatedImu;
+use tickwell_bundle::App;
+use tickwell_models::internal::is_demo;
+use tickwell_runtime::{Bundle, Sensor};
+
+use crate::commands::bench::feed as noise;
+use crate::recording::{Recording, Rows};
+use crate::target::Loaded;
+use crate::{Result, note};
+
+/// A recording, round and round.
+struct Looped {
+    recording: Recording,
+    app: App,
+    rows: Rows,
+    /// The time at which this round began, and that of the last row.
+    offset: Duration,
+    last: Duration,
+}
+
+impl Sensor for Looped {
+    fn read(&mut self, input: &mut [f32]) -> io::Result<Option<Duration>> {
+        let mut time = self.rows.read(input)?;
+        if time.is_none() {
+            self.rows =
+                self.recording.rows(&self.app).map_err(|failure| io::Error::other(failure.message))?;
+            time = self.rows.read(input)?;
+            let next = self.last.saturating_add(Duration::from_nanos(self.app.tick.period_ns.unwrap_or(0)));
+            self.offset = next.saturating_sub(time.unwrap_or_default());
+        }
+        Ok(time.map(|time| self.offset.saturating_add(time)).inspect(|&time| self.last = time))
+    }
+}
+
+/// `None` if the app's sensors feed it.
+pub fn choose(
+    loaded: &Loaded,
+    bundle: &Bundle,
+    recording: Option<Recording>,
+) -> Result<Option<Box<dyn Sensor>>> {
+    let app = loaded.bundle.app();
+    Ok(Some(match recording {
+        _ if !app.devices.sensors.is_empty() => return Ok(None),
+        Some(recording) => {
+            let (rows, zero) = (recording.rows(app)?, Duration::ZERO);
+            Box::new(Looped { recording, app: app.clone(), rows, offset: zero, last: zero })
+        }
+        None if app.inputs.is_empty() => Box::new(Rows::endless(app)),
+        None if is_demo(&loaded.bundle) => Box::new(SimulatedImu::new(bundle, 0)?),
+        None => {
+            note!("note: the app has no sensor and there is no --input, so noise feeds it");
+            let rows = noise::rows(app, bundle.input_len(), None)?;
+            Box::new(Noise { rows, given: 0, period_ns: app.tick.period_ns.unwrap_or(0) })
+        }
+    }))
+}
+
+struct Noise {
+    rows: noise::Rows,
+    given: u64,
+    period_ns: u64,
+}
+
+impl Sensor for Noise {
+    fn read(&mut self, input: &mut [f32]) -> io::Result<Option<Duration>> {
+        input.copy_from_slice(&self.rows[self.given as usize % self.rows.len()]);
+        self.given += 1;
+        Ok(Some(Duration::from_nanos((self.given - 1) * self.period_ns)))
+    }
+}
