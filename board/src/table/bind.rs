@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use tickwell_bundle::{Input, Quantity};
+use tickwell_bundle::{Input, Quantity, units};
 
 use super::choices::{self, Choices, NO_TIME};
 use super::heading::Heading;
@@ -282,13 +282,14 @@ impl<'a> Table<'a> {
                         Ok(Some(unit)) => (format!(" in {}", unit.name), unit.factor_to(wanted)),
                         Ok(None) => (format!(" with no unit stated, taken as {}", wanted.name), 1.0),
                         Err(text) => {
-                            return Err(format!(
-                                "the unit `{text}` of column {} is not one that `{name}` can take\nhelp: give --unit \
+                            let size = units::size(text, wanted.dimension).ok_or_else(|| format!(
+"the unit `{text}` of column {} is not one that `{name}` can take\nhelp: give --unit \
                              {name}=UNIT, with one of {}; a multiplier may come first, as in 0.5{}",
                                 self.listing(&[column]),
                                 choices::names(wanted.dimension),
                                 wanted.name
-                            ));
+))?;
+                            (format!(" in {text}"), size / wanted.si)
                         }
                     }
                 }

@@ -51,12 +51,7 @@ impl Choices {
                 "input `{name}` has no unit to convert to; give it a `unit` in the manifest"
             ));
         };
-        let mut splits = text.char_indices().map(|(at, _)| text.split_at(at));
-        let factor = splits.find_map(|(multiplier, unit)| {
-            let multiplier: f64 = if multiplier.is_empty() { 1.0 } else { multiplier.trim().parse().ok()? };
-            Some(multiplier * units::find(unit, Some(wanted.dimension))?.factor_to(wanted))
-        });
-        match factor.filter(|factor| factor.is_normal()) {
+        match units::size(text, wanted.dimension).map(|size| size / wanted.si) {
             Some(factor) => Ok(Some((text, factor))),
             None => Err(format!(
                 "`{text}` is no unit for input `{name}`; give one of {}",

@@ -4,8 +4,8 @@ use tickwell_bundle::units::{self, Dimension, Unit};
 
 /// Words that are kept. A real heading has fewer, and the search for a unit is quadratic in them.
 const WORDS: usize = 24;
-/// In brackets, these are units that have no fixed size.
-const UNSCALED: [&str; 9] = ["lsb", "lsbs", "count", "counts", "raw", "adc", "v", "mv", "bits"];
+/// In brackets, these are units, but of no fixed size or not in the table.
+const UNKNOWN: &str = "lsb lsbs count counts raw adc v mv bits ticks cycles h hr hours days ug rps";
 
 #[derive(Clone, Debug)]
 pub(super) struct Heading<'a> {
@@ -70,9 +70,16 @@ impl<'a> Heading<'a> {
     }
 }
 
+/// Whether `text` is meant as a unit, be it a known one or not.
+pub fn is_unit(text: &str) -> bool {
+    let is_plain = |text: &str| {
+        units::find(text, None).is_some() || UNKNOWN.split(' ').any(|unit| unit == units::fold(text))
+    };
+    is_plain(text) || is_plain(text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.'))
+}
+
 fn is_unit_like(text: &str) -> bool {
-    let is_known = units::find(text, None).is_some() || UNSCALED.contains(&units::fold(text).as_str());
-    is_known || text.contains(['/', '^', '°', '%', '*'])
+    is_unit(text) || text.contains(['/', '^', '°', '%', '*'])
 }
 
 /// Letters run together, and numbers stay apart, so that `x_1_2` is not `x12`.
@@ -96,7 +103,8 @@ fn spelled(words: &[String], dimension: Dimension) -> Option<&'static Unit> {
 }
 
 pub(super) fn words(text: &str) -> Vec<String> {
-    let text = text.replace(['°', 'º'], " deg ").replace(['µ', 'μ'], "u").replace('²', "2");
+    let text =
+        text.replace(['°', 'º'], " deg ").replace(['µ', 'μ'], "u").replace('²', "2").replace(['ω', 'Ω'], "w");
     let letters: Vec<char> = text.chars().collect();
     let (mut words, mut previous) = (Vec::<String>::new(), ' ');
     for (at, &c) in letters.iter().enumerate() {

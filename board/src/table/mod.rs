@@ -16,6 +16,7 @@ mod time_column;
 pub use bind::{Binding, Feed, bind};
 pub use cells::{Cells, Separator};
 pub use choices::{Choices, NO_TIME};
+pub use heading::is_unit;
 pub use number::{number, respelled};
 pub use stamp::Stamp;
 pub use time_column::{TimeColumn, TimeUnit};

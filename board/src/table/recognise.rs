@@ -13,7 +13,11 @@ use super::heading::{Heading, words};
 /// The words that name each quantity, and the letters that do when they come first or just before the axis.
 const NAMES: [(Quantity, &str, &str); 4] = [
     (MagneticField, "mag magn magnet magneto magnetometer magnetic magneticfield compass", "m b h"),
-    (Acceleration, "acc accl accel acce acceleration accelerometer accelero linearacceleration", "a ac"),
+    (
+        Acceleration,
+        "acc accl accel acce acceleration accelerometer accelero linearacceleration specific",
+        "a ac",
+    ),
     (
         AngularRate,
         "gyro gyr gyros gyroscope omega angular angularvelocity angularrate angvel rotationrate",
@@ -28,7 +32,7 @@ const OTHER: &str = "cov covariance var variance std stddev sd sigma bias offset
     true ground groundtruth ref reference mocap vicon optical est estimate estimated pred predicted cmd command \
     desired target setpoint pos position";
 /// Words that make a set the second choice.
-const LESSER: &str = "raw uncal uncalibrated high highg filt filtered smoothed motion";
+const LESSER: &str = "raw uncal uncalibrated high highg filt filtered smoothed motion roll pitch yaw";
 const AXES: [&str; 4] = ["x", "y", "z", "w"];
 
 fn listed(list: &str, word: &str) -> bool {
@@ -54,7 +58,9 @@ struct Member {
 
 /// The sets of columns that fit best, each in the order of the input's elements.
 pub(super) fn sets(headings: &[Heading<'_>], quantity: Quantity, input: &str) -> Vec<Vec<usize>> {
-    let is_ros = headings.iter().any(|heading| heading.key().contains("angularvel"));
+    let is_ros = headings
+        .iter()
+        .any(|heading| ["angularvel", "angvel"].iter().any(|name| heading.key().contains(name)));
     let mut families = BTreeMap::<_, Vec<(String, usize)>>::new();
     for (column, heading) in headings.iter().enumerate() {
         if let Some(Member { rank, family, axis }) = member(heading, quantity, is_ros) {
@@ -109,14 +115,20 @@ pub(super) fn parted<'a>(heading: &Heading<'a>) -> Heading<'a> {
     }
     let part = |word: &String| {
         let is_name = |name: &&str| named(name).or(lettered(name)).is_some();
-        let after = |axis: &&str| Some([word.strip_suffix(axis).filter(is_name)?, axis].map(String::from));
-        let before = |axis: &&str| {
-            Some([word.strip_prefix(axis).filter(|name| named(name).is_some())?, axis].map(String::from))
+        // A unit may follow, or the `OUT` of a register's name.
+        let is_end = |rest: &str| {
+            ["", "out"].contains(&rest) || units::find(rest, None).is_some_and(|_| rest.len() > 2)
         };
-        AXES.iter()
-            .find_map(after)
-            .or_else(|| AXES.iter().find_map(before))
-            .map_or(vec![word.clone()], Vec::from)
+        let after = |axis: &&str| {
+            let (name, rest) = word
+                .rsplit_once(axis)
+                .filter(|(name, rest)| (is_name(name) || *rest == "out") && is_end(rest))?;
+            Some([name, axis, rest].into_iter().filter(|part| !part.is_empty()).map(String::from).collect())
+        };
+        let before = |axis: &&str| {
+            Some(vec![word.strip_prefix(axis).filter(|name| named(name).is_some())?.into(), axis.to_string()])
+        };
+        AXES.iter().find_map(after).or_else(|| AXES.iter().find_map(before)).unwrap_or(vec![word.clone()])
     };
     match heading.has(&AXES[..3]) {
         true => heading.clone(),
@@ -131,7 +143,9 @@ fn axis(words: &[String], quantity: Quantity) -> Option<(usize, String)> {
     let turns = ["roll", "pitch", "yaw"];
     if let Some(at) = last(letters) {
         Some((at, words[at].clone()))
-    } else if let Some(at) = last(&turns).filter(|_| words.iter().any(|word| word.starts_with("gyr"))) {
+    } else if let Some(at) =
+        last(&turns).filter(|_| words.iter().any(|word| word.starts_with("gyr") || word == "rate"))
+    {
         Some((at, AXES[turns.iter().position(|turn| *turn == words[at])?].into()))
     } else {
         let at = words.iter().rposition(|word| word.parse::<u32>().is_ok())?;
@@ -180,6 +194,9 @@ fn said(heading: &Heading<'_>, axis_at: usize) -> Option<Option<Quantity>> {
     let mut names = words.iter().filter_map(|word| named(word)).chain(turning);
     if let Some(first) = names.next() {
         return names.all(|other| other == first).then_some(Some(first));
+    }
+    if heading.has(&["rate"]) && ["roll", "pitch", "yaw"].contains(&words[axis_at].as_str()) {
+        return Some(Some(AngularRate));
     }
     // Kalibr's name for it.
     if words[0] == "alpha" && words.len() == 2 {

@@ -79,6 +79,20 @@ fn loggers_headers_give_their_columns_and_units() {
             (1, 1.0),
             (0, UNSTATED),
         ),
+        ("host_time,sensor_time,lin_acc_@,ang_vel_@", (2, 1.0), (5, 1.0), (1, UNSTATED)),
+        (
+            "Zeit (0.1 ms),a@ (0.5 g),ω@ [degree/second]",
+            (1, GRAVITY / 2.0),
+            (4, DEGREE),
+            (0, TimeUnit::Known(100_000)),
+        ),
+        ("tick_ms,ACCEL_^OUT,GYR^DPS", (1, 1.0), (4, DEGREE), (0, MS)),
+        (
+            "time (ticks),specific_force_@,roll_rate,pitch_rate,yaw_rate",
+            (1, 1.0),
+            (4, 1.0),
+            (0, TimeUnit::Unknown),
+        ),
         ("TimeUS,I,Gyr^,Acc^,EG,EA,T", (5, 1.0), (2, 1.0), (0, US)),
         ("time_usec,@acc,@gyro,@mag", (1, 1.0), (4, 1.0), (0, US)),
         (

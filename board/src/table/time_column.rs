@@ -2,9 +2,9 @@
 
 use tickwell_bundle::units::{self, Dimension, Unit};
 
-use super::heading::Heading;
+use super::heading::{Heading, is_unit};
 
-const TIMES: [&str; 11] = [
+const TIMES: [&str; 15] = [
     "timestamp",
     "timestamps",
     "time",
@@ -16,12 +16,17 @@ const TIMES: [&str; 11] = [
     "elapsed",
     "datetime",
     "uptime",
+    "zeit",
+    "temps",
+    "tiempo",
+    "tempo",
 ];
 /// Words that make it a span or a setting, and not a point in time.
 const OTHER: [&str; 12] = [
     "dt", "delta", "diff", "interval", "duration", "period", "step", "offset", "zone", "latency", "integral",
     "relative",
 ];
+const RECEIVED: [&str; 7] = ["host", "pc", "recv", "received", "receive", "arrival", "logging"];
 const FRACTIONS: [&str; 6] = ["nanosec", "nanosecs", "nsec", "nsecs", "nanoseconds", "nanos"];
 
 /// Where a table keeps its time.
@@ -44,6 +49,8 @@ pub enum TimeUnit {
     Known(u64),
     /// The heading does not say.
     Unstated,
+    /// The heading has a unit that is not known, such as `ticks`.
+    Unknown,
     /// Xsens's `SampleTimeFine`: 100 µs on some of its sensors, and 1 µs on others.
     SampleTimeFine,
 }
@@ -70,7 +77,12 @@ pub(super) fn at(headings: &[Heading<'_>], column: usize) -> TimeColumn {
     let unit = match stated(heading) {
         Some(unit) => TimeUnit::of(unit),
         None if heading.key() == "sampletimefine" => TimeUnit::SampleTimeFine,
-        None => TimeUnit::Unstated,
+        None => match heading.bracketed.filter(|text| is_unit(text)) {
+            Some(text) => units::size(text, Dimension::Time)
+                .filter(|size| (1e-9..=60.0).contains(size))
+                .map_or(TimeUnit::Unknown, |size| TimeUnit::Known((size * 1e9).round() as u64)),
+            None => TimeUnit::Unstated,
+        },
     };
     TimeColumn { column, nanoseconds: fraction(headings, heading), name: heading.text.into(), unit }
 }
@@ -86,8 +98,11 @@ fn fraction(headings: &[Heading<'_>], whole: &Heading<'_>) -> Option<usize> {
 pub(super) fn find(headings: &[Heading<'_>]) -> Option<TimeColumn> {
     let rank = |heading: &Heading<'_>| {
         let (key, has_unit) = (heading.key(), stated(heading).is_some());
-        let is_unit = units::find(&key, Some(Dimension::Time)).is_some_and(|unit| unit.si <= 1.0);
-        let is_letter = key == "t" || heading.key_without_unit(Dimension::Time).is_some_and(|key| key == "t");
+        let is_bare_unit = units::find(&key, Some(Dimension::Time)).is_some_and(|unit| unit.si <= 1.0);
+        let is_letter = key == "t"
+            || heading
+                .key_without_unit(Dimension::Time)
+                .is_some_and(|key| ["t", "tick", "ticks", "clock"].contains(&key.as_str()));
         let is_named =
             heading.has(&TIMES) || key == "sampletimefine" || (key.starts_with("time") && has_unit);
         let is_fraction = heading.has(&FRACTIONS) && heading.has(&["stamp"]);
@@ -96,7 +111,12 @@ pub(super) fn find(headings: &[Heading<'_>]) -> Option<TimeColumn> {
         }
         // The sensor's own stamp is better than the time at which a recorder saw the message.
         let is_header = heading.has(&["header"]);
-        (is_named || is_letter || is_unit).then_some((!is_header, !has_unit, !is_named))
+        (is_named || is_letter || is_bare_unit).then_some((
+            !is_header,
+            heading.has(&RECEIVED),
+            !has_unit,
+            !is_named,
+        ))
     };
     let ranked = headings.iter().enumerate().filter_map(|(column, heading)| Some((rank(heading)?, column)));
     ranked.min().map(|(_, column)| at(headings, column))

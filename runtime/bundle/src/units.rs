@@ -56,6 +56,26 @@ const fn unit(name: &'static str, dimension: Dimension, si: f64, spellings: &'st
 /// Standard gravity, in m/s².
 pub const GRAVITY: f64 = 9.80665;
 const DEGREE: f64 = PI / 180.0;
+const MULTIPLIER_LETTERS: usize = 32;
+
+/// The words that compound units are spelled out with, each before any that is part of it.
+const SYMBOLS: [(&str, &str); 15] = [
+    ("per", "/"),
+    ("squared", "2"),
+    ("milli", "m"),
+    ("seconds", "s"),
+    ("second", "s"),
+    ("sec", "s"),
+    ("degrees", "deg"),
+    ("degree", "deg"),
+    ("radians", "rad"),
+    ("radian", "rad"),
+    ("metres", "m"),
+    ("meters", "m"),
+    ("metre", "m"),
+    ("meter", "m"),
+    ("feet", "ft"),
+];
 
 /// Every unit. Where two dimensions share a spelling, the first is meant unless the dimension is known.
 pub static UNITS: &[Unit] = {
@@ -120,10 +140,26 @@ pub fn fold(spelling: &str) -> String {
 
 /// The unit with this spelling, among those of `dimension` if that is known.
 pub fn find(spelling: &str, dimension: Option<Dimension>) -> Option<&'static Unit> {
+    let spelled = |folded: &str| {
+        let mut units =
+            UNITS.iter().filter(|unit| dimension.is_none_or(|dimension| dimension == unit.dimension));
+        units.find(|unit| {
+            fold(unit.name) == folded || unit.spellings.split_whitespace().any(|other| other == folded)
+        })
+    };
     let folded = fold(spelling);
-    UNITS.iter().filter(|unit| dimension.is_none_or(|dimension| dimension == unit.dimension)).find(|unit| {
-        fold(unit.name) == folded || unit.spellings.split_whitespace().any(|other| other == folded)
-    })
+    spelled(&folded)
+        .or_else(|| spelled(&SYMBOLS.iter().fold(folded, |text, (word, symbol)| text.replace(word, symbol))))
+}
+
+/// The size of a unit that may have a multiplier in front, as `0.061 mg` has, in the SI unit.
+pub fn size(spelling: &str, dimension: Dimension) -> Option<f64> {
+    let starts = spelling.char_indices().take(MULTIPLIER_LETTERS).map(|(at, _)| spelling.split_at(at));
+    let mut sizes = starts.filter_map(|(multiplier, unit)| {
+        let multiplier: f64 = if multiplier.is_empty() { 1.0 } else { multiplier.trim().parse().ok()? };
+        Some(multiplier * find(unit, Some(dimension))?.si)
+    });
+    sizes.next().filter(|size| size.is_normal())
 }
 
 #[cfg(test)]
@@ -137,6 +173,9 @@ mod tests {
             assert_eq!(name(spelling, None), Some("m/s^2"), "{spelling}");
         }
         assert_eq!(name("°/s", None), Some("deg/s"));
+        assert_eq!(name("Degree/Second", None), Some("deg/s"));
+        assert_eq!(name("metres per second squared", None), Some("m/s^2"));
+        assert_eq!(size("0.5 mg", Dimension::Acceleration), Some(GRAVITY * 5e-4));
         assert_eq!(name("µT", None), Some("uT"));
         assert_eq!(name("G", None), Some("g"));
         assert_eq!(name("G", Some(Dimension::MagneticField)), Some("gauss"));

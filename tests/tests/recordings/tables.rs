@@ -110,6 +110,7 @@ fn what_surrounds_the_rows_is_passed_over() {
         as_clean(&sandbox, format!("{header}{rows}"), "");
     }
     let units = String::from_utf8(file("imu-units.csv")).unwrap();
+    as_clean(&sandbox, units.replace(',', " "), "");
     let rows = units.split_once('\n').unwrap().1;
     as_clean(&sandbox, format!("t,gx,gy,gz,ax,ay,az\ns,deg/s,deg/s,deg/s,[g],[g],[g]\n{rows}"), "");
     as_clean(&sandbox, clean.replace("0.200,", &format!("# paused\n{HEADER}0.200,")), "");

@@ -39,6 +39,11 @@ fn the_unit_comes_from_the_heading_or_the_steps() {
         }
     };
     as_clean(&sandbox, timed("time", midnight), "");
+    feed(&sandbox, timed("time (ticks)", |row| (50 * row).to_string()), "")
+        .refused(&["not known", "--time-unit"]);
+    as_clean(&sandbox, timed("time (ticks)", |row| (50 * row).to_string()), "--time-unit 100us");
+    feed(&sandbox, timed("time (s)", |row| (5 * row).to_string()), "")
+        .exits(0, &["0.2 Hz is an unlikely rate"]);
     feed(&sandbox, timed("t", |row| row.to_string()), "").refused(&["ambiguous", "--time-unit"]);
     as_clean(&sandbox, timed("t", |row| row.to_string()), "--time-column none --rate 200");
     as_clean(&sandbox, timed("clock", |row| (5 * row).to_string()), "--time-column clock --time-unit ms");

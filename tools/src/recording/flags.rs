@@ -3,7 +3,7 @@
 use std::io;
 
 use tickwell_board::table::Choices;
-use tickwell_bundle::units::{self, Dimension, Unit};
+use tickwell_bundle::units::{self, Dimension};
 
 type Parsed<T> = Result<T, String>;
 
@@ -19,9 +19,9 @@ pub struct ReadFlags {
     /// The column of times, or `none` to go by --rate [default: by the header]
     #[arg(long, value_name = "COLUMN", requires = "input", help_heading = "Recording")]
     time_column: Option<String>,
-    /// What the times count: s, ms, us or ns [default: by the header, or by their steps]
+    /// What the times count: s, ms, us, ns, or a multiple such as 100us [default: by the header, or by their steps]
     #[arg(long, value_name = "UNIT", value_parser = time_unit, requires = "input", help_heading = "Recording")]
-    pub(super) time_unit: Option<&'static Unit>,
+    pub(super) time_unit: Option<u64>,
     /// The topic of an MCAP file [default: the only one that fits]
     #[arg(long, value_name = "NAME", requires = "input", help_heading = "Recording")]
     pub(super) topic: Option<String>,
@@ -72,6 +72,11 @@ fn columns(text: &str) -> Parsed<(String, Vec<String>)> {
     Ok((name, list.split(',').map(|column| column.trim().into()).collect()))
 }
 
-fn time_unit(text: &str) -> Parsed<&'static Unit> {
-    units::find(text, Some(Dimension::Time)).ok_or("expected s, ms, us, ns or min".into())
+/// In nanoseconds.
+fn time_unit(text: &str) -> Parsed<u64> {
+    let size_ns = units::size(text, Dimension::Time).map(|size| size * 1e9);
+    let whole = size_ns.filter(|ns| (0.5..1e15).contains(ns) && (ns / ns.round() - 1.0).abs() < 1e-4);
+    whole
+        .map(|ns| ns.round() as u64)
+        .ok_or("expected s, ms, us or ns, or a multiple that is whole nanoseconds, such as 100us".into())
 }

@@ -18,6 +18,7 @@ use super::audio::{self, Clip};
 use super::mcap::{self, Bag};
 use super::text::Table;
 use super::wav::Wav;
+use super::zstd::{self, Frames};
 use super::{ReadFlags, Span};
 use crate::{Failure, Result, atomic, note};
 
@@ -60,7 +61,7 @@ pub(super) struct Remarks {
 
 impl Recording {
     pub fn open(path: &Path, flags: ReadFlags) -> Result<Self> {
-        let path = only_bag_in(path).unwrap_or_else(|| path.into());
+        let path = file_at(path)?;
         let format = Span::open(&path).and_then(|span| Format::open(span, &atomic::extension(&path), &flags));
         Ok(Self {
             format: format.map_err(|error| Failure::at(&path, error))?,
@@ -100,19 +101,30 @@ impl Recording {
     }
 }
 
-/// ROS 2 records into a folder.
-fn only_bag_in(folder: &Path) -> Option<PathBuf> {
-    let paths = fs::read_dir(folder).ok()?.flatten().map(|entry| entry.path());
-    let mut bags = paths.filter(|path| atomic::extension(path) == "mcap");
-    bags.next().filter(|_| bags.next().is_none())
+/// The file at `path`, or in it if it is the folder that ROS 2 records a bag into.
+fn file_at(path: &Path) -> Result<PathBuf> {
+    let Ok(entries) = fs::read_dir(path) else { return Ok(path.into()) };
+    let is_bag = |path: &PathBuf| {
+        [".mcap", ".mcap.zstd", ".db3"].iter().any(|end| path.to_string_lossy().ends_with(end))
+    };
+    let mut bags: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).filter(is_bag).collect();
+    match bags.len() {
+        0 => Ok(path.into()),
+        1 => Ok(bags.remove(0)),
+        count => Err(Failure::at(
+            path,
+            format!("it holds {count} bag files; name one, or join them with `mcap merge`"),
+        )),
+    }
 }
 
 impl Format {
     fn open(mut span: Span, extension: &str, flags: &ReadFlags) -> io::Result<Self> {
+        let failed = |error| io::Error::other(format!("it cannot be unpacked ({error}); copy it again"));
         if span.bytes(0, 2)? == b"\x1f\x8b" {
-            let failed =
-                |error| io::Error::other(format!("it cannot be unpacked ({error}); unpack it with gunzip"));
             span = Span::copy_of(MultiGzDecoder::new(span.buffered())).map_err(failed)?;
+        } else if span.bytes(0, 4)? == zstd::MAGIC {
+            span = Span::copy_of(Frames::new(span.buffered())).map_err(failed)?;
         }
         let head = span.bytes(0, 16)?;
         let has = |at: usize, magic: &[u8]| head.get(at..).is_some_and(|rest| rest.starts_with(magic));

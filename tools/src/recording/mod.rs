@@ -12,6 +12,7 @@ mod span;
 mod text;
 mod timing;
 mod wav;
+mod zstd;
 
 pub use arrays::unfed;
 pub use flags::ReadFlags;

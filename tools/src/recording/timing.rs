@@ -18,6 +18,7 @@ const UNITS_NS: [u64; 4] = [SECOND_NS, 1_000_000, 1_000, 1];
 const STEPS: usize = 1024;
 /// An IMU's interval. Its ends are less than a thousandfold apart, so one unit fits at most.
 const IMU_STEP_S: Range<f64> = 0.000_249..0.099;
+const POSSIBLE_IMU_STEP_S: Range<f64> = 0.000_02..0.5;
 /// Seconds since 1970, from 2001 to 2100.
 const TODAY_S: Range<f64> = 1e9..4.1e9;
 /// How far from the app's period an interval may be, and still be taken for it.
@@ -194,6 +195,10 @@ impl Needs<'_> {
             .any(|input| input.meaning.quantity.is_some_and(|quantity| any.contains(&quantity)))
     }
 
+    fn is_imu(&self) -> bool {
+        self.takes(&[Quantity::Acceleration, Quantity::AngularRate])
+    }
+
     /// Checks that the app can do without times.
     fn untimed(&self, remarks: &mut Remarks) -> Result<(), String> {
         match self.app.tick.period_ns.map(|period| rate_text(period as f64)) {
@@ -213,8 +218,14 @@ impl Needs<'_> {
         Ok(())
     }
 
-    /// A model that is not told the interval assumes its own.
+    /// A warning, if the rate is unlikely for the sensor, or the model is not told the interval and assumes another.
     fn other_rate(&self, step_ns: f64) -> Option<String> {
+        if self.is_imu() && !POSSIBLE_IMU_STEP_S.contains(&(step_ns / 1e9)) {
+            return Some(format!(
+                "{} is an unlikely rate for an IMU; if the times count something else, give --time-unit",
+                rate_text(step_ns)
+            ));
+        }
         let period_ns = self.app.tick.period_ns? as f64;
         let is_other = !(0.8..1.25).contains(&(step_ns / period_ns));
         (is_other && !self.flags.has_rate && !self.takes(&[Quantity::Dt])).then(|| {
@@ -230,18 +241,24 @@ impl Needs<'_> {
         first: Stamp,
         step: Option<i128>,
     ) -> Result<(u64, &'static str), String> {
-        let candidates = match self.flags.time_unit.map_or(column.unit, TimeUnit::of) {
+        let candidates = match self.flags.time_unit.map_or(column.unit, TimeUnit::Known) {
             _ if first.is_calendar => return Ok((SECOND_NS, "as a clock time, in")),
             TimeUnit::Known(unit_ns) => return Ok((unit_ns, "in")),
             TimeUnit::SampleTimeFine => &[100_000, 1_000][..],
-            TimeUnit::Unstated => &UNITS_NS[..],
+            TimeUnit::Unknown if self.dt => {
+                let name = column.name.escape_debug();
+                return Err(format!(
+                    "the unit of `{name}` is not known\nhelp: give --time-unit, with s, ms, us or ns, or a multiple such as 100us"
+                ));
+            }
+            TimeUnit::Unstated | TimeUnit::Unknown => &UNITS_NS[..],
         };
         let only = |value: i128, fits: &dyn Fn(f64) -> bool| {
             let mut fitting =
                 candidates.iter().filter(|&&unit_ns| fits(value as f64 * unit_ns as f64 / 1e18));
             fitting.next().filter(|_| fitting.next().is_none()).copied()
         };
-        let is_imu = self.takes(&[Quantity::Acceleration, Quantity::AngularRate]);
+        let is_imu = self.is_imu();
         let by_period = || {
             let period_s = self.app.tick.period_ns? as f64 / 1e9;
             only(step?, &|step_s| (1.0 / PERIOD_RATIO..=PERIOD_RATIO).contains(&(step_s / period_s)))

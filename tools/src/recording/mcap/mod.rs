@@ -7,18 +7,19 @@ mod ros;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Write};
-use std::io;
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use serde_json::Value;
 use tickwell_board::table::{self, Binding, NO_TIME, Stamp, TimeColumn, TimeUnit};
 use tickwell_bundle::App;
 
-use self::records::{Fields, Records, damaged};
+use self::records::{Fields, RECORD_BYTES, Records, damaged};
 use self::ros::Definition;
 pub use self::ros::STANDARD;
 use super::input::Remarks;
 use super::series::{Feed, Samples, Series};
+use super::zstd::{self, Frames};
 use super::{ReadFlags, Rows, Span};
 
 pub const MAGIC: &[u8] = b"\x89MCAP0\r\n";
@@ -110,6 +111,9 @@ impl Codec {
 
     fn flatten(&self, bytes: &[u8], flat: &mut Flat) -> Option<()> {
         flat.values.clear();
+        let mut unpacked = Vec::new();
+        let mut unpack = || Frames::new(bytes).take(RECORD_BYTES).read_to_end(&mut unpacked).is_ok();
+        let bytes = if bytes.starts_with(zstd::MAGIC) && unpack() { &unpacked } else { bytes };
         match self {
             Self::Ros(definition) => definition.flatten(bytes, flat),
             Self::Json => serde_json::from_slice(bytes).ok().map(|value| flat.add_json(&value)),

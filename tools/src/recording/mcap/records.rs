@@ -3,13 +3,13 @@
 use std::io::{self, BufReader, Read};
 
 use lz4_flex::frame::FrameDecoder;
-use ruzstd::decoding::StreamingDecoder;
 
 use super::{MAGIC, op};
 use crate::recording::Span;
+use crate::recording::zstd::Frames;
 
 /// The most that a record, or a chunk once unpacked, may take.
-const RECORD_BYTES: u64 = 1 << 30;
+pub const RECORD_BYTES: u64 = 1 << 30;
 /// An opcode and a length.
 const HEAD_BYTES: usize = 9;
 
@@ -110,12 +110,12 @@ impl Records {
         let (compression, mut packed) = (fields.text()?, fields.sized(8)?);
         self.at = 0;
         self.chunk.clear();
-        // Either format may have several frames.
+        // A reader of lz4 may stop at the end of a frame.
         while !packed.is_empty() && self.chunk.len() <= len {
             let (room, before) = ((len - self.chunk.len()) as u64 + 1, packed.len());
             let mut reader: Box<dyn Read> = match compression.as_str() {
                 "" => Box::new(&mut packed),
-                "zstd" => Box::new(StreamingDecoder::new(&mut packed).map_err(damaged)?),
+                "zstd" => Box::new(Frames::new(&mut packed)),
                 "lz4" => Box::new(FrameDecoder::new(&mut packed)),
                 other => {
                     let other = other.escape_debug();

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use tickwell_board::table::{Separator, Stamp, number, respelled};
-use tickwell_bundle::units;
+use tickwell_board::table::{Separator, Stamp, is_unit, number, respelled};
 
 use super::lines::Lines;
 
@@ -67,7 +66,7 @@ fn unbracketed(cell: &str) -> &str {
 
 fn is_units(cells: &[&str]) -> bool {
     let stated = || cells.iter().map(|cell| unbracketed(cell)).filter(|cell| !["", "-"].contains(cell));
-    2 * stated().filter(|cell| units::find(cell, None).is_some()).count() > stated().count()
+    2 * stated().filter(|cell| is_unit(cell)).count() > stated().count()
 }
 
 /// Whether these can be the names of columns, and are not a rule, a title or a row.
@@ -173,8 +172,19 @@ fn is_like(cells: &[&str], model: &[&str]) -> bool {
 
 /// Which of the lines above the rows is the header, and its headings.
 fn header(above: &[&str], separator: Separator, model: &[&str]) -> Option<(usize, Vec<String>)> {
+    // Between headings that have spaces in them, two spaces or a closing bracket stand for a separator.
+    let parted = |line: &&str| {
+        line.replace(") ", ")  ")
+            .replace("] ", "]  ")
+            .split("  ")
+            .map(str::trim)
+            .filter(|cell| !cell.is_empty())
+            .collect::<Vec<_>>()
+            .join("\t")
+    };
+    let parted: Vec<String> = above.iter().filter(|_| separator == Separator::Spaces).map(parted).collect();
     let mut best = None;
-    for (at, &line) in above.iter().enumerate() {
+    for (at, line) in parted.iter().map(String::as_str).enumerate().chain(above.iter().copied().enumerate()) {
         let (is_comment, bare) = (comment(line).is_some(), comment(line).unwrap_or(line));
         for (text, other) in
             [bare, line].into_iter().flat_map(|text| Separator::ALL.map(|other| (text, other)))
