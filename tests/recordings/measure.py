@@ -31,10 +31,10 @@ ROUNDS = 5
 SLACK_KB = 1024
 
 
-def write_model(path: Path, inputs: dict[str, int], joined: list[str]) -> None:
+def write_model(path: Path, inputs: dict[str, int]) -> None:
     ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [size]) for name, size in inputs.items()]
-    output = helper.make_tensor_value_info("y", TensorProto.FLOAT, [sum(inputs[name] for name in joined)])
-    graph = helper.make_graph([helper.make_node("Concat", joined, ["y"], axis=0)], "echo", ports, [output])
+    output = helper.make_tensor_value_info("y", TensorProto.FLOAT, [sum(inputs.values())])
+    graph = helper.make_graph([helper.make_node("Concat", [*inputs], ["y"], axis=0)], "echo", ports, [output])
     save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
 
 
@@ -80,7 +80,7 @@ def peak_kb(command: list[str], folder: Path) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tickwell", type=Path)
-    parser.add_argument("--rows", type=int, default=500_000)
+    parser.add_argument("--rows", type=int, default=300_000, help="a tenth of them must fill the buffers")
     arguments = parser.parse_args()
 
     def run(app: str, source: str, output: str) -> list[str]:
@@ -88,9 +88,9 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name:
         folder, rows = Path(name), arguments.rows
-        write_model(folder / "imu.onnx", {"accel": 3, "gyro": 3, "dt": 1}, ["gyro", "dt"])
-        write_model(folder / "block.onnx", {"x": 256}, ["x"])
-        write_model(folder / "four.onnx", {"x": 4}, ["x"])
+        write_model(folder / "imu.onnx", {"accel": 3, "gyro": 3, "dt": 1})
+        write_model(folder / "block.onnx", {"x": 256})
+        write_model(folder / "seven.onnx", {"x": 7})
         (folder / "imu.toml").write_text(IMU)
         write_recordings(folder, "short", rows // 10)
         write_recordings(folder, "long", rows)
@@ -107,7 +107,7 @@ def main() -> None:
         for app, source, output in [
             ("imu.toml", "{}.csv", "y.csv"),
             ("imu.toml", "{}.npz", "{}.mcap"),
-            ("four.onnx", "{}.mcap", "y.npz"),
+            ("seven.onnx", "{}.mcap", "y.npz"),
             ("block.onnx", "{}.wav", "y.wav"),
         ]:
             short, long = (
