@@ -63,7 +63,8 @@ fn arguments() -> Vec<f32> {
     let any = |index: usize| {
         if index.is_multiple_of(2) { f32::from_bits(random.u32(..)) } else { 24.0 * random.f32() - 12.0 }
     };
-    (0..60_000).map(any).chain(SPECIAL).collect()
+    let right_angles = (0..6000).map(|count| (f64::from(count) * std::f64::consts::FRAC_PI_2) as f32);
+    (0..60_000).map(any).chain(right_angles).chain(SPECIAL).collect()
 }
 
 /// The limits, in units of the last place, and an absolute error that is allowed beside them.
@@ -71,6 +72,8 @@ fn limits(op: Op) -> (f32, f32) {
     match op {
         Op::Exp => (2.0, 1.2e-38),
         Op::Ln | Op::Sigmoid | Op::Tanh | Op::Elu | Op::Softplus => (4.0, 2e-38),
+        Op::Atan => (3.0, 0.0),
+        Op::Sin | Op::Cos => (3.0, 1e-12),
         Op::Silu => (5.0, 2e-36),
         Op::Erf => (8.0, 1.2e-38),
         Op::Gelu | Op::HardSwish | Op::Affine => (4.0, 5e-7),

@@ -8,20 +8,28 @@ use crate::format::{Call, DEPTH, LANE, Lookup, ROW};
 /// # Safety
 /// See [the module](super).
 pub(crate) unsafe fn lookup(memory: &Memory, call: &Call, k: &Lookup) -> bool {
-    let length = call.extent(DEPTH) as i64;
+    let (length, lanes) = (call.extent(DEPTH) as i64, call.extent(LANE));
+    // Where one index serves a whole row, as for an embedding, the row is copied at once.
+    let run = if [&k.out, &k.table, &k.index].map(|operand| operand.strides[LANE]) == [1, 1, 0] {
+        lanes
+    } else {
+        1
+    };
     for outer in call.outer_loops(false) {
         let (out, table, index) =
             (memory.at(&k.out, outer), memory.at(&k.table, outer), memory.at(&k.index, outer));
         for row in 0..call.extent(ROW) {
-            for lane in 0..call.extent(LANE) {
+            for lane in (0..lanes).step_by(run) {
                 // SAFETY: this element is in the nest.
                 let wanted = unsafe { *index.to(row, lane).at };
                 let position = if wanted < 0.0 { wanted as i64 + length } else { wanted as i64 };
                 if wanted.is_nan() || !(0..length).contains(&position) {
                     return false;
                 }
-                // SAFETY: `position` is within the depth, over which the table was verified.
-                unsafe { *out.to(row, lane).at = *table.to(row, lane).deeper(position as usize).at };
+                let (to, from) = (out.to(row, lane).at, table.to(row, lane).deeper(position as usize).at);
+                // SAFETY: `position` is within the depth, over which the table was verified, and a
+                // run is either one element or all the lanes, side by side.
+                unsafe { if run == 1 { *to = *from } else { to.copy_from(from, run) } };
             }
         }
     }

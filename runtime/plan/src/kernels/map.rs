@@ -1,14 +1,24 @@
-//! Chains of element-wise operations. A few vectors go through the whole chain in registers.
+//! Chains of element-wise operations. A block of vectors goes through the whole chain in the nearest
+//! cache: each step is decoded once for the block, and is then a loop of its own.
 
-use core::ptr::null_mut;
+use core::mem::MaybeUninit;
 
 use fearless_simd::prelude::*;
 
 use super::math::{self, splat};
-use super::vector::{Element, V, first_lanes, is_wide};
-use super::{Cursor, Memory, vectorized};
-use crate::format::{Call, Function, LANE, MAX_STEPS, Map, ROW, Step};
+use super::vector::{Element, V, first_lanes, store_first};
+use super::{Cursor, Memory, Outer, vectorized};
+use crate::format::{Call, Function, LANE, Map, Operand, ROW, Step};
 use crate::{EXACT_INTEGERS, LANES, Op};
+
+/// The most vectors in a block.
+const BLOCK: usize = 32;
+/// Rows of at least this many vectors are walked one by one.
+const LONG_ROW: usize = 8;
+
+/// Room for a block.
+#[repr(align(64))]
+struct Buffer([MaybeUninit<f32>; BLOCK * LANES]);
 
 /// Returns false if an [`Op::Exact`] failed.
 ///
@@ -16,216 +26,247 @@ use crate::{EXACT_INTEGERS, LANES, Op};
 /// See [the module](super).
 pub(crate) unsafe fn map<S: Simd>(simd: S, memory: &Memory, call: &Call, k: &Map, steps: &[Step]) -> bool {
     let (rows, lanes) = (call.extent(ROW), call.extent(LANE));
-    let group = if is_wide(simd) { 4 } else { 2 };
-    // Groups run along the lanes while they can, then down the rows; single vectors take the rest.
-    let grouped_lanes = lanes - lanes % (group * LANES);
-    let grouped_rows = rows - rows % group;
+    // Blocks run along the rows where those are long. What is left is walked down, column by column.
+    let along = if lanes / LANES >= LONG_ROW.min(rows) { lanes / LANES } else { 0 };
+    let mut buffers = [const { Buffer([MaybeUninit::uninit(); BLOCK * LANES]) }; 2];
+    let [own, spare] = buffers.each_mut().map(|buffer| Run::packed(buffer.0.as_mut_ptr().cast()));
     let mut exact = true;
-    let mut chain = Chain { k, steps, out: null_mut(), source: null_mut(), others: [null_mut(); MAX_STEPS] };
     for outer in call.outer_loops(false) {
-        (chain.out, chain.source) = (memory.at(&k.out, outer).at, memory.at(&k.source, outer).at);
-        for (other, step) in chain.others.iter_mut().zip(steps) {
-            *other = memory.at(&step.other, outer).at;
-        }
-        let along = Area { rows: 0..rows, lanes: 0..grouped_lanes, down: false };
-        let down = Area { rows: 0..grouped_rows, lanes: grouped_lanes..lanes, down: true };
-        let rest = Area { rows: grouped_rows..rows, lanes: grouped_lanes..lanes, down: true };
-        // SAFETY: the three areas tile the verified rows and lanes, in whole groups.
-        unsafe {
-            for area in [along, down] {
-                exact &=
-                    if is_wide(simd) { chain.run::<S, 4>(simd, area) } else { chain.run::<S, 2>(simd, area) };
+        let chain = Chain { memory, k, steps, outer, own, spare };
+        for row in 0..if along > 0 { rows } else { 0 } {
+            let mut first = 0;
+            while first < along {
+                let vectors = BLOCK.min(along - first);
+                let block = Block { row, lane: first * LANES, vectors, count: LANES, down: false };
+                // SAFETY: the block is in the verified nest.
+                exact &= unsafe { chain.run(simd, block) };
+                first += vectors;
             }
-            exact &= chain.run::<S, 1>(simd, rest);
+        }
+        let mut row = 0;
+        while row < rows {
+            let (vectors, mut lane) = (BLOCK.min(rows - row), along * LANES);
+            while lane < lanes {
+                let block = Block { row, lane, vectors, count: LANES.min(lanes - lane), down: true };
+                // SAFETY: the block is in the verified nest.
+                exact &= unsafe { chain.run(simd, block) };
+                lane += LANES;
+            }
+            row += vectors;
         }
     }
     exact
 }
 
-/// A map, and where each of its operands starts at one point of the plain loops.
-struct Chain<'a> {
-    k: &'a Map,
-    steps: &'a [Step],
-    out: *mut f32,
-    source: *mut f32,
-    others: [*mut f32; MAX_STEPS],
-}
-
-struct Area {
-    rows: core::ops::Range<usize>,
-    lanes: core::ops::Range<usize>,
-    /// Whether a group's vectors lie in successive rows, and not side by side.
-    down: bool,
-}
-
-/// Where a group of vectors lies. Each has `count` lanes.
+/// Some vectors of a nest, side by side or in successive rows. Each has `count` lanes.
 #[derive(Clone, Copy)]
-struct Group {
+struct Block {
     row: usize,
     lane: usize,
+    vectors: usize,
     count: usize,
     down: bool,
 }
 
-impl Group {
-    /// The first vector's cursor, and the distance to each next one.
+/// Where a block's vectors lie, each in one piece.
+#[derive(Clone, Copy)]
+struct Run {
+    at: *mut f32,
+    apart: isize,
+}
+
+impl Run {
     #[inline(always)]
-    fn within(self, cursor: Cursor<f32>) -> (Cursor<f32>, isize) {
-        (cursor.to(self.row, self.lane), if self.down { cursor.row } else { cursor.lane * LANES as isize })
+    fn packed(at: *mut f32) -> Self {
+        Self { at, apart: LANES as isize }
     }
 
     /// # Safety
-    /// The group is in the nest.
+    /// The vector is readable.
     #[inline(always)]
-    unsafe fn load<S: Simd, const N: usize>(self, simd: S, cursor: Cursor<f32>) -> [V<S>; N] {
-        let (first, apart) = self.within(cursor);
-        let mut vectors = [V::splat(simd, 0.0); N];
+    unsafe fn get<S: Simd>(self, simd: S, index: usize) -> V<S> {
         // SAFETY: the caller's promise.
-        unsafe {
-            if first.lane == 1 {
-                for (i, vector) in vectors.iter_mut().enumerate() {
-                    *vector = f32::load(simd, first.shifted(i as isize * apart).at);
-                }
-            } else if first.lane == 0 {
-                for (i, vector) in vectors.iter_mut().enumerate() {
-                    *vector = V::splat(simd, *first.shifted(i as isize * apart).at);
-                }
-            } else {
-                for (i, vector) in vectors.iter_mut().enumerate() {
-                    *vector = first.shifted(i as isize * apart).load(simd, self.count);
-                }
-            }
-        }
-        vectors
+        unsafe { f32::load(simd, self.at.offset(index as isize * self.apart)) }
+    }
+
+    /// # Safety
+    /// All lanes of the vector are writable.
+    #[inline(always)]
+    unsafe fn set<S: Simd>(self, index: usize, value: V<S>) {
+        // SAFETY: the caller's promise.
+        unsafe { store_first(self.at.offset(index as isize * self.apart), value, LANES) }
     }
 }
 
+/// A map at one point of the plain loops.
+struct Chain<'a> {
+    memory: &'a Memory,
+    k: &'a Map,
+    steps: &'a [Step],
+    outer: Outer,
+    /// A buffer for the values between steps.
+    own: Run,
+    /// A buffer for a step's second argument.
+    spare: Run,
+}
+
 impl Chain<'_> {
-    /// # Safety
-    /// The area is in the nest, and is made of whole groups of `N` vectors.
+    /// The block's first vector in an operand, and the distance to each next one.
     #[inline(always)]
-    unsafe fn run<S: Simd, const N: usize>(&self, simd: S, area: Area) -> bool {
-        if area.rows.is_empty() || area.lanes.is_empty() {
-            return true;
+    fn find(&self, operand: &Operand, block: Block) -> (Cursor<f32>, isize) {
+        let first = self.memory.at(operand, self.outer).to(block.row, block.lane);
+        (first, if block.down { first.row } else { first.lane * LANES as isize })
+    }
+
+    /// An operand where it lies, or else gathered or broadcast into `buffer`.
+    ///
+    /// # Safety
+    /// The block is in the nest, and `buffer` is one of the chain's.
+    #[inline(always)]
+    unsafe fn fetch<S: Simd>(&self, simd: S, operand: &Operand, block: Block, buffer: Run) -> Run {
+        let (first, apart) = self.find(operand, block);
+        if first.lane == 1 {
+            return Run { at: first.at, apart };
         }
-        let (row_step, lane_step) = if area.down { (N, LANES) } else { (1, N * LANES) };
+        // One vector can stand for all, but not in the buffer that the steps write.
+        let shared = apart == 0 && buffer.at != self.own.at;
+        for index in 0..if shared { 1 } else { block.vectors } {
+            // SAFETY: the caller's promise.
+            unsafe { buffer.set(index, first.shifted(index as isize * apart).load(simd, block.count)) };
+        }
+        if shared { Run { apart, ..buffer } } else { buffer }
+    }
+
+    /// # Safety
+    /// The block is in the nest, and has 1 to [`BLOCK`] vectors.
+    #[inline(never)]
+    unsafe fn run<S: Simd>(&self, simd: S, block: Block) -> bool {
         vectorized!(simd, {
+            let (out, apart) = self.find(&self.k.out, block);
+            let direct = out.lane == 1 && block.count == LANES && !self.steps.is_empty();
             let mut exact = true;
-            let mut row = area.rows.start;
-            while row < area.rows.end {
-                let mut lane = area.lanes.start;
-                while lane < area.lanes.end {
-                    let group = Group { row, lane, count: LANES.min(area.lanes.end - lane), down: area.down };
-                    // SAFETY: the caller's promise.
-                    exact &= unsafe { self.run_group::<S, N>(simd, group) };
-                    lane += lane_step;
+            // SAFETY: the caller's promise. A buffer is read only where it was just written, and the
+            // last step writes to the result only if its vectors are whole.
+            unsafe {
+                let mut x = self.fetch(simd, &self.k.source, block, self.own);
+                for (index, step) in self.steps.iter().enumerate() {
+                    let to = if direct && index + 1 == self.steps.len() {
+                        Run { at: out.at, apart }
+                    } else {
+                        self.own
+                    };
+                    if step.function.op.is_binary() {
+                        let y = self.fetch(simd, &step.other, block, self.spare);
+                        let arguments = if step.swapped == 0 { (x, y) } else { (y, x) };
+                        binary(simd, step.function, arguments, to, block);
+                    } else {
+                        exact &= unary(simd, step.function, x, to, block);
+                    }
+                    x = to;
                 }
-                row += row_step;
+                for index in 0..if direct { 0 } else { block.vectors } {
+                    out.shifted(index as isize * apart).store(x.get(simd, index), block.count);
+                }
             }
             exact
         })
     }
-
-    /// # Safety
-    /// The group is in the nest.
-    #[inline(always)]
-    unsafe fn run_group<S: Simd, const N: usize>(&self, simd: S, group: Group) -> bool {
-        let mut exact = true;
-        // SAFETY: the caller's promise, for each operand of the call.
-        unsafe {
-            let mut x = group.load::<S, N>(simd, Cursor::new(self.source, &self.k.source));
-            for (step, &other) in self.steps.iter().zip(&self.others) {
-                if step.function.op.is_binary() {
-                    let y = group.load::<S, N>(simd, Cursor::new(other, &step.other));
-                    let (left, right) = if step.swapped == 0 { (x, y) } else { (y, x) };
-                    x = binary(step.function, left, right, group.count);
-                } else if step.function.op == Op::Exact {
-                    for value in x {
-                        exact &= (value.abs().simd_lt(EXACT_INTEGERS) | !first_lanes(simd, group.count))
-                            .all_true();
-                    }
-                } else {
-                    x = unary(step.function, x, group.count);
-                }
-            }
-            let (first, apart) = group.within(Cursor::new(self.out, &self.k.out));
-            for (i, value) in x.into_iter().enumerate() {
-                first.shifted(i as isize * apart).store(value, group.count);
-            }
-        }
-        exact
-    }
 }
 
-/// Matches on an operation once, and then loops over the group.
-macro_rules! for_group {
-    ($op:expr, $all:ident, |$i:ident, $x:ident| { $($pattern:pat => $value:expr,)* }) => {
+/// Matches on an operation once, and then loops over the block.
+macro_rules! for_block {
+    ($op:expr, $block:ident, $to:ident, $index:ident, let $x:pat = $get:expr; { $($pattern:pat => $value:expr,)* }) => {
         match $op {
             $($pattern => {
-                for ($i, slot) in $all.iter_mut().enumerate() {
-                    let $x = *slot;
-                    *slot = $value;
+                for $index in 0..$block.vectors {
+                    let $x = $get;
+                    $to.set($index, $value);
                 }
             })*
         }
     };
 }
 
+/// Returns false if an [`Op::Exact`] failed.
+///
+/// # Safety
+/// The block's vectors are readable in `from`, and writable in `to`.
 #[inline(always)]
-fn unary<S: Simd, const N: usize>(f: Function, mut all: [V<S>; N], count: usize) -> [V<S>; N] {
-    let (zero, one) = (splat(all[0], 0.0), splat(all[0], 1.0));
-    for_group!(f.op, all, |_i, x| {
-        Op::Affine => x.mul_add(f.p, f.q),
-        Op::Clamp => math::clamp(x, f.p, f.q),
-        Op::HardSwish => math::hard_swish(x),
-        Op::Elu => math::elu(x, f.p),
-        Op::Silu => x * math::sigmoid(x),
-        Op::Gelu => math::gelu(x),
-        Op::Power => math::exp(math::ln(x) * f.p),
-        Op::Abs => x.abs(),
-        Op::Square => x * x,
-        Op::Sqrt => x.sqrt(),
-        Op::Exp => math::exp(x),
-        Op::Ln => math::ln(x),
-        Op::Sigmoid => math::sigmoid(x),
-        Op::Tanh => math::tanh(x),
-        Op::Erf => math::erf(x),
-        Op::Softplus => math::softplus(x),
-        Op::Floor => x.floor(),
-        Op::Ceil => x.ceil(),
-        Op::Trunc => x.trunc(),
-        Op::Round => x.round_ties_even(),
-        Op::Sign => x.simd_gt(zero).select(one, x.simd_lt(zero).select(-one, x)),
-        Op::IsNan => x.is_nan().select(one, zero),
-        _ => V::load_array(x.simd, by_lanes(f, &x.to_array(), &[0.0; LANES], count)),
-    });
-    all
+unsafe fn unary<S: Simd>(simd: S, f: Function, from: Run, to: Run, block: Block) -> bool {
+    let mut exact = true;
+    // SAFETY: the caller's promise.
+    unsafe {
+        for_block!(f.op, block, to, index, let x = from.get(simd, index); {
+            Op::Affine => x.mul_add(f.p, f.q),
+            Op::Clamp => math::clamp(x, f.p, f.q),
+            Op::HardSwish => math::hard_swish(x),
+            Op::Elu => math::elu(x, f.p),
+            Op::Silu => x * math::sigmoid(x),
+            Op::Gelu => math::gelu(x),
+            Op::Power => math::exp(math::ln(x) * f.p),
+            Op::Exact => {
+                exact &= (x.abs().simd_lt(EXACT_INTEGERS) | !first_lanes(simd, block.count)).all_true();
+                x
+            },
+            Op::Abs => x.abs(),
+            Op::Square => x * x,
+            Op::Sqrt => x.sqrt(),
+            Op::Exp => math::exp(x),
+            Op::Ln => math::ln(x),
+            Op::Sigmoid => math::sigmoid(x),
+            Op::Tanh => math::tanh(x),
+            Op::Erf => math::erf(x),
+            Op::Softplus => math::softplus(x),
+            Op::Floor => x.floor(),
+            Op::Ceil => x.ceil(),
+            Op::Trunc => x.trunc(),
+            Op::Round => x.round_ties_even(),
+            Op::Sign => x.simd_gt(0.0).select(splat(x, 1.0), x.simd_lt(0.0).select(splat(x, -1.0), x)),
+            Op::IsNan => x.is_nan().select(splat(x, 1.0), splat(x, 0.0)),
+            Op::Sin | Op::Cos => {
+                let near = math::sine(x, i32::from(f.op == Op::Cos));
+                let far = x.abs().simd_gt(math::SINE_RANGE) & first_lanes(simd, block.count);
+                if far.any_true() { far.select(by_lanes(f, x, x, block.count), near) } else { near }
+            },
+            Op::Atan => math::atan(x),
+            _ => by_lanes(f, x, x, block.count),
+        });
+    }
+    exact
+}
+
+/// # Safety
+/// The block's vectors are readable in both arguments, and writable in `to`.
+#[inline(always)]
+unsafe fn binary<S: Simd>(simd: S, f: Function, (left, right): (Run, Run), to: Run, block: Block) {
+    let (zero, one) = (V::splat(simd, 0.0), V::splat(simd, 1.0));
+    // SAFETY: the caller's promise.
+    unsafe {
+        for_block!(f.op, block, to, index, let (x, y) = (left.get(simd, index), right.get(simd, index)); {
+            Op::Add => x + y,
+            Op::Sub => x - y,
+            Op::Mul => x * y,
+            Op::Div => x / y,
+            Op::Min => math::min(x, y),
+            Op::Max => math::max(x, y),
+            Op::Less => x.simd_lt(y).select(one, zero),
+            Op::LessOrEqual => x.simd_le(y).select(one, zero),
+            Op::Equal => x.simd_eq(y).select(one, zero),
+            Op::NotEqual => x.simd_eq(y).select(zero, one),
+            Op::Prelu => math::prelu(x, y),
+            Op::KeepIf => y.simd_eq(zero).select(splat(x, -0.0), x),
+            Op::DropIf => y.simd_eq(zero).select(x, splat(x, -0.0)),
+            _ => by_lanes(f, x, y, block.count),
+        });
+    }
 }
 
 #[inline(always)]
-fn binary<S: Simd, const N: usize>(f: Function, mut all: [V<S>; N], y: [V<S>; N], count: usize) -> [V<S>; N] {
-    let (zero, one) = (splat(all[0], 0.0), splat(all[0], 1.0));
-    for_group!(f.op, all, |i, x| {
-        Op::Add => x + y[i],
-        Op::Sub => x - y[i],
-        Op::Mul => x * y[i],
-        Op::Div => x / y[i],
-        Op::Min => math::min(x, y[i]),
-        Op::Max => math::max(x, y[i]),
-        Op::Less => x.simd_lt(y[i]).select(one, zero),
-        Op::LessOrEqual => x.simd_le(y[i]).select(one, zero),
-        Op::Equal => x.simd_eq(y[i]).select(one, zero),
-        Op::NotEqual => x.simd_eq(y[i]).select(zero, one),
-        Op::Prelu => math::prelu(x, y[i]),
-        Op::KeepIf => y[i].simd_eq(zero).select(splat(x, -0.0), x),
-        Op::DropIf => y[i].simd_eq(zero).select(x, splat(x, -0.0)),
-        _ => V::load_array(x.simd, by_lanes(f, &x.to_array(), &y[i].to_array(), count)),
-    });
-    all
-}
-
-#[cold]
-#[inline(never)]
-fn by_lanes(f: Function, x: &[f32; LANES], y: &[f32; LANES], count: usize) -> [f32; LANES] {
-    core::array::from_fn(|i| if i < count { f.op.apply(x[i], y[i], f.p, f.q) } else { 0.0 })
+fn by_lanes<S: Simd>(f: Function, x: V<S>, y: V<S>, count: usize) -> V<S> {
+    #[cold]
+    #[inline(never)]
+    fn apply(f: Function, x: &[f32; LANES], y: &[f32; LANES], count: usize) -> [f32; LANES] {
+        core::array::from_fn(|i| if i < count { f.op.apply(x[i], y[i], f.p, f.q) } else { 0.0 })
+    }
+    V::load_array(x.simd, apply(f, &x.to_array(), &y.to_array(), count))
 }

@@ -3,18 +3,22 @@
 //! Their limits of error are stated, and tested, in `tests/functions.rs`. Results too small for a
 //! normal float are zero.
 
-use core::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
+use core::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, FRAC_2_SQRT_PI, FRAC_PI_2, FRAC_PI_4, LOG2_E, SQRT_2};
 
 use fearless_simd::i32x16;
 use fearless_simd::prelude::*;
 
-use super::vector::V;
+use super::vector::{V, greater_or_second, less_or_second};
 
 /// ln 2 in two parts. The first has few bits, so its product with an exponent is exact.
 const LN_2_HIGH: f32 = 355.0 / 512.0;
 const LN_2_LOW: f32 = (core::f64::consts::LN_2 - 355.0 / 512.0) as f32;
 /// Between this and its negative, eˣ and its reciprocal are both normal.
 const EXP_RANGE: f32 = 87.0;
+/// Adding 1.5·2²³ rounds to a whole number and leaves it in the low bits.
+const ROUNDER: f32 = 12_582_912.0;
+/// The greatest magnitude that [`sine`] takes.
+pub(super) const SINE_RANGE: f32 = 8192.0;
 
 #[inline(always)]
 pub(super) fn splat<S: Simd>(like: V<S>, value: f32) -> V<S> {
@@ -23,19 +27,17 @@ pub(super) fn splat<S: Simd>(like: V<S>, value: f32) -> V<S> {
 
 #[inline(always)]
 pub(super) fn clamp<S: Simd>(x: V<S>, low: f32, high: f32) -> V<S> {
-    let (low, high) = (splat(x, low), splat(x, high));
-    let x = low.simd_gt(x).select(low, x);
-    high.simd_lt(x).select(high, x)
+    less_or_second(splat(x, high), greater_or_second(splat(x, low), x))
 }
 
 #[inline(always)]
 pub(super) fn max<S: Simd>(x: V<S>, y: V<S>) -> V<S> {
-    y.is_nan().select(y, y.simd_gt(x).select(y, x))
+    y.is_nan().select(y, greater_or_second(y, x))
 }
 
 #[inline(always)]
 pub(super) fn min<S: Simd>(x: V<S>, y: V<S>) -> V<S> {
-    y.is_nan().select(y, y.simd_lt(x).select(y, x))
+    y.is_nan().select(y, less_or_second(y, x))
 }
 
 #[inline(always)]
@@ -61,8 +63,6 @@ fn polynomial<S: Simd, const N: usize>(x: V<S>, coefficients: [f32; N]) -> V<S> 
 /// `n` and `m` such that eˣ = 2ⁿ(1 + m).
 #[inline(always)]
 fn exp_parts<S: Simd>(x: V<S>) -> (i32x16<S>, V<S>) {
-    // Adding 1.5·2²³ rounds to a whole number and leaves it in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
     let rounded = x.mul_add(LOG2_E, ROUNDER);
     let n = rounded - ROUNDER;
     let r = n.mul_add(-LN_2_LOW, n.mul_add(-LN_2_HIGH, x));
@@ -148,4 +148,35 @@ pub(super) fn erf<S: Simd>(x: V<S>) -> V<S> {
 #[inline(always)]
 pub(super) fn gelu<S: Simd>(x: V<S>) -> V<S> {
     x * erf(x * FRAC_1_SQRT_2).mul_add(0.5, 0.5)
+}
+
+/// sin(x + `quarters`·π/2), within [`SINE_RANGE`].
+#[inline(always)]
+pub(super) fn sine<S: Simd>(x: V<S>, quarters: i32) -> V<S> {
+    // π/2 in four parts. All but the last have 11 bits at most, so their products with `n` are exact.
+    const PARTS: [f64; 3] = [201.0 / 128.0, 2029.0 / 4_194_304.0, 1297.0 / 17_179_869_184.0];
+    const REST: f64 = core::f64::consts::FRAC_PI_2 - PARTS[0] - PARTS[1] - PARTS[2];
+    let rounded = x.mul_add(FRAC_2_PI, ROUNDER);
+    let (n, mut r) = (rounded - ROUNDER, x);
+    for part in [PARTS[0], PARTS[1], PARTS[2], REST] {
+        r -= n * part as f32;
+    }
+    // Taylor's series, between −π/4 and π/4.
+    let r2 = r * r;
+    let sin = r * polynomial(r2, [1.0 / 362_880.0, -1.0 / 5040.0, 1.0 / 120.0, -1.0 / 6.0, 1.0]);
+    let cos = polynomial(r2, [-1.0 / 3_628_800.0, 1.0 / 40320.0, -1.0 / 720.0, 1.0 / 24.0, -0.5, 1.0]);
+    let quadrant = rounded.bitcast::<i32x16<S>>() + quarters;
+    let positive: i32x16<S> = (quadrant & 1).simd_eq(0).select(sin, cos).bitcast();
+    (positive ^ ((quadrant & 2) << 30)).bitcast()
+}
+
+#[inline(always)]
+pub(super) fn atan<S: Simd>(x: V<S>) -> V<S> {
+    // The angle is taken from the nearest of 0, π/4 and π/2, which leaves a tangent `t` under √2 − 1.
+    let size = x.abs();
+    let (low, high) = (size.simd_lt(SQRT_2 - 1.0), size.simd_gt(SQRT_2 + 1.0));
+    let start = low.select(splat(x, 0.0), high.select(splat(x, FRAC_PI_2), splat(x, FRAC_PI_4)));
+    let t = low.select(size, high.select(splat(x, -1.0), size - 1.0) / high.select(size, size + 1.0));
+    let series = [17.0, -15.0, 13.0, -11.0, 9.0, -7.0, 5.0, -3.0, 1.0].map(|odd: f32| 1.0 / odd);
+    t.mul_add(polynomial(t * t, series), start).copysign(x)
 }

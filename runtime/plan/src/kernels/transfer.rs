@@ -1,14 +1,15 @@
 //! Copies, fills and transposes.
 
+use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
 
-use super::vector::{Element, V, store_first};
+use super::vector::store_first;
 use super::{Cursor, Memory, vectorized};
 use crate::LANES;
 use crate::format::{Call, LANE, ROW, Transfer};
 
-/// Below this many elements in a block, moving them one by one beats shuffling 16 vectors.
-const WORTH_SHUFFLING: usize = 96;
+/// The side of the squares that are transposed in registers. Every instruction set shuffles four floats well.
+const SIDE: usize = 4;
 
 /// # Safety
 /// See [the module](super).
@@ -21,7 +22,7 @@ pub(crate) unsafe fn transfer<S: Simd>(simd: S, memory: &Memory, call: &Call, k:
             unsafe {
                 match (out.lane, source.lane, source.row) {
                     (1, 0 | 1, _) => by_vectors(simd, out, source, rows, lanes),
-                    (1, _, 1) => by_blocks(simd, out, source, rows, lanes),
+                    (1, _, 1) if rows.min(lanes) >= SIDE => by_squares(simd, out, source, rows, lanes),
                     _ => by_elements(out, source, rows, lanes),
                 }
             }
@@ -48,41 +49,37 @@ unsafe fn by_vectors<S: Simd>(simd: S, out: Cursor<f32>, source: Cursor<f32>, ro
     }
 }
 
+/// Transposes. Where a length is no multiple of the side, the last square overlaps the one before.
+///
 /// # Safety
-/// The rectangle is in the nest, `out` is contiguous along the lanes and `source` along the rows.
+/// The rectangle is in the nest and holds a square. `out` is contiguous along the lanes, and
+/// `source` along the rows.
 #[inline(always)]
-unsafe fn by_blocks<S: Simd>(simd: S, out: Cursor<f32>, source: Cursor<f32>, rows: usize, lanes: usize) {
-    for row in (0..rows).step_by(LANES) {
-        for lane in (0..lanes).step_by(LANES) {
-            let (height, width) = (LANES.min(rows - row), LANES.min(lanes - lane));
-            let (out, source) = (out.to(row, lane), source.to(row, lane));
-            // SAFETY: the block is in the rectangle; columns past its width repeat its last one.
-            unsafe {
-                if height * width < WORTH_SHUFFLING {
-                    by_elements(out, source, height, width);
-                    continue;
-                }
-                let mut block = [V::splat(simd, 0.0); LANES];
-                for (column, vector) in block.iter_mut().enumerate() {
-                    *vector = f32::load(simd, source.to(0, column.min(width - 1)).at);
-                }
-                // Four perfect shuffles transpose 16 by 16.
-                let block = shuffle(shuffle(shuffle(shuffle(block))));
-                for (i, vector) in block.into_iter().enumerate().take(height) {
-                    store_first(out.to(i, 0).at, vector, width);
+unsafe fn by_squares<S: Simd>(simd: S, out: Cursor<f32>, source: Cursor<f32>, rows: usize, lanes: usize) {
+    // In bands, so that each cache line of the result is written at once.
+    for band in 0..lanes.div_ceil(LANES) {
+        let squares = band * LANES / SIDE..lanes.min((band + 1) * LANES).div_ceil(SIDE);
+        for row in (0..rows.div_ceil(SIDE)).map(|square| (square * SIDE).min(rows - SIDE)) {
+            for lane in squares.clone().map(|square| (square * SIDE).min(lanes - SIDE)) {
+                // SAFETY: the square is in the rectangle.
+                unsafe {
+                    let mut square = [f32x4::splat(simd, 0.0); SIDE];
+                    for (i, column) in square.iter_mut().enumerate() {
+                        *column = f32x4::load_array_ref(simd, &*source.to(row, lane + i).at.cast());
+                    }
+                    // Two perfect shuffles transpose 4 by 4.
+                    for _ in 0..2 {
+                        let (front, back) =
+                            (square[0].interleave(square[2]), square[1].interleave(square[3]));
+                        square = [front.0, front.1, back.0, back.1];
+                    }
+                    for (i, vector) in square.iter().enumerate() {
+                        vector.store_array(&mut *out.to(row + i, lane).at.cast());
+                    }
                 }
             }
         }
     }
-}
-
-#[inline(always)]
-fn shuffle<S: Simd>(block: [V<S>; LANES]) -> [V<S>; LANES] {
-    let mut shuffled = block;
-    for i in 0..LANES / 2 {
-        (shuffled[2 * i], shuffled[2 * i + 1]) = block[i].interleave(block[i + LANES / 2]);
-    }
-    shuffled
 }
 
 /// Kept out of the vectorised code, where it would become slow gathers and scatters.

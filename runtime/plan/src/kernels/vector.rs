@@ -41,6 +41,35 @@ pub(super) fn first_lanes<S: Simd>(simd: S, count: usize) -> mask32x16<S> {
     i32x16::load_array(simd, [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15]).simd_lt(count as i32)
 }
 
+/// Defines a choice between two vectors, for which AVX2 has one instruction in place of two.
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident, $compare:ident, $instruction:ident) => {
+        $(#[$doc])*
+        #[inline(always)]
+        pub(super) fn $name<S: Simd>(first: V<S>, second: V<S>) -> V<S> {
+            #[cfg(target_arch = "x86_64")]
+            if !is_wide(first.simd) && first.simd.level().as_avx2().is_some() {
+                let simd = first.simd;
+                let (first, second) = (simd.split_f32x16(first), simd.split_f32x16(second));
+                // SAFETY: the token proves the instruction.
+                let (low, high) = unsafe {
+                    (x86::$instruction(first.0.into(), second.0.into()), x86::$instruction(first.1.into(), second.1.into()))
+                };
+                return simd.combine_f32x8(low.simd_into(simd), high.simd_into(simd));
+            }
+            first.$compare(second).select(first, second)
+        }
+    };
+}
+choice! {
+    /// The first where it is greater, and elsewhere the second, as when either is NaN.
+    greater_or_second, simd_gt, _mm256_max_ps
+}
+choice! {
+    /// The first where it is less, and elsewhere the second, as when either is NaN.
+    less_or_second, simd_lt, _mm256_min_ps
+}
+
 /// A type that weights are stored in.
 pub(super) trait Element: Copy {
     /// # Safety
@@ -141,6 +170,9 @@ pub(super) unsafe fn store_first<S: Simd>(at: *mut f32, value: V<S>, count: usiz
         #[cfg(target_arch = "x86_64")]
         if is_wide(value.simd) {
             return x86::_mm512_mask_storeu_ps(at, (1 << count) - 1, value.into());
+        }
+        if count == LANES / 2 {
+            return value.simd.split_f32x16(value).0.store_array(&mut *at.cast());
         }
         // Two overlapping pieces, as AVX2's masked store is slow on some cores and NEON has none.
         let lanes = value.to_array();
