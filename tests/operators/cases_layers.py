@@ -127,6 +127,19 @@ def resize(b: Builder) -> str:
     return b.node("Resize", b.data(shape), region, *target, **attributes)
 
 
+@case(since=13)
+def resize_in_blocks(b: Builder) -> str:
+    (inputs, outputs), blocks = (
+        b.pick((1, 2), (1, 4), (2, 1), (2, 3), (4, 3)),
+        [b.between(17, 33) for _ in "hw"],
+    )
+    x = b.data([1, b.pick(1, 3, 16), *(inputs * count for count in blocks)])
+    sizes = b.node("Concat", b.slice(b.node("Shape", x), 0, 0, 2), b.ints(np.array(blocks) * outputs), axis=0)
+    mapping = b.pick("half_pixel", "align_corners", "asymmetric")
+    mode = b.pick("linear", "cubic")
+    return b.node("Resize", x, "", "", sizes, mode=mode, coordinate_transformation_mode=mapping)
+
+
 @case(since=19)
 def resize_against_aliasing(b: Builder) -> str:
     # Every length changes: ONNX Runtime copies an axis that keeps its length, whatever its scale.

@@ -174,6 +174,14 @@ def scatter_nd(b: Builder) -> str:
     )
 
 
+@case(since=11)
+def scatter_of_long_rows(b: Builder) -> str:
+    heads, slots, width, count = b.between(1, 3), b.between(1, 9), b.pick(16, 24, 65), b.between(1, 4)
+    lengths = np.array([heads, slots])
+    tuples = b.tensor(lambda: b.numbers.integers(-lengths, lengths, [count, 2]), live=True)
+    return b.node("ScatterND", b.data([heads, slots, width]), tuples, b.data([count, width]))
+
+
 @case(since=24)
 def tensor_scatter(b: Builder) -> str:
     shape, mode = b.shape(2), b.pick("linear", "circular")

@@ -41,8 +41,13 @@ pub(super) fn best(job: &Job, node: &Node) -> Schedule {
             element_wise(job, job.axes(0..rank, OUT), work).collect()
         }
         Kind::Lookup { .. } => {
-            let scalar = |s: Schedule| Schedule { depth: job.axis(rank), cost: RESTART * s.repeats(), ..s };
-            element_wise(job, job.axes(0..rank, OUT), 0.0).map(scalar).collect()
+            let copied = |s: Schedule| {
+                let whole = matches!(s.lane.strides[..], [1, along, 0] if along == 1 || along != 0 && job.walks[A].constant);
+                let per_row = s.lane.extent as f64 * if whole { 0.2 } else { 6.0 };
+                let cost = s.repeats() * (RESTART + s.row.extent as f64 * (12.0 + per_row));
+                Schedule { depth: job.axis(rank), cost, ..s }
+            };
+            element_wise(job, job.axes(0..rank, OUT), 0.0).map(copied).collect()
         }
         Kind::Normalize { axes, .. } => {
             let outer = job.axes((0..rank).filter(|axis| !axes.contains(axis)), OUT);
@@ -148,10 +153,9 @@ fn transfers(job: &Job) -> Vec<Schedule> {
         .flat_map(|s| [s.clone().with_rows(|_| true), s.with_rows(|axis| axis.strides[A] == 1)]);
     let cost = |s: &Schedule| {
         let elements = s.repeats() * (s.row.extent * s.lane.extent) as f64;
-        let blocks = s.repeats() * (s.row.extent.div_ceil(LANES) * s.lane.extent.div_ceil(LANES)) as f64;
         match (s.lane.strides[OUT], s.lane.strides[A], s.row.strides[A]) {
             (1, source, _) if source == 0 || source == 1 || job.walks[A].constant => 2.5 * s.vectors(),
-            (1, _, 1) => (1.2 * elements).min(120.0 * blocks),
+            (1, _, 1) if s.row.extent.min(s.lane.extent) >= 4 => 0.5 * elements,
             _ => 1.2 * elements,
         }
     };
@@ -196,13 +200,17 @@ fn tiled(job: &Job, s: Schedule, [a, b]: [usize; 2], contract: &Contract) -> Opt
     let s = Schedule { form, factors: [a, b], ..s }.with_rows(|axis| axis.strides[b] == 0);
     let finishing = finishing(job, &s.lane);
     let (rows, width) = (s.row.extent.min(6) as f64, s.lane.extent.div_ceil(LANES).min(4) as f64);
-    // An epilogue that gathers or scatters works on one vector at a time.
-    let (rows, width) = if finishing > 20.0 { (1.0, 1.0) } else { (rows, width) };
+    // An epilogue that gathers or scatters takes tiles of four rows and one vector.
+    let strided = finishing > 20.0;
+    let (rows, width) = if strided { (rows.min(4.0), 1.0) } else { (rows, width) };
     let loads = if form == Form::Broadcast { 0.5 * rows + width } else { rows * width + width };
     let per_term = (rows * width).max(loads).max(LATENCY) / (rows * width);
     let per_vector = s.tap_count() * (s.depth.extent as f64 * per_term + 4.0 / (rows * width)) + finishing;
+    // A last vector that is at most half full is computed as a half.
+    let halves = !strided && rows > 2.0 && (1..=LANES / 2).contains(&(s.lane.extent % LANES));
+    let vectors = s.vectors() - if halves { 0.35 * s.repeats() * s.row.extent as f64 } else { 0.0 };
     Some(Schedule {
-        cost: 3.0 * RESTART * s.repeats() + s.vectors() * (per_vector + RESTART / (rows * width)),
+        cost: 3.0 * RESTART * s.repeats() + vectors * (per_vector + RESTART / (rows * width)),
         ..s
     })
 }

@@ -10,6 +10,7 @@ mod gates;
 mod narrowing;
 mod norms;
 mod pattern;
+mod scales;
 mod sharing;
 
 use crate::graph::{Graph, Result};
@@ -22,6 +23,7 @@ pub(crate) const PASSES: &[(&str, Pass)] = &[
     ("activations", activations::run),
     ("norms", norms::run),
     ("narrowing", narrowing::run),
+    ("scales", scales::run),
     ("epilogues", epilogues::run),
     ("gates", gates::run),
     ("caches", caches::run),

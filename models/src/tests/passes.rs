@@ -133,6 +133,37 @@ fn a_layer_with_its_bias_scale_residual_and_activation_is_one_kernel_that_writes
 }
 
 #[test]
+fn tensors_that_span_several_bands_and_blocks_are_computed_whole() {
+    let lengths = [7, 8, 24, 49, 97, 150, 530];
+    for (rows, lanes) in lengths.into_iter().flat_map(|rows| lengths.map(|lanes| (rows, lanes))) {
+        if rows * lanes > 16_000 {
+            continue;
+        }
+        let mut maker = Maker::new(1);
+        let (x, weights) = (maker.live(&[rows, 3]), maker.weights(&[3, lanes], 3));
+        let [by_row, by_lane, turned] =
+            [[rows, 1], [1, lanes], [lanes, rows]].map(|shape| maker.live(&shape));
+        let g = &mut maker.case.graph;
+        let (y, turned) =
+            (g.einsum("mk,kn->mn", &x, &weights).unwrap(), g.transpose(&turned, &[1, 0]).unwrap());
+        let mut z = g.broadcast(&by_row, &[rows, lanes]).and_then(|wide| g.unary(Op::Tanh, &wide)).unwrap();
+        for (op, other) in [(Op::Sub, &y), (Op::Mul, &by_row), (Op::Max, &by_lane), (Op::Add, &turned)] {
+            z = g.binary(op, &z, other).unwrap();
+        }
+        let y = g.transpose(&y, &[1, 0]).unwrap();
+        [y, z, turned].iter().for_each(|value| maker.case.output(value));
+        let (wanted, case) = (maker.case.expected(), optimised(maker.case));
+        for compiled in
+            [Choices::default(), Choices::best(Precision::F32)].map(|choices| case.compile(choices))
+        {
+            for isa in [Isa::detect(), Isa::baseline()] {
+                assert_close(&compiled.run(isa, false), &wanted, 1e-5, &format!("{rows} by {lanes}"));
+            }
+        }
+    }
+}
+
+#[test]
 fn an_arena_over_the_limit_is_refused_without_being_made() {
     let mut case = Case::default();
     let x = case.input(&[1], std::iter::once(1.0));

@@ -73,7 +73,7 @@ impl Maker {
 
     fn block(&mut self, x: &Value) -> Result<Value> {
         let axis = self.random.usize(..x.rank());
-        match self.random.u8(..14) {
+        match self.random.u8(..15) {
             0 | 1 => self.element_wise(x),
             2 | 3 => {
                 self.dense(x, axis).and_then(|y| self.element_wise(&y)).and_then(|y| self.element_wise(&y))
@@ -90,6 +90,10 @@ impl Maker {
             10 => self.reduced(x, axis),
             11 => self.case.graph.move_axis(x, axis, self.random.usize(..x.rank())),
             12 => self.case.graph.reshape(x, &factors(&mut self.random, x.elements())),
+            13 => {
+                let shift = if self.random.u8(..4) == 0 { 0.1 } else { 0.0 };
+                self.case.graph.affine(x, 0.8, shift).and_then(|y| self.dense(&y, axis))
+            }
             _ => self.case.graph.stride(x, axis, x.shape()[axis] - 1, x.shape()[axis].div_ceil(2), -2),
         }
     }

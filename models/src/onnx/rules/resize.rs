@@ -4,12 +4,15 @@
 //! bit decides which neighbour is the nearest.
 
 use tickwell_plan::Op;
+use tickwell_plan::format::Combine;
 
-use crate::graph::{Graph, Result, Value, checked_elements, refuse, require};
+use crate::graph::{Graph, MAX_RANK, Result, Term, Value, checked_elements, refuse, require};
 use crate::onnx::call::{Attributes, Call, Outputs};
 
-/// An axis with at most this many inputs for each tap goes through a dense matrix.
+/// A matrix may be this many times as wide as an output has taps. Beyond that each tap is gathered.
 const DENSE: usize = 48;
+/// An axis with at most this many inputs is not worth cutting into blocks.
+const SHORT: usize = 16;
 
 struct Axis {
     number: usize,
@@ -30,8 +33,9 @@ pub(super) fn resize(c: &mut Call<'_>) -> Outputs {
         (if mode == "nearest" { c.value(0)? } else { c.floats(0)? }, mapping == "tf_crop_and_resize");
     let mut axes = axes(c, x.shape(), is_old, crops)?;
     axes.retain(|axis| (axis.outputs, axis.scale, axis.region) != (axis.inputs, 1.0, (0.0, 1.0)));
-    // Those that shrink come first, so that nothing on the way is larger than both ends.
-    axes.sort_by_key(|axis| axis.outputs > axis.inputs);
+    // Those that shrink come first, so that nothing on the way is larger than both ends. Then inner
+    // axes, which are the slowest to resample, while the tensor is small.
+    axes.sort_by_key(|axis| (axis.outputs > axis.inputs, std::cmp::Reverse(axis.number)));
     let mut inside = c.scalar(1.0)?;
     for axis in &axes {
         let mut shape = x.shape().to_vec();
@@ -178,8 +182,64 @@ fn taps(c: &mut Call<'_>, mode: &str, axis: &Axis, places: &[f32]) -> Result<Vec
     Ok(places.iter().map(taps).collect())
 }
 
+/// Inputs and outputs cut into as many blocks as their lengths allow. A block of outputs then
+/// blends only the `width` inputs that start `before` its own.
+struct Band {
+    blocks: usize,
+    before: i64,
+    width: usize,
+}
+
+impl Band {
+    fn of(inputs: usize, taps: &[Taps]) -> Option<Self> {
+        let blocks = (1..=inputs.min(taps.len()))
+            .rev()
+            .find(|&n| inputs.is_multiple_of(n) && taps.len().is_multiple_of(n))?;
+        let distances = || Self::entries(inputs, blocks, taps).map(|(_, distance, _)| distance);
+        let (before, last) = (-distances().min()?.min(0), distances().max()?);
+        Some(Self { blocks, before, width: (before + last + 1) as usize })
+    }
+
+    /// Each output, the distance from its block's first input to one that it blends, and the weight.
+    fn entries(inputs: usize, blocks: usize, taps: &[Taps]) -> impl Iterator<Item = (usize, i64, f32)> {
+        taps.iter().enumerate().flat_map(move |(output, own)| {
+            let first = output / (taps.len() / blocks) * (inputs / blocks);
+            let used = own.iter().filter(|(_, weight)| *weight != 0.0);
+            used.map(move |&(input, weight)| (output, input as i64 - first as i64, weight))
+        })
+    }
+
+    fn apply(&self, g: &mut Graph, x: &Value, axis: usize, taps: &[Taps]) -> Result<Value> {
+        let (inputs, phases) = (x.shape()[axis], taps.len() / self.blocks);
+        let mut matrix = vec![0.0; checked_elements(&[taps.len(), self.width])?];
+        for (output, distance, weight) in Self::entries(inputs, self.blocks, taps) {
+            matrix[output * self.width + (distance + self.before) as usize] += weight;
+        }
+        let matrix = g.table(&[self.blocks, phases, self.width], |at| matrix[at])?;
+        let (stride, zero) = ((inputs / self.blocks) as i64, g.scalar(0.0)?);
+        let after = (self.width as i64 - self.before - stride).max(0);
+        let padded = g.pad(x, axis, (self.before, after), &zero)?;
+        let mut shape = x.shape().to_vec();
+        shape.splice(axis..=axis, [self.blocks, phases]);
+        let mut walks: Vec<_> = (0..x.rank()).chain([axis]).map(|k| (k, 1)).collect();
+        walks.splice(axis..=axis, [(axis, stride), Term::STILL]);
+        let mut weighs = vec![Term::STILL; walks.len()];
+        (weighs[axis], weighs[axis + 1], weighs[shape.len()]) = ((0, 1), (1, 1), (2, 1));
+        let (a, b) = (Term { value: &padded, walks }, Term { value: &matrix, walks: weighs });
+        let y = g.contract(Combine::MulAdd, (&shape, &[self.width]), &a, Some(&b))?;
+        g.splice_axes(&y, axis..axis + 2, &[taps.len()])
+    }
+}
+
 fn blend(g: &mut Graph, x: &Value, axis: usize, taps: &[Taps]) -> Result<Value> {
     let (inputs, count) = (x.shape()[axis], taps[0].len());
+    if let Some(band) =
+        Band::of(inputs, taps).filter(|band| band.width <= DENSE * count && 2 * band.width < inputs)
+        && inputs > SHORT
+        && x.rank() < MAX_RANK
+    {
+        return band.apply(g, x, axis, taps);
+    }
     if inputs <= DENSE * count {
         let mut matrix = vec![0.0; checked_elements(&[taps.len(), inputs])?];
         for (row, taps) in matrix.chunks_mut(inputs).zip(taps) {

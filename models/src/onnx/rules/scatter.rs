@@ -4,8 +4,8 @@
 
 use std::collections::HashMap;
 
-use tickwell_plan::Op;
 use tickwell_plan::format::Combine;
+use tickwell_plan::{LANES, Op};
 
 use super::indices::{self, counting};
 use super::{exact, total};
@@ -122,13 +122,24 @@ fn compare(c: &mut Call<'_>, data: &Value, axis: usize, index: &Value, updates: 
         let met = c.select(&hits, &updates, &nothing).and_then(|met| total(c, ty, combine, &met, &[0]))?;
         return c.index(&met, 0, 0).and_then(|met| c.binary(op, data, &met)).and_then(|y| exact(c, ty, &y));
     }
-    if count == 1 {
+    // Where each index stands for a long run of elements, copying runs beats choosing element by element.
+    let length = data.shape()[axis];
+    let by_runs = data.elements() >= LANES * (hits.elements() / count).max(1)
+        && data.elements() + updates.elements() < 1 << 24;
+    if count == 1 && !by_runs {
         return c.index(&hits, 0, 0).and_then(|hit| c.select(&hit, updates, data));
     }
     // The last update to hit a place, counting from 1.
     let numbers = counting(c, count, 0, rank + 1).and_then(|all| c.affine(&all, 1.0, 1.0))?;
     let last = c.binary(Op::Mul, &hits, &numbers).and_then(|hits| c.reduce(Combine::Max, &hits, &[0]))?;
     let last = c.index(&last, 0, 0)?;
+    if by_runs {
+        let (own, new) = (c.index(&places, 0, 0)?, c.affine(&last, 1.0, length as f32 - 1.0)?);
+        let sources = c.select(&last, &new, &own).and_then(|sources| c.broadcast(&sources, data.shape()))?;
+        return c
+            .concat(&[data.clone(), updates.clone()], axis)
+            .and_then(|both| c.gather_elements(&both, axis, &sources));
+    }
     let sources = c.affine(&last, 1.0, -1.0).and_then(|sources| c.broadcast(&sources, data.shape()))?;
     c.gather_elements(updates, axis, &sources).and_then(|new| c.select(&last, &new, data))
 }
