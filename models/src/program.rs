@@ -2,7 +2,7 @@
 //!
 //! Models and stages add to one program, so they share one plan and one state region.
 
-use tickwell_bundle::{Dtype, KernelInfo, Port, Precision};
+use tickwell_bundle::{Dtype, KernelInfo, Port, Precision, Recall};
 use tickwell_plan::format::Region;
 use tickwell_plan::{LANES, Sizes};
 
@@ -18,6 +18,8 @@ pub(crate) struct Program {
     pub state: Vec<Port>,
     /// For each state tensor, the signal that its next value comes from.
     pub fed_by: Vec<String>,
+    /// The memories that it asks, each with its answer.
+    pub memories: Vec<(Recall, Value)>,
 }
 
 /// A state tensor that is still to be given its next value.

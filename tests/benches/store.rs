@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tickwell_bundle::{Dtype, Port, StoreSettings};
 use tickwell_runtime::OnMismatch;
-use tickwell_runtime::internal::store::{Cut, Opened, Options, RegionSpec, Schema, Store, Tap};
+use tickwell_runtime::internal::store::{Cut, Opened, Options, RegionSpec, Regions, Schema, Store};
 use tickwell_tests::npz::Array;
 use tickwell_tests::onnx::Graph;
 use tickwell_tests::{Outcome, Sandbox};
@@ -94,7 +94,7 @@ fn open(path: &Path, floats: usize, region_bytes: u64) -> Opened {
         model: "00".into(),
         state: vec![Port { name: "h".into(), dtype: Dtype::F32, shape: vec![floats], offset: 0 }],
         extra: Vec::new(),
-        regions: vec![RegionSpec { name: "memory".into(), bytes: region_bytes }],
+        regions: vec![RegionSpec { name: "memory".into(), bytes: region_bytes, recall: None }],
     };
     let settings = StoreSettings { interval_ns: Some(3600 * 1_000_000_000), ..StoreSettings::default() };
     let options = Options { settings, on_mismatch: OnMismatch::Refuse, cpus: Vec::new() };
@@ -112,11 +112,12 @@ fn resume(sandbox: &Sandbox) {
     const ROUNDS: u64 = 201;
     let (mut ours, mut plain) = (Vec::new(), Vec::new());
     for round in 0..=ROUNDS {
-        let (Opened { store, tap, cut, .. }, took) = milliseconds(|| open(&sandbox.path("s"), FLOATS, 0));
+        let (Opened { store, tap, cut, mut regions, .. }, took) =
+            milliseconds(|| open(&sandbox.path("s"), FLOATS, 0));
         assert!(cut.tick == round && cut.state[FLOATS - 1] == round as f32);
         ours.extend((round > 0).then_some(took));
         let next = Cut { tick: round + 1, state: vec![(round + 1) as f32; FLOATS], ..cut };
-        assert_eq!(store.finish(tap, |cut| *cut = next).saved, Some(true));
+        assert_eq!(store.finish(tap, &mut regions, |cut| *cut = next).saved, Some(true));
 
         sandbox.write("plain", vec![1; 4 * FLOATS]);
         let mut file = File::open(sandbox.path("plain")).unwrap();
@@ -135,33 +136,33 @@ fn resume(sandbox: &Sandbox) {
 /// A full region, of which one page in a hundred then changes, at random.
 fn region(sandbox: &Sandbox) {
     const BYTES: usize = 64 << 20;
-    let Opened { store, mut tap, .. } = open(&sandbox.path("s"), 16, BYTES as u64);
+    let Opened { store, mut tap, mut regions, .. } = open(&sandbox.path("s"), 16, BYTES as u64);
     let client = store.client();
     let mut offers = Vec::with_capacity(1 << 20);
-    let mut checkpoint = |tap: &mut Tap| {
+    let mut checkpoint = |regions: &mut Regions| {
         let before = client.report().bytes_written;
         offers.clear();
         // The changes were not made in one tick, and must not count as one tick's.
-        tap.offer(|_| unreachable!("no cut is wanted yet"));
+        tap.offer(regions, |_| unreachable!("no cut is wanted yet"));
         thread::scope(|scope| {
             let done = scope.spawn(|| client.checkpoint().unwrap());
             while !done.is_finished() {
-                offers.push(milliseconds(|| tap.offer(|cut| cut.tick += 1)).1);
+                offers.push(milliseconds(|| tap.offer(regions, |cut| cut.tick += 1)).1);
                 thread::sleep(Duration::from_micros(100));
             }
         });
         (client.report().bytes_written - before, quantile(&offers, 1.0))
     };
     let mut rng = fastrand::Rng::with_seed(1);
-    rng.fill(tap.region_mut(0, 0..BYTES));
-    let (whole, _) = checkpoint(&mut tap);
+    rng.fill(regions.region_mut(0, 0..BYTES));
+    let (whole, _) = checkpoint(&mut regions);
     for page in rng.choose_multiple(0..BYTES / PAGE, (BYTES / PAGE).div_ceil(100)) {
-        rng.fill(tap.region_mut(0, page * PAGE..(page + 1) * PAGE));
+        rng.fill(regions.region_mut(0, page * PAGE..(page + 1) * PAGE));
     }
-    let (part, longest) = checkpoint(&mut tap);
+    let (part, longest) = checkpoint(&mut regions);
     drop(store);
     let (again, took) = milliseconds(|| open(&sandbox.path("s"), 16, BYTES as u64));
-    assert!(again.tap.region(0) == tap.region(0));
+    assert!(again.regions.region(0) == regions.region(0));
     let percent = |bytes: u64| 100.0 * bytes as f64 / BYTES as f64;
     println!(
         "region, 64 MiB: all changed writes {:.2}%, 1% changed writes {:.2}%",

@@ -157,6 +157,7 @@ impl<'a> Job<'a> {
             .collect::<Result<_, _>>()?,
             state: (state.iter().zip(fed_by).map(|(port, fed_by)| health::state(manifest, port, fed_by)))
                 .collect::<Result<_, _>>()?,
+            memories: program.memories.iter().map(|(settings, _)| settings.clone()).collect(),
             tick: manifest.tick,
             fault: manifest.fault,
             store: manifest.store,

@@ -13,7 +13,7 @@ use super::{elements, squeeze};
 use crate::graph::{self, Refusal, Value, require};
 use crate::onnx::{Argument, Declared, ModelError};
 use crate::program::{Program, Slot};
-use crate::stages::Signal;
+use crate::stages::{Kind, Signal, recall};
 
 struct Lowering<'a> {
     wiring: &'a Wiring<'a>,
@@ -91,6 +91,12 @@ impl Lowering<'_> {
                 stage.lower(&mut self.program, &sources)?
             }
         };
+        if matches!(stage.kind, Kind::Recall(_)) {
+            let parts = recall::parts(&mut self.program).map_err(about("stage", &stage.name))?;
+            for (part, value) in parts.into_iter().enumerate() {
+                self.signals.insert(Source::Part { stage: index, part }, Signal::derived(value, [].iter()));
+            }
+        }
         self.signals.insert(Source::Stage(index), signal);
         Ok(())
     }
@@ -102,7 +108,7 @@ impl Lowering<'_> {
             Source::Output { model, output } => {
                 self.wiring.members[model].outputs[output].dtype.unwrap_or(Dtype::F32)
             }
-            Source::Stage(_) => Dtype::F32,
+            Source::Stage(_) | Source::Part { .. } => Dtype::F32,
         }
     }
 

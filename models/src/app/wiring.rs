@@ -11,13 +11,22 @@ use super::member::Member;
 use super::problem::{At, Problem, quoted, suggest};
 use crate::manifest::{Manifest, Tensor};
 use crate::stages::Kind;
+use crate::stages::recall::PARTS;
 
 /// Where a signal comes from, by index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Source {
     Input(usize),
     Stage(usize),
-    Output { model: usize, output: usize },
+    /// One of the further results of a `recall` stage.
+    Part {
+        stage: usize,
+        part: usize,
+    },
+    Output {
+        model: usize,
+        output: usize,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,7 +57,7 @@ impl Source {
     fn step(self) -> Option<Step> {
         match self {
             Self::Input(_) => None,
-            Self::Stage(stage) => Some(Step::Stage(stage)),
+            Self::Stage(stage) | Self::Part { stage, .. } => Some(Step::Stage(stage)),
             Self::Output { model, .. } => Some(Step::Model(model)),
         }
     }
@@ -89,13 +98,24 @@ impl<'a> Wiring<'a> {
         })
     }
 
+    /// The further results of every stage that has any, with their names.
+    fn parts(&self) -> impl Iterator<Item = (Source, String)> {
+        let stages = self.manifest.stages.iter().enumerate();
+        stages.filter(|(_, stage)| matches!(stage.kind, Kind::Recall(_))).flat_map(|(stage, owner)| {
+            let named =
+                move |(part, name)| (Source::Part { stage, part }, format!("{}.{name}", owner.name.value));
+            PARTS.into_iter().enumerate().map(named)
+        })
+    }
+
     fn resolve(&self, name: &At<String>) -> Result<Source, Problem> {
         let (stages, wanted) = (&self.manifest.stages, name.value.as_str());
         let input = self.inputs.iter().position(|input| input.name.value == wanted).map(Source::Input);
         let stage = stages.iter().position(|stage| stage.name.value == wanted).map(Source::Stage);
         let in_full = |member: &Member<'_>, output: &str| format!("{}.{output}", member.table.name.value);
         let qualified = || self.results().find(|(_, member, output)| in_full(member, output) == wanted);
-        if let Some(source) = input.or(stage).or_else(|| Some(qualified()?.0)) {
+        let part = self.parts().find(|(_, name)| name == wanted).map(|(source, _)| source);
+        if let Some(source) = input.or(stage).or(part).or_else(|| Some(qualified()?.0)) {
             return Ok(source);
         }
         let bare: Vec<_> = self.results().filter(|(.., output)| *output == wanted).collect();
@@ -112,6 +132,7 @@ impl<'a> Wiring<'a> {
             true => in_full(member, output),
             false => output.to_owned(),
         });
+        let results = results.chain(self.parts().map(|(_, name)| name));
         let known: Vec<String> = own.map(|name| name.value.clone()).chain(results).collect();
         let help = suggest(wanted, "signals", known.iter().map(String::as_str));
         Err(name.problem(format!("no input, stage or model gives `{wanted}`")).help(help))
@@ -123,7 +144,8 @@ impl<'a> Wiring<'a> {
         let public = || self.results().filter(|(_, member, output)| !member.feeds_state(output));
         for Tensor { name, from, .. } in &self.manifest.outputs {
             let own = public().find(|(_, member, output)| format!("{}{output}", member.prefix) == name.value);
-            let is_stage = self.manifest.stages.iter().any(|stage| stage.name.value == name.value);
+            let is_stage = self.manifest.stages.iter().any(|stage| stage.name.value == name.value)
+                || self.parts().any(|(_, part)| part == name.value);
             match (from, own) {
                 (Some(from), _) => others.push((name.clone(), self.resolve(from)?)),
                 (None, Some((source, ..))) if !is_stage => _ = kept.insert(source),

@@ -56,6 +56,10 @@ impl<'a> Emitter<'a> {
                 };
                 self.plain(format::Kind::Normalize, "normalize", &nest, node, kernel)
             }
+            &Kind::Ask { memory, .. } => {
+                let kernel = |o: &[Operand]| format::Ask { memory: memory as u32, out: o[0], source: o[1] };
+                self.plain(format::Kind::Ask, "recall", &nest, node, kernel)
+            }
             Kind::Lookup { .. } => {
                 let kernel = |o: &[Operand]| format::Lookup { out: o[0], table: o[1], index: o[2] };
                 self.plain(format::Kind::Lookup, "lookup", &nest, node, kernel)

@@ -49,6 +49,7 @@ pub(super) fn best(job: &Job, node: &Node) -> Schedule {
             };
             element_wise(job, job.axes(0..rank, OUT), 0.0).map(copied).collect()
         }
+        Kind::Ask { .. } => vec![Schedule { depth: job.axis(1), ..along(job, job.axis(0)) }],
         Kind::Normalize { axes, .. } => {
             let outer = job.axes((0..rank).filter(|axis| !axes.contains(axis)), OUT);
             let groups: f64 = outer.iter().map(|axis| axis.extent as f64).product();

@@ -239,6 +239,14 @@ impl Graph {
         self.binary_with(Op::Div, &sum, (x.elements() / sum.elements().max(1)) as f32)
     }
 
+    /// The `length` floats with which a memory answers a question that has one axis.
+    pub fn ask(&mut self, memory: usize, question: &Value, length: usize) -> Result<Value> {
+        let mut access = self.access(question)?;
+        access.steps.insert(0, 0);
+        let id = self.push(&[length], Kind::Ask { memory, question: access, length: question.elements() })?;
+        Ok(self.whole(id))
+    }
+
     /// A GRU or LSTM layer. `gates` is `[time, batch, unit, gate]`, and the others as in [`Recurrent`].
     pub fn recurrent(
         &mut self,

@@ -24,6 +24,7 @@ pub(crate) fn node<'data>(
     let (evaluator, dims) = (Evaluator { graph, data }, node.dims());
     match &node.kind {
         Kind::Source { .. } => refuse!("an input has no value before the tick"),
+        Kind::Ask { .. } => refuse!("a memory has no answer before the tick"),
         Kind::Constant(data) => Ok(data.to_vec()),
         Kind::Map { source, steps } => {
             steps.iter().try_fold(evaluator.read(source, dims), |x, step| evaluator.step(x, step, dims))

@@ -49,6 +49,12 @@ pub(crate) enum Kind {
         index: Access,
         length: usize,
     },
+    /// A memory's answer, along one axis. `question` has one more step, for an axis of `length`.
+    Ask {
+        memory: usize,
+        question: Access,
+        length: usize,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -130,6 +136,7 @@ macro_rules! operands {
             }
             Kind::Normalize { source, .. } => vec![source],
             Kind::Lookup { table, index, .. } => vec![table, index],
+            Kind::Ask { question, .. } => vec![question],
         }
     };
 }
@@ -155,7 +162,7 @@ impl Node {
         match &self.kind {
             Kind::Assemble(pieces) => pieces[operand].extents.clone(),
             Kind::Contract(k) => [dims, &k.depth].concat(),
-            Kind::Lookup { length, .. } => [dims, &[*length]].concat(),
+            Kind::Lookup { length, .. } | Kind::Ask { length, .. } => [dims, &[*length]].concat(),
             Kind::Recurrent(k) if operand == 0 => vec![k.times(dims), dims[1], dims[2], k.cell.gates()],
             Kind::Recurrent(_) => dims[1..].to_vec(),
             _ => dims.to_vec(),

@@ -4,6 +4,7 @@
 //! once the model has been read.
 
 pub(crate) mod devices;
+mod learning;
 mod settings;
 mod stages;
 mod table;

@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use super::learning;
 use super::table::{Item, Table, optional};
 use super::tensors::{self, SAMPLE_RATE_HZ};
 use crate::app::Constant;
@@ -22,7 +23,7 @@ const HISTORY: RangeInclusive<u64> = 1..=1 << 16;
 const FRAME: RangeInclusive<u64> = 2..=1 << 16;
 const BANDS: RangeInclusive<u64> = 1..=1024;
 
-const KINDS: [(&str, Reader); 19] = [
+const KINDS: [(&str, Reader); 22] = [
     ("select", select),
     ("join", join),
     ("reshape", reshape),
@@ -42,6 +43,9 @@ const KINDS: [(&str, Reader); 19] = [
     ("magnitude", magnitude),
     ("mask", mask),
     ("log_mel", log_mel),
+    ("rotation", rotation),
+    ("adapt", learning::adapt),
+    ("recall", learning::recall),
 ];
 const FILLS: [(&str, bool); 2] = [("first", true), ("zero", false)];
 const TAPERS: [(&str, Taper); 5] = [
@@ -53,19 +57,19 @@ const TAPERS: [(&str, Taper); 5] = [
 ];
 
 /// The keys of one stage that belong to its kind.
-struct Keys<'a> {
-    stage: &'a At<String>,
+pub(super) struct Keys<'a> {
+    pub stage: &'a At<String>,
     items: Vec<Item<'a>>,
-    from: Vec<At<String>>,
+    pub from: Vec<At<String>>,
 }
 
 impl<'a> Keys<'a> {
-    fn take<const N: usize>(&mut self, keys: [&str; N]) -> Result<[Option<Item<'a>>; N]> {
+    pub fn take<const N: usize>(&mut self, keys: [&str; N]) -> Result<[Option<Item<'a>>; N]> {
         Table(std::mem::take(&mut self.items)).keys(keys)
     }
 
     /// `example` is the key with a value.
-    fn required(&self, item: Option<Item<'a>>, example: &str) -> Result<Item<'a>> {
+    pub fn required(&self, item: Option<Item<'a>>, example: &str) -> Result<Item<'a>> {
         item.ok_or_else(|| {
             let key = example.split(' ').next().unwrap_or_default();
             let problem = self.stage.problem(format!("stage `{}` has no `{key}`", self.stage.value));
@@ -81,7 +85,11 @@ impl<'a> Keys<'a> {
 
 pub(super) fn stage(table: &Item<'_>) -> Result<Stage> {
     let items = table.table()?.0;
-    let mut sorted: Vec<&Item<'_>> = items.iter().collect();
+    let is_learner =
+        |item: &Item<'_>| item.key.value == "kind" && matches!(item.text(), Ok("adapt" | "recall"));
+    let tuning = if items.iter().any(is_learner) { &learning::TUNING[..] } else { &[] };
+    let mut sorted: Vec<&Item<'_>> =
+        items.iter().filter(|item| !tuning.contains(&&*item.key.value)).collect();
     sorted.sort_by_key(|item| &item.key.value);
     let settings = sorted.iter().flat_map(|item| [item.key.value.clone().into(), item.canonical()]).collect();
     let mut keys = Keys { stage: &table.key, items, from: Vec::new() };
@@ -122,7 +130,7 @@ fn values(item: &Item<'_>, wanted: &str, test: fn(f32) -> bool) -> Result<At<Con
     }
 }
 
-fn number(item: &Item<'_>, allowed: RangeInclusive<f64>) -> Result<f64> {
+pub(super) fn number(item: &Item<'_>, allowed: RangeInclusive<f64>) -> Result<f64> {
     let wanted = || item.expected(&format!("a number from {} to {}", allowed.start(), allowed.end()));
     Some(item.number()?).filter(|value| allowed.contains(value)).ok_or_else(wanted)
 }
@@ -292,6 +300,13 @@ fn mask(keys: &mut Keys<'_>) -> Result<Kind> {
     let by = keys.required(by, "by = \"SIGNAL\"")?.name()?;
     keys.from.push(by);
     Ok(Kind::Mask)
+}
+
+fn rotation(keys: &mut Keys<'_>) -> Result<Kind> {
+    let [dt] = keys.take(["dt"])?;
+    let dt = keys.required(dt, "dt = \"SIGNAL\"")?.name()?;
+    keys.from.push(dt);
+    Ok(Kind::Rotation)
 }
 
 fn log_mel(keys: &mut Keys<'_>) -> Result<Kind> {

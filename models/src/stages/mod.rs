@@ -1,11 +1,14 @@
 //! The stages around a model, lowered onto the compiler's graph. `docs/stages.md` defines each.
 //!
-//! A stage has no kernel of its own, and all that it remembers is named state of the [`Program`].
+//! But for `recall`, a stage has no kernel of its own, and all that it remembers is named state of the [`Program`].
 
+mod adapt;
 mod arithmetic;
 mod arrange;
 mod mel;
 mod memory;
+pub(crate) mod recall;
+mod rotation;
 mod spectral;
 #[cfg(test)]
 mod tests;
@@ -15,10 +18,12 @@ use std::ops::{Deref, DerefMut};
 use tickwell_bundle::Dtype;
 use tickwell_bundle::units::Unit;
 
+pub(crate) use self::adapt::{Adapt, Rule};
 pub(crate) use self::arithmetic::Scale;
 pub(crate) use self::arrange::Pick;
 pub(crate) use self::mel::{Convention, Log, LogMel};
 pub(crate) use self::memory::{History, Layout};
+pub(crate) use self::recall::Recall;
 pub(crate) use self::spectral::{Framing, Taper, Window};
 use crate::app::problem::{At, Problem};
 use crate::app::{Constant, shape_text, squeeze};
@@ -88,6 +93,10 @@ pub(crate) enum Kind {
     /// The second signal is the mask.
     Mask,
     LogMel(Box<LogMel>),
+    /// The second signal has the durations.
+    Rotation,
+    Adapt(Box<Adapt>),
+    Recall(Box<Recall>),
 }
 
 impl Kind {
@@ -119,6 +128,8 @@ impl Kind {
                 | Istft { .. }
                 | OverlapAdd { .. }
                 | LogMel(_)
+                | Adapt(_)
+                | Recall(_)
         )
     }
 }
@@ -247,6 +258,9 @@ impl Stage {
             Kind::Magnitude { power } => spectral::magnitude(s, *power),
             Kind::Mask => spectral::mask(s),
             Kind::LogMel(mel) => mel.apply(s),
+            Kind::Rotation => rotation::rotation(s),
+            Kind::Adapt(adapt) => adapt.apply(s),
+            Kind::Recall(recall) => recall.apply(s),
         }
     }
 
@@ -255,7 +269,9 @@ impl Stage {
         use Kind::*;
         Ok(match &self.kind {
             Convert { from, to } => Some(arithmetic::units(self, sources, *from, to)?.1),
-            Scale(_) | Stft(_) | Magnitude { .. } | Mask | LogMel(_) => None,
+            Scale(_) | Stft(_) | Magnitude { .. } | Mask | LogMel(_) | Rotation => None,
+            Adapt(_) => sources[1].unit,
+            Recall(recall) => recall.value.and_then(|value| sources[value].unit),
             _ => sources[0].unit.filter(|_| sources.iter().all(|other| other.unit == sources[0].unit)),
         })
     }

@@ -7,7 +7,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::devices::Devices;
-use crate::{Meaning, Port};
+use crate::{Meaning, Port, Recall};
 
 /// Everything that the runtime needs to know besides the plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,9 @@ pub struct App {
     pub outputs: Vec<Output>,
     /// What outlives a tick, in the model's order.
     pub state: Vec<State>,
+    /// The memories that the plan asks, by their place here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub memories: Vec<Recall>,
     /// Pacing and scheduling.
     pub tick: TickSettings,
     /// What follows a rejected tick.

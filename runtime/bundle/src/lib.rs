@@ -10,9 +10,11 @@ mod bundle;
 mod container;
 pub mod devices;
 mod error;
+pub mod layer;
 pub mod limits;
 mod meaning;
 mod port;
+mod recall;
 pub mod units;
 mod validate;
 
@@ -25,3 +27,4 @@ pub use container::{MAGIC, VERSION};
 pub use error::Error;
 pub use meaning::{Meaning, Quantity};
 pub use port::{Dtype, KernelInfo, Port};
+pub use recall::{Metric, RECALL_VERSION, Recall, RecallLayout};

@@ -47,3 +47,13 @@ pub const GENERATIONS: RangeInclusive<u64> = 2..=64;
 pub const SNAPSHOTS: RangeInclusive<u64> = 0..=64;
 /// The largest magnitude that an integer port holds exactly.
 pub const EXACT_INTEGER: u32 = 1 << 24;
+/// `recall` stages in an app.
+pub const RECALL_STAGES: usize = 16;
+/// Entries in one.
+pub const RECALL_CAPACITY: RangeInclusive<u64> = 1..=1 << 20;
+/// Elements in one of its keys or values.
+pub const RECALL_ELEMENTS: usize = 1 << 16;
+/// Bytes in all its keys and values.
+pub const RECALL_BYTES: usize = 1 << 30;
+/// Matches that it gives in a tick.
+pub const RECALL_TOP: RangeInclusive<u64> = 1..=64;

@@ -19,6 +19,7 @@ pub(crate) fn app(app: &App, sizes: Sizes, initial_state: &[f32]) -> Checked {
     name("the app", &app.name)?;
     settings(app)?;
     arena(app, sizes)?;
+    crate::recall::check(&app.memories)?;
     region("input", app.inputs.iter().map(|input| &input.port), sizes.input)?;
     region("output", app.outputs.iter().map(|output| &output.port), sizes.output)?;
     let state = region("state", app.state.iter().map(|state| &state.port), sizes.state)?;

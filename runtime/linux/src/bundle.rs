@@ -153,7 +153,7 @@ pub(crate) fn pages<T: bytemuck::Pod>(len: usize, purpose: &str) -> Result<Pages
 }
 
 /// The CPU's best instruction set, or the narrower one that `TICKWELL_SIMD` names.
-fn chosen_isa() -> Result<Isa, Error> {
+pub(crate) fn chosen_isa() -> Result<Isa, Error> {
     let best = Isa::detect();
     let Some(name) = env::var_os("TICKWELL_SIMD").filter(|name| !name.is_empty()) else { return Ok(best) };
     name.to_str().and_then(|name| best.narrowed(name)).ok_or_else(|| {

@@ -2,6 +2,7 @@
 //!
 //! Besides the state, a [`Cut`] gets all else that a later tick depends on: the held output, the streak of
 //! faults, and the states that a fault could rewind to. None of it is laid out by the plan.
+//! The memories of `recall` stages are too large for a cut, and go beside it as regions.
 
 use std::time::Duration;
 
@@ -9,11 +10,12 @@ use tickwell_plan::Isa;
 use tickwell_tick::{Action, Fault, Machine, Rejection};
 
 use crate::bundle::{copy_ports, elements, pages};
+use crate::memory::{self, Memories};
 use crate::rules::{Limits, rules, safe_row};
-use crate::store::{Cut, Schema};
+use crate::store::{Cut, Regions, Schema, Store, StoreReport, Tap};
 use crate::sys::memory::{Pages, touched_floats};
 use crate::trace::Marks;
-use crate::{Bundle, Error, Port, Step};
+use crate::{Bundle, Error, ErrorKind, Port, Step};
 
 /// Which of a cut's counters is which.
 pub(crate) const STREAK: usize = 0;
@@ -26,6 +28,7 @@ const REHEARSALS: usize = 4;
 pub(crate) struct Engine {
     pub(crate) bundle: Bundle,
     pub(crate) machine: Machine<Pages<f32>, Limits>,
+    pub(crate) memories: Memories,
     /// Ticks since the cold start, rejected ones included. Rewinds and resets do not change it.
     pub(crate) tick: u64,
     /// Whether its state came from a store, and not from a cold start.
@@ -43,13 +46,19 @@ impl Engine {
         let memory = pages(rules.floats(), "state ring and scratch")?;
         let safe = safe_row(&bundle.0.app, bundle.output_len());
         let machine = Machine::new(memory, rules, isa, &bundle.0.initial_state, &safe);
-        Ok(Self { bundle: bundle.clone(), machine, tick: 0, resumed: false, isa })
+        let memories = Memories::new(&bundle.0.app.memories, isa).map_err(|error| {
+            Error::new(
+                ErrorKind::System,
+                format!("no room for the `recall` stages: {error}; lower their `capacity`"),
+            )
+        })?;
+        Ok(Self { bundle: bundle.clone(), machine, memories, tick: 0, resumed: false, isa })
     }
 
     /// Runs the plan on the calling thread without changing anything.
     pub(crate) fn warm_up(&mut self) {
         for _ in 0..REHEARSALS {
-            self.machine.rehearse(|frame| self.bundle.0.plan.run(self.isa, frame));
+            self.machine.rehearse(|frame| self.bundle.0.plan.run_asking(self.isa, frame, &mut self.memories));
         }
     }
 
@@ -75,10 +84,11 @@ impl Engine {
         let rejection = self
             .machine
             .step(|frame| match marks {
-                Some(marks) => marks.run(plan, self.isa, frame, self.tick),
-                None => plan.run(self.isa, frame),
+                Some(marks) => marks.run(plan, self.isa, frame, &mut self.memories, self.tick),
+                None => plan.run_asking(self.isa, frame, &mut self.memories),
             })
             .err();
+        self.memories.conclude(rejection.is_none());
         let rejection = rejection.map(|rejection| match (rejection.fault, rejection.culprit) {
             (Fault::InputNotFinite, Some((_, value))) if value.to_bits() == STALE.to_bits() => {
                 Rejection { fault: Fault::SensorStale, ..rejection }
@@ -120,7 +130,7 @@ impl Engine {
             model: self.bundle.0.app.model_id.to_string(),
             state: self.bundle.state().iter().map(|port| port.0.clone()).collect(),
             extra: extra.collect(),
-            regions: Vec::new(),
+            regions: memory::specs(&self.bundle.0.app),
         }
     }
 
@@ -135,25 +145,25 @@ impl Engine {
 
     /// Fills a cut of the size that [`cut`](Self::cut) makes.
     pub(crate) fn save(&self, cut: &mut Cut) {
-        let machine = &self.machine;
-        cut.tick = self.tick;
-        cut.counters[STREAK] = machine.streak().into();
-        cut.counters[REACH] = machine.reach() as u64;
-        copy_ports(self.bundle.state(), machine.state(), &mut cut.state);
-        let mut rest = &mut cut.extra[..];
-        let mut put = |port: &Port, row: Option<&[f32]>| {
-            let part = rest.split_off_mut(..port.range().len()).expect("the cut was made for this engine");
-            match row {
-                Some(row) => part.copy_from_slice(&row[port.range()]),
-                None => part.fill(0.0),
-            }
-        };
-        self.bundle.outputs().iter().for_each(|port| put(port, Some(machine.held())));
-        for port in self.bundle.state() {
-            for age in 1..=self.rewind_ticks() {
-                put(port, machine.past(age).filter(|_| age <= machine.reach()));
-            }
-        }
+        fill(&self.bundle, &self.machine, self.tick, cut);
+    }
+
+    /// What a store takes: the regions, and the means to fill a cut of the same moment.
+    #[inline]
+    pub(crate) fn saving(&mut self) -> (&mut Regions, impl FnOnce(&mut Cut)) {
+        (&mut self.memories.regions, |cut: &mut Cut| fill(&self.bundle, &self.machine, self.tick, cut))
+    }
+
+    #[inline]
+    pub(crate) fn offer(&mut self, tap: &mut Tap) {
+        let (regions, fill) = self.saving();
+        tap.offer(regions, fill);
+    }
+
+    /// Takes the last checkpoint, and closes the store.
+    pub(crate) fn finish(&mut self, store: Store, tap: Tap) -> StoreReport {
+        let (regions, fill) = self.saving();
+        store.finish(tap, regions, fill)
     }
 
     /// Continues from a cut.
@@ -170,6 +180,27 @@ impl Engine {
         let streak = cut.counters[STREAK].try_into().unwrap_or(u32::MAX);
         self.machine.restore_health(streak, |output| unpack(bundle.outputs(), held, 1, 0, output));
         self.tick = cut.tick;
+    }
+}
+
+fn fill(bundle: &Bundle, machine: &Machine<Pages<f32>, Limits>, tick: u64, cut: &mut Cut) {
+    cut.tick = tick;
+    cut.counters[STREAK] = machine.streak().into();
+    cut.counters[REACH] = machine.reach() as u64;
+    copy_ports(bundle.state(), machine.state(), &mut cut.state);
+    let mut rest = &mut cut.extra[..];
+    let mut put = |port: &Port, row: Option<&[f32]>| {
+        let part = rest.split_off_mut(..port.range().len()).expect("the cut was made for this engine");
+        match row {
+            Some(row) => part.copy_from_slice(&row[port.range()]),
+            None => part.fill(0.0),
+        }
+    };
+    bundle.outputs().iter().for_each(|port| put(port, Some(machine.held())));
+    for port in bundle.state() {
+        for age in 1..=bundle.0.app.fault.rewind_ticks as usize {
+            put(port, machine.past(age).filter(|_| age <= machine.reach()));
+        }
     }
 }
 

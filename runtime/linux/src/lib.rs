@@ -22,6 +22,7 @@ mod control;
 mod engine;
 mod error;
 mod io;
+mod memory;
 mod profile;
 mod record;
 mod rules;
@@ -57,6 +58,11 @@ pub mod internal {
     pub use crate::run::attach::{Delivery, Outlet, amend, app, are_ticks_done, error, run_merged};
     pub use crate::run::{set_probe, set_span_probe};
     pub use crate::sys::sched::is_ignored;
+
+    /// What an app has learned.
+    pub mod memory {
+        pub use crate::memory::*;
+    }
 
     /// The store.
     pub mod store {

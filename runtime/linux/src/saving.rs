@@ -16,7 +16,7 @@ pub(crate) fn open(
 ) -> Result<(Store, Tap), Error> {
     let options = store::Options { settings: engine.bundle.0.app.store, on_mismatch, cpus };
     let opened = Store::open(path, &engine.schema(), engine.cut(), &options);
-    let Opened { store, tap, cut, resumed, warnings: found } =
+    let Opened { store, tap, cut, regions, resumed, warnings: found } =
         opened.map_err(|error| Error::new(ErrorKind::Store, error))?;
     if let Some(stray) = out_of_range(&engine.bundle, &cut.state) {
         let path = path.display();
@@ -27,6 +27,7 @@ pub(crate) fn open(
         return Err(Error::new(ErrorKind::Store, message));
     }
     engine.restore(&cut);
+    engine.memories.regions = regions;
     engine.resumed = resumed;
     // The ranges may have narrowed since, and a fault must not rewind to a state outside them.
     let mut history = (1..=engine.machine.reach()).filter_map(|age| engine.machine.past(age));

@@ -64,7 +64,7 @@ impl Stepper {
         self.engine.set_input(input);
         let (step, _) = self.engine.step(time);
         if let Some((_, tap)) = &mut self.store {
-            tap.offer(|cut| self.engine.save(cut));
+            self.engine.offer(tap);
         }
         Ok(step)
     }
@@ -85,12 +85,13 @@ impl Stepper {
     }
 
     /// Undoes `ticks` good ticks. Returns `false`, and changes nothing, if the ring does not hold that many.
+    /// What `recall` stages have learned stays.
     #[must_use]
     pub fn rewind(&mut self, ticks: usize) -> bool {
         self.engine.machine.rewind(ticks)
     }
 
-    /// Returns to the initial state. Ticks go on being counted.
+    /// Returns to the initial state. Ticks go on being counted, and `recall` stages keep their entries.
     pub fn reset(&mut self) {
         self.engine.machine.reset();
     }
@@ -101,7 +102,7 @@ impl Stepper {
         let Some((store, tap)) = &mut self.store else {
             return Err(Error::new(ErrorKind::Usage, "the stepper has no store; make it with `with_store`"));
         };
-        let offer = || tap.offer(|cut| self.engine.save(cut));
+        let offer = || self.engine.offer(tap);
         store
             .client()
             .checkpoint_offering(offer)
@@ -120,7 +121,7 @@ impl Stepper {
     }
 
     fn close(&mut self) -> Option<StoreReport> {
-        self.store.take().map(|(store, tap)| store.finish(tap, |cut| self.engine.save(cut)))
+        self.store.take().map(|(store, tap)| self.engine.finish(store, tap))
     }
 }
 

@@ -101,6 +101,8 @@ word_enum! {
         Normalize,
         /// A [`Lookup`].
         Lookup,
+        /// An [`Ask`].
+        Ask,
     }
 }
 
@@ -319,5 +321,15 @@ word_struct! {
         out: Operand,
         table: Operand,
         index: Operand,
+    }
+}
+
+word_struct! {
+    /// Puts `source`, along the depth, to a memory of the caller's, and its answer along the lanes of `out`.
+    Ask {
+        /// Which memory.
+        memory: u32,
+        out: Operand,
+        source: Operand,
     }
 }

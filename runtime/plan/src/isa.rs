@@ -2,7 +2,8 @@
 
 use fearless_simd::Level;
 
-use crate::kernels::{roofs, scan};
+use crate::Keys;
+use crate::kernels::{keys, roofs, scan};
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]
@@ -75,6 +76,21 @@ impl Isa {
     /// Sets subnormal values to zero, and says whether no value is infinite or NaN.
     pub fn flush_and_check(self, values: &mut [f32]) -> bool {
         with_simd!(self, simd => scan::flush_and_check(simd, values))
+    }
+
+    /// For each row of `keys`, its dot product with `query`; or, with `scales`, the squared distance from
+    /// `query` to the row times its scale.
+    ///
+    /// # Panics
+    /// Unless `query` is whole vectors, and `keys` has such a row for each of `out`, which is whole groups of
+    /// [`crate::KEY_GROUP`].
+    pub fn compare(self, keys: Keys<'_>, scales: Option<&[f32]>, query: &[f32], out: &mut [f32]) {
+        with_simd!(self, simd => keys::floats(simd, keys, scales, query, out));
+    }
+
+    /// As [`Self::compare`], for dot products of integers that stay within 32 bits.
+    pub fn compare_bytes(self, keys: &[i8], query: &[i16], out: &mut [f32]) {
+        with_simd!(self, simd => keys::bytes(simd, keys, query, out));
     }
 
     /// Reads all of `words` and does nothing with them, for measuring bandwidth.

@@ -13,8 +13,9 @@ mod plan;
 mod verify;
 
 pub use isa::Isa;
+pub use kernels::keys::{KEY_GROUP, Keys};
 pub use op::{EXACT_INTEGERS, Op};
-pub use plan::{Fault, Frame, Plan, Sizes};
+pub use plan::{Fault, Frame, Oracle, Plan, Sizes};
 pub use verify::Invalid;
 
 /// Version of the plan format. A bundle whose plan has another must be rebuilt from its sources.

@@ -55,6 +55,30 @@ pub enum Fault {
         /// The call that computed it.
         kernel: u32,
     },
+    /// A memory gave no answer.
+    Unanswered {
+        /// The call that asked.
+        kernel: u32,
+    },
+}
+
+/// The memories that a plan may ask. They are too large to be state of the plan's own.
+pub trait Oracle {
+    /// Where to put the question to a memory, if there is such a one.
+    fn question(&mut self, memory: usize) -> Option<&mut [f32]>;
+    /// Its answer to that question.
+    fn answer(&mut self, memory: usize) -> Option<&[f32]>;
+}
+
+/// No memories.
+impl Oracle for () {
+    fn question(&mut self, _: usize) -> Option<&mut [f32]> {
+        None
+    }
+
+    fn answer(&mut self, _: usize) -> Option<&[f32]> {
+        None
+    }
 }
 
 /// A verified plan. `W` owns or borrows its words.
@@ -100,12 +124,23 @@ impl<W: StableDeref<Target = [u32]>> Plan<W> {
 
     /// Computes one tick.
     pub fn run(&self, isa: Isa, frame: Frame<'_>) -> Result<(), Fault> {
-        run(&self.words, &self.header, isa, frame, None)
+        run(&self.words, &self.header, isa, frame, &mut (), None)
     }
 
-    /// As [`Self::run`], and calls `done` with each kernel's index once it has finished.
-    pub fn run_observed(&self, isa: Isa, frame: Frame<'_>, done: &mut dyn FnMut(usize)) -> Result<(), Fault> {
-        run(&self.words, &self.header, isa, frame, Some(done))
+    /// As [`Self::run`], for a plan that may ask memories.
+    pub fn run_asking(&self, isa: Isa, frame: Frame<'_>, oracle: &mut dyn Oracle) -> Result<(), Fault> {
+        run(&self.words, &self.header, isa, frame, oracle, None)
+    }
+
+    /// As [`Self::run_asking`], and calls `done` with each kernel's index once it has finished.
+    pub fn run_observed(
+        &self,
+        isa: Isa,
+        frame: Frame<'_>,
+        oracle: &mut dyn Oracle,
+        done: &mut dyn FnMut(usize),
+    ) -> Result<(), Fault> {
+        run(&self.words, &self.header, isa, frame, oracle, Some(done))
     }
 }
 
@@ -113,7 +148,14 @@ type Observer<'a> = Option<&'a mut dyn FnMut(usize)>;
 
 /// Not generic, so that the kernels are compiled once, here. `words` and `header` come from a `Plan`.
 #[inline(never)]
-fn run(words: &[u32], header: &Header, isa: Isa, frame: Frame<'_>, done: Observer<'_>) -> Result<(), Fault> {
+fn run(
+    words: &[u32],
+    header: &Header,
+    isa: Isa,
+    frame: Frame<'_>,
+    oracle: &mut dyn Oracle,
+    done: Observer<'_>,
+) -> Result<(), Fault> {
     let fits = |slice: &[f32], size: u32| slice.len() >= size as usize + SLACK;
     if !(fits(frame.input, header.input)
         && fits(frame.state, header.state)
@@ -134,7 +176,7 @@ fn run(words: &[u32], header: &Header, isa: Isa, frame: Frame<'_>, done: Observe
     let code = &words[HEADER_WORDS..][..header.code as usize];
     // SAFETY: the code was verified against the header, each region has the header's length and its
     // slack, and the frame's borrows last until this returns.
-    with_simd!(isa, simd => unsafe { run_calls(simd, code, &memory, done) })
+    with_simd!(isa, simd => unsafe { run_calls(simd, code, &memory, oracle, done) })
 }
 
 /// # Safety
@@ -143,6 +185,7 @@ unsafe fn run_calls<S: Simd>(
     simd: S,
     code: &[u32],
     memory: &Memory,
+    oracle: &mut dyn Oracle,
     mut done: Observer<'_>,
 ) -> Result<(), Fault> {
     let mut code = Decoder(code);
@@ -159,6 +202,11 @@ unsafe fn run_calls<S: Simd>(
                 Kind::Map => {
                     if !kernels::map(simd, memory, call, code.one(), code.list(call.list)) {
                         return Err(Fault::IntegerOverflow { kernel });
+                    }
+                }
+                Kind::Ask => {
+                    if !kernels::ask(memory, call, code.one(), oracle) {
+                        return Err(Fault::Unanswered { kernel });
                     }
                 }
                 Kind::Lookup => {

@@ -9,7 +9,7 @@ use core::fmt;
 use bytemuck::CheckedBitPattern;
 
 use crate::format::{
-    AXES, Call, Combine, Contract, DEPTH, Encoding, Form, Header, Kind, LANE, Lookup, MAX_STEPS, Map,
+    AXES, Ask, Call, Combine, Contract, DEPTH, Encoding, Form, Header, Kind, LANE, Lookup, MAX_STEPS, Map,
     Normalize, OUTER, Operand, ROW, Recurrent, Region, Step, Tap, Transfer,
 };
 use crate::{SLACK, VERSION};
@@ -107,6 +107,7 @@ fn call(reader: &mut Reader<'_>, lengths: [u32; 6]) -> Option<()> {
         Kind::Lookup => reader
             .one()
             .map(|k: &Lookup| nest.writes(&k.out) && nest.reads(&k.table) && nest.reads(&k.index))?,
+        Kind::Ask => reader.one().map(|k: &Ask| nest.writes(&k.out) && nest.reads(&k.source))?,
         Kind::Map => nest.map(reader.one()?, reader.list(call.list)?),
         Kind::Contract => nest.contract(reader.one()?, reader.list(call.list)?),
         Kind::Recurrent => nest.recurrent(reader.one()?),

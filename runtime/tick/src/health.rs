@@ -20,6 +20,8 @@ pub enum Fault {
     OutputNotFinite,
     /// A sensor's latest sample is too old.
     SensorStale,
+    /// The key or value for a `recall` stage is not finite, or its label is not a whole number below 2²⁴.
+    RecallInput,
 }
 
 impl fmt::Display for Fault {
@@ -32,6 +34,9 @@ impl fmt::Display for Fault {
             Self::StateOutOfRange => "the new state is out of range",
             Self::OutputNotFinite => "an output is not finite",
             Self::SensorStale => "a sensor is stale",
+            Self::RecallInput => {
+                "a key or value to recall is not finite, or a label is not a whole number below 2^24"
+            }
         })
     }
 }

@@ -9,6 +9,7 @@
 mod check;
 mod health;
 mod machine;
+pub mod recall;
 mod ring;
 #[cfg(test)]
 mod tests;

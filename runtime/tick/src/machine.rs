@@ -140,9 +140,9 @@ where
 
     /// Does the work of a step and throws the result away, to warm caches. The last tick's output gives
     /// way to the held one.
-    pub fn rehearse(&mut self, plan: impl Fn(Frame<'_>) -> Result<(), tickwell_plan::Fault>) {
+    pub fn rehearse(&mut self, mut plan: impl FnMut(Frame<'_>) -> Result<(), tickwell_plan::Fault>) {
         self.shown = self.good;
-        if let Err((Fault::InputNotFinite | Fault::InputOutOfRange, _)) = self.attempt(&plan) {
+        if let Err((Fault::InputNotFinite | Fault::InputOutOfRange, _)) = self.attempt(&mut plan) {
             // The plan is safe on any input, and only its side effect on the caches matters.
             let _ = plan(self.frame());
         }
@@ -161,7 +161,10 @@ where
         if let Some(at) = first_breach(&self.rules.input_bounds, input) {
             return Err((Fault::InputOutOfRange, Some((at, input[at]))));
         }
-        plan(self.frame()).map_err(|_| (Fault::Arithmetic, None))?;
+        plan(self.frame()).map_err(|fault| match fault {
+            tickwell_plan::Fault::Unanswered { .. } => (Fault::RecallInput, None),
+            _ => (Fault::Arithmetic, None),
+        })?;
         let (state, output) = (self.slot(self.ring.next()), self.output_buffer(self.good ^ 1));
         let state = &mut self.memory[state];
         if !state.is_empty() && !self.isa.flush_and_check(state) {

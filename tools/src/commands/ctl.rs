@@ -35,6 +35,17 @@ enum Command {
     },
     /// Return to the initial state
     Reset,
+    /// Have a `recall` stage learn the next tick's key
+    Teach {
+        /// A name, or the number that ticks are to output
+        label: String,
+        /// The stage, if the app has several
+        #[arg(long, value_name = "NAME")]
+        stage: Option<String>,
+        /// Never evict the entry
+        #[arg(long)]
+        pin: bool,
+    },
     /// Keep named states in the store, and switch between them
     #[command(subcommand)]
     Snapshot(Snapshot),
@@ -58,6 +69,7 @@ impl From<Command> for Request {
             Command::Status => Self::Status,
             Command::Checkpoint => Self::Checkpoint,
             Command::Rewind { ticks } => Self::Rewind { ticks },
+            Command::Teach { label, stage, pin } => Self::Teach { label, stage, pin },
             Command::Reset => Self::Reset,
             Command::Snapshot(Snapshot::Save { name }) => Self::SaveSnapshot { name },
             Command::Snapshot(Snapshot::Load { name }) => Self::LoadSnapshot { name },
@@ -92,6 +104,10 @@ fn print(request: &Request, reply: &Reply) {
         (_, Reply::Snapshots { snapshots }) => {
             snapshots.iter().for_each(|s| out!("{}\ttick {}", s.name, s.tick))
         }
+        (_, Reply::Taught { id, label, merged }) => {
+            out!("{} entry {id}, with label {label}", if *merged { "merged into" } else { "learned as" })
+        }
+        (_, Reply::Changed(changed)) => out!("changed {}", changed.stages.join(", ")),
         (_, Reply::Deleted { deleted }) => out!("deleted {deleted}"),
         (Request::Rewind { ticks }, Reply::Done { tick }) => out!("rewound by {ticks} at tick {tick}"),
         (Request::Reset, Reply::Done { tick }) => out!("reset at tick {tick}"),

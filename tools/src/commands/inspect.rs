@@ -7,6 +7,7 @@ use serde_json::json;
 use tickwell_bundle::{Bounds, Bundle, Dtype, Meaning, ModelId, Port, Precision, Values};
 use tickwell_models::internal::units::{duration_text, size_text};
 use tickwell_models::internal::{self, Declaration, shape_text};
+use tickwell_runtime::internal::memory::{WorstCase, worst_case};
 
 use crate::accuracy::{self, Accuracy};
 use crate::recording::ReadFlags;
@@ -56,6 +57,7 @@ struct Report<'a> {
     kernels: usize,
     multiply_adds: u64,
     memory: Memory,
+    recall: Vec<Recall<'a>>,
     accuracy: Option<Accuracy>,
 }
 
@@ -72,6 +74,32 @@ struct Tensor<'a> {
     safe: Option<&'a Values>,
     #[serde(flatten)]
     meaning: Option<&'a Meaning>,
+}
+
+/// A `recall` stage, which the plan's own figures leave out.
+#[derive(Serialize)]
+struct Recall<'a> {
+    #[serde(flatten)]
+    settings: &'a tickwell_bundle::Recall,
+    worst_case: WorstCase,
+}
+
+impl Recall<'_> {
+    fn print(&self) {
+        let (name, layout) = (&self.settings.name, self.settings.layout);
+        let WorstCase { bytes, read_bytes, multiply_adds, step_ns } = self.worst_case;
+        let [bytes, read] = [bytes, read_bytes].map(|bytes| size_text(bytes as u64));
+        out!(
+            "recall    {name}: room for {} keys of {} {}, in {bytes}",
+            layout.capacity,
+            layout.key_len,
+            layout.precision
+        );
+        let micros = step_ns as f64 / 1e3;
+        out!(
+            "          worst case, full and learning: {multiply_adds} more multiply-adds on {read}, {micros:.1} µs here"
+        );
+    }
 }
 
 #[derive(Serialize)]
@@ -107,7 +135,9 @@ impl<'a> Report<'a> {
             range: state.range.as_ref(),
             ..Tensor::new(&state.port)
         };
+        let recall = |settings| worst_case(settings).map(|worst_case| Recall { settings, worst_case });
         Ok(Self {
+            recall: app.memories.iter().map(recall).collect::<std::result::Result<_, _>>()?,
             compiles: true,
             app: &app.name,
             model_id: app.model_id,
@@ -167,6 +197,7 @@ impl<'a> Report<'a> {
             self.precision
         );
         out!("plan      {} kernels, {} multiply-adds a tick", self.kernels, self.multiply_adds);
+        self.recall.iter().for_each(Recall::print);
         out!("bundle    {bundle}, with its sources");
         accuracy::describe(self.precision, self.accuracy.as_ref()).iter().for_each(|text| out!("{text}"));
     }

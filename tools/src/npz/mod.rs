@@ -1,6 +1,7 @@
 //! NumPy's `.npz` and `.npy` files, as arrays that are read and written whole. See `recording` for streams of ticks.
 
 mod read;
+pub mod text;
 
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
@@ -61,10 +62,14 @@ pub fn start_array<W: Write + Seek>(
     dtype: Dtype,
     shape: &[usize],
 ) -> io::Result<()> {
+    start_member(archive, name)?;
+    archive.write_all(&Header::encode(dtype, shape))
+}
+
+fn start_member<W: Write + Seek>(archive: &mut ZipWriter<W>, name: &str) -> io::Result<()> {
     // Always zip64, as NumPy writes it, and with a fixed date, so that equal arrays give equal files.
     let options = SimpleFileOptions::DEFAULT.compression_method(CompressionMethod::Stored).large_file(true);
-    archive.start_file(format!("{name}.npy"), options)?;
-    archive.write_all(&Header::encode(dtype, shape))
+    Ok(archive.start_file(format!("{name}.npy"), options)?)
 }
 
 /// The value as a tensor of this type holds it in a plan, if it can. What is not finite passes, for the tick to reject.

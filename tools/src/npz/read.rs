@@ -98,6 +98,16 @@ fn blame(name: &str, error: impl std::fmt::Display) -> String {
 
 /// The arrays of a file, in its order. A `.npy` file has one, with no name.
 pub fn entries(span: &Span) -> io::Result<Vec<Entry>> {
+    Ok(entries_apart(span, None)?.0)
+}
+
+/// The bytes of a member, and the checksum that they should have.
+type Member = (Box<dyn Read + Send>, Option<u32>);
+
+/// As [`entries`], but for the member called `apart`, which need not hold numbers.
+pub(super) fn entries_apart(span: &Span, apart: Option<&str>) -> io::Result<(Vec<Entry>, Option<Member>)> {
+    let mut places = places(span)?;
+    let apart = places.extract_if(.., |(name, _)| Some(name.as_str()) == apart).next();
     let entry = |(name, place): (String, Place)| match Header::read(&mut place.unpacked()) {
         // Shapes go to the compiler before the data is read, so they must not be able to claim just anything.
         Ok(header) if header.data_bytes() as u64 > place.most_bytes() => {
@@ -106,7 +116,8 @@ pub fn entries(span: &Span) -> io::Result<Vec<Entry>> {
         Ok(header) => Ok(Entry { name, header, place }),
         Err(error) => Err(io::Error::other(blame(&name, error))),
     };
-    places(span)?.into_iter().map(entry).collect()
+    let entries = places.into_iter().map(entry).collect::<io::Result<_>>()?;
+    Ok((entries, apart.map(|(_, place)| (place.unpacked(), place.checksum))))
 }
 
 fn places(span: &Span) -> io::Result<Vec<(String, Place)>> {

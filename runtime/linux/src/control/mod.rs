@@ -3,6 +3,7 @@
 //! A connection carries one line of JSON each way. The control threads do all the parsing and waiting;
 //! the tick thread sees only an [`Order`], between two ticks.
 
+mod learning;
 mod look;
 mod order;
 mod server;
@@ -22,6 +23,7 @@ pub(crate) use order::Order;
 pub(crate) use server::Server;
 pub use socket::{Listener, connect, socket_for};
 
+use crate::memory::{Change, Changed};
 use crate::summary::Nanoseconds;
 use crate::{Error, ErrorKind, StoreReport};
 
@@ -39,16 +41,34 @@ pub enum Request {
     Status,
     Look,
     Checkpoint,
-    Rewind { ticks: u32 },
+    Rewind {
+        ticks: u32,
+    },
     Reset,
-    SaveSnapshot { name: String },
-    LoadSnapshot { name: String },
+    SaveSnapshot {
+        name: String,
+    },
+    LoadSnapshot {
+        name: String,
+    },
     ListSnapshots,
-    DeleteSnapshot { name: String },
+    DeleteSnapshot {
+        name: String,
+    },
+    Teach {
+        label: String,
+        stage: Option<String>,
+        #[serde(default)]
+        pin: bool,
+    },
+    Memory {
+        stage: Option<String>,
+        change: Change,
+    },
 }
 
 impl Request {
-    /// Whether its answer waits for the disk.
+    /// Whether its answer waits for the disk, or for a tick.
     fn needs_disk(&self) -> bool {
         !matches!(self, Self::Status | Self::Look | Self::Rewind { .. } | Self::Reset)
     }
@@ -63,6 +83,8 @@ pub enum Reply {
     Look(Box<Look>),
     Snapshots { snapshots: Vec<Snapshot> },
     Deleted { deleted: String },
+    Taught { id: u64, label: i32, merged: bool },
+    Changed(Changed),
     Done { tick: u64 },
 }
 

@@ -1,6 +1,7 @@
 //! A command as the tick thread sees it, with room for the answer.
 
 use crate::engine::Engine;
+use crate::memory::{Edit, Teaching};
 use crate::record::Cause;
 use crate::run::tally::Counts;
 
@@ -14,6 +15,11 @@ pub(super) enum Verb {
     Reset,
     /// Take the order's `state`.
     Load,
+    /// Take those values of the order's `state` that are not NaN.
+    Amend,
+    Edit(Edit),
+    /// Drop a lesson that no tick has taken.
+    Withdraw,
 }
 
 /// The tick thread's view, just after an order.
@@ -25,6 +31,9 @@ pub(super) struct Sight {
     pub(super) streak: u32,
     pub(super) max_step_ns: u64,
     pub(super) counts: Counts,
+    pub(super) teaching: Teaching,
+    /// Entries that the order erased.
+    pub(super) erased: usize,
 }
 
 #[derive(Debug, Default)]
@@ -38,6 +47,7 @@ pub(crate) struct Order {
 impl Order {
     /// Carries the order out, and says why the state changed, if it did.
     pub(crate) fn obey(&mut self, engine: &mut Engine, counts: &Counts, max_step_ns: u64) -> Option<Cause> {
+        let mut erased = 0;
         let cause = match self.verb {
             Verb::Look => None,
             Verb::Copy => {
@@ -54,6 +64,21 @@ impl Order {
                 engine.set_state(&self.state);
                 Some(Cause::Load)
             }
+            Verb::Amend => {
+                engine.machine.replace(|state| {
+                    let given = state.iter_mut().zip(&self.state).filter(|(_, new)| !new.is_nan());
+                    given.for_each(|(value, new)| *value = *new);
+                });
+                Some(Cause::Memory)
+            }
+            Verb::Edit(edit) => {
+                erased = engine.memories.edit(edit);
+                None
+            }
+            Verb::Withdraw => {
+                engine.memories.end_lesson(Teaching::Nothing);
+                None
+            }
         };
         let (depth, streak) = (engine.machine.depth(), engine.machine.streak());
         self.sight = Sight {
@@ -63,6 +88,8 @@ impl Order {
             streak,
             max_step_ns,
             counts: *counts,
+            teaching: engine.memories.teaching,
+            erased,
         };
         cause
     }

@@ -36,7 +36,7 @@ const ENDED: &str = "the run has ended";
 const BUSY: &str =
     "the command was dropped, because earlier ones are still waiting for the disk; try again later";
 
-type Answer<T> = Result<T, Box<dyn std::error::Error>>;
+pub(super) type Answer<T> = Result<T, Box<dyn std::error::Error>>;
 
 /// A command that needs the disk.
 struct Errand {
@@ -47,7 +47,7 @@ struct Errand {
 
 pub(crate) struct Server {
     listener: Listener,
-    bundle: Bundle,
+    pub(super) bundle: Bundle,
     store: Option<PathBuf>,
     orders: Mutex<End<Order>>,
 }
@@ -153,6 +153,10 @@ impl Server {
                 )));
             }
             Request::Look => return self.look(signals),
+            Request::Teach { label, stage, pin } => {
+                return self.teach(&label, stage.as_deref(), pin, signals);
+            }
+            Request::Memory { stage, change } => return self.change(stage.as_deref(), &change, signals),
             Request::Checkpoint => store(signals)?.checkpoint()?,
             Request::Rewind { ticks } => match self.order(Verb::Rewind(ticks), None, signals)? {
                 Sight { changed: true, tick, .. } => tick,
@@ -187,7 +191,7 @@ impl Server {
     }
 
     /// Has the tick thread carry out an order, and waits for what it saw.
-    fn order(&self, verb: Verb, state: Option<&[f32]>, signals: &Signals) -> Answer<Sight> {
+    pub(super) fn order(&self, verb: Verb, state: Option<&[f32]>, signals: &Signals) -> Answer<Sight> {
         self.carry_out(verb, state, signals, |order| order.sight)
     }
 

@@ -5,11 +5,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tickwell_bundle::Precision;
+use tickwell_bundle::{Precision, Recall};
 
 use crate::bundle::elements;
 use crate::engine::{REACH, STREAK, unpack};
-use crate::store::Cut;
+use crate::memory::{self, Edit};
+use crate::store::{Cut, Regions};
 use crate::sys::clock::nanoseconds;
 use crate::{Bundle, Port, Step};
 
@@ -29,6 +30,8 @@ const FALSE_LEADS: usize = 1024;
 const STATE: u32 = 1;
 const TICK: u32 = 2;
 const END: u32 = 3;
+const MEMORIES: u32 = 4;
+const EDIT: u32 = 5;
 
 /// Why a state is in the record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +45,8 @@ pub(crate) enum Cause {
     Rewind(u32),
     Reset,
     Load,
+    /// `tickwell memory` changed what had been learned.
+    Memory,
 }
 
 impl Cause {
@@ -53,11 +58,20 @@ impl Cause {
             Self::Rewind(ticks) => [3, ticks],
             Self::Reset => [4, 0],
             Self::Load => [5, 0],
+            Self::Memory => [6, 0],
         }
     }
 
     fn decode(code: u32, argument: u32) -> Option<Self> {
-        let all = [Self::Start, Self::Continued, Self::Gap, Self::Rewind(argument), Self::Reset, Self::Load];
+        let all = [
+            Self::Start,
+            Self::Continued,
+            Self::Gap,
+            Self::Rewind(argument),
+            Self::Reset,
+            Self::Load,
+            Self::Memory,
+        ];
         all.into_iter().find(|cause| cause.encode() == [code, argument])
     }
 }
@@ -69,7 +83,7 @@ pub(super) struct Tensor {
 }
 
 /// What was recorded.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Description {
     pub(super) app: String,
     pub(super) model_id: String,
@@ -79,6 +93,8 @@ pub(super) struct Description {
     pub(super) outputs: Vec<Tensor>,
     pub(super) state: Vec<Tensor>,
     pub(super) rewind_ticks: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) memories: Vec<Recall>,
 }
 
 impl Description {
@@ -93,6 +109,7 @@ impl Description {
             outputs: bundle.outputs().iter().map(tensor).collect(),
             state: bundle.state().iter().map(tensor).collect(),
             rewind_ticks: bundle.0.app.fault.rewind_ticks,
+            memories: bundle.0.app.memories.clone(),
         }
     }
 }
@@ -181,6 +198,9 @@ fn u64_at(bytes: &[u8], at: usize) -> u64 {
 pub(super) struct FrameBytes {
     pub(super) state: u64,
     pub(super) tick: u64,
+    /// These two are 0 in an app without memories.
+    pub(super) memories: u64,
+    pub(super) edit: u64,
 }
 
 impl FrameBytes {
@@ -188,7 +208,15 @@ impl FrameBytes {
         let states = 1 + bundle.0.app.fault.rewind_ticks as usize;
         let bytes = |floats| (PREFIX_BYTES + FIELD_BYTES + size_of::<f32>() * floats) as u64;
         let state = bytes(states * elements(bundle.state()) + elements(bundle.outputs()));
-        Self { state, tick: bytes(elements(bundle.inputs())) }
+        let regions = Regions::bytes_for(&memory::specs(&bundle.0.app));
+        let [memories, edit] =
+            [regions, Edit::BYTES].map(|len| if regions == 0 { 0 } else { (PREFIX_BYTES + len) as u64 });
+        Self { state, tick: bytes(elements(bundle.inputs())), memories, edit }
+    }
+
+    /// The most that one tick adds: its frame, after that of a lesson.
+    pub(super) fn step(&self) -> u64 {
+        self.edit + self.tick
     }
 }
 
@@ -226,6 +254,14 @@ impl Encoder<'_> {
         self.frame(TICK, step.tick, [&time, result.as_flattened()].into_iter().chain(floats));
     }
 
+    pub(super) fn memories(self, tick: u64, pages: &[u8]) {
+        self.frame(MEMORIES, tick, [pages].into_iter());
+    }
+
+    pub(super) fn edit(self, tick: u64, edit: &Edit) {
+        self.frame(EDIT, tick, [&edit.encode()[..]].into_iter());
+    }
+
     pub(super) fn end(self, tick: u64) {
         self.frame(END, tick, [].into_iter());
     }
@@ -244,13 +280,21 @@ impl Encoder<'_> {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Frame {
     State(Cause),
-    Tick { time: Duration, rejected: bool, fingerprint: u32 },
+    Tick {
+        time: Duration,
+        rejected: bool,
+        fingerprint: u32,
+    },
     End,
+    /// The memories that go with the state before it.
+    Memories,
+    Edit(Edit),
 }
 
 /// Reads frames into buffers that fit an app.
 pub(super) struct Decoder {
     bundle: Bundle,
+    sizes: FrameBytes,
     bytes: Vec<u8>,
     floats: Vec<f32>,
     /// The latest state frame's state.
@@ -262,15 +306,28 @@ pub(super) struct Decoder {
 impl Decoder {
     pub(super) fn new(bundle: &Bundle, cut: Cut) -> Self {
         let input = vec![0.0; bundle.input_len()];
-        Self { bundle: bundle.clone(), bytes: Vec::new(), floats: Vec::new(), cut, input }
+        Self {
+            bundle: bundle.clone(),
+            sizes: FrameBytes::of(bundle),
+            bytes: Vec::new(),
+            floats: Vec::new(),
+            cut,
+            input,
+        }
     }
 
     /// The next frame, with its segment number and tick, or `None` if no whole one follows.
     pub(super) fn next(&mut self, file: &mut impl Read) -> io::Result<Option<(u64, u64, Frame)>> {
         let Some(kind) = self.read_checked(file)? else { return Ok(None) };
         let (segment, tick) = (u64_at(&self.bytes, 8), u64_at(&self.bytes, 16));
-        if kind == END {
-            return Ok(Some((segment, tick, Frame::End)));
+        let plain = |frame: Option<Frame>| Ok(frame.map(|frame| (segment, tick, frame)));
+        match kind {
+            END => return plain(Some(Frame::End)),
+            MEMORIES => return plain(Some(Frame::Memories)),
+            EDIT => {
+                return plain(Edit::decode(self.body(), self.bundle.0.app.memories.len()).map(Frame::Edit));
+            }
+            _ => {}
         }
         let (fields, floats) = self.bytes[PREFIX_BYTES..].split_at(FIELD_BYTES);
         self.floats.clear();
@@ -292,6 +349,11 @@ impl Decoder {
         Ok(Cause::decode(first, second).map(|cause| (segment, tick, Frame::State(cause))))
     }
 
+    /// The latest frame, after its prefix.
+    pub(super) fn body(&self) -> &[u8] {
+        &self.bytes[PREFIX_BYTES..]
+    }
+
     /// The segment number of the first whole frame in `span` whose number is `wanted`, wherever it starts.
     pub(super) fn search(
         &mut self,
@@ -309,7 +371,7 @@ impl Decoder {
                 Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => break,
                 other => other?,
             }
-            let is_lead = matches!(u32_at(&window, 4), STATE | TICK | END) && wanted(u64_at(&window, 8));
+            let is_lead = matches!(u32_at(&window, 4), STATE..=EDIT) && wanted(u64_at(&window, 8));
             if is_lead && end - span.start >= PREFIX_BYTES as u64 && leads < FALSE_LEADS {
                 leads += 1;
                 file.seek(SeekFrom::Start(end - PREFIX_BYTES as u64))?;
@@ -328,11 +390,13 @@ impl Decoder {
         if file.take(PREFIX_BYTES as u64).read_to_end(&mut self.bytes)? < PREFIX_BYTES {
             return Ok(None);
         }
-        let (kind, sizes) = (u32_at(&self.bytes, 4), FrameBytes::of(&self.bundle));
+        let (kind, sizes) = (u32_at(&self.bytes, 4), self.sizes);
         let len = match kind {
             STATE => sizes.state,
             TICK => sizes.tick,
             END => PREFIX_BYTES as u64,
+            MEMORIES if sizes.memories > 0 => sizes.memories,
+            EDIT if sizes.edit > 0 => sizes.edit,
             _ => return Ok(None),
         };
         file.take(len - PREFIX_BYTES as u64).read_to_end(&mut self.bytes)?;

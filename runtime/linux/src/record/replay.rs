@@ -6,9 +6,11 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use serde::Serialize;
+use tickwell_bundle::Recall;
 
 use super::format::{Cause, Decoder, Description, Frame, Geometry, Tensor, fingerprint};
 use crate::engine::Engine;
+use crate::memory::Teaching;
 use crate::{Bundle, Error, ErrorKind, Sink};
 
 /// What a replay found.
@@ -77,7 +79,7 @@ pub fn replay(bundle: &Bundle, path: &Path, sink: &mut dyn Sink) -> Result<Repla
     let decoder = Decoder::new(bundle, engine.cut());
     let Description { app, model_id, .. } = recorded;
     let found = Replayed { app, model_id, complete: true, warnings, ..Replayed::default() };
-    let mut player = Player { engine, decoder, sink, found, started: false, closed: false };
+    let mut player = Player { engine, decoder, sink, found, started: false, goes_on: false, closed: false };
     player.play(&mut file, geometry).map_err(failed)?;
     if player.found.ticks == 0 {
         return Err(failed(io::Error::other("the record holds no whole tick")));
@@ -98,6 +100,7 @@ fn compare(recorded: &Description, ours: &Description) -> io::Result<Vec<String>
             tensors.iter().map(|tensor| format!("{} {:?}", tensor.name, tensor.shape)).collect();
         if tensors.is_empty() { "none".into() } else { tensors.join(", ") }
     };
+    let memory = |Recall { name, layout, .. }: &Recall| format!("{name} {}", serde_json::json!(layout));
     let facts = |app: &Description| {
         let [inputs, outputs, state] = [&app.inputs, &app.outputs, &app.state].map(|tensors| list(tensors));
         [
@@ -105,6 +108,7 @@ fn compare(recorded: &Description, ours: &Description) -> io::Result<Vec<String>
             ("outputs", outputs),
             ("state", state),
             ("rewind_ticks", app.rewind_ticks.to_string()),
+            ("memories", format!("[{}]", app.memories.iter().map(memory).collect::<Vec<_>>().join(", "))),
         ]
     };
     if let Some(((what, theirs), (_, ours))) =
@@ -117,6 +121,9 @@ fn compare(recorded: &Description, ours: &Description) -> io::Result<Vec<String>
     let mut warnings = Vec::new();
     if recorded.model_id != ours.model_id {
         warnings.push("it was recorded with another model".into());
+    }
+    if recorded.memories != ours.memories {
+        warnings.push("it was recorded with other settings of a `recall` stage".into());
     }
     if recorded.precision != ours.precision {
         let (theirs, ours) = (recorded.precision, ours.precision);
@@ -133,6 +140,8 @@ struct Player<'a> {
     sink: &'a mut dyn Sink,
     found: Replayed,
     started: bool,
+    /// Whether the latest state was passed over, and so its memories are too.
+    goes_on: bool,
     closed: bool,
 }
 
@@ -206,6 +215,12 @@ impl Player<'_> {
                 let written = self.sink.write(&step, output);
                 written.map_err(|error| io::Error::other(format!("cannot write its outputs: {error}")))?;
             }
+            Frame::Memories if self.goes_on => {}
+            Frame::Memories => self.engine.memories.regions.restore(self.decoder.body()),
+            Frame::Edit(edit) => {
+                self.engine.memories.edit(edit);
+                self.found.commands.push(Command { tick, command: edit.action.to_string() });
+            }
             Frame::End => {}
         }
         Ok(())
@@ -219,16 +234,19 @@ impl Player<'_> {
             // After dropping ticks, the recorder gives another cause.
             self.found.complete &= cause != Cause::Continued;
         }
+        self.goes_on = follows && cause == Cause::Continued;
         let command = match cause {
             // Going on from its own state lets the replay show every later effect of a difference.
-            Cause::Continued if follows => return,
+            _ if self.goes_on => return,
             Cause::Start | Cause::Continued | Cause::Gap => None,
             Cause::Rewind(ticks) => Some(format!("rewind {ticks}")),
             Cause::Reset => Some("reset".into()),
             Cause::Load => Some("snapshot load".into()),
+            Cause::Memory => Some("memory".into()),
         };
         self.found.commands.extend(command.map(|command| Command { tick, command }));
         self.engine.restore(&self.decoder.cut);
+        self.engine.memories.end_lesson(Teaching::Nothing);
         self.started = true;
     }
 }

@@ -10,11 +10,11 @@ use std::path::{Path, PathBuf};
 
 use super::file::{Lease, RECORD, folder_of};
 use super::format::{Description, Encoder, FrameBytes, Geometry, MOST_SEGMENTS, PREFIX_BYTES};
-use super::recorder::{Content, Entry, Recorder};
+use super::recorder::{Content, Entry, Page, Recorder};
 use crate::engine::Engine;
 use crate::run::Signals;
 use crate::run::queue::{End, queue, rows_within};
-use crate::store::Cut;
+use crate::store::{Cut, Regions};
 use crate::sys::clock::{self, NS_PER_SECOND};
 use crate::sys::memory::touched_floats;
 use crate::{Bundle, Error, ErrorKind, Step};
@@ -23,6 +23,8 @@ use crate::{Bundle, Error, ErrorKind, Step};
 const QUEUE_BYTES: usize = 4 << 20;
 const QUEUE_ROWS: usize = 8192;
 const QUEUED_CUTS: usize = 3;
+/// Changed pages of memories. While this queue is full, they wait where they are.
+const QUEUED_PAGES: usize = 1024;
 const BATCH_BYTES: usize = 256 << 10;
 const POLL_NS: u64 = 2_000_000;
 /// No limit beyond this makes a difference, and offsets stay far from overflow.
@@ -42,7 +44,7 @@ impl Plan {
         let description =
             serde_json::to_vec(&Description::of(&engine.bundle)).map_err(|e| failed(e.into()))?;
         let (start, frames) = (Geometry::start_after(&description), FrameBytes::of(&engine.bundle));
-        let least = frames.state + frames.tick + PREFIX_BYTES as u64;
+        let least = frames.state + frames.memories + frames.step() + PREFIX_BYTES as u64;
         let space = limit_bytes.min(LARGEST_FILE_BYTES).saturating_sub(start);
         if space < 2 * least {
             let message =
@@ -63,17 +65,22 @@ impl Plan {
         let failure = file.write_all_at(&geometry.header(&description), 0).err();
         let bundle = engine.bundle.clone();
         let (inputs, outputs) = (bundle.input_len(), bundle.output_len());
-        let (sent_entries, entries) =
-            queue(rows_within(QUEUE_BYTES, inputs + outputs, QUEUE_ROWS), || Entry {
-                content: Content::Tick(Step::default()),
-                input: touched_floats(inputs),
-                output: touched_floats(outputs),
-            });
+        let memories = engine.memories.regions.pages().to_vec();
+        let page = || Page { index: 0, bytes: vec![u8::MAX; Regions::PAGE] };
+        let (sent_pages, pages) = queue(if memories.is_empty() { 0 } else { QUEUED_PAGES }, page);
+        // With memories, a tick takes one more entry for their pages.
+        let rows =
+            rows_within(QUEUE_BYTES, inputs + outputs, QUEUE_ROWS) * if memories.is_empty() { 1 } else { 2 };
+        let (sent_entries, entries) = queue(rows, || Entry {
+            content: Content::Tick(Step::default()),
+            input: touched_floats(inputs),
+            output: touched_floats(outputs),
+        });
         let (sent_cuts, cuts) = queue(QUEUED_CUTS, || engine.cut());
         let capacity = geometry.segment_bytes - PREFIX_BYTES as u64;
-        let recorder = Recorder::new(sent_entries, sent_cuts, FrameBytes::of(&bundle), capacity);
+        let recorder = Recorder::new(sent_entries, sent_cuts, sent_pages, FrameBytes::of(&bundle), capacity);
         let file = Appender { file, geometry, segment: None, offset: 0, batch: Vec::new(), failure };
-        Ok((recorder, Writer { path, bundle, entries, cuts, file, next_tick: engine.tick }))
+        Ok((recorder, Writer { path, bundle, entries, cuts, pages, memories, file, next_tick: engine.tick }))
     }
 }
 
@@ -117,6 +124,9 @@ pub(crate) struct Writer {
     bundle: Bundle,
     entries: End<Entry>,
     cuts: End<Cut>,
+    pages: End<Page>,
+    /// A copy of the app's, as of the latest entry.
+    memories: Vec<u8>,
     file: Appender,
     next_tick: u64,
 }
@@ -152,12 +162,26 @@ impl Writer {
         let waiting = self.entries.waiting();
         for _ in 0..waiting {
             self.entries.pass(|entry| match entry.content {
-                Content::State { cause, starts_segment } => {
+                Content::State { cause, starts_segment, has_memories } => {
                     if starts_segment {
                         self.file.start_segment();
                     }
-                    self.cuts.pass(|cut| self.file.encoder(&self.bundle).state(cause, cut));
+                    self.cuts.pass(|cut| {
+                        self.file.encoder(&self.bundle).state(cause, cut);
+                        self.next_tick = cut.tick;
+                    });
+                    if has_memories {
+                        self.file.encoder(&self.bundle).memories(self.next_tick, &self.memories);
+                    }
                 }
+                Content::Pages(count) => {
+                    for _ in 0..count {
+                        self.pages.pass(|Page { index, bytes }| {
+                            self.memories[*index * Regions::PAGE..][..Regions::PAGE].copy_from_slice(bytes);
+                        });
+                    }
+                }
+                Content::Edit(edit) => self.file.encoder(&self.bundle).edit(self.next_tick, &edit),
                 Content::Tick(step) => {
                     self.file.encoder(&self.bundle).tick(&step, &entry.input, &entry.output);
                     self.next_tick = step.tick.saturating_add(1);

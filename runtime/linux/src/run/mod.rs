@@ -248,7 +248,7 @@ impl Runner {
 
             let (mut ticker, guards) = thread.run(ticker);
             let saved = store.zip(ticker.tap.take());
-            let store = saved.map(|(store, tap)| store.finish(tap, |cut| ticker.engine.save(cut)));
+            let store = saved.map(|(store, tap)| ticker.engine.finish(store, tap));
             let since = Instant::now();
             let grace = || SENSOR_GRACE.saturating_sub(since.elapsed());
             let mut results: Vec<_> =

@@ -121,11 +121,12 @@ impl Ticker {
         let Self { engine, counts, step_ns, .. } = self;
         let obey = |order: &mut Order| order.obey(engine, counts, step_ns.max_ns());
         let change = self.orders.as_mut().and_then(|orders| orders.pass(obey)).flatten();
-        if let (Some(cause), Some(recorder)) = (change, &mut self.recorder) {
-            recorder.restate(cause, &self.engine);
+        if let Some(recorder) = &mut self.recorder {
+            recorder.follow(&mut self.engine.memories);
+            change.into_iter().for_each(|cause| recorder.restate(cause, &self.engine));
         }
         if let Some(tap) = &mut self.tap {
-            tap.offer(|cut| self.engine.save(cut));
+            self.engine.offer(tap);
         }
         let exhausted = match &self.merger {
             Some(merger) => merger.is_exhausted(),

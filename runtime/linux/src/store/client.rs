@@ -75,19 +75,24 @@ impl Client {
 
     /// Takes a checkpoint at the next offer. Returns its tick count once it is durable.
     pub fn checkpoint(&self) -> Result<u64, StoreError> {
-        self.ask(|reply| Job::Cut(CutJob { name: None, reply }))
+        self.ask(|reply| Job::Cut(CutJob { name: None, erases: false, reply }))
+    }
+
+    /// As [`Self::checkpoint`], and then overwrites all that the disk holds of older ones.
+    pub fn erase_past(&self) -> Result<u64, StoreError> {
+        self.ask(|reply| Job::Cut(CutJob { name: None, erases: true, reply }))
     }
 
     /// As [`Self::checkpoint`], for the thread that holds the tap. `offer` is called again and again.
     pub fn checkpoint_offering(&self, offer: impl FnMut()) -> Result<u64, StoreError> {
-        self.ask_doing(|reply| Job::Cut(CutJob { name: None, reply }), OFFER_GAP, offer)
+        self.ask_doing(|reply| Job::Cut(CutJob { name: None, erases: false, reply }), OFFER_GAP, offer)
     }
 
     /// Saves the state at the next offer under `name`, in place of any snapshot of that name.
     /// Returns its tick count once it is durable. Regions are no part of a snapshot.
     pub fn save_snapshot(&self, name: &str) -> Result<u64, StoreError> {
         check_name(name).map_err(|cause| cause.at(&self.shared.path))?;
-        self.ask(|reply| Job::Cut(CutJob { name: Some(name.into()), reply }))
+        self.ask(|reply| Job::Cut(CutJob { name: Some(name.into()), erases: false, reply }))
     }
 
     /// Reads a snapshot.

@@ -9,6 +9,7 @@
 
 mod client;
 mod disk;
+pub(crate) mod edit;
 mod error;
 mod file;
 mod format;
@@ -17,9 +18,11 @@ pub mod medium;
 mod mount;
 pub mod offline;
 mod pages;
+mod regions;
 mod report;
 mod schedule;
 mod schema;
+mod scrub;
 mod snapshots;
 mod tap;
 #[cfg(test)]
@@ -40,6 +43,7 @@ pub use client::Client;
 pub use error::StoreError;
 pub use format::{LABEL_MAGIC, LABEL_OFFSETS};
 pub use mount::OnMismatch;
+pub use regions::Regions;
 pub use report::StoreReport;
 pub use schema::{COUNTERS, Catalog, Cut, RegionSpec, Schema, Tensor};
 pub use snapshots::SnapshotInfo;
@@ -92,6 +96,8 @@ pub struct Opened {
     pub tap: Tap,
     /// The state to start from. It is durable.
     pub cut: Cut,
+    /// The regions that go with it.
+    pub regions: Regions,
     /// Whether that came from an earlier run.
     pub resumed: bool,
     /// What the user should be told.
@@ -146,7 +152,8 @@ impl Store {
         let record_bytes = volume.layout.geometry.record_bytes() as u64;
         let schedule = schedule(settings, record_bytes, &mut warnings);
         let slowness = Duration::from_secs((record_bytes + pages.len() as u64) / SLOW_BYTES_PER_SECOND);
-        let (tap, lender, parcel) = Tap::new(cut.clone(), &schema.regions, pages);
+        let regions = Regions::holding(&schema.regions, &pages)?;
+        let (tap, lender, parcel) = Tap::new(cut.clone(), pages);
         let start = Instant::now();
         let ledger = Ledger::new(image.tick, start, schedule.gap(), STALL.min(patience) + slowness);
         let shared = Shared::new(path, patience + slowness, ledger);
@@ -169,7 +176,7 @@ impl Store {
         }
         let warnings =
             warnings.iter().map(|warning| format!("store {}: {warning}", path.display())).collect();
-        Ok(Opened { store, tap, cut, resumed, warnings })
+        Ok(Opened { store, tap, cut, regions, resumed, warnings })
     }
 
     fn spawn(
@@ -207,11 +214,11 @@ impl Store {
 
     /// Takes a last checkpoint, waits a bounded time for its flush, and closes the store.
     /// [`StoreReport::saved`] says whether that worked.
-    pub fn finish(mut self, mut tap: Tap, fill: impl FnOnce(&mut Cut)) -> StoreReport {
+    pub fn finish(mut self, mut tap: Tap, regions: &mut Regions, fill: impl FnOnce(&mut Cut)) -> StoreReport {
         let deadline = *self.deadline.insert(Instant::now() + self.client.shared.patience);
         self.signal(&self.client.shared.closing);
         let parcel = loop {
-            match tap.catch_up(usize::MAX) {
+            match tap.catch_up(regions, usize::MAX) {
                 None if Instant::now() < deadline => thread::sleep(Duration::from_micros(200)),
                 parcel => break parcel,
             }

@@ -75,7 +75,7 @@ pub struct Contents {
     pub warnings: Vec<String>,
 }
 
-fn on_disk<T>(
+pub(super) fn on_disk<T>(
     path: &Path,
     access: Access,
     work: impl FnOnce(&mut dyn Disk) -> Result<T, Cause>,
@@ -85,7 +85,7 @@ fn on_disk<T>(
 }
 
 /// The volume that `labels` lead to, and the bad copies of its catalog.
-fn layout_of(disk: &mut dyn Disk, labels: Option<&Labels>) -> Result<(Layout, Vec<usize>), Cause> {
+pub(super) fn layout_of(disk: &mut dyn Disk, labels: Option<&Labels>) -> Result<(Layout, Vec<usize>), Cause> {
     let Some(labels) = labels else {
         return Err(if is_blank(disk, 0)? { Cause::Empty } else { Cause::Foreign });
     };

@@ -95,6 +95,11 @@ impl PageMap {
         Ok(pages.map(|pages| (Self { table, roots: roots.to_vec() }, pages)))
     }
 
+    /// The home that a page lies in.
+    pub fn home_of(&self, page: usize) -> u32 {
+        home_of(&self.table, page)
+    }
+
     /// Becomes `before` with the `changed` pages moved on, and returns the writes that make it true.
     /// `changed` must be sorted.
     pub fn advance<'a>(

@@ -2,7 +2,7 @@
 //! one, which has only names, types and shapes and so outlives any compiler.
 
 use serde::{Deserialize, Serialize};
-use tickwell_bundle::{Dtype, Port};
+use tickwell_bundle::{Dtype, Port, RecallLayout};
 
 /// How many of the loop's own counters a cut holds.
 pub const COUNTERS: usize = 8;
@@ -29,6 +29,9 @@ pub struct RegionSpec {
     pub name: String,
     /// Its size.
     pub bytes: u64,
+    /// What its bytes mean, if it is the memory of a `recall` stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recall: Option<RecallLayout>,
 }
 
 /// All small state at one moment between two ticks.
@@ -185,7 +188,7 @@ impl Catalog {
             });
         let regions = self.regions.iter().filter(|old| !new.regions.contains(old));
         tensors
-            .chain(regions.map(|old| format!("region `{}` is gone or has another size", old.name)))
+            .chain(regions.map(|old| format!("region `{}` is gone or has another size or form", old.name)))
             .collect()
     }
 

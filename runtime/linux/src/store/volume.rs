@@ -204,6 +204,11 @@ impl Volume {
         Err(Cause::Damaged("none of its generations is whole".into()))
     }
 
+    /// The home of a page in the newest durable generation.
+    pub fn home_of(&self, page: usize) -> u32 {
+        self.map.home_of(page)
+    }
+
     /// All that has ever been written to the store, as far as it knows.
     pub fn lifetime_bytes(&self, disk: &dyn Disk) -> u64 {
         self.earlier_bytes.saturating_add(disk.bytes_written())

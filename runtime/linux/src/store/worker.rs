@@ -13,6 +13,7 @@ use super::disk::Disk;
 use super::error::Cause;
 use super::schedule::Schedule;
 use super::schema::{Cut, Image, Schema};
+use super::scrub::scrub;
 use super::snapshots::{SnapshotInfo, Snapshots};
 use super::tap::{Lender, Parcel};
 use super::volume::Volume;
@@ -35,6 +36,8 @@ pub(super) enum Job {
 /// A checkpoint, or a snapshot if it has a name, of a state no older than the request.
 pub(super) struct CutJob {
     pub name: Option<String>,
+    /// Whether the checkpoint is to be all that is left.
+    pub erases: bool,
     pub reply: Reply<u64>,
 }
 
@@ -151,12 +154,18 @@ impl Worker {
                 }
             }
         }
-        for CutJob { name, reply } in loan.jobs {
+        for CutJob { name, erases, reply } in loan.jobs {
             reply.serve(|| match (&name, &outcome) {
                 (Some(name), _) => {
                     let image = self.image.clone();
                     self.with_snapshots(|all, disk, volume| all.save(disk, volume, name, &image))
                         .map(|()| tick)
+                }
+                (None, Ok(())) if erases => {
+                    let began = self.begin();
+                    let result = scrub(&mut *self.disk, &mut self.volume, &self.image, &parcel.pages);
+                    self.end(began);
+                    Ok(result.map(|()| tick)?)
                 }
                 (None, Ok(())) => Ok(tick),
                 (None, Err(error)) => Err(io::Error::new(error.kind(), error.to_string()).into()),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rtrb::Producer;
-use tickwell_plan::{Fault, Frame, Isa, Plan};
+use tickwell_plan::{Fault, Frame, Isa, Oracle, Plan};
 
 use super::event::{Counter, rejection_number};
 use super::evidence::Witness;
@@ -75,12 +75,13 @@ impl Marks {
         plan: &Plan<Pages<u32>>,
         isa: Isa,
         frame: Frame<'_>,
+        oracle: &mut dyn Oracle,
         tick: u64,
     ) -> Result<(), Fault> {
         self.mark(tick);
         let result = match self.boundaries.len() {
-            1 => plan.run(isa, frame),
-            _ => plan.run_observed(isa, frame, &mut |kernel| {
+            1 => plan.run_asking(isa, frame, oracle),
+            _ => plan.run_observed(isa, frame, oracle, &mut |kernel| {
                 if kernel == self.boundaries[self.made - 1] {
                     self.mark(tick);
                 }

@@ -8,9 +8,11 @@
 //! [`Memory`] must hold regions of the verified lengths, each followed by its slack. A kernel then
 //! touches only elements of its nest, and up to 15 floats after one when it loads a vector.
 
+mod ask;
 mod contract;
 mod dot;
 mod epilogue;
+pub(crate) mod keys;
 mod lookup;
 mod map;
 mod math;
@@ -21,6 +23,7 @@ pub(crate) mod scan;
 mod transfer;
 mod vector;
 
+pub(crate) use ask::ask;
 pub(crate) use contract::contract;
 pub(crate) use lookup::lookup;
 pub(crate) use map::map;

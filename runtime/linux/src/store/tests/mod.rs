@@ -5,6 +5,7 @@
 mod damage;
 mod files;
 mod fuzz;
+mod learning;
 mod mounting;
 mod power;
 mod sim;
@@ -37,7 +38,7 @@ struct App {
 
 impl App {
     fn new(floats: usize, pages: usize) -> Self {
-        let region = RegionSpec { name: "memory".into(), bytes: (pages * BLOCK) as u64 };
+        let region = RegionSpec { name: "memory".into(), bytes: (pages * BLOCK) as u64, recall: None };
         let catalog = Catalog {
             app: "sample".into(),
             model: "aaaa".into(),

@@ -109,7 +109,7 @@ fn carrying_goes_by_name_and_new_state_starts_afresh() {
     let old = App::new(5, 2);
     let mut new = old.clone();
     new.catalog.state.insert(0, tensor("a", &[2]));
-    new.catalog.regions.insert(0, RegionSpec { name: "files".into(), bytes: 10 });
+    new.catalog.regions.insert(0, RegionSpec { name: "files".into(), bytes: 10, recall: None });
     let mut disk = SimDisk::file(old.stored(3));
     assert!(refused(&new, &mut disk, Refuse).contains("`a` is new, `files` is new"));
     new.mount(&mut disk, Carry).unwrap();

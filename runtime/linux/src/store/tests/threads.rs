@@ -7,7 +7,9 @@ use tickwell_bundle::{Dtype, Port, StoreSettings};
 
 use super::sim::SimDisk;
 use crate::store::disk::{BLOCK, Blocks};
-use crate::store::{Client, Cut, OnMismatch, Opened, Options, RegionSpec, Schema, Store, StoreReport, Tap};
+use crate::store::{
+    Client, Cut, OnMismatch, Opened, Options, RegionSpec, Regions, Schema, Store, StoreReport, Tap,
+};
 
 const PAGES: usize = 64;
 const OFTEN: Duration = Duration::from_millis(1);
@@ -25,7 +27,7 @@ fn schema() -> Schema {
         model: "aaaa".into(),
         state: vec![port("h", 0), port("c", 4)],
         extra: vec![port("held", 0)],
-        regions: vec![RegionSpec { name: "memory".into(), bytes: (PAGES * BLOCK) as u64 }],
+        regions: vec![RegionSpec { name: "memory".into(), bytes: (PAGES * BLOCK) as u64, recall: None }],
     }
 }
 
@@ -47,25 +49,26 @@ struct Loop {
     store: Store,
     client: Client,
     tap: Tap,
+    regions: Regions,
     tick: u64,
 }
 
 impl Loop {
     /// Checks that the state and the region are from one tick.
     fn open(disk: &SimDisk, interval: Duration, patience: Duration) -> Self {
-        let Opened { store, tap, cut, .. } = open_as(disk, &schema(), interval, patience);
+        let Opened { store, tap, cut, regions, .. } = open_as(disk, &schema(), interval, patience);
         assert_eq!(cut, cut_at(cut.tick));
         for tick in cut.tick.saturating_sub(PAGES as u64 - 1)..=cut.tick {
-            assert_eq!(tap.region(0)[tick as usize % PAGES * BLOCK..][..8], tick.to_le_bytes());
+            assert_eq!(regions.region(0)[tick as usize % PAGES * BLOCK..][..8], tick.to_le_bytes());
         }
-        Self { client: store.client(), store, tap, tick: cut.tick }
+        Self { client: store.client(), store, tap, regions, tick: cut.tick }
     }
 
     fn step(&mut self) {
         self.tick += 1;
         let at = self.tick as usize % PAGES * BLOCK;
-        self.tap.region_mut(0, at..at + 8).copy_from_slice(&self.tick.to_le_bytes());
-        self.tap.offer(|cut| *cut = cut_at(self.tick));
+        self.regions.region_mut(0, at..at + 8).copy_from_slice(&self.tick.to_le_bytes());
+        self.tap.offer(&mut self.regions, |cut| *cut = cut_at(self.tick));
     }
 
     fn step_until(&mut self, done: impl Fn(&StoreReport) -> bool) {
@@ -85,8 +88,8 @@ impl Loop {
         asking.join().unwrap()
     }
 
-    fn finish(self) -> StoreReport {
-        self.store.finish(self.tap, |cut| *cut = cut_at(self.tick))
+    fn finish(mut self) -> StoreReport {
+        self.store.finish(self.tap, &mut self.regions, |cut| *cut = cut_at(self.tick))
     }
 }
 
@@ -234,17 +237,18 @@ fn requests_are_answered_once_they_are_durable() {
 
 #[test]
 fn an_offer_copies_a_few_pages_more_than_its_tick_changed() {
-    let (mut tap, mut lender, parcel) = Tap::new(cut_at(0), &schema().regions, Blocks::zeroed(PAGES * BLOCK));
-    tap.region_mut(0, 0..PAGES * BLOCK).fill(1);
-    tap.offer(|_| panic!("no cut is wanted"));
+    let (mut tap, mut lender, parcel) = Tap::new(cut_at(0), Blocks::zeroed(PAGES * BLOCK));
+    let regions = &mut Regions::zeroed(&schema().regions).unwrap();
+    regions.region_mut(0, 0..PAGES * BLOCK).fill(1);
+    tap.offer(regions, |_| panic!("no cut is wanted"));
     assert!(lender.lend.push(parcel).is_ok());
     let mut offers = 0;
     while lender.returned.is_empty() {
         // Twenty pages change in every tick, and the copy still gains eight.
         offers += 1;
-        tap.region_mut(0, 0..20 * BLOCK).fill(offers);
-        tap.offer(|_| {});
+        regions.region_mut(0, 0..20 * BLOCK).fill(offers);
+        tap.offer(regions, |_| {});
     }
     assert_eq!(usize::from(offers), PAGES / 8);
-    assert!(*lender.returned.pop().unwrap().pages == *tap.region(0));
+    assert!(*lender.returned.pop().unwrap().pages == *regions.region(0));
 }

@@ -1,0 +1,17 @@
+//! How the state tensors of an `adapt` stage are named: each of these follows the stage's name.
+
+/// A row for each output, and a column for each input and for the bias.
+pub const WEIGHTS: &str = ".weights";
+/// How many lessons it has had, up to 2²⁴.
+pub const UPDATES: &str = ".updates";
+/// Not 0 while it learns nothing.
+pub const FROZEN: &str = ".frozen";
+/// With least squares: a square root of the inverse covariance, which counts once there has been a lesson.
+pub const ROOT: &str = ".root";
+
+/// The stages that have their tensors among `state`.
+pub fn names<'a>(state: impl Iterator<Item = &'a str> + Clone) -> Vec<&'a str> {
+    let has = |stage: &str, suffix| state.clone().any(|name| name.strip_prefix(stage) == Some(suffix));
+    let stages = state.clone().filter_map(|name| name.strip_suffix(FROZEN));
+    stages.filter(|stage| has(stage, WEIGHTS) && has(stage, UPDATES)).collect()
+}

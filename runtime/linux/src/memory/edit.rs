@@ -1,0 +1,108 @@
+//! One bounded change to a memory, which fits between two ticks, and its bytes in a flight record.
+
+use std::fmt;
+
+use tickwell_tick::recall::{Choice, LABELS, Label, Lesson, NAME_BYTES, Name, Shape, TableMut};
+
+/// An edit erases about this much at most.
+const FORGET_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Action {
+    /// Have the next tick learn its key.
+    Teach(Lesson),
+    /// Erase some of the chosen entries: at least one, if there are any.
+    Forget(Choice),
+    Freeze(bool),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Edit {
+    /// Which of the app's memories.
+    pub memory: usize,
+    pub action: Action,
+}
+
+impl Action {
+    /// Does it, unless it is for a tick to do, and says how many entries it erased.
+    pub(super) fn apply(&self, table: &mut TableMut<'_>) -> usize {
+        let most = |shape: Shape| (FORGET_BYTES / shape.entry_bytes()).max(1);
+        match self {
+            Self::Forget(choice) => return table.forget(choice, most(table.shape)),
+            Self::Freeze(frozen) => table.header().frozen = (*frozen).into(),
+            Self::Teach(_) => {}
+        }
+        0
+    }
+}
+
+/// The text of a name.
+pub(super) fn text(name: &Name) -> String {
+    String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
+}
+
+impl Edit {
+    pub const BYTES: usize = 16 + NAME_BYTES;
+
+    /// The verb, the memory, a number and a name.
+    pub fn encode(&self) -> [u8; Self::BYTES] {
+        let none = [0; NAME_BYTES];
+        let labelled = |verb, label| match label {
+            Label::Number(number) => (verb, number as u64, none),
+            Label::Name(name) => (verb, 0, name),
+        };
+        let (verb, number, name): (u32, u64, Name) = match self.action {
+            Action::Teach(Lesson { label, pin }) => labelled(pin.into(), label),
+            Action::Forget(Choice::Label(label)) => labelled(2, label),
+            Action::Forget(Choice::Id(id)) => (3, id, none),
+            Action::Forget(Choice::All) => (4, 0, none),
+            Action::Freeze(frozen) => (5, frozen.into(), none),
+        };
+        let mut bytes = [0; Self::BYTES];
+        bytes[..8].copy_from_slice([verb, self.memory as u32].map(u32::to_le_bytes).as_flattened());
+        bytes[8..16].copy_from_slice(&number.to_le_bytes());
+        bytes[16..].copy_from_slice(&name);
+        bytes
+    }
+
+    /// `None` unless it is an edit of one of so many memories.
+    pub fn decode(bytes: &[u8], memories: usize) -> Option<Self> {
+        let (verb, rest) = bytes.split_first_chunk()?;
+        let (memory, rest) = rest.split_first_chunk()?;
+        let (number, name) = rest.split_first_chunk()?;
+        let (number, name) = (u64::from_le_bytes(*number), Name::try_from(name).ok()?);
+        let label = match name[0] {
+            0 => (number < LABELS as u64).then_some(Label::Number(number as i32)),
+            _ => Some(Label::Name(name)),
+        };
+        let action = match u32::from_le_bytes(*verb) {
+            verb @ (0 | 1) => Action::Teach(Lesson { label: label?, pin: verb == 1 }),
+            2 => Action::Forget(Choice::Label(label?)),
+            3 => Action::Forget(Choice::Id(number)),
+            4 => Action::Forget(Choice::All),
+            5 => Action::Freeze(number != 0),
+            _ => return None,
+        };
+        let memory = u32::from_le_bytes(*memory) as usize;
+        (memory < memories).then_some(Self { memory, action })
+    }
+}
+
+/// As the command spells it.
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let word = |label: &Label| match label {
+            Label::Number(number) => number.to_string(),
+            Label::Name(name) => text(name).replace(char::is_control, " "),
+        };
+        match self {
+            Self::Teach(Lesson { label, pin: false }) => write!(f, "teach {}", word(label)),
+            Self::Teach(Lesson { label, pin: true }) => write!(f, "teach {} --pin", word(label)),
+            Self::Forget(Choice::Label(label)) => write!(f, "memory forget --label {}", word(label)),
+            Self::Forget(Choice::Id(id)) => write!(f, "memory forget --id {id}"),
+            Self::Forget(Choice::All) => f.write_str("memory reset"),
+            Self::Freeze(true) => f.write_str("memory freeze"),
+            Self::Freeze(false) => f.write_str("memory freeze --off"),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! `adapt` against its rules written plainly in `f64`, and the app that is built on it.
+
+use tickwell_tests::Sandbox;
+use tickwell_tests::npz::Array;
+
+use crate::support::{NAN, assert_clean_ticks};
+use crate::{listed, noise};
+
+const HEAD_PREDICT: &str = include_str!("../../../models/apps/head-predict/app.toml");
+
+/// An app whose layer `m` learns `y` from `x`, and that also has the input `b`.
+fn adapting(inputs: usize, keys: &str) -> Sandbox {
+    let sandbox = Sandbox::new();
+    let ports = format!(
+        "input = {{ x.shape = [{inputs}], y.shape = [1], b.shape = [1] }}\noutput = {{ m = {{}}, c.from = 'b' }}"
+    );
+    sandbox
+        .write("app.toml", format!("{ports}\n[stage.m]\nkind = 'adapt'\nfrom = 'x'\ntarget = 'y'\n{keys}"));
+    sandbox
+}
+
+#[track_caller]
+fn run(sandbox: &Sandbox, [x, y, b]: [&[f32]; 3]) -> Vec<f32> {
+    let array = |values: &[f32]| Array::f32(&[y.len(), values.len() / y.len()], values);
+    sandbox.save("x.npz", &[("x", array(x)), ("y", array(y)), ("b", array(b))]);
+    assert_clean_ticks(
+        &sandbox.run("run app.toml --input x.npz --output y.npz --store s --json").ok().json(),
+    );
+    sandbox.load("y.npz", "m").values()
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+#[test]
+fn both_rules_follow_their_textbook_forms() {
+    const N: usize = 4;
+    let [x, y, b] = [(1, 3 * 300), (2, 300), (3, 300)].map(|(seed, count)| noise(seed, count));
+    let row = |tick: usize| [x[3 * tick], x[3 * tick + 1], x[3 * tick + 2], 1.0].map(f64::from);
+    for (rule, delay, gated) in
+        [("rls", 0, false), ("rls", 1, true), ("rls", 5, false), ("nlms", 0, true), ("nlms", 3, false)]
+    {
+        let tuning = if rule == "rls" { "forgetting = 0.97" } else { "rate = 0.3" };
+        let when = if gated { "when = 'b'" } else { "" };
+        let sandbox = adapting(
+            3,
+            &format!("rule = '{rule}'\n{tuning}\nridge = 1e-5\nbase = 'b'\ndelay = {delay}\n{when}"),
+        );
+        let given = run(&sandbox, [&x, &y, &b]);
+        let mut p: [[f64; N]; N] =
+            std::array::from_fn(|i| std::array::from_fn(|j| if i == j { 1e5 } else { 0.0 }));
+        let mut weights = [0.0; N];
+        for tick in 0..y.len() {
+            let before = weights;
+            if tick >= delay && (!gated || b[tick] > 0.0) {
+                let input = row(tick - delay);
+                let error = f64::from(y[tick]) - f64::from(b[tick - delay]) - dot(&weights, &input);
+                let spread = p.map(|row| dot(&row, &input));
+                let gain = match rule {
+                    "rls" => spread.map(|part| part / (0.97 + dot(&spread, &input))),
+                    _ => input.map(|part| 0.3 * part / (1e-5 + dot(&input, &input))),
+                };
+                weights = std::array::from_fn(|i| weights[i] + gain[i] * error);
+                p = std::array::from_fn(|i| std::array::from_fn(|j| (p[i][j] - gain[i] * spread[j]) / 0.97));
+            }
+            let right = f64::from(b[tick]) + dot(if delay == 0 { &before } else { &weights }, &row(tick));
+            // The limit on wind-up shows only until every direction has been seen.
+            assert!(
+                tick < 30 || (f64::from(given[tick]) - right).abs() < 1e-3,
+                "{rule} {delay}, tick {tick}"
+            );
+        }
+    }
+}
+
+#[test]
+fn long_rest_a_dead_input_and_a_jolt_leave_it_able_to_learn() {
+    let sandbox = adapting(3, "forgetting = 0.9");
+    let moving = |seed, slope: f32| {
+        let x: Vec<f32> = noise(seed, 400).into_iter().flat_map(|x| [x, x * x, 0.0]).collect();
+        let y: Vec<f32> = x.chunks(3).map(|x| slope * x[0] - x[1] + 0.5).collect();
+        let given = run(&sandbox, [&x, &y, &y]);
+        assert!(given.iter().zip(&y).skip(380).all(|(given, y)| (given - y).abs() < 1e-3), "{given:?}");
+    };
+    moving(1, 2.0);
+    for level in [0.0, 1e-20, 1.0] {
+        run(&sandbox, [&[level; 3 * 5000], &[0.5; 5000], &[0.0; 5000]]);
+    }
+    moving(2, -3.0);
+    run(&sandbox, [&[1e12, 0.0, 0.0], &[1.0], &[0.0]]);
+    moving(3, 1.0);
+}
+
+#[test]
+fn a_rejected_tick_learns_nothing_and_a_rewind_unlearns() {
+    let (x, y) = (noise(1, 9), noise(2, 9));
+    let whole = run(&adapting(1, ""), [&x, &y, &y]);
+    // The ticks on 9 are undone by the fault that follows them.
+    let detour = |values: &[f32], extra: [f32; 3]| [&values[..5], &extra, &values[5..]].concat();
+    let sandbox = adapting(1, "[fault]\naction = 'rewind'\nrewind_ticks = 2");
+    let given = run(&sandbox, [&detour(&x, [1.0; 3]), &detour(&y, [9.0, 9.0, NAN]), &detour(&y, [0.0; 3])]);
+    assert_eq!((&given[8..], &listed(&sandbox)["updates"]), (&whole[5..], &9.into()));
+}
+
+#[test]
+fn a_layer_is_exported_reset_imported_and_frozen() {
+    let (sandbox, x) = (adapting(1, "ridge = 1e-6"), noise(1, 50));
+    let y: Vec<f32> = x.iter().map(|x| 3.0 * x + 1.0).collect();
+    let probe = || run(&sandbox, [&[2.0, 2.0], &[0.0; 2], &[0.0; 2]]);
+    run(&sandbox, [&x, &y, &y]);
+    sandbox.run("memory export s layer.npz").ok();
+    let weights = sandbox.load("layer.npz", "weights").values();
+    assert!((weights[0] - 3.0).abs() < 1e-3 && (weights[1] - 1.0).abs() < 1e-3, "{weights:?}");
+    let learning = probe();
+    sandbox.run("memory reset s").ok();
+    assert_eq!(probe(), [0.0; 2]);
+    sandbox.run("memory import s layer.npz").ok();
+    assert!(probe() == learning && learning[1] < learning[0]);
+    sandbox.save("own.npz", &[("weights", Array::f32(&[1, 2], &[4.0, 1.0]))]);
+    sandbox.run("memory import s own.npz").ok();
+    sandbox.run("memory freeze s").ok();
+    assert_eq!(probe(), [9.0; 2]);
+    sandbox.run("memory forget s --id 1").refused(&["no `recall` stage"]);
+}
+
+#[test]
+fn mistakes_in_the_manifest_are_named() {
+    for (inputs, keys, words) in [
+        (2000, "", "nlms"),
+        (2, "rate = 0.1", "only rule = \"nlms\""),
+        (2, "rule = 'nlms'\ncautious = true", "only rule = \"rls\""),
+        (2, "forgetting = 1.1", "from 0.5 to 1"),
+        (100, "forgetting = 0.9", "to 0.9129 or more"),
+        (2, "base = 'x'", "as its target has"),
+        (2, "when = 'x'", "one number"),
+    ] {
+        adapting(inputs, keys).run("inspect app.toml").refused(&[words]);
+    }
+}
+
+#[test]
+fn rotations_compose_in_order_and_in_any_unit() {
+    let sandbox = Sandbox::new();
+    let inputs = "input.w = { shape = [3, 3], unit = 'deg/s' }\ninput.dt.shape = [3]\noutput.r = {}";
+    sandbox.write("app.toml", format!("{inputs}\nstage.r = {{ kind = 'rotation', from = 'w', dt = 'dt' }}"));
+    let rates = [[90.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 45.0, 0.0], [0.0; 9]].concat();
+    sandbox.save(
+        "x.npz",
+        &[
+            ("w", Array::f32(&[2, 3, 3], &rates)),
+            ("dt", Array::f32(&[2, 3], &[1.0, 1.0, 2.0, 1.0, 1.0, 1.0])),
+        ],
+    );
+    sandbox.run("run app.toml --input x.npz --output y.npz").ok();
+    // A quarter turn about x and then about the new y is a third of a turn about the diagonal.
+    let (given, part) = (sandbox.load("y.npz", "r").values(), 120_f32.to_radians() / 3_f32.sqrt());
+    assert!(
+        given[..3].iter().all(|value| (value - part).abs() < 1e-5) && given[3..] == [0.0; 3],
+        "{given:?}"
+    );
+}
+
+#[test]
+fn head_predict_beats_extrapolation_and_uses_no_future_sample() {
+    const DT: f32 = 0.004;
+    let sandbox = Sandbox::new();
+    sandbox.write("app.toml", HEAD_PREDICT);
+    let rates: Vec<f32> =
+        (0..3000).map(|tick| tick as f32 * DT).map(|t| 2.0 * (9.0 * t).sin() + (31.0 * t).sin()).collect();
+    let predict = |rates: &[f32]| {
+        let gyro: Vec<f32> = rates.iter().flat_map(|&rate| [0.0, 0.0, rate]).collect();
+        let dt = Array::f32(&[rates.len(), 1], &vec![DT; rates.len()]);
+        sandbox.save("x.npz", &[("gyro", Array::f32(&[rates.len(), 3], &gyro)), ("dt", dt)]);
+        sandbox.run("run app.toml --input x.npz --output y.npz").ok();
+        sandbox.load("y.npz", "rotation").values()
+    };
+    let given = predict(&rates);
+    assert_eq!(predict(&rates[..500]), given[..1500]);
+    let error = |guess: &dyn Fn(usize) -> f32| {
+        (1000..2990)
+            .map(|tick| (guess(tick) - DT * rates[tick + 1..][..6].iter().sum::<f32>()).powi(2))
+            .sum::<f32>()
+            .sqrt()
+    };
+    let ratio = error(&|tick| given[3 * tick + 2]) / error(&|tick| 6.0 * DT * rates[tick]);
+    assert!(ratio < 0.1, "{ratio}");
+}
