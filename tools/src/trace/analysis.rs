@@ -14,7 +14,7 @@ use crate::{Failure, Result};
 /// As in a run's summary.
 const DIGITS: u8 = 3;
 /// The timeline has between half this many columns and this many.
-const COLUMNS: usize = 1024;
+const COLUMNS: usize = 640;
 /// The keys of a summary that are settled before the first tick.
 const SETTLED: [&str; 6] = ["first_tick", "resumed", "simd", "budget_ns", "guarantees", "warnings"];
 

@@ -177,7 +177,7 @@ impl Judge<'_> {
             Cause::SlowStage if is_chronic => "even a usual tick is over the budget".into(),
             Cause::SlowStage => return place.unwrap_or_default(),
             Cause::Throttling => "the kernel withheld the core".into(),
-            Cause::Preemption => format!("another thread had the core for {}", time(tick.waited_ns)),
+            Cause::Preemption => format!("waited {} for its core", time(tick.waited_ns)),
             Cause::PageFault if tick.page_faults == 1 => "1 fault".into(),
             Cause::PageFault => format!("{} faults", tick.page_faults),
             Cause::Unknown if place.is_some() => "the kernel's counts are missing".into(),

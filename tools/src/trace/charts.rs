@@ -110,7 +110,7 @@ pub fn timeline(analysis: &Analysis, linked: usize) -> String {
     for (index, column) in filled() {
         let (x, mean, max) =
             (x(index), plot.y(column.sum_ns / column.ticks as f64), plot.y(column.max_ns as f64));
-        *(if column.misses > 0 { &mut missed } else { &mut held }) += &format!("M{x:.1} {mean:.1}V{max:.1}");
+        *(if column.misses > 0 { &mut missed } else { &mut held }) += &format!("M{x:.1} {BOTTOM}V{max:.1}");
         means += &format!("M{x:.1} {mean:.1}h0");
     }
     let flushed = timeline.columns.iter().enumerate().filter(|(_, column)| column.flushes > 0);

@@ -19,6 +19,15 @@ fn escaped(text: &str) -> String {
     plain(text, MOST_CHARS).chars().map(entity).collect()
 }
 
+/// The same, with what stands between backticks set as code.
+fn prose(text: &str) -> String {
+    let part = |(index, part): (usize, &str)| match index % 2 {
+        0 => part.into(),
+        _ => format!("<code>{part}</code>"),
+    };
+    escaped(text).split('`').enumerate().map(part).collect()
+}
+
 fn table(id: &str, head: &str, rows: impl Iterator<Item = String>) -> String {
     let rows: String = rows.take(MOST_ROWS).collect();
     format!("<div class='wide'><table id='{id}'><thead><tr>{head}</thead><tbody>{rows}</tbody></table></div>")
@@ -96,7 +105,7 @@ fn figures(analysis: &Analysis) -> String {
     );
     let worst = analysis.worst.iter().map(|worst| {
         let (tick, at, latency) = (worst.tick, time(worst.at_ns), time(worst.latency_ns));
-        let (class, cause, detail) = (if worst.missed { "missed" } else { "" }, worst.cause.words(), escaped(&worst.detail));
+        let (class, cause, detail) = (if worst.missed { "missed" } else { "" }, worst.cause.words(), prose(&worst.detail));
         format!("<tr id='tick-{tick}'><td class='n'>{tick}<td class='n'>{at}<td class='n {class}'>{latency}<th>{cause}<td>{detail}")
     });
     let head = "<th class='n'>tick<th class='n'>at<th class='n'>latency<th>cause<th>evidence";
@@ -119,7 +128,7 @@ fn board(findings: &[Finding]) -> String {
             Some(false) => ("missed", "fix", remedy.as_str()),
             None => ("", "unknown", ""),
         };
-        let [name, found, remedy] = [name, found, remedy].map(escaped);
+        let [name, found, remedy] = [name, found, remedy].map(prose);
         format!("<tr><td class='{class}'>{mark}<th>{name}<td>{found}<td>{remedy}")
     };
     section("The board", &table("board", "<th><th>setting<th>found<th>remedy", findings.iter().map(row)))

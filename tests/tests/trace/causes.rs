@@ -1,0 +1,244 @@
+//! Faults are injected one at a time into a real loop, and each must be given its own cause.
+//!
+//! No test asserts a time. Each fault is made until the loop has felt it, and is made in several ticks, since the
+//! machine may add a delay of its own to any one. All of those ticks that the machine left alone must be right.
+
+use std::hint::black_box;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+use std::{io, mem, ptr, thread};
+
+use serde_json::{Value, json};
+use tickwell_runtime::internal::set_span_probe;
+use tickwell_runtime::internal::trace::{SpanProbe, Tick};
+use tickwell_runtime::{Bundle, Handle, Options, Runner, Sensor, Sink, Step};
+
+use crate::support::{MS, US, forge, number, report, rows, two_models};
+
+const TICKS: u64 = 21;
+const SECOND_MODEL: usize = 2;
+const LONG: Duration = Duration::from_millis(40);
+/// The loops share a core, so they take turns.
+static CORE: Mutex<()> = Mutex::new(());
+
+fn is_injected(tick: u64) -> bool {
+    tick % 4 == 3
+}
+
+/// Gives ones, and calls its function with the count so far ahead of each.
+struct Ones<F>(u64, F);
+
+impl<F: FnMut(u64) + Send> Sensor for Ones<F> {
+    fn read(&mut self, input: &mut [f32]) -> io::Result<Option<Duration>> {
+        (self.1)(self.0);
+        input.fill(1.0);
+        self.0 += 1;
+        Ok(Some(Duration::from_millis(self.0)))
+    }
+}
+
+/// Runs the two models at 100 Hz with a budget that no tick misses, and gives the report's line for each tick.
+fn traced<S: Sensor + 'static>(probe: SpanProbe, sensor: impl FnOnce(Handle) -> S) -> Vec<Value> {
+    let _turn = CORE.lock().unwrap_or_else(PoisonError::into_inner);
+    let sandbox = two_models("tick = { rate_hz = 100, budget = '60s' }");
+    sandbox.run("compile app.toml -o b").ok();
+    let mut options = Options::default();
+    (options.trace, options.ticks) = (Some(sandbox.path("t")), Some(TICKS));
+    let mut runner = Runner::new(&Bundle::open(sandbox.path("b")).unwrap(), &options).unwrap();
+    set_span_probe(&mut runner, probe);
+    let sensor = sensor(runner.handle());
+    runner.run(sensor, &mut ()).unwrap();
+    let mut ticks = report(&sandbox, "t --worst 100")["worst"].as_array().unwrap().clone();
+    ticks.sort_by_key(|tick| number(&tick["tick"]));
+    assert_eq!(ticks.len() as u64, TICKS);
+    ticks
+}
+
+fn probed(probe: SpanProbe) -> Vec<Value> {
+    traced(probe, |_| Ones(0, |_| ()))
+}
+
+/// Checks the cause and the stage of the injected ticks for which `is_fair`, of which there must be some.
+#[track_caller]
+fn assert_causes(ticks: &[Value], cause: &str, stage: Value, is_fair: impl Fn(&Value) -> bool) {
+    let injected = ticks.iter().filter(|tick| is_injected(number(&tick["tick"])));
+    let fair: Vec<_> = injected.filter(|tick| is_fair(tick)).collect();
+    assert!(!fair.is_empty(), "{ticks:#?}");
+    fair.iter()
+        .for_each(|tick| assert_eq!((&tick["cause"], &tick["stage"]), (&json!(cause), &stage), "{tick}"));
+}
+
+/// Whether the tick woke well in time, and lost little to other programs or to the kernel's moving of pages.
+fn was_left_alone(tick: &Value) -> bool {
+    number(&tick["wake_ns"]).max(number(&tick["waited_ns"])) < number(&tick["step_ns"]) / 4
+        && tick["sensor_late_ns"] == 0
+}
+
+/// Without the scheduler's counts, a slow step's cause is unknown.
+fn or_unknown(cause: &str) -> &str {
+    let counts = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    if counts.split_whitespace().nth(2).is_some_and(|turns| turns != "0") { cause } else { "unknown" }
+}
+
+#[test]
+fn a_slow_stage_is_named() {
+    let ticks = probed(|tick, span| {
+        if is_injected(tick) && span == SECOND_MODEL {
+            thread::sleep(LONG);
+        }
+    });
+    let is_fair = |tick: &Value| was_left_alone(tick) && tick["page_faults"] == 0;
+    assert_causes(&ticks, or_unknown("slow_stage"), json!("second"), is_fair);
+}
+
+#[test]
+fn page_faults_are_not_blamed_on_their_stage() {
+    const BYTES: usize = 1 << 20;
+    let ticks = probed(|tick, span| {
+        if is_injected(tick) && span == SECOND_MODEL {
+            let (access, kind) =
+                (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+            // SAFETY: the mapping is new, and is written only within its length.
+            unsafe {
+                let fresh = libc::mmap(ptr::null_mut(), BYTES, access, kind, -1, 0);
+                assert_ne!(fresh, libc::MAP_FAILED);
+                black_box(fresh).cast::<u8>().write_bytes(1, BYTES);
+                libc::munmap(fresh, BYTES);
+            }
+        }
+    });
+    assert_causes(&ticks, or_unknown("page_fault"), json!("second"), was_left_alone);
+}
+
+fn set_policy(policy: i32, priority: i32) -> bool {
+    // SAFETY: `sched_param` is plain integers, and the pointer is valid for the call.
+    unsafe {
+        let mut param: libc::sched_param = mem::zeroed();
+        param.sched_priority = priority;
+        libc::pthread_setschedparam(libc::pthread_self(), policy, &param) == 0
+    }
+}
+
+#[test]
+fn a_thread_of_higher_priority_on_the_core_is_preemption() {
+    static RIVAL: OnceLock<thread::Thread> = OnceLock::new();
+    static IS_WANTED: AtomicBool = AtomicBool::new(false);
+    static IS_REAL_TIME: OnceLock<bool> = OnceLock::new();
+    // It starts from the tick thread, and so on its core. It spins only briefly, and ends with its last turn.
+    fn rival() {
+        IS_REAL_TIME.set(set_policy(libc::SCHED_FIFO, 90)).unwrap();
+        for _ in (0..TICKS).filter(|&tick| is_injected(tick)) {
+            while !IS_WANTED.load(SeqCst) {
+                thread::park();
+            }
+            let start = Instant::now();
+            while start.elapsed() < LONG / 2 {}
+            IS_WANTED.store(false, SeqCst);
+        }
+    }
+    let ticks = probed(|tick, span| {
+        if (tick, span) == (0, 0) {
+            RIVAL.set(thread::spawn(rival).thread().clone()).unwrap();
+            // Without privileges the rival cannot rise, but the tick thread can sink.
+            if !*IS_REAL_TIME.wait() {
+                assert!(set_policy(libc::SCHED_OTHER, 0) && set_policy(libc::SCHED_IDLE, 0));
+            }
+        }
+        if is_injected(tick) && span == SECOND_MODEL {
+            IS_WANTED.store(true, SeqCst);
+            RIVAL.get().unwrap().unpark();
+            while IS_WANTED.load(SeqCst) {
+                thread::yield_now();
+            }
+        }
+    });
+    let is_fair =
+        |tick: &Value| number(&tick["wake_ns"]) < number(&tick["step_ns"]) / 4 && tick["sensor_late_ns"] == 0;
+    assert_causes(&ticks, or_unknown("preemption"), json!("second"), is_fair);
+}
+
+#[test]
+fn a_late_sample_is_blamed_on_the_sensor() {
+    let sensor = |run: Handle| {
+        Ones(0, move |sample| {
+            if is_injected(sample) {
+                while run.ticks() < sample {
+                    thread::sleep(Duration::from_millis(1));
+                }
+                thread::sleep(LONG);
+            }
+        })
+    };
+    let ticks = traced(|_, _| (), sensor);
+    assert_causes(&ticks, "late_sensor", Value::Null, |tick| {
+        number(&tick["latency_ns"]) < 5 * MS && tick["sensor_late_ns"] != 0
+    });
+}
+
+#[test]
+fn a_slow_sink_shows_in_the_time_to_an_output() {
+    static TAKEN: AtomicU64 = AtomicU64::new(0);
+    struct Slow;
+    impl Sink for Slow {
+        fn write(&mut self, _: &Step, _: &[f32]) -> io::Result<()> {
+            // Longer than the trace holds a tick back.
+            thread::sleep(if TAKEN.fetch_add(1, SeqCst) == 3 { 8 * LONG } else { Duration::ZERO });
+            Ok(())
+        }
+    }
+    let _turn = CORE.lock().unwrap_or_else(PoisonError::into_inner);
+    let sandbox = two_models("tick = { rate_hz = 1000 }");
+    sandbox.run("compile app.toml -o b").ok();
+    let mut options = Options::default();
+    (options.trace, options.ticks) = (Some(sandbox.path("t")), Some(TICKS));
+    let runner = Runner::new(&Bundle::open(sandbox.path("b")).unwrap(), &options).unwrap();
+    runner.run(Ones(0, |_| ()), &mut Slow).unwrap();
+    assert!(number(&report(&sandbox, "t")["sensor_to_output_ns"]["max"]) >= 8 * LONG.as_nanos() as u64);
+}
+
+#[test]
+fn each_cause_follows_from_its_evidence_and_none_is_guessed() {
+    type Case = (fn(&mut Tick), &'static str, Option<&'static str>);
+    let cases: [Case; 12] = [
+        (|tick| tick.sensor_late_ns = 3 * MS, "late_sensor", None),
+        (|tick| (tick.sensor_late_ns, tick.wake_ns) = (3 * MS, MS), "late_wake_up", None),
+        (|tick| tick.wake_ns = MS, "late_wake_up", None),
+        (|tick| (tick.wake_ns, tick.page_faults) = (MS, 1), "late_wake_up", None),
+        (|tick| (tick.wake_ns, tick.waited_ns) = (MS, 900 * US), "preemption", None),
+        (|tick| (tick.spans_ns[1], tick.waited_ns) = (MS, 900 * US), "preemption", Some("first")),
+        (|tick| (tick.spans_ns[1], tick.page_faults) = (MS, 2), "page_fault", Some("first")),
+        (
+            |tick| (tick.wake_ns, tick.waited_ns, tick.throttled) = (50 * MS, 50 * MS, true),
+            "throttling",
+            None,
+        ),
+        (|tick| (tick.spans_ns[2], tick.waited_ns) = (MS, 20 * US), "slow_stage", Some("second")),
+        (|tick| (tick.spans_ns[2], tick.has_evidence) = (MS, false), "unknown", Some("second")),
+        (|tick| (tick.spans_ns[2], tick.wake_ns) = (MS, MS), "unknown", None),
+        (|tick| tick.spans_ns.fill(MS), "unknown", None),
+    ];
+    let sandbox = tickwell_tests::Sandbox::new();
+    forge(&sandbox, "t", 100, |tick| cases.get(tick.number as usize).map_or((), |case| case.0(tick)));
+    let (report, rows) = (report(&sandbox, "t --worst 12"), rows(&sandbox, "t"));
+    for worst in report["worst"].as_array().unwrap() {
+        let index = number(&worst["tick"]) as usize;
+        assert_eq!(
+            (&worst["cause"], &worst["stage"]),
+            (&json!(cases[index].1), &json!(cases[index].2)),
+            "{worst}"
+        );
+        assert_eq!(rows[index][12], cases[index].1);
+    }
+    let causes = json!({"late_sensor": 1, "late_wake_up": 3, "preemption": 2, "page_fault": 1, "throttling": 1, "slow_stage": 1, "unknown": 3});
+    assert_eq!((&report["causes"], &report["deadline_misses"]), (&causes, &json!(11)));
+
+    // Where no tick could hold the budget, the stage that takes the most is the cause, whatever the jitter.
+    forge(&sandbox, "t", 100, |tick| (tick.spans_ns[2], tick.wake_ns) = (600 * US, tick.number * US));
+    let report = crate::support::report(&sandbox, "t");
+    assert_eq!(
+        (&report["causes"]["slow_stage"], &report["worst"][0]["stage"]),
+        (&json!(100), &json!("second"))
+    );
+}

@@ -1,0 +1,7 @@
+//! Traces, their readers, `doctor` and `check`, as their users meet them.
+
+mod causes;
+mod check;
+mod file;
+mod readers;
+mod support;
