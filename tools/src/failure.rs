@@ -30,6 +30,11 @@ impl Failure {
         Self { status: 2, ..Self::new(message) }
     }
 
+    /// With nothing more to say.
+    pub fn silent(status: u8) -> Self {
+        Self { message: String::new(), status }
+    }
+
     /// A timing requirement was not met.
     pub fn timing(message: impl Display) -> Self {
         Self { status: 3, ..Self::new(message) }

@@ -31,10 +31,16 @@ struct Cli {
 fn main() -> ExitCode {
     // With a handler, a write past the file size limit is an error to report instead of the end of the process.
     _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
-    match Cli::parse().command.run().and_then(|()| failure::stdout_result()) {
+    match Cli::parse_from(commands::with_find_options(std::env::args_os()))
+        .command
+        .run()
+        .and_then(|()| failure::stdout_result())
+    {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure { message, status }) => {
-            note!("error: {message}");
+            if !message.is_empty() {
+                note!("error: {message}");
+            }
             ExitCode::from(status)
         }
     }

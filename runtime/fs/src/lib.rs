@@ -1,1 +1,45 @@
-//! The memory filesystem.
+//! The memory filesystem: whole documents, indexed and linked, on the store's disks. Internal to tickwell.
+//!
+//! A [`Client`] puts a [`Request`] to the [`Server`] of a volume or, if there is none, opens the volume itself.
+//! Either way `answer` carries it out on a `view`, with `grep`, `graph` and `context`; and `changes` go to
+//! `storage`. Nothing here runs on a tick thread, and a request can name none of the host's files: only
+//! [`import`] and [`export`] touch those, on the client's side. docs/fs.md is the manual.
+#![deny(unsafe_code)]
+
+mod answer;
+mod app;
+mod changes;
+mod context;
+mod error;
+mod facts;
+mod fs;
+mod graph;
+mod grep;
+mod path;
+mod request;
+mod serve;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod text;
+mod threads;
+mod transfer;
+mod view;
+
+pub use error::Error;
+pub use request::{Grep, Reply, Request, Session, Syntax};
+pub use serve::address::Address;
+pub use serve::client::Client;
+pub use serve::mcp::serve_mcp;
+pub use serve::mount::Mount;
+pub use serve::server::Server;
+pub use transfer::{Exported, Imported, export, import};
+
+/// The largest file, in bytes.
+pub const FILE_BYTES: usize = storage::file::FILE_BYTES;
+
+/// The store's simulated disk looks for its trait here.
+#[cfg(test)]
+mod store {
+    pub use tickwell_runtime::internal::store::medium as disk;
+}

@@ -19,6 +19,8 @@ mod state;
 mod trace;
 mod tracing;
 
+pub use fs::with_find_options;
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Run the built-in app, head orientation from a simulated IMU

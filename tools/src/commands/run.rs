@@ -85,6 +85,8 @@ pub struct Flags {
     #[command(flatten)]
     pub devices: DeviceFlags,
     #[command(flatten)]
+    filesystem: super::fs::serve::FsFlags,
+    #[command(flatten)]
     pub tracing: TraceFlags,
 }
 
@@ -169,6 +171,7 @@ impl Flags {
         self.announce(&runner, total, app);
         let announced = runner.warnings().len();
         self.store.iter().for_each(|store| crate::watch::store(runner.handle(), store));
+        self.filesystem.serve_beside(runner.handle(), self.store.as_deref(), options.control.as_deref());
 
         let streamed = self.devices.writes_stdout.then(|| Streamed::new(app, rows.as_ref(), runner.handle()));
         let streamed = streamed.transpose()?;
@@ -254,6 +257,7 @@ impl Flags {
     fn output_file(&self, loaded: &Loaded, rows: Option<&mut Rows>) -> Result<Option<OutputFile>> {
         let mut protected: Vec<PathBuf> =
             loaded.files.iter().chain(&self.store).chain(&self.control).cloned().collect();
+        protected.extend(self.filesystem.volume(self.store.as_deref()));
         for record in self.record.iter().chain(&self.tracing.trace) {
             atomic::refuse_precious(record, &protected)?;
             let previous = tickwell_runtime::internal::previous_record(record);

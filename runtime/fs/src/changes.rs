@@ -1,0 +1,105 @@
+//! What each request that writes does to the tree.
+
+use std::borrow::Cow;
+
+use crate::error::{Error, Result, refuse};
+use crate::fs::Fs;
+use crate::path;
+use crate::request::Request;
+use crate::storage::commit::{Addition, Change};
+use crate::storage::file::LINKS;
+use crate::view::{Node, View};
+
+/// The most links that users can add to one path.
+const MOST_LINKS: usize = 10_000;
+
+pub(crate) fn make(fs: &Fs, root: &str, request: &Request, payload: &[u8]) -> Result {
+    fs.change(root, &mut |view| match request {
+        Request::Write { path, append } => write(view, path, payload, *append),
+        Request::Rm { path, recursive } => remove(view, &view.locate(path)?, *recursive),
+        Request::Link { from, to, remove } => link(view, &view.locate(from)?, view.locate(to)?, *remove),
+        Request::Import { origin, removed, added } => import(view, *origin, removed, added, payload),
+        _ => refuse!("that request changes nothing"),
+    })
+}
+
+fn write<'a>(view: &View<'_>, given: &str, bytes: &'a [u8], append: bool) -> Result<Change<'a>> {
+    let path = view.locate(given)?;
+    if given.ends_with('/') {
+        refuse!("{given}: Is a directory; name a file in it");
+    }
+    let bytes = match view.tree.file(&path).filter(|_| append) {
+        Some(old) => Cow::Owned([&view.fs.shelf.content(old)?[..], bytes].concat()),
+        None => Cow::Borrowed(bytes),
+    };
+    Ok(Change { added: [(path, Addition::File(bytes))].into(), ..Change::default() })
+}
+
+fn remove(view: &View<'_>, path: &str, recursive: bool) -> Result<Change<'static>> {
+    if path::is_reserved(path) {
+        refuse!("{path}: /live and /memory are read-only; `tickwell memory` makes an app forget");
+    }
+    if path == "/" {
+        refuse!("/ cannot be removed; name what is in it");
+    }
+    if matches!(view.node(path)?, Node::Folder) && !recursive {
+        refuse!("{path}: Is a directory; add -r to remove all that is in it");
+    }
+    let mut change = Change::default();
+    change.remove_all(path);
+    Ok(change)
+}
+
+fn link(view: &View<'_>, from: &str, to: String, remove: bool) -> Result<Change<'static>> {
+    let mut targets: Vec<String> =
+        view.added_to(from).iter().flat_map(|record| record.marks()).map(|mark| mark.text.into()).collect();
+    match (remove, targets.iter().position(|target| *target == to)) {
+        (true, Some(index)) => _ = targets.remove(index),
+        (true, None) => {
+            refuse!("no link from {from} to {to} was added; to remove any other, change the file")
+        }
+        _ if from == "/" || from == to => {
+            refuse!("{from} cannot be linked to {to}; name two paths in the tree")
+        }
+        _ if targets.len() >= MOST_LINKS => {
+            refuse!("{from} has {MOST_LINKS} added links, which is the limit")
+        }
+        (false, found) => {
+            view.node(from).and(view.node(&to))?;
+            targets.extend(found.is_none().then_some(to));
+        }
+    }
+    let record = format!("{LINKS}{from}");
+    Ok(match targets.is_empty() {
+        true => Change { removed: vec![record], ..Change::default() },
+        false => Change { added: [(record, Addition::Links(targets))].into(), ..Change::default() },
+    })
+}
+
+fn import<'a>(
+    view: &View<'_>,
+    origin: u64,
+    removed: &[String],
+    added: &[(String, Option<usize>)],
+    mut payload: &'a [u8],
+) -> Result<Change<'a>> {
+    let below_root = |given: &str| match view.locate(given)? {
+        path if path == "/" => Err(Error::new("/ is neither added nor removed")),
+        path => Ok(path),
+    };
+    let mut change = Change {
+        origin,
+        removed: removed.iter().map(|path| below_root(path)).collect::<Result<_>>()?,
+        ..Change::default()
+    };
+    for (path, size) in added {
+        let bytes = size.map(|size| {
+            payload.split_off(..size).ok_or_else(|| Error::new("an import lacks some of its bytes"))
+        });
+        change.added.insert(
+            below_root(path)?,
+            bytes.transpose()?.map_or(Addition::Folder, |bytes| Addition::File(bytes.into())),
+        );
+    }
+    Ok(change)
+}

@@ -1,0 +1,122 @@
+//! Cross-references, followed in both directions.
+//!
+//! No graph is kept. A file's marks are resolved when they are followed, and the index of names finds the few
+//! files that may refer to a given one. So an edge appears as soon as both its ends exist, in any order.
+
+pub(crate) mod keys;
+pub(crate) mod resolve;
+pub(crate) mod symbols;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::facts::{Mark, Role};
+use crate::path;
+use crate::storage::file::{File, LINKS};
+use crate::view::{Node, View};
+
+/// Why one file leads to another.
+pub(crate) struct Edge {
+    pub kind: &'static str,
+    /// In the file that it leads from, or 0 if a user added it.
+    pub line: u32,
+    pub text: String,
+}
+
+impl From<Mark<'_>> for Edge {
+    fn from(mark: Mark<'_>) -> Self {
+        let kind = match mark.role {
+            Role::Include => "include",
+            Role::Mention => "mention",
+            Role::PythonImport | Role::RustUse => "import",
+            Role::Added => "added",
+            _ => "link",
+        };
+        Self { kind, line: if mark.role == Role::Added { 0 } else { mark.line }, text: mark.text.into() }
+    }
+}
+
+/// The first edge to or from each path.
+pub(crate) type Edges = BTreeMap<String, Edge>;
+
+impl View<'_> {
+    /// The record of the links that users added to `path`.
+    pub fn added_to(&self, path: &str) -> Option<&Arc<File>> {
+        self.tree.records.get(&*format!("{LINKS}{path}"))
+    }
+
+    /// The added links that lead somewhere. An entry of a memory has those of its label too.
+    pub fn added_links(&self, path: &str) -> impl Iterator<Item = Mark<'_>> {
+        let label = path::is_within(path, path::MEMORY).then(|| self.added_to(path::parent(path))).flatten();
+        let marks = self.added_to(path).into_iter().chain(label).flat_map(|record| record.marks());
+        marks.filter(|mark| self.has(mark.text))
+    }
+
+    pub fn links(&self, path: &str) -> Result<Edges> {
+        let (node, mut edges) = (self.node(path)?, Edges::new());
+        edges.extend(self.added_links(path).map(|mark| (mark.text.into(), mark.into())));
+        if let Node::File(file) = node {
+            for mark in file.marks() {
+                if let Some((target, _)) =
+                    self.resolve(file, &mark).filter(|(target, _)| target.path != file.path)
+                {
+                    edges.entry(target.path.to_string()).or_insert_with(|| mark.into());
+                }
+            }
+            let text = self.prose(file)?;
+            for (offset, target, definition) in self.symbols_named(file, &text, 0..text.len()) {
+                edges
+                    .entry(target.path.to_string())
+                    .or_insert_with(|| symbols::edge(&text, offset, definition.text));
+            }
+        }
+        Ok(edges)
+    }
+
+    pub fn backlinks(&self, path: &str) -> Result<Edges> {
+        let target = match self.node(path)? {
+            Node::File(file) => Some(file),
+            Node::Folder => None,
+        };
+        let wanted = keys::of_target(path, target.map(|file| &**file));
+        let (mut edges, mut found) = (Edges::new(), Vec::new());
+        for source in self.files_with(&wanted) {
+            let leads_here = |mark: &Mark<'_>| {
+                found.clear();
+                keys::of_mark(mark, &mut found);
+                found.iter().any(|key| wanted.binary_search(key).is_ok())
+                    && match mark.role {
+                        Role::Added => mark.text == path && self.has(source.source()),
+                        _ => self.resolve(source, mark).is_some_and(|(file, _)| &*file.path == path),
+                    }
+            };
+            if let Some(mark) = source.marks().find(leads_here).filter(|_| &*source.path != path) {
+                // A user's link is named in preference, as `links` does.
+                if mark.role == Role::Added || !edges.contains_key(source.source()) {
+                    edges.insert(source.source().into(), mark.into());
+                }
+            }
+        }
+        target.map_or(Ok(()), |target| self.add_users_of(target, &mut edges))?;
+        Ok(edges)
+    }
+
+    /// The stored records in sight that have any of these keys of names, each once.
+    pub fn files_with(&self, keys: &[u32]) -> Vec<&Arc<File>> {
+        let mut files = self.everywhere_with(keys);
+        files.retain(|file| self.sees(file.source()));
+        files
+    }
+
+    /// The same, in sight or not, so that a reference means the same in every session.
+    fn everywhere_with(&self, keys: &[u32]) -> Vec<&Arc<File>> {
+        let mut files = Vec::new();
+        for segment in &self.tree.segments {
+            keys.iter().for_each(|&key| segment.files_with(key, &mut files));
+        }
+        files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        files.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        files
+    }
+}

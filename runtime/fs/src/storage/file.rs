@@ -1,0 +1,149 @@
+//! The record of one file: all about it that stays in memory. A change to the file makes a new record.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Mutex};
+
+use sha2::{Digest, Sha256};
+
+use super::codec::{Reader, put_bytes, put_number, put_rising};
+use super::volume::Place;
+use crate::facts::{Facts, Mark};
+
+/// The largest file.
+pub(crate) const FILE_BYTES: usize = 64 << 20;
+/// What the path of a [`Kind::Links`] record starts with, which keeps it out of the tree.
+pub(crate) const LINKS: &str = "links:";
+
+pub(crate) type Content = Arc<Vec<u8>>;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Kind {
+    #[default]
+    File = 0,
+    /// A folder that was imported empty. Other folders are implied by what is in them.
+    Folder = 1,
+    /// The links that users added to one path.
+    Links = 2,
+}
+
+#[derive(Default)]
+pub(crate) struct File {
+    pub path: Arc<str>,
+    pub kind: Kind,
+    pub size: u32,
+    pub digest: u64,
+    /// Which import brought it, or 0 if it was written at run time.
+    pub origin: u64,
+    /// That of the root that it came with.
+    pub epoch: u64,
+    /// In seconds since 1970.
+    pub written_at: u64,
+    /// Its bytes, compressed if that is shorter than `size`.
+    pub place: Place,
+    pub facts: Facts,
+
+    /// Set once it has been replaced or removed.
+    pub is_dead: AtomicBool,
+    /// The serial of its segment in the high half, and the number there of its first section.
+    pub home: AtomicU64,
+    pub resident: Mutex<Option<Content>>,
+    pub was_used: AtomicBool,
+}
+
+pub(crate) fn digest(bytes: &[u8]) -> u64 {
+    Reader(&Sha256::digest(bytes)).array().map_or(0, u64::from_le_bytes)
+}
+
+impl File {
+    pub fn is_live(&self) -> bool {
+        !self.is_dead.load(Relaxed)
+    }
+
+    /// The path in the tree that its marks lead from.
+    pub fn source(&self) -> &str {
+        self.path.strip_prefix(LINKS).unwrap_or(&self.path)
+    }
+
+    pub fn marks(&self) -> impl Iterator<Item = Mark<'_>> {
+        self.facts.marks()
+    }
+
+    pub fn section_count(&self) -> usize {
+        self.facts.sections.len()
+    }
+
+    pub fn section(&self, index: usize) -> Range<usize> {
+        let ends = &self.facts.sections;
+        index.checked_sub(1).map_or(0, |before| ends[before] as usize)..ends[index] as usize
+    }
+
+    pub fn section_at(&self, offset: usize) -> usize {
+        self.facts
+            .sections
+            .partition_point(|&end| end as usize <= offset)
+            .min(self.section_count().saturating_sub(1))
+    }
+
+    /// The serial of its segment, and the number there of its first section.
+    pub fn home(&self) -> (u32, usize) {
+        let home = self.home.load(Relaxed);
+        ((home >> 32) as u32, home as u32 as usize)
+    }
+
+    /// In proportion to the work of merging it.
+    pub fn weight(&self) -> u64 {
+        u64::from(self.size) + self.facts.marks.len() as u64 + 256
+    }
+
+    /// What the record takes in memory, with its entries in the tree and its segment.
+    pub fn footprint(&self) -> usize {
+        let facts = &self.facts;
+        size_of::<Self>()
+            + 128
+            + self.path.len()
+            + facts.marks.len()
+            + 4 * facts.quiet.len()
+            + 6 * facts.sections.len()
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        put_bytes(out, self.path.as_bytes());
+        for number in [self.kind as u64, self.size.into(), self.epoch, self.written_at] {
+            put_number(out, number);
+        }
+        out.extend(self.digest.to_le_bytes());
+        out.extend(self.origin.to_le_bytes());
+        self.place.encode(out);
+        put_rising(out, &self.facts.sections);
+        put_rising(out, &self.facts.quiet);
+        put_bytes(out, &self.facts.marks);
+    }
+
+    pub fn decode(reader: &mut Reader<'_>, disk_len: u64) -> Option<Self> {
+        let path = reader.text()?;
+        let kind = *[Kind::File, Kind::Folder, Kind::Links].get(reader.small()? as usize)?;
+        // `export` joins these to a folder of the host.
+        let source = if kind == Kind::Links { path.strip_prefix(LINKS)? } else { path };
+        if source.strip_prefix('/')?.split('/').any(|name| matches!(name, "" | "." | "..")) {
+            return None;
+        }
+        Some(Self {
+            path: path.into(),
+            kind,
+            size: reader.small().filter(|&size| size as usize <= FILE_BYTES)?,
+            epoch: reader.number()?,
+            written_at: reader.number()?,
+            digest: u64::from_le_bytes(reader.array()?),
+            origin: u64::from_le_bytes(reader.array()?),
+            place: Place::decode(reader, disk_len)?,
+            facts: Facts {
+                sections: reader.rising()?,
+                quiet: reader.rising()?,
+                marks: reader.bytes()?.into(),
+            },
+            ..Self::default()
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! A file's bytes as text, and text as the keys of the indexes. The keys are part of the stored format.
+
+use std::borrow::Cow;
+
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+
+/// In the table of trigrams, the key of the files of which only printable ASCII is indexed.
+pub(crate) const BINARY: u32 = 1 << 24;
+const HASH_BITS: u32 = 28;
+const FNV_START: u32 = 0x811c_9dc5;
+
+/// What `grep` searches: the bytes themselves, but UTF-8 in place of UTF-16.
+pub(crate) fn searched(bytes: &[u8]) -> Cow<'_, [u8]> {
+    match Encoding::for_bom(bytes) {
+        Some((encoding, mark)) if encoding != UTF_8 => {
+            let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+            text.map_or(Cow::Borrowed(bytes), |text| Cow::Owned(text.into_owned().into_bytes()))
+        }
+        _ => Cow::Borrowed(bytes),
+    }
+}
+
+pub(crate) fn is_binary(searched: &[u8]) -> bool {
+    memchr::memchr(0, searched).is_some()
+}
+
+/// The text that links, sections and words are found in, and that their offsets count in. Empty if binary.
+pub(crate) fn prose(bytes: &[u8]) -> Cow<'_, str> {
+    let bytes = match searched(bytes) {
+        text if is_binary(&text) => return Cow::Borrowed(""),
+        Cow::Owned(text) => return Cow::Owned(String::from_utf8(text).unwrap_or_default()),
+        Cow::Borrowed(bytes) => bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes),
+    };
+    match str::from_utf8(bytes) {
+        Ok(text) => Cow::Borrowed(text),
+        // Other encodings hardly ever form UTF-8 by chance, so this is UTF-8 with a flaw.
+        Err(_) if bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii()) => {
+            String::from_utf8_lossy(bytes)
+        }
+        Err(_) => WINDOWS_1252.decode_without_bom_handling(bytes).0,
+    }
+}
+
+pub(crate) fn is_printable(byte: u8) -> bool {
+    (b' '..=b'~').contains(&byte)
+}
+
+/// The key of three bytes.
+pub(crate) fn trigram(bytes: &[u8]) -> u32 {
+    bytes.iter().fold(0, |key, byte| key << 8 | u32::from(byte.to_ascii_lowercase()))
+}
+
+/// The distinct trigrams of a file's lines.
+pub(crate) fn trigrams(searched: &[u8]) -> Vec<u32> {
+    let binary = is_binary(searched);
+    let mut keys: Vec<u32> = binary.then_some(BINARY).into_iter().collect();
+    // Catches most repeats, so that the sort has little to do.
+    let mut recent = vec![0u32; searched.len().clamp(64, 1 << 18).next_power_of_two()];
+    let shift = 32 - recent.len().ilog2();
+    let (mut key, mut run) = (0u32, 0usize);
+    for &byte in searched {
+        key = (key << 8 | u32::from(byte.to_ascii_lowercase())) & 0xff_ffff;
+        run = if byte == b'\n' || (binary && !is_printable(byte)) { 0 } else { run + 1 };
+        if run >= 3
+            && std::mem::replace(&mut recent[(key.wrapping_mul(0x9e37_79b1) >> shift) as usize], key) != key
+        {
+            keys.push(key);
+        }
+    }
+    keys.sort_unstable();
+    keys.dedup();
+    keys
+}
+
+fn mix(hash: u32, unit: u32) -> u32 {
+    (hash ^ unit).wrapping_mul(0x0100_0193)
+}
+
+fn fold(hash: u32) -> u32 {
+    (hash ^ hash >> HASH_BITS) & ((1 << HASH_BITS) - 1)
+}
+
+/// The kinds of name that share the table of trigrams.
+#[derive(Clone, Copy)]
+pub(crate) enum Name {
+    /// Part of what a file refers to.
+    Target = 1,
+    Label = 2,
+    Symbol = 3,
+}
+
+impl Name {
+    pub(crate) fn key(self, name: &str) -> u32 {
+        (self as u32) << HASH_BITS | fold(name.bytes().map(u32::from).fold(FNV_START, mix))
+    }
+}
+
+/// Chinese, Japanese and Korean, which have no spaces to find words by.
+fn is_unspaced(c: char) -> bool {
+    c >= '\u{2e80}' && c.is_alphabetic()
+}
+
+pub(crate) fn is_word(c: char) -> bool {
+    c == '_' || (c < '\u{2e80}' && c.is_alphanumeric())
+}
+
+/// Each run of word characters, with its offset.
+pub(crate) fn identifiers(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let runs = text.split(|c| !is_word(c)).filter(|run| !run.is_empty());
+    runs.map(|run| (offset_in(text, run), run))
+}
+
+/// Where `part`, which is a slice of `text`, starts.
+pub(crate) fn offset_in(text: &str, part: &str) -> usize {
+    part.as_ptr().addr() - text.as_ptr().addr()
+}
+
+/// Where `word` stands in `text` as a whole word.
+pub(crate) fn occurrences<'a>(text: &'a str, word: &'a str) -> impl Iterator<Item = usize> + 'a {
+    let is_whole =
+        |&at: &usize| !text[..at].ends_with(is_word) && !text[at + word.len()..].starts_with(is_word);
+    memchr::memmem::find_iter(text.as_bytes(), word).filter(is_whole)
+}
+
+/// The key of a word, whatever its case, and with or without a final `s`.
+pub(crate) fn word_key(word: &str) -> u32 {
+    let word = word.strip_suffix(['s', 'S']).filter(|stem| stem.len() > 2).unwrap_or(word);
+    fold(match word.is_ascii() {
+        true => word.bytes().map(|byte| byte.to_ascii_lowercase().into()).fold(FNV_START, mix),
+        false => word.chars().flat_map(char::to_lowercase).map(u32::from).fold(FNV_START, mix),
+    })
+}
+
+/// Adds the key of each word, of each part of one that has several, and of each pair of unspaced characters.
+pub(crate) fn words(text: &str, keys: &mut Vec<u32>) {
+    for (_, word) in identifiers(text) {
+        keys.push(word_key(word));
+        let (bytes, mut start) = (word.as_bytes(), 0);
+        for at in 1..=bytes.len() {
+            let is_break = match bytes.get(at) {
+                Some(next) => {
+                    *next == b'_' || (next.is_ascii_uppercase() && bytes[at - 1].is_ascii_lowercase())
+                }
+                None => start > 0,
+            };
+            if is_break {
+                let part = word[start..at].trim_start_matches('_');
+                keys.extend((part.len() > 1).then(|| word_key(part)));
+                start = at;
+            }
+        }
+    }
+    if !text.is_ascii() {
+        for run in text.split(|c| !is_unspaced(c)).filter(|run| !run.is_empty()) {
+            let is_single = run.chars().nth(1).is_none();
+            let seconds = run.chars().skip(usize::from(!is_single));
+            keys.extend(run.chars().zip(seconds).map(|(a, b)| fold(mix(mix(FNV_START, a.into()), b.into()))));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_usual_encoding_gives_the_same_prose() {
+        let text = "café €\n";
+        let units = || std::iter::once(0xfeff).chain(text.encode_utf16());
+        let little: Vec<u8> = units().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = units().flat_map(u16::to_be_bytes).collect();
+        for bytes in [text.as_bytes(), "\u{feff}café €\n".as_bytes(), &little, &big, b"caf\xe9 \x80\n"] {
+            assert_eq!(prose(bytes), text);
+        }
+        assert_eq!(prose(b"a\0b"), "");
+    }
+
+    #[test]
+    fn a_compound_word_is_found_by_its_parts() {
+        let mut keys = Vec::new();
+        words("spin_Locks readBlock 内核", &mut keys);
+        assert_eq!(keys[..6], ["spin_lock", "spin", "lock", "readblock", "read", "block"].map(word_key));
+        assert_eq!(keys.len(), 7);
+    }
+}

@@ -1,0 +1,84 @@
+//! Flags, output and exit statuses.
+
+use std::io::Write;
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+use tickwell_tests::{Outcome, Sandbox};
+
+use crate::{fs, text, with_manual};
+
+fn piped(sandbox: &Sandbox, line: &str, input: &[u8]) -> Outcome {
+    let mut child = sandbox.command(&format!("fs --store s {line}")).stdin(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    child.wait_with_output().unwrap().into()
+}
+
+#[test]
+fn grep_exits_as_gnu_grep_does() {
+    let sandbox = with_manual();
+    assert_eq!(text(&sandbox, "grep -rin STICKS|zebra /m"), "/m/parts/valve.md:3:It sticks.\n");
+    assert_eq!(text(&sandbox, "grep -F -e s. /m/parts/valve.md"), "It sticks.\n");
+    let nothing = fs(&sandbox, "grep zebra").exits(1, &[]);
+    assert_eq!((&*nothing.stdout, &*nothing.stderr), ("", ""));
+    assert_eq!(
+        fs(&sandbox, "grep -l sticks /typo /m").exits(2, &["/typo: No such file"]).stdout,
+        "/m/parts/valve.md\n"
+    );
+    fs(&sandbox, "grep (").exits(2, &["Unmatched"]);
+    sandbox.run("fs --store typo grep a").exits(2, &["no such store"]);
+}
+
+#[test]
+fn a_write_is_searchable_and_linked_at_once() {
+    let sandbox = with_manual();
+    piped(&sandbox, "write /notes/today.md", b"Oiled [it](/m/pump.md)").ok();
+    piped(&sandbox, "write --append /notes/today.md", b" twice\n").ok();
+    assert_eq!(text(&sandbox, "grep -l twice"), "/notes/today.md\n");
+    assert_eq!(text(&sandbox, "find / -name t*.md -type f"), "/notes/today.md\n");
+    let listed = json!({"results": [{"path": "/notes/today.md", "kind": "link", "line": 1, "text": "/m/pump.md"}], "complete": true});
+    assert_eq!(fs(&sandbox, "backlinks /m/pump.md --json").ok().json(), listed);
+    assert_eq!(fs(&sandbox, "context /notes --json").ok().json()["mode"], "whole");
+    fs(&sandbox, "context oiled --budget 70").exits(0, &["retrieved"]);
+    text(&sandbox, "rm -r /notes");
+    fs(&sandbox, "cat /notes/today.md").refused(&["No such file"]);
+}
+
+#[test]
+fn a_wrong_store_is_refused_and_nothing_is_made() {
+    let sandbox = Sandbox::new();
+    fs(&sandbox, "ls").refused(&["no such store"]);
+    fs(&sandbox, "rm /a").refused(&["no such store"]);
+    sandbox.write("s", "my notes");
+    fs(&sandbox, "write /a b").refused(&["not a tickwell store"]);
+    sandbox.run("fs --fs s write /a b").refused(&["not a tickwell filesystem"]);
+    assert!(sandbox.read("s") == b"my notes" && !sandbox.path("s.fs").exists());
+    sandbox.run("fs ls").exits(2, &["--store"]);
+}
+
+#[test]
+fn a_disk_with_no_room_refuses_the_write_and_keeps_the_rest() {
+    let sandbox = with_manual();
+    let mut rng = fastrand::Rng::with_seed(1);
+    sandbox.write("noise", Vec::from_iter((0..1 << 20).map(|_| rng.u8(128..))));
+    let mut command = sandbox.command("fs --store s import noise /noise");
+    let limit = libc::rlimit { rlim_cur: 512 << 10, rlim_max: 512 << 10 };
+    // SAFETY: `setrlimit` may be called between fork and exec, and the pointer is valid.
+    unsafe { command.pre_exec(move || Ok(_ = libc::setrlimit(libc::RLIMIT_FSIZE, &limit))) };
+    Outcome::from(command.output().unwrap()).refused(&["is full"]);
+    assert_eq!(text(&sandbox, "find --type f"), "/m/parts/valve.md\n/m/pump.md\n");
+}
+
+#[test]
+fn mcp_answers_bad_messages_and_goes_on() {
+    let call = json!({"jsonrpc": "2.0", "id": "c", "method": "tools/call", "params": {"name": "grep", "arguments": {"pattern": "sticks", "path": "/m"}}});
+    let input = format!(
+        "{{oops\n\n7\n{{\"method\":\"notifications/initialized\"}}\n{{\"id\":1,\"method\":\"what\"}}\n{call}\r\n"
+    );
+    let output = piped(&with_manual(), "mcp", input.as_bytes()).ok().stdout;
+    let responses: Vec<Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let codes: Vec<_> = responses.iter().map(|response| response["error"]["code"].as_i64()).collect();
+    assert_eq!(codes, [Some(-32700), Some(-32600), Some(-32601), None]);
+    assert_eq!(responses[3]["result"]["content"][0]["text"], "/m/parts/valve.md:3:It sticks.\n");
+}

@@ -1,0 +1,303 @@
+//! `tickwell fs`: the memory filesystem. `docs/fs.md` is its manual.
+
+mod grep;
+pub mod serve;
+
+use std::ffi::OsString;
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::PathBuf;
+
+use tickwell_fs::{Address, Client, FILE_BYTES, Reply, Request, Session};
+use tickwell_models::internal::units;
+
+use crate::{Failure, Result, note, out};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The app's store. The tree is kept beside it, in PATH.fs
+    #[arg(long, value_name = "PATH", global = true)]
+    store: Option<PathBuf>,
+    /// The socket of a running app, if it was started with --control
+    #[arg(long, value_name = "PATH", global = true)]
+    control: Option<PathBuf>,
+    /// The file or partition that holds the tree, in place of the one beside the store
+    #[arg(long, value_name = "PATH", global = true)]
+    fs: Option<PathBuf>,
+    /// See only this folder, and start relative paths from it
+    #[arg(long, value_name = "PATH", default_value = "/", global = true)]
+    root: String,
+    /// The most memory for the index and for files, if this process is the server [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = size, global = true)]
+    ram_budget: Option<usize>,
+    /// Print one JSON object
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Copy a folder or a file into the tree; again, only what has changed
+    Import {
+        /// On this machine
+        source: PathBuf,
+        /// In the tree, such as /manuals
+        destination: String,
+        /// Remove everything else under the destination, whoever wrote it
+        #[arg(long)]
+        delete: bool,
+    },
+    /// Copy a folder or a file out of the tree
+    Export {
+        /// In the tree
+        source: String,
+        /// On this machine
+        destination: PathBuf,
+        /// Replace files that differ
+        #[arg(long)]
+        force: bool,
+    },
+    /// List a folder
+    Ls {
+        #[arg(default_value = "/")]
+        path: String,
+        /// Show sizes, and mark folders with /
+        #[arg(short)]
+        long: bool,
+    },
+    /// Print files
+    Cat {
+        #[arg(required = true)]
+        paths: Vec<String>,
+    },
+    /// List the paths under a folder
+    Find {
+        #[arg(default_value = "/")]
+        path: String,
+        /// A shell pattern for the name, or for the whole path if it has a /
+        #[arg(long, value_name = "GLOB")]
+        name: Option<String>,
+        /// The same, in either case
+        #[arg(long, value_name = "GLOB", conflicts_with = "name")]
+        iname: Option<String>,
+        /// Only files, or only folders
+        #[arg(long = "type", value_parser = ["f", "d"])]
+        kind: Option<String>,
+    },
+    /// Search, as grep -rE does
+    #[command(disable_help_flag = true, args_override_self = true)]
+    Grep(grep::Args),
+    /// Write a file from standard input, and wait until it is durable
+    Write {
+        path: String,
+        /// The content, in place of standard input
+        #[arg(allow_hyphen_values = true)]
+        text: Option<String>,
+        /// Add to the end of the file
+        #[arg(short, long)]
+        append: bool,
+    },
+    /// Remove files or folders
+    Rm {
+        #[arg(required = true)]
+        paths: Vec<String>,
+        /// Needed for a folder
+        #[arg(short, short_alias = 'R', long)]
+        recursive: bool,
+    },
+    /// Add a link from one path to another
+    Link {
+        from: String,
+        to: String,
+        /// Remove the link instead
+        #[arg(long)]
+        remove: bool,
+    },
+    /// List what a file leads to
+    Links(Followed),
+    /// List what leads to a file
+    Backlinks(Followed),
+    /// List a symbol's definitions, its uses, and the documents that name it
+    Refs {
+        symbol: String,
+        #[arg(default_value = "/")]
+        path: String,
+    },
+    /// Print a folder whole if it fits a budget, or else the best sections and what they link to
+    Context {
+        /// A path if it starts with /, and otherwise words to look for
+        #[arg(value_name = "PATH-OR-QUERY")]
+        target: String,
+        /// The most to print
+        #[arg(long, value_name = "SIZE", value_parser = size, default_value = "32KiB")]
+        budget: usize,
+        /// Look for the query only in this folder
+        #[arg(long, value_name = "PATH")]
+        under: Option<String>,
+    },
+    /// Show the sizes of the tree, its index and what is in memory
+    Status,
+    /// Keep the tree in memory and answer the other commands, until Ctrl-C
+    Serve {
+        /// Wait for a turn at the volume, and end when standard input does
+        #[arg(long, hide = true)]
+        beside_run: bool,
+    },
+    /// Offer the operations as MCP tools, on standard input and output
+    Mcp {
+        /// Also offer write, rm and link
+        #[arg(long)]
+        writable: bool,
+        /// The most that one result holds
+        #[arg(long, value_name = "SIZE", value_parser = size, default_value = "64KiB")]
+        limit: usize,
+    },
+    /// Mount the tree read-only on an empty folder, until Ctrl-C
+    Mount { folder: PathBuf },
+}
+
+#[derive(clap::Args)]
+struct Followed {
+    path: String,
+    /// Also show each link's kind, line and text
+    #[arg(short)]
+    long: bool,
+}
+
+fn size(text: &str) -> std::result::Result<usize, String> {
+    let bytes = units::size_bytes(text)?;
+    if bytes > 0 { Ok(bytes as usize) } else { Err("it must be more than 0".into()) }
+}
+
+/// The command line, with the options of `fs find` allowed one dash, as those of `find` have.
+pub fn with_find_options(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let mut arguments: Vec<_> = arguments.collect();
+    if arguments.get(1).is_some_and(|command| command == "fs") {
+        let options = arguments.iter_mut().skip_while(|word| *word != "find");
+        options.filter(|word| ["-name", "-iname", "-type"].iter().any(|option| *word == option)).for_each(
+            |word| {
+                *word = format!("-{}", word.display()).into();
+            },
+        );
+    }
+    arguments
+}
+
+pub fn run(args: Args) -> Result {
+    let is_grep = matches!(args.command, Command::Grep(_));
+    // grep's 1 means that nothing matched.
+    dispatch(args).map_err(|failure| {
+        if is_grep && !failure.message.is_empty() { Failure::usage(failure.message) } else { failure }
+    })
+}
+
+fn dispatch(Args { store, control, fs, root, ram_budget, json, command }: Args) -> Result {
+    if store.is_none() && control.is_none() && fs.is_none() {
+        return Err(Failure::usage("name the filesystem by its app's --store PATH or --control PATH"));
+    }
+    let mut address = Address::new(store, control, fs)?;
+    address.ram_budget = ram_budget.unwrap_or(address.ram_budget);
+    let session = Session { root, ..Session::default() };
+    match command {
+        Command::Serve { beside_run } => serve::serve(&address, beside_run),
+        Command::Mount { folder } => serve::mount(Client::lasting(address, &session)?, &folder),
+        Command::Mcp { writable, limit } => {
+            serve::mcp(Client::lasting(address, &Session { writable, limit, ..session })?)
+        }
+        command => {
+            let mut client = Client::brief(address, &Session { writable: true, ..session })?;
+            client.wants_json = json && !matches!(command, Command::Export { .. });
+            carry_out(client, command, json)
+        }
+    }
+}
+
+fn carry_out(mut client: Client, command: Command, json: bool) -> Result {
+    let request = match command {
+        Command::Import { source, destination, delete } => {
+            let done = tickwell_fs::import(&mut client, &source, &destination, delete)?;
+            done.skipped.iter().for_each(|skipped| note!("warning: skipped {skipped}"));
+            let tickwell_fs::Imported { added, changed, unchanged, removed, .. } = done;
+            let summary =
+                format!("{added} added, {changed} changed, {unchanged} unchanged, {removed} removed");
+            out!("{}", if json { serde_json::to_string(&done)? } else { summary });
+            return left_out(&done.failed);
+        }
+        Command::Export { source, destination, force } => {
+            let done = tickwell_fs::export(&mut client, &source, &destination, force)?;
+            let summary = format!("{} files, {}", done.files, units::size_text(done.bytes as u64));
+            out!("{}", if json { serde_json::to_string(&done)? } else { summary });
+            return left_out(&done.failed);
+        }
+        Command::Cat { paths } => {
+            let mut requests =
+                paths.into_iter().map(|path| Request::Cat { path, from_line: None, lines: None });
+            return requests.try_for_each(|request| print(&client.call(&request, &[])?));
+        }
+        Command::Rm { paths, recursive } => {
+            let mut replies =
+                paths.into_iter().map(|path| client.call(&Request::Rm { path, recursive }, &[]));
+            return print(&replies.try_fold(Reply::default(), |_, reply| reply)?);
+        }
+        Command::Write { path, text, append } => {
+            let content = text.map_or_else(standard_input, |text| Ok(text.into_bytes()))?;
+            return print(&client.call(&Request::Write { path, append }, &content)?);
+        }
+        Command::Grep(args) => return grep::run(client, args),
+        Command::Ls { path, long } => Request::Ls { path, long },
+        Command::Find { path, name, iname, kind } => Request::Find {
+            path,
+            ignore_case: iname.is_some(),
+            name: name.or(iname),
+            folders: kind.map(|kind| kind == "d"),
+        },
+        Command::Link { from, to, remove } => Request::Link { from, to, remove },
+        Command::Links(Followed { path, long }) => Request::Links { path, long },
+        Command::Backlinks(Followed { path, long }) => Request::Backlinks { path, long },
+        Command::Refs { symbol, path } => Request::Refs { symbol, path },
+        Command::Context { target, budget, under } => Request::Context { target, under, budget },
+        Command::Status | Command::Serve { .. } | Command::Mcp { .. } | Command::Mount { .. } => {
+            Request::Status
+        }
+    };
+    let reply = client.call(&request, &[])?;
+    print(&reply)?;
+    match request {
+        Request::Refs { symbol, .. } if reply.is_empty => {
+            Err(Failure::new(format!("no file has the word `{symbol}`")))
+        }
+        _ if reply.is_cut => Err(Failure::silent(1)),
+        _ => Ok(()),
+    }
+}
+
+fn standard_input() -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    // One byte too many is enough for the refusal.
+    io::stdin().take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
+}
+
+fn left_out(failures: &[String]) -> Result {
+    failures.iter().for_each(|failure| note!("error: {failure}"));
+    if failures.is_empty() {
+        Ok(())
+    } else {
+        Err(Failure::new("what is named above was left out; the rest was copied"))
+    }
+}
+
+fn write_out(bytes: &[u8]) -> Result {
+    match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Failure::new(format!("cannot write standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn print(reply: &Reply) -> Result {
+    write_out(&reply.output)?;
+    reply.notes.iter().for_each(|note| note!("{note}"));
+    Ok(())
+}
