@@ -177,7 +177,8 @@ impl Lowering<'_> {
         require!(
             squeeze(shape) == squeeze(wanted),
             "its shape is {shape:?}, so it cannot feed the state `{name}` of shape {wanted:?}. \
-             Pair another output with it, or give `{name}` the shape that comes back"
+             Pair another output with it, or give `{name}` the shape that comes back. \
+             A state cannot grow, so export a cache with a fixed length"
         );
         require!(dtype == *kind, "its type is not that of the state `{name}`. Pair another output with it");
         self.program.keep(slot, value)

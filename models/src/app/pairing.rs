@@ -28,6 +28,7 @@ impl Stem {
         }
         let numbered = |first: &[String]| output.concat() == first.concat() + "n";
         input == output
+            || matches!(input, [letter] if letter.len() == 1 && numbered(input))
             || output.split_last().is_some_and(|(last, rest)| last == "n" && rest == input)
             || input.split_last().is_some_and(|(last, rest)| last == "0" && numbered(rest))
     }
@@ -67,6 +68,7 @@ mod tests {
             ("x", "x_out"),
             ("h0", "hn"),
             ("c_0", "c_n"),
+            ("c", "cn"),
             ("state", "stateN"),
             ("cache_in_2", "cache_out_2"),
             ("in_cache0", "out_cache0"),
@@ -89,6 +91,7 @@ mod tests {
             ("cache_in_1", "cache_out_2"),
             ("mea", "mean"),
             ("x", "y"),
+            ("h", "cn"),
             ("0", "n"),
         ] {
             assert!(!pairs(input, output), "{input} {output}");
