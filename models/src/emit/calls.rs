@@ -15,6 +15,9 @@ use crate::graph::{Contract, Kind, Node, Recurrent, Result, Step, require};
 
 /// Lanes in a panel of weights: the widest tile, so that a product reads its weights in one sweep.
 const PANEL: usize = 4 * LANES;
+/// A product of a few rows waits for its weights, and reads them in strips as narrow as one vector.
+/// In a narrower panel a strip skips less memory, which the CPU prefetches better.
+const NARROW_PANEL: usize = 2 * LANES;
 /// The most words of calls in a plan.
 const MAX_CODE: usize = 1 << 26;
 
@@ -164,10 +167,12 @@ impl<'a> Emitter<'a> {
         // A depthwise filter in panels keeps the rows that it is working on in the nearest cache.
         let suits =
             schedule.form == Form::Broadcast || schedule.form == Form::Lanewise && !schedule.outer.is_empty();
-        if !suits || !job.walks[b].constant || lanes <= PANEL {
+        let few_rows = schedule.form == Form::Broadcast && matches!(schedule.row.extent, 4 | 8..=32);
+        let panel = if few_rows { NARROW_PANEL } else { PANEL };
+        if !suits || !job.walks[b].constant || lanes <= panel {
             return self.contract_part(&Nest::new(job, schedule), schedule, node, contract);
         }
-        for (first, width, count) in [(0, PANEL, lanes / PANEL), (lanes - lanes % PANEL, lanes % PANEL, 1)] {
+        for (first, width, count) in [(0, panel, lanes / panel), (lanes - lanes % panel, lanes % panel, 1)] {
             if width > 0 {
                 self.contract_part(
                     &Nest::panels(job, schedule, first, width, count),
