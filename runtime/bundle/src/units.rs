@@ -2,7 +2,9 @@
 //!
 //! Spellings are compared after [`fold`], so one entry stands for all its cases and punctuations.
 
+use std::collections::HashMap;
 use std::f64::consts::PI;
+use std::sync::LazyLock;
 
 /// What a unit measures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,16 +142,22 @@ pub fn fold(spelling: &str) -> String {
 
 /// The unit with this spelling, among those of `dimension` if that is known.
 pub fn find(spelling: &str, dimension: Option<Dimension>) -> Option<&'static Unit> {
-    let spelled = |folded: &str| {
-        let mut units =
-            UNITS.iter().filter(|unit| dimension.is_none_or(|dimension| dimension == unit.dimension));
-        units.find(|unit| {
-            fold(unit.name) == folded || unit.spellings.split_whitespace().any(|other| other == folded)
-        })
+    // A wide table asks this many times for each of its headings.
+    static BY_SPELLING: LazyLock<HashMap<String, Vec<&Unit>>> = LazyLock::new(|| {
+        let mut index = HashMap::<_, Vec<_>>::new();
+        for unit in UNITS {
+            let spellings = unit.spellings.split_whitespace().chain([unit.name]);
+            spellings.for_each(|spelling| index.entry(fold(spelling)).or_default().push(unit));
+        }
+        index
+    });
+    let fits = |unit: &&Unit| dimension.is_none_or(|dimension| dimension == unit.dimension);
+    let spelled = |folded: &str| BY_SPELLING.get(folded)?.iter().copied().find(fits);
+    let shorten = |text: String, &(word, symbol): &(&str, &str)| {
+        if text.contains(word) { text.replace(word, symbol) } else { text }
     };
     let folded = fold(spelling);
-    spelled(&folded)
-        .or_else(|| spelled(&SYMBOLS.iter().fold(folded, |text, (word, symbol)| text.replace(word, symbol))))
+    spelled(&folded).or_else(|| spelled(&SYMBOLS.iter().fold(folded, shorten)))
 }
 
 /// The size of a unit that may have a multiplier in front, as `0.061 mg` has, in the SI unit.

@@ -16,7 +16,7 @@ pub struct Args {
     target: Target,
     /// A flight record, from `tickwell run --record`
     record: PathBuf,
-    /// An .npz to write, with an array for each output
+    /// Where to write the outputs: a .csv, .tsv, .wav, .mcap, .npz or .npy file
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Print the result as one JSON object

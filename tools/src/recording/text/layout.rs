@@ -194,8 +194,11 @@ fn header(above: &[&str], separator: Separator, model: &[&str]) -> Option<(usize
             let fits = (filled(model)..=model.len()).contains(&cells.len());
             // One of the wrong width is still the header, so that its rows are refused and not taken by position.
             let may_be = fits || (other == separator && !is_comment && cells.len() > 1);
+            if !may_be || !is_names(&cells) {
+                continue;
+            }
             let rank = (fits, !is_units(&cells), other == separator, !is_comment, at, text == bare);
-            if may_be && is_names(&cells) && best.as_ref().is_none_or(|(best, _, _)| rank > *best) {
+            if best.as_ref().is_none_or(|(best, _, _)| rank > *best) {
                 best = Some((rank, other, cells));
             }
         }
