@@ -10,7 +10,7 @@ use std::{env, io};
 
 use tickwell_runtime::internal::set_probe;
 use tickwell_runtime::{Bundle, Options, Pace, Runner, Sensor};
-use tickwell_tests::Sandbox;
+use tickwell_tests::{Sandbox, onnx};
 
 const TICKS: usize = 4000;
 const ROUNDS: usize = 41;
@@ -54,6 +54,14 @@ fn main() {
     if paths.is_empty() {
         sandbox.run("compile demo -o demo.bundle").ok();
         paths.push(sandbox.path("demo.bundle"));
+        // So short a step that the cost of each further span stands clear of the noise.
+        let link =
+            |n: usize| format!("model.m{n} = {{ file = 'sum.onnx', feed = {{ x = 'm{}.y' }} }}\n", n - 1);
+        let links: String = (2..=8).map(link).collect();
+        sandbox.write("app.toml", format!("name = 'eight stages'\nmodel.m1.file = 'sum.onnx'\n{links}"));
+        sandbox.write("sum.onnx", onnx::accumulator(1024).bytes());
+        sandbox.run("compile app.toml -o chain.bundle").ok();
+        paths.push(sandbox.path("chain.bundle"));
     }
     for path in paths {
         let bundle = Bundle::open(path).unwrap();

@@ -35,7 +35,7 @@ def cyclictest(folder: Path, cpu: int, ticks: int) -> list[float]:
     others = ",".join(str(other) for other in os.sched_getaffinity(0) - {cpu})
     flags = f"--default-system -m -q -t1 -a{cpu} --mainaffinity={others} -p{PRIORITY} -i1000 -l{ticks}"
     line = f"cyclictest {flags} -h{HISTOGRAM_US} --json=c.json"
-    subprocess.run(line.split(), cwd=folder, stdout=subprocess.DEVNULL, check=True)
+    subprocess.run(line.split(), cwd=folder, capture_output=True, check=True)
     thread = json.loads((folder / "c.json").read_text())["thread"]["0"]
     counted = [float(us) for us, count in thread["histogram"].items() for _ in range(count)]
     return counted + [float(thread["max"])] * (thread["cycles"] - len(counted))

@@ -78,17 +78,19 @@ impl Engine {
     pub(crate) fn step_marked(
         &mut self,
         time: Duration,
-        marks: Option<&mut Marks>,
+        mut marks: Option<&mut Marks>,
     ) -> (Step, Option<Rejection>) {
+        marks.iter_mut().for_each(|marks| marks.begin());
         let plan = &self.bundle.0.plan;
         let rejection = self
             .machine
-            .step(|frame| match marks {
+            .step(|frame| match &mut marks {
                 Some(marks) => marks.run(plan, self.isa, frame, &mut self.memories, self.tick),
                 None => plan.run_asking(self.isa, frame, &mut self.memories),
             })
             .err();
         self.memories.conclude(rejection.is_none());
+        marks.into_iter().for_each(Marks::end);
         let rejection = rejection.map(|rejection| match (rejection.fault, rejection.culprit) {
             (Fault::InputNotFinite, Some((_, value))) if value.to_bits() == STALE.to_bits() => {
                 Rejection { fault: Fault::SensorStale, ..rejection }

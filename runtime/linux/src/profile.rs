@@ -52,7 +52,10 @@ pub fn kernel_times(bundle: &Bundle, rows: &[Vec<f32>], length: Duration) -> Res
         // A rejected tick has run its kernels all the same, or as many as came before the fault.
         let result = engine.machine.step(|frame| {
             marks.extend([Instant::now(), Instant::now()]);
-            plan.run_observed(bundle.0.isa, frame, &mut engine.memories, &mut |_| marks.push(Instant::now()))
+            plan.run_observed(bundle.0.isa, frame, &mut engine.memories, &mut |kernel| {
+                marks.push(Instant::now());
+                kernel + 1
+            })
         });
         engine.memories.conclude(result.is_ok());
         let gaps = marks.windows(2).map(|pair| (pair[1] - pair[0]).as_nanos() as u64);

@@ -132,19 +132,20 @@ impl<W: StableDeref<Target = [u32]>> Plan<W> {
         run(&self.words, &self.header, isa, frame, oracle, None)
     }
 
-    /// As [`Self::run_asking`], and calls `done` with each kernel's index once it has finished.
+    /// As [`Self::run_asking`], and calls `done` with a kernel's index once it has finished: first for kernel 0,
+    /// and then for the one that `done` last returned.
     pub fn run_observed(
         &self,
         isa: Isa,
         frame: Frame<'_>,
         oracle: &mut dyn Oracle,
-        done: &mut dyn FnMut(usize),
+        done: &mut dyn FnMut(usize) -> usize,
     ) -> Result<(), Fault> {
         run(&self.words, &self.header, isa, frame, oracle, Some(done))
     }
 }
 
-type Observer<'a> = Option<&'a mut dyn FnMut(usize)>;
+type Observer<'a> = Option<&'a mut dyn FnMut(usize) -> usize>;
 
 /// Not generic, so that the kernels are compiled once, here. `words` and `header` come from a `Plan`.
 #[inline(never)]
@@ -189,7 +190,7 @@ unsafe fn run_calls<S: Simd>(
     mut done: Observer<'_>,
 ) -> Result<(), Fault> {
     let mut code = Decoder(code);
-    let mut kernel = 0;
+    let (mut kernel, mut awaited) = (0, 0);
     while !code.0.is_empty() {
         // SAFETY: the verifier has decoded the same words in the same way, and checked each call's operands.
         unsafe {
@@ -216,8 +217,10 @@ unsafe fn run_calls<S: Simd>(
                 }
             }
         }
-        if let Some(done) = &mut done {
-            done(kernel as usize);
+        if kernel as usize == awaited
+            && let Some(done) = &mut done
+        {
+            awaited = done(awaited);
         }
         kernel += 1;
     }

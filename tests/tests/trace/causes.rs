@@ -4,6 +4,8 @@
 //! machine may add a delay of its own to any one. All of those ticks that the machine left alone must be right.
 
 use std::hint::black_box;
+use std::io::Write;
+use std::process::Stdio;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -15,7 +17,7 @@ use tickwell_runtime::internal::set_span_probe;
 use tickwell_runtime::internal::trace::{SpanProbe, Tick};
 use tickwell_runtime::{Bundle, Handle, Options, Runner, Sensor, Sink, Step};
 
-use crate::support::{MS, US, forge, number, report, rows, two_models};
+use crate::support::{MS, US, eventually, forge, number, report, rows, two_models};
 
 const TICKS: u64 = 21;
 const SECOND_MODEL: usize = 2;
@@ -154,9 +156,17 @@ fn a_thread_of_higher_priority_on_the_core_is_preemption() {
             }
         }
     });
-    let is_fair =
-        |tick: &Value| number(&tick["wake_ns"]) < number(&tick["step_ns"]) / 4 && tick["sensor_late_ns"] == 0;
-    assert_causes(&ticks, or_unknown("preemption"), json!("second"), is_fair);
+    // A thread that has sunk may wake late too, so the time need not have gone in one stage.
+    let unplaced = |mut tick: Value| {
+        tick["stage"].take();
+        tick
+    };
+    let ticks: Vec<_> = ticks.into_iter().map(unplaced).collect();
+    let is_fair = |tick: &Value| {
+        let wake_ns = number(&tick["wake_ns"]);
+        wake_ns < number(&tick["waited_ns"]).max(number(&tick["step_ns"]) / 4) && tick["sensor_late_ns"] == 0
+    };
+    assert_causes(&ticks, or_unknown("preemption"), Value::Null, is_fair);
 }
 
 #[test]
@@ -175,6 +185,25 @@ fn a_late_sample_is_blamed_on_the_sensor() {
     assert_causes(&ticks, "late_sensor", Value::Null, |tick| {
         number(&tick["latency_ns"]) < 5 * MS && tick["sensor_late_ns"] != 0
     });
+}
+
+#[test]
+fn a_silent_pipe_that_is_the_clock_is_a_late_sensor() {
+    let sandbox = tickwell_tests::Sandbox::new();
+    let mut command = sandbox.command("run demo --sensor stdin --trace t");
+    let mut run = command.stdin(Stdio::piped()).spawn().unwrap();
+    let mut pipe = run.stdin.take().unwrap();
+    pipe.write_all("0,0,9.8,0,0,0\n".repeat(5).as_bytes()).unwrap();
+    eventually(|| sandbox.run("trace top t").stdout.contains(" 5 ticks").then_some(()));
+    thread::sleep(LONG);
+    pipe.write_all(b"0,0,9.8,0,0,0\n").unwrap();
+    drop(pipe);
+    assert!(run.wait().unwrap().success());
+    let last = &rows(&sandbox, "t")[5];
+    assert!(
+        last[7].parse::<u64>().unwrap() >= 30 * MS && (last[12] == "late_sensor" || last[10] == "1"),
+        "{last:?}"
+    );
 }
 
 #[test]

@@ -46,8 +46,6 @@ use crate::{Bundle, Error, ErrorKind, Guarantees, Sensor, Sink, Step, Summary, s
 
 /// Above the kernel's interrupt threads, at 50, and below its watchdogs, at 99.
 pub(crate) const DEFAULT_PRIORITY: u8 = 80;
-/// Enough to hide a usual wake-up, though never more than a quarter of the period.
-const DEFAULT_SPIN_NS: u64 = 50_000;
 /// The sample and output queues are kept small, since they pass through the tick's cache.
 const QUEUE_BYTES: usize = 128 << 10;
 const QUEUE_ROWS: usize = 256;
@@ -286,10 +284,7 @@ fn timer(bundle: &Bundle, pace: Pace) -> Result<Option<Timer>, Error> {
     let settings = &bundle.0.app.tick;
     match (pace, settings.period_ns) {
         (Pace::Max, _) => Ok(None),
-        (Pace::Live, Some(period_ns)) => Ok(Some(Timer {
-            period_ns,
-            spin_ns: settings.spin_ns.unwrap_or(DEFAULT_SPIN_NS.min(period_ns / 4)),
-        })),
+        (Pace::Live, Some(period_ns)) => Ok(Some(Timer { period_ns, spin_ns: settings.spin_ns })),
         (Pace::Live, None) if bundle.0.app.devices.clock_sensor().is_some() => Ok(None),
         (Pace::Live, None) => Err(Error::new(
             ErrorKind::Usage,

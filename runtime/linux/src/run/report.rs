@@ -30,10 +30,10 @@ impl Ending<'_> {
         let unsaved = self.store.as_ref().and_then(|report| saving::check(report).err());
         let halt = self.ticker.halt.map(|halt| halt.error(&self.ticker.engine.bundle.0.app));
         let own = [unsaved, breach, self.health_stop(), halt];
-        let trace = self.trace.take();
+        let (trace, has_devices) = (self.trace.take(), !self.ticker.engine.bundle.0.app.devices.is_empty());
         let mut summary =
             Summary { dropped_events: trace.as_ref().map_or(0, Writer::dropped), ..self.summary() };
-        let results = threads.into_iter().chain(trace.map(|trace| trace.finish(&summary)));
+        let results = threads.into_iter().chain(trace.map(|trace| trace.finish(&summary, has_devices)));
         let mut errors = own.into_iter().chain(results.map(Result::err)).flatten();
         let Some(first) = errors.next() else { return Ok(summary) };
         summary.warnings.extend(errors.map(|error| error.to_string()));

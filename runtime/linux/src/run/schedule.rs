@@ -25,6 +25,41 @@ impl Schedule {
     }
 }
 
+/// How long before a release the thread stops sleeping.
+///
+/// It lengthens by a quarter when a sleep overruns it, and shortens by a 2,048th otherwise. So it settles where
+/// about one sleep in 500 overruns, and a board that wakes promptly stays at the least.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Spin {
+    pub(crate) length_ns: u64,
+    least_ns: u64,
+    most_ns: u64,
+}
+
+impl Spin {
+    /// Enough to hide a usual wake-up, and one under a hypervisor.
+    const LEAST_NS: u64 = 50_000;
+    const MOST_NS: u64 = 250_000;
+
+    /// `fixed_ns` is the app's own setting. Without one, it never takes more than a quarter of the period.
+    pub(crate) fn new(period_ns: u64, fixed_ns: Option<u64>) -> Self {
+        let [least_ns, most_ns] =
+            [Self::LEAST_NS, Self::MOST_NS].map(|ns| fixed_ns.unwrap_or(ns.min(period_ns / 4)));
+        Self { length_ns: least_ns, least_ns, most_ns }
+    }
+
+    /// Learns from a sleep that ended `late_ns` after it should have.
+    #[inline]
+    pub(crate) fn overslept(&mut self, late_ns: u64) {
+        // A delay that no spin could hide is no reason for a longer one.
+        let length_ns = match (self.length_ns..=self.most_ns).contains(&late_ns) {
+            true => self.length_ns + self.length_ns / 4,
+            false => self.length_ns - self.length_ns / 2048,
+        };
+        self.length_ns = length_ns.clamp(self.least_ns, self.most_ns);
+    }
+}
+
 /// Recognises the kernel throttling a real-time thread: a long stall after most of a second without sleep.
 ///
 /// By default the kernel takes 50 ms of each second from a thread that would use more than 95% of its core.
@@ -86,6 +121,20 @@ mod tests {
         for (now, skipped) in [(100, 0), (109, 0), (110, 0), (111, 1), (135, 3)] {
             assert_eq!(Schedule::new(100, 10).advance(now), skipped, "{now}");
         }
+    }
+
+    #[test]
+    fn the_spin_covers_the_boards_wake_ups_and_no_more() {
+        let settled = |mut spin: Spin, lates_us: std::ops::Range<u64>| {
+            let mut random = fastrand::Rng::with_seed(1);
+            (0..20_000).for_each(|_| spin.overslept(1000 * random.u64(lates_us.clone())));
+            spin
+        };
+        let slow = settled(Spin::new(MS, None), 0..120);
+        assert!((110_000..150_000).contains(&slow.length_ns), "{slow:?}");
+        assert_eq!([0..20, 300..5000].map(|lates_us| settled(slow, lates_us).length_ns), [50_000; 2]);
+        assert_eq!(settled(Spin::new(MS / 10, None), 0..120).length_ns, 25_000);
+        assert_eq!(settled(Spin::new(MS, Some(7_000)), 0..120).length_ns, 7_000);
     }
 
     #[test]

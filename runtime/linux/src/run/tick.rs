@@ -13,7 +13,7 @@ use super::merge::Merger;
 use super::policy::{GapWatch, Halt};
 use super::pumps::Flow;
 use super::queue::End;
-use super::schedule::{Schedule, ThrottleWatch};
+use super::schedule::{Schedule, Spin, ThrottleWatch};
 use super::tally::{Counts, Durations};
 use crate::control::Order;
 use crate::engine::Engine;
@@ -52,7 +52,7 @@ pub(super) struct Output {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Timer {
     pub(super) period_ns: u64,
-    pub(super) spin_ns: u64,
+    pub(super) spin_ns: Option<u64>,
 }
 
 /// Everything that the tick thread owns.
@@ -93,7 +93,7 @@ impl Ticker {
         let mut pacing = None;
         while self.counts.ticks < self.limit && self.serve() {
             let go_on = match (&mut pacing, self.timer) {
-                (Some((schedule, watch)), Some(timer)) => self.timed_tick(timer, schedule, watch),
+                (Some((schedule, spin, watch)), Some(timer)) => self.timed_tick(timer, schedule, spin, watch),
                 _ if !self.is_ready() => {
                     clock::nap(POLL_NS);
                     true
@@ -101,7 +101,8 @@ impl Ticker {
                 // The grid starts once the first sample is there.
                 (None, Some(timer)) => {
                     let now_ns = clock::now_ns();
-                    pacing = Some((Schedule::new(now_ns, timer.period_ns), ThrottleWatch::new(now_ns)));
+                    let spin = Spin::new(timer.period_ns, timer.spin_ns);
+                    pacing = Some((Schedule::new(now_ns, timer.period_ns), spin, ThrottleWatch::new(now_ns)));
                     true
                 }
                 (_, None) => self.tick(None).is_some(),
@@ -150,16 +151,23 @@ impl Ticker {
     }
 
     /// Sleeps towards the next release and, if that gets there, ticks. Says whether to go on.
-    fn timed_tick(&mut self, timer: Timer, schedule: &mut Schedule, watch: &mut ThrottleWatch) -> bool {
+    fn timed_tick(
+        &mut self,
+        timer: Timer,
+        schedule: &mut Schedule,
+        spin: &mut Spin,
+        watch: &mut ThrottleWatch,
+    ) -> bool {
         let (release_ns, now_ns) = (schedule.release_ns, clock::now_ns());
         self.signals.next_release_ns.store(release_ns, Release);
-        let sleep_ns = release_ns.saturating_sub(now_ns).saturating_sub(timer.spin_ns);
+        let sleep_ns = release_ns.saturating_sub(now_ns).saturating_sub(spin.length_ns);
         if sleep_ns > 0 {
             watch.slept(sleep_ns.min(LONGEST_SLEEP_NS));
             clock::sleep_until(now_ns + sleep_ns.min(LONGEST_SLEEP_NS));
             if sleep_ns > LONGEST_SLEEP_NS {
                 return true;
             }
+            spin.overslept(clock::now_ns().saturating_sub(now_ns + sleep_ns));
         }
         // No pause instruction here: a hypervisor takes a run of them as a reason to take the CPU away.
         while clock::now_ns() < release_ns {}

@@ -18,6 +18,22 @@ pub(crate) fn now_ns() -> u64 {
     time.tv_sec as u64 * NS_PER_SECOND + time.tv_nsec as u64
 }
 
+/// The CPU's own counter, which takes a third of the time to read. It runs steadily, at a rate that is not known.
+#[inline]
+pub(crate) fn count() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
+    let count = unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: Linux lets programs read this register, and that touches no memory.
+    let count = unsafe {
+        let count: u64;
+        std::arch::asm!("mrs {}, cntvct_el0", out(reg) count, options(nostack, preserves_flags));
+        count
+    };
+    count
+}
+
 /// Sleeps until `time_ns`. A signal may end it early.
 pub(crate) fn sleep_until(time_ns: u64) {
     let time =

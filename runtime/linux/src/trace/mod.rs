@@ -1,6 +1,6 @@
 //! The latency trace: when each part of every tick happened, in a file of bounded size.
 //!
-//! The tick thread only reads the clock and queues fixed-size slots (`tracer`). The trace thread (`writer`) adds
+//! The tick thread only reads a counter and queues fixed-size slots (`tracer`). The trace thread (`writer`) adds
 //! what the kernel counted meanwhile (`evidence`) and when each output was taken, and appends to a ring of
 //! checksummed frames (`file`). Neither a slow disk nor a failed one delays a paced tick: what does not fit is
 //! counted. docs/trace-format.md specifies the bytes.

@@ -14,7 +14,7 @@ use super::writer::{Shared, Writer};
 use super::{Appender, Header, SEGMENT_BYTES, Span, SpanProbe, Tracer, survey};
 use crate::record::{Format, Lease};
 use crate::sys::clock;
-use crate::{Bundle, Error, ErrorKind, Options, Summary};
+use crate::{Bundle, Error, ErrorKind, Options, Pace, Summary};
 
 const FORMAT: Format =
     Format { magic: &MAGIC, noun: "a trace", flag: "--trace", kind: ErrorKind::Trace, is_tickless };
@@ -40,6 +40,7 @@ pub(crate) struct Plan {
     lease: Lease,
     header: Header,
     boundaries: Vec<usize>,
+    pace: Pace,
     pub(crate) probe: Option<SpanProbe>,
 }
 
@@ -79,7 +80,14 @@ impl Plan {
             let least = (fixed + HEADER_SLACK + LEAST_SEGMENTS * SEGMENT_BYTES as u64).div_ceil(1 << 20);
             return usage(format!("the trace's limit is too small; give --trace-limit {least}MiB or more"));
         }
-        Ok(Self { path: path.into(), lease: Lease::take(path, &FORMAT)?, header, boundaries, probe: None })
+        Ok(Self {
+            path: path.into(),
+            lease: Lease::take(path, &FORMAT)?,
+            header,
+            boundaries,
+            pace: options.pace,
+            probe: None,
+        })
     }
 
     /// Writes the header. `summary` is that of the run so far, and `period_ns` its timer's.
@@ -90,7 +98,7 @@ impl Plan {
         period_ns: Option<u64>,
         feeding: Feeding,
     ) -> Result<(Tracer, Writer), Error> {
-        let Self { path, lease, mut header, boundaries, probe } = self;
+        let Self { path, lease, mut header, boundaries, pace, probe } = self;
         header.started_at = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
         (header.origin_ns, header.period_ns) = (clock::now_ns(), period_ns);
         if let Ok(serde_json::Value::Object(summary)) = serde_json::to_value(summary) {
@@ -100,7 +108,7 @@ impl Plan {
         let file =
             file.map_err(|error| Error::at(ErrorKind::Trace, &path, format!("cannot write it: {error}")))?;
 
-        let capacity = QUEUE_SLOTS.max(QUEUE_TICKS * (1 + (header.spans.len() - 1).div_ceil(MARKS_PER_SLOT)));
+        let capacity = QUEUE_SLOTS.max(QUEUE_TICKS * (1 + (header.spans.len() + 1).div_ceil(MARKS_PER_SLOT)));
         let (mut sent, mut taken) = RingBuffer::new(capacity);
         // Going round once touches the queue's pages.
         for _ in 0..capacity {
@@ -108,7 +116,10 @@ impl Plan {
         }
         let shared = Arc::<Shared>::default();
         let waits = period_ns.is_none() && !feeding.is_live;
-        let expectations = feeding.expectations(app, period_ns.is_some());
+        // A pipe loses no sample, and yet at live pace it is the world that sets its times.
+        let is_piped = waits && pace == Pace::Live;
+        let expectations = Feeding { is_live: feeding.is_live || is_piped, ..feeding }
+            .expectations(app, period_ns.is_some());
         let tracer = Tracer::new(sent, shared.clone(), &boundaries, expectations, waits, probe);
         let is_real_time = summary.guarantees.priority.is_some();
         Ok((tracer, Writer::new(path, file, &header, taken, shared, is_real_time, waits)))

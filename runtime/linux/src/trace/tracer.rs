@@ -1,4 +1,4 @@
-//! The tick thread's end. Within a tick it only reads the clock, once at the end of each span; the slots are
+//! The tick thread's end. Within a tick it only reads the CPU's counter, once for each span; the slots are
 //! queued after the commit, all of a tick's or none.
 
 use std::sync::Arc;
@@ -18,6 +18,8 @@ use crate::sys::memory::Pages;
 pub(super) const MARKS_PER_SLOT: usize = 7;
 /// A tick may be followed by a count of each kind that the tick thread keeps.
 const COUNTERS: [Counter; 3] = [Counter::Overruns, Counter::IdleReleases, Counter::DroppedInputs];
+/// Idle releases are queued with the next tick, or once there are this many.
+const IDLE_BATCH: u64 = 100;
 /// How long the thread outlives its loop at most, so that the kernel's counts for it can still be read.
 const LINGER_NS: u64 = 100_000_000;
 const LINGER_POLL_NS: u64 = 200_000;
@@ -58,16 +60,27 @@ pub(crate) struct Stamp {
     pub(crate) output_dropped: bool,
 }
 
-/// When each span of the present tick ended, but for the last.
+/// The CPU's counter at the start of the present step, and at the end of each of its spans.
 pub(crate) struct Marks {
     /// The kernels after which a span ends inside the plan, and then `usize::MAX`.
     boundaries: Vec<usize>,
-    times_ns: Vec<[u64; MARKS_PER_SLOT]>,
+    counts: Vec<[u64; MARKS_PER_SLOT]>,
     made: usize,
     probe: Option<SpanProbe>,
 }
 
 impl Marks {
+    #[inline]
+    pub(crate) fn begin(&mut self) {
+        (self.counts[0][0], self.made) = (clock::count(), 1);
+    }
+
+    /// A rejected tick stops short, and the spans that it did not reach take no time.
+    #[inline]
+    pub(crate) fn end(&mut self) {
+        self.counts.as_flattened_mut()[self.made..].fill(clock::count());
+    }
+
     /// Runs the plan for a tick, between the marks that end the input check and the last stage.
     #[inline]
     pub(crate) fn run(
@@ -82,9 +95,10 @@ impl Marks {
         let result = match self.boundaries.len() {
             1 => plan.run_asking(isa, frame, oracle),
             _ => plan.run_observed(isa, frame, oracle, &mut |kernel| {
-                if kernel == self.boundaries[self.made - 1] {
+                if kernel == self.boundaries[self.made - 2] {
                     self.mark(tick);
                 }
+                self.boundaries[self.made - 2]
             }),
         };
         self.mark(tick);
@@ -94,9 +108,9 @@ impl Marks {
     #[inline]
     fn mark(&mut self, tick: u64) {
         if let Some(probe) = self.probe {
-            probe(tick, self.made);
+            probe(tick, self.made - 1);
         }
-        self.times_ns.as_flattened_mut()[self.made] = clock::now_ns();
+        self.counts.as_flattened_mut()[self.made] = clock::count();
         self.made += 1;
     }
 }
@@ -138,7 +152,7 @@ impl Tracer {
         let marks = Marks {
             boundaries: [boundaries, &[usize::MAX]].concat(),
             // Not zeros, so that their pages are touched.
-            times_ns: vec![[u64::MAX; MARKS_PER_SLOT]; (boundaries.len() + 2).div_ceil(MARKS_PER_SLOT)],
+            counts: vec![[u64::MAX; MARKS_PER_SLOT]; (boundaries.len() + 4).div_ceil(MARKS_PER_SLOT)],
             made: 0,
             probe,
         };
@@ -169,7 +183,7 @@ impl Tracer {
     /// Whether the loop may go on to a tick.
     #[inline]
     pub(crate) fn is_ready(&self) -> bool {
-        !self.waits || self.slots.slots() > self.marks.times_ns.len() + COUNTERS.len()
+        !self.waits || self.slots.slots() > self.marks.counts.len() + COUNTERS.len()
     }
 
     /// Notes a release that found no sample.
@@ -197,9 +211,6 @@ impl Tracer {
                 (newest_ns.max(Some(arrival_ns)), clock_ns.or(is_clock.then_some(arrival_ns)));
         }
         self.last_commit_ns = Some(commit_ns);
-        // A rejected tick stops short, and the spans that it did not reach take no time.
-        let Marks { times_ns, made, boundaries, .. } = &mut self.marks;
-        times_ns.as_flattened_mut()[std::mem::take(made)..boundaries.len() + 1].fill(commit_ns);
         self.ended = Some(Timed {
             number: step.tick,
             sensor_ns: clock::nanoseconds(step.time),
@@ -217,23 +228,35 @@ impl Tracer {
     /// Queues the tick that has ended, if one has, and what was counted since the one before.
     #[inline]
     pub(crate) fn publish(&mut self, counts: &Counts, skipped_samples: u64) {
-        let Some(mut tick) = self.ended.take() else { return };
-        tick.throttled = std::mem::replace(&mut self.throttled, counts.throttled) != counts.throttled;
-        let marks = &self.marks.times_ns;
-        match self.slots.write_chunk_uninit(1 + marks.len()) {
-            Ok(chunk) => {
-                let marks = marks.iter().map(|&marks| Slot::Marks(marks));
-                chunk.fill_from_iter(std::iter::once(Slot::Tick(tick)).chain(marks));
+        let at_ns = match self.ended.take() {
+            Some(tick) => {
+                let throttled = std::mem::replace(&mut self.throttled, counts.throttled) != counts.throttled;
+                self.queue(Timed { throttled, ..tick });
+                tick.commit_ns
             }
-            Err(_) => _ = self.shared.lost.fetch_add(1, Relaxed),
-        }
+            // A sensor that stays silent is to show before the run ends.
+            None if counts.idle_releases >= self.queued[Counter::IdleReleases as usize] + IDLE_BATCH => {
+                clock::now_ns()
+            }
+            None => return,
+        };
         let counts = [counts.overruns, counts.idle_releases, counts.stale_inputs + skipped_samples];
         for ((counter, count), queued) in COUNTERS.into_iter().zip(counts).zip(&mut self.queued) {
-            let slot = Slot::Count { at_ns: tick.commit_ns, counter, amount: count - *queued };
             // A count that finds no room goes with a later one.
-            if count > *queued && self.slots.push(slot).is_ok() {
+            if count > *queued
+                && self.slots.push(Slot::Count { at_ns, counter, amount: count - *queued }).is_ok()
+            {
                 *queued = count;
             }
+        }
+    }
+
+    #[inline]
+    fn queue(&mut self, tick: Timed) {
+        let marks = self.marks.counts.iter().map(|&marks| Slot::Marks(marks));
+        match self.slots.write_chunk_uninit(1 + marks.len()) {
+            Ok(chunk) => _ = chunk.fill_from_iter(std::iter::once(Slot::Tick(tick)).chain(marks)),
+            Err(_) => _ = self.shared.lost.fetch_add(1, Relaxed),
         }
     }
 
@@ -242,6 +265,64 @@ impl Tracer {
         let until_ns = clock::now_ns() + LINGER_NS;
         while self.slots.slots() < self.slots.buffer().capacity() && clock::now_ns() < until_ns {
             clock::nap(LINGER_POLL_NS);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rtrb::{Consumer, RingBuffer};
+
+    use super::*;
+
+    const MS: u64 = 1_000_000;
+
+    fn tracer(slots: usize, expectations: Vec<Expectation>) -> (Tracer, Consumer<Slot>) {
+        let (sent, taken) = RingBuffer::new(slots);
+        (Tracer::new(sent, Arc::default(), &[], expectations, false, None), taken)
+    }
+
+    fn stamp(start_ns: u64, commit_ns: u64) -> Stamp {
+        Stamp { step: Step::default(), release_ns: None, start_ns, commit_ns, output_dropped: false }
+    }
+
+    #[test]
+    fn a_tick_that_finds_no_room_is_counted_and_a_count_waits() {
+        let (mut tracer, mut taken) = tracer(4, Vec::new());
+        for overruns in [0, 0, 1, 2, 3] {
+            tracer.ticked(stamp(0, 1), [].into_iter());
+            tracer.publish(&Counts { overruns, ..Counts::default() }, 0);
+        }
+        assert_eq!(tracer.shared.lost.load(Relaxed), 3);
+        taken.read_chunk(4).unwrap().commit_all();
+        tracer.publish(&Counts { overruns: 3, idle_releases: IDLE_BATCH, ..Counts::default() }, 0);
+        assert!(matches!(taken.pop(), Ok(Slot::Count { counter: Counter::Overruns, amount: 3, .. })));
+        assert!(matches!(
+            taken.pop(),
+            Ok(Slot::Count { counter: Counter::IdleReleases, amount: IDLE_BATCH, .. })
+        ));
+    }
+
+    #[test]
+    fn a_live_sample_is_late_once_a_whole_period_has_gone_missing() {
+        let expected = |period_ms: u64, is_clock| Expectation { period_ns: Some(period_ms * MS), is_clock };
+        let (mut tracer, _taken) = tracer(4, vec![expected(10, true), expected(100, false)]);
+        // The arrivals of the clock's sample and of the other, the commit, and how late the tick's input was.
+        let ticks = [
+            ([500, 500], 501, 0),
+            ([515, 500], 516, 0),
+            ([566, 500], 567, 40),
+            // A long step is not the sensor's fault.
+            ([576, 570], 660, 0),
+            ([656, 570], 790, 0),
+            ([786, 570], 791, 120),
+        ];
+        let mut free_ms = 0;
+        for (arrivals_ms, commit_ms, late_ms) in ticks {
+            let start_ms = arrivals_ms[0].max(std::mem::replace(&mut free_ms, commit_ms));
+            tracer.ticked(stamp(start_ms * MS, commit_ms * MS), arrivals_ms.map(|ms| ms * MS).into_iter());
+            let tick = tracer.ended.unwrap();
+            assert_eq!((tick.arrival_ns, tick.late_ns), (arrivals_ms[0] * MS, late_ms * MS));
         }
     }
 }

@@ -223,10 +223,14 @@ impl Writer {
     }
 
     /// Ends the file with the run's summary.
-    pub(crate) fn finish(mut self, summary: &Summary) -> Result<(), Error> {
+    pub(crate) fn finish(mut self, summary: &Summary, has_devices: bool) -> Result<(), Error> {
         if self.totals.ticks > 0 {
-            let summary = serde_json::to_vec(summary).unwrap_or_default();
-            self.file.flush(Some(&Trailer::encode(&self.totals, &summary)));
+            let mut summary = serde_json::to_value(summary).unwrap_or_default();
+            if has_devices {
+                // Their own threads end later, and only then give their counts.
+                (summary["sensors"], summary["actuators"]) = Default::default();
+            }
+            self.file.flush(Some(&Trailer::encode(&self.totals, summary.to_string().as_bytes())));
         }
         self.file.sync();
         let cut_short =
@@ -343,12 +347,24 @@ impl Writer {
     }
 }
 
+/// Divides a step among its spans, as the counter's readings at their edges divide it.
+fn divide(step_ns: u64, mut counts: Vec<u64>) -> Vec<u64> {
+    let (first, last) = (counts.remove(0), counts.pop().expect("a step has spans"));
+    let (rate, mut reached_ns) = (step_ns as f64 / last.saturating_sub(first).max(1) as f64, 0);
+    for count in &mut counts {
+        let end_ns = ((count.saturating_sub(first) as f64 * rate).round() as u64).clamp(reached_ns, step_ns);
+        *count = end_ns - std::mem::replace(&mut reached_ns, end_ns);
+    }
+    counts.push(step_ns - reached_ns);
+    counts
+}
+
 /// The event of a tick, whose marks are the next of `slots`.
 fn tick(timed: Timed, slots: &mut impl Iterator<Item = Slot>, spans: usize, is_real_time: bool) -> Tick {
     let marks = slots.map_while(|slot| if let Slot::Marks(marks) = slot { Some(marks) } else { None });
-    let (mut spans_ns, mut last_ns) = (Vec::with_capacity(spans), timed.start_ns);
-    let ends_ns = marks.flatten().take(spans - 1).chain([timed.commit_ns]);
-    spans_ns.extend(ends_ns.map(|end_ns| end_ns - std::mem::replace(&mut last_ns, end_ns)));
+    let mut counts = Vec::with_capacity(spans + 1);
+    counts.extend(marks.flatten().take(spans + 1));
+    let spans_ns = divide(timed.commit_ns - timed.start_ns, counts);
     Tick {
         number: timed.number,
         sensor_ns: timed.sensor_ns,
