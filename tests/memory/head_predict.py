@@ -114,9 +114,8 @@ def after_rest(folder: Path, recording: Recording, ticks: int) -> bool:
             run(folder, APP, rest, "--store", store)
         errors = run(folder, APP, recording.inputs(), "--store", store)[0]["rotation"] - recording.truth()
         scores.append((float(degrees(errors[recording.moving])), float(degrees(errors[onset]))))
-        print(
-            f"  after {chunks * REST_CHUNK} ticks of rest: {scores[-1][0]:.3f}°; {scores[-1][1]:.3f}° at onset"
-        )
+        whole, early = scores[-1]
+        print(f"  after {chunks * REST_CHUNK} ticks of rest: {whole:.3f}°, and {early:.3f}° at onset")
     return all(rested <= 1.02 * fresh for fresh, rested in zip(*scores, strict=True))
 
 

@@ -48,6 +48,9 @@ pub fn run(args: Args) -> Result {
     let loaded = args.target.load(recording.as_ref())?;
     let (app, bundle) = (loaded.bundle.app(), loaded.runtime()?);
     let rows = feed::rows(app, bundle.input_len(), recording.as_ref())?;
+    if !app.memories.is_empty() {
+        note!("note: memories start empty here; `tickwell inspect` measures them full");
+    }
     note!("measuring for {} at a time", units::duration_text(args.seconds.as_nanos() as u64));
 
     let timed = |pace: Pace, ticks: Option<u64>, length: Duration| -> Result<Summary> {
