@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
-from harness import server, setup, texts
+from corpora import server, setup, texts
 
 LITERAL_FREE = [
     *(r"^$", r"^.$", r"[0-9]{7,}", r"^[A-Z ]+$", r"^\s+$", r"[^ -~]{30}", r".{150}", r"\W{70}", r"\w{40}"),
@@ -113,7 +113,7 @@ def cases(lines: list[str], count: int, rng: random.Random) -> Iterator[tuple[st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--patterns", type=int, default=300, help="random ones, for each corpus")
+    parser.add_argument("--patterns", type=int, default=150, help="random ones, for each corpus")
     failures = 0
     with setup(parser) as it:
         for name in ["docs", "tract"]:

@@ -12,8 +12,8 @@ from itertools import cycle
 from pathlib import Path
 from typing import Any
 
-from bench import workload
-from harness import Session, Setup, server, setup, texts
+from corpora import Session, Setup, server, setup, texts
+from latency import workload
 
 
 def load(address: str, requests: list[Any], cpus: set[int], count: Any) -> None:

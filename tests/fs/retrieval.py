@@ -13,7 +13,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from harness import Session, server, setup, texts
+from corpora import Session, server, setup, texts
 
 BUDGETS = [8 << 10, 32 << 10]
 CHUNK_SIZES = [512, 1024, 2048]

@@ -4,6 +4,7 @@
 
 pub(crate) mod address;
 pub(crate) mod client;
+mod heap;
 pub(crate) mod mcp;
 pub(crate) mod mount;
 pub(crate) mod server;

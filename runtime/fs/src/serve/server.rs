@@ -15,6 +15,7 @@ use tickwell_runtime::internal::store::medium::Access;
 use tickwell_runtime::internal::{Listener, connect};
 
 use super::address::{Address, identity};
+use super::heap;
 use super::wire::{Answer, Ask, Connection, Hello, VERSION};
 use crate::error::{Error, Result, refuse};
 use crate::fs::Fs;
@@ -81,6 +82,8 @@ impl Drop for Server {
 }
 
 fn run(fs: &Fs, listener: Listener, is_over: &(dyn Fn() -> bool + Sync)) {
+    heap::keep_small();
+    let mut loads = 0;
     let (opened, to_load) = mpsc::sync_channel(QUEUED_PREFETCHES);
     let (opened, streams) = (fs.opened.get_or_init(|| opened), &Mutex::new(HashMap::new()));
     _ = opened.try_send(EVERYTHING.into());
@@ -93,6 +96,10 @@ fn run(fs: &Fs, listener: Listener, is_over: &(dyn Fn() -> bool + Sync)) {
             let accepted = listener.accept(ACCEPT_PATIENCE);
             if is_over() {
                 break;
+            }
+            // Loading leaves holes between the files that are kept.
+            if accepted.is_none() && std::mem::replace(&mut loads, fs.shelf.usage().2) != loads {
+                heap::give_back();
             }
             let Some((Ok(twin), stream)) = accepted.map(|stream| (stream.try_clone(), stream)) else {
                 continue;
@@ -125,7 +132,7 @@ fn load_ahead(fs: &Fs, paths: &Receiver<String>, is_over: &dyn Fn() -> bool) {
     for path in paths.iter().take_while(|_| !is_over()) {
         if path == EVERYTHING {
             std::iter::successors(Some(path), |start| fs.warm(start)).take_while(|_| !is_over()).count();
-            give_back_memory();
+            heap::give_back();
         } else {
             fs.prefetch(&path);
         }
@@ -140,11 +147,11 @@ pub(super) fn admitted(session: &Session) -> Result<Session> {
 fn converse(fs: &Fs, stream: UnixStream) -> io::Result<()> {
     stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
     let connection = &mut Connection::new(stream);
-    let not_understood = |error| Error::new(format!("not a request: {error}"));
-    let session = connection.receive().map_err(not_understood).and_then(|hello: Hello| match hello.version {
-        VERSION => admitted(&hello.session),
-        _ => refuse!("the server is of another version of tickwell; restart it"),
-    });
+    let session = match connection.receive() {
+        Ok(Hello { version: VERSION, session }) => admitted(&session),
+        Ok(_) => Err(Error::new("the server is of another version of tickwell; restart it")),
+        Err(error) => return part(connection, &error),
+    };
     answer(connection, session.clone().map(|_| Reply::default()))?;
     let Ok(session) = session else { return Ok(()) };
     loop {
@@ -153,7 +160,7 @@ fn converse(fs: &Fs, stream: UnixStream) -> io::Result<()> {
             .and_then(|ask: Ask| Ok((connection.receive_bytes(ask.bytes, 2 * FILE_BYTES)?, ask)));
         let (payload, ask) = match asked {
             Ok(asked) => asked,
-            Err(error) => return answer(connection, Err(not_understood(error))),
+            Err(error) => return part(connection, &error),
         };
         let outcome = fs.answer(&session, &ask.request, &payload, ask.json);
         let is_large = payload.len() + outcome.as_ref().map_or(0, |reply| reply.output.len()) >= LARGE_BYTES;
@@ -162,8 +169,17 @@ fn converse(fs: &Fs, stream: UnixStream) -> io::Result<()> {
         if matches!(ask.request, Request::Import { .. }) {
             _ = fs.opened.get().map(|opened| opened.try_send(EVERYTHING.into()));
         } else if is_large {
-            give_back_memory();
+            heap::give_back();
         }
+    }
+}
+
+/// Ends a connection that gave no request. If it was only cut off, as when the server stops, silence tells the
+/// client to ask elsewhere.
+fn part(connection: &mut Connection, error: &io::Error) -> io::Result<()> {
+    match error.kind() {
+        io::ErrorKind::InvalidData => answer(connection, Err(Error::new(format!("not a request: {error}")))),
+        _ => Ok(()),
     }
 }
 
@@ -174,15 +190,5 @@ fn answer(connection: &mut Connection, outcome: Outcome) -> io::Result<()> {
             connection.send(&Answer { error: None, reply, bytes: output.len() }, &output)
         }
         Err(error) => connection.send(&Answer { error: Some(error), ..Answer::default() }, &[]),
-    }
-}
-
-/// glibc otherwise keeps the most that was ever in use.
-#[allow(unsafe_code)]
-fn give_back_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: this only returns free pages to the kernel, and may be called from any thread.
-    unsafe {
-        libc::malloc_trim(0);
     }
 }

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from harness import Session, Setup, run, server, setup, texts
+from corpora import Session, Setup, run, server, setup, texts
 
 # A selective pattern is an identifier that is in at most this many files of one copy of the corpus.
 SELECTIVE_FILES = 5
@@ -102,6 +102,7 @@ def measure(it: Setup, name: str, copies: int, quartered: bool) -> dict[str, str
         ]
         times["selective grep, as a command"] = [milliseconds(partial(run, command)) for command in commands]
         row |= {f"{kind}, ms": summary(some) for kind, some in times.items()}
+        time.sleep(1)
         status, memory = json.loads(session.ask("status", as_json=True)), resident(pid)
         theirs = []
         for request in greps:
