@@ -17,7 +17,7 @@ from latency import workload
 
 
 def load(address: str, requests: list[Any], cpus: set[int], count: Any) -> None:
-    """Asks without a pause, on the CPUs that the loop leaves, until the server goes."""
+    """Asks without a pause, on the CPUs that the loop leaves, until the app or its server goes."""
     os.sched_setaffinity(0, cpus)
     while not Path(address).exists():
         time.sleep(0.002)
@@ -28,6 +28,9 @@ def load(address: str, requests: list[Any], cpus: set[int], count: Any) -> None:
             count.value += 1
     except (OSError, ValueError):
         return
+    except RuntimeError as error:
+        if "no app is running" not in str(error):
+            raise
 
 
 def step_p99(it: Setup, store: Path, address: str, requests: list[Any]) -> tuple[int, int]:
