@@ -198,6 +198,10 @@ impl Writer {
             self.take_reports(signals);
             self.release(is_last);
             if is_last {
+                // What cannot be written must be counted before the summary is made.
+                if self.totals.ticks > 0 {
+                    self.file.flush(None);
+                }
                 return self;
             }
             let now_ns = clock::now_ns();
