@@ -7,6 +7,8 @@ mod actuators;
 #[cfg(feature = "buses")]
 mod buses;
 mod devices;
+#[doc(hidden)]
+pub mod firmware;
 mod frame;
 mod link;
 mod sensors;

@@ -32,7 +32,7 @@ pub(crate) fn open_device(path: impl AsRef<std::path::Path>, write: bool) -> io:
 }
 
 /// Sets a terminal to 8 data bits, no parity, 1 stop bit, no flow control, and no editing or echo.
-fn make_raw(port: &File, baud: u32) -> io::Result<()> {
+pub(crate) fn make_raw(port: &File, baud: u32) -> io::Result<()> {
     let mut settings = termios::tcgetattr(port)?;
     settings.make_raw();
     settings.control_modes -= ControlModes::CSTOPB | ControlModes::CRTSCTS;

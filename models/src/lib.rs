@@ -97,6 +97,11 @@ pub mod internal {
         pub use crate::npy::*;
     }
 
+    /// The text of a file as editors save it.
+    pub fn decode_text(bytes: &[u8]) -> Option<String> {
+        crate::manifest::decode(bytes).ok()
+    }
+
     /// The bundle, and the files that were read to make it.
     pub fn into_parts(compiled: crate::Compiled) -> (tickwell_bundle::Bundle, Vec<PathBuf>) {
         (compiled.bundle, compiled.files)

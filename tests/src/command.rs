@@ -81,6 +81,7 @@ impl Sandbox {
         let mut command = Command::new(binary());
         command.args(line.split_whitespace()).current_dir(self.0.path());
         command.env("HOME", self.0.path()).env("XDG_RUNTIME_DIR", self.0.path()).env_remove("XDG_STATE_HOME");
+        command.env_remove("XDG_CONFIG_HOME").env_remove("XDG_CACHE_HOME");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

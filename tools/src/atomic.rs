@@ -29,6 +29,12 @@ pub enum Kind {
     Perfetto,
     /// Text has no magic number, so its name must vouch for it.
     Text,
+    /// A format that has `mark` at the offset `at`.
+    Marked {
+        noun: &'static str,
+        at: usize,
+        mark: &'static [u8],
+    },
 }
 
 impl Kind {
@@ -55,6 +61,7 @@ impl Kind {
             Self::Npz => has(0, b"PK\x05\x06"),
             Self::Npy => has(0, b"\x93NUMPY"),
             Self::Wav => (has(0, b"RIFF") || has(0, b"RF64")) && has(8, b"WAVE"),
+            Self::Marked { at, mark, .. } => has(at, mark),
             Self::Mcap => has(0, b"\x89MCAP"),
             Self::Html => has(0, b"<!doctype html>"),
             // Its first packet names a track after the program.
@@ -84,6 +91,7 @@ impl Kind {
             Self::Npy => "an .npy file",
             Self::Wav => "a WAV file",
             Self::Mcap => "an MCAP file",
+            Self::Marked { noun, .. } => noun,
             Self::Html => "a page",
             Self::Perfetto => "an export for Perfetto",
             Self::Text => "a text file of that type",

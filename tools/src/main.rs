@@ -4,6 +4,7 @@ mod accuracy;
 mod atomic;
 mod commands;
 mod failure;
+mod image;
 mod npz;
 mod progress;
 mod recording;

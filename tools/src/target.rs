@@ -75,6 +75,11 @@ impl Target {
         path.map(|path| Recording::open(path, reading)).transpose()
     }
 
+    /// As the user gave it.
+    pub fn path(&self) -> &Path {
+        &self.target
+    }
+
     /// Compiles or opens it, and prints what was assumed. A recording decides a model's live inputs and their shapes.
     pub fn load(&self, recording: Option<&Recording>) -> Result<Loaded> {
         Ok(self.try_load(recording)??)

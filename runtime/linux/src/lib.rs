@@ -55,7 +55,7 @@ pub mod internal {
     };
     pub use crate::profile::{Roofs, kernel_times, roofs};
     pub use crate::record::{Replayed, previous_record, recorded_inputs, replay};
-    pub use crate::run::attach::{Delivery, Outlet, amend, app, are_ticks_done, error, run_merged};
+    pub use crate::run::attach::{Delivery, Outlet, amend, app, are_ticks_done, error, run_merged, simd};
     pub use crate::run::{set_probe, set_span_probe};
     pub use crate::sys::sched::is_ignored;
 

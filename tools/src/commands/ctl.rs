@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+pub enum Command {
     /// Show how the run stands
     Status,
     /// Save the state now, and wait until it is durable
@@ -52,7 +52,7 @@ enum Command {
 }
 
 #[derive(clap::Subcommand)]
-enum Snapshot {
+pub enum Snapshot {
     /// Save the state under a name, in place of any of that name
     Save { name: String },
     /// Switch to a saved state
@@ -88,10 +88,14 @@ pub fn run(Args { store, control, json, command }: Args) -> Result {
             return Err(Failure::usage("name the app by its --store PATH, or its --control PATH"));
         }
     };
+    report(&request, &reply, json)
+}
+
+pub fn report(request: &Request, reply: &Reply, json: bool) -> Result {
     if json {
-        out!("{}", serde_json::to_string(&reply)?);
+        out!("{}", serde_json::to_string(reply)?);
     } else {
-        print(&request, &reply);
+        print(request, reply);
     }
     Ok(())
 }

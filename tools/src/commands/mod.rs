@@ -15,6 +15,7 @@ mod live;
 mod memory;
 mod replay;
 mod run;
+mod serial;
 mod state;
 mod trace;
 mod tracing;
@@ -55,6 +56,8 @@ pub enum Command {
     Image(image::Args),
     /// Write an image to a card or disk
     Flash(flash::Args),
+    /// Feed, watch, command and diagnose a flashed board over its serial port
+    Serial(serial::Args),
 }
 
 impl Command {
@@ -76,6 +79,7 @@ impl Command {
             Self::Fs(args) => fs::run(args),
             Self::Image(args) => image::run(args),
             Self::Flash(args) => flash::run(args),
+            Self::Serial(args) => serial::run(args),
         }
     }
 }

@@ -20,6 +20,11 @@ pub fn app(bundle: &Bundle) -> &App {
     &bundle.0.app
 }
 
+/// The instruction set that a bundle runs on.
+pub fn simd(bundle: &Bundle) -> &'static str {
+    bundle.0.isa.name()
+}
+
 /// Whether the last tick of the run has been.
 pub fn are_ticks_done(handle: &Handle) -> bool {
     handle.0.ticks_done.is_raised()

@@ -37,6 +37,13 @@ pub(super) enum Cause {
     Unfinished,
 }
 
+impl StoreError {
+    /// Whether the bytes are no store, or one that is damaged beyond repair.
+    pub fn is_destroyed(&self) -> bool {
+        matches!(self.cause, Cause::Foreign | Cause::Damaged(_))
+    }
+}
+
 impl Cause {
     pub fn at(self, path: &Path) -> StoreError {
         StoreError { path: path.into(), cause: self }

@@ -1,0 +1,8 @@
+//! The firmware. `docs/flash.md` is its manual.
+
+#[global_allocator]
+static ALLOCATOR: tickwell_runtime::CountingAllocator = tickwell_runtime::CountingAllocator::new();
+
+fn main() -> std::process::ExitCode {
+    tickwell_board::firmware::main()
+}

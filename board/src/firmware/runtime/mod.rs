@@ -1,0 +1,232 @@
+//! The runtime process: one run of the app in one slot, or its self-test.
+//!
+//! It tells the supervisor of [`Event`]s on standard output, a line of JSON each. It stops in order when its
+//! standard input ends, so it also stops if the supervisor dies.
+
+mod rows;
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tickwell_runtime::internal::store::offline;
+use tickwell_runtime::internal::{self, Request, ask};
+use tickwell_runtime::{Bundle, ErrorKind, Handle, Options, Pace, Runner, Sensor, StoreReport};
+
+use self::rows::Rows;
+use super::update::{Package, PublicKey, Source, Span, is_destroyed, self_test};
+use super::{about, refusal, spawn};
+use crate::{Devices, SimulatedImu};
+
+// The files of a run, in the scratch folder.
+pub(super) const CONTROL_SOCKET: &str = "control.sock";
+pub(super) const ROWS_SOCKET: &str = "rows.sock";
+pub(super) const RECORD_FILE: &str = "record";
+pub(super) const TRACE_FILE: &str = "trace";
+
+const BEAT: Duration = Duration::from_millis(250);
+/// They lie in memory, and are fetched over a slow line.
+const DIAGNOSTIC_BYTES: u64 = 1 << 20;
+/// In a drill, the tick that never ends.
+const HUNG_TICK: u64 = 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Job {
+    pub(super) slot: PathBuf,
+    pub(super) key: PublicKey,
+    pub(super) state: PathBuf,
+    pub(super) scratch: PathBuf,
+    pub(super) task: Task,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Task {
+    /// If the store cannot be used, the app runs without it.
+    Run,
+    /// If the store cannot be used, that is a failure.
+    Trial,
+    /// The state belongs to an update that could not be rolled back.
+    Unstored,
+    /// From a cold start, on rows from the link, with no store.
+    Rehearsal,
+    /// As `Run`, until a tick never ends.
+    Hang,
+    SelfTest,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Event {
+    Started {
+        simd: String,
+        period: Option<Duration>,
+        is_fed_by_link: bool,
+    },
+    /// When the first tick's output was there, on the monotonic clock.
+    FirstTick(Duration),
+    /// The tick thread has just answered.
+    Beat(Box<Beat>),
+    Note(String),
+    Failed(String),
+}
+
+/// Most of it is the status of `tickwell ctl`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Beat {
+    pub(super) tick: u64,
+    pub(super) ticks: u64,
+    pub(super) rejected_ticks: u64,
+    pub(super) deadline_misses: u64,
+    pub(super) overruns: u64,
+    pub(super) step_ns: Longest,
+    pub(super) store: Option<StoreReport>,
+    /// The link feeds the app, and every row has had its tick.
+    #[serde(default)]
+    pub(super) is_waiting: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Longest {
+    pub(super) max: u64,
+}
+
+fn tell(event: &Event) {
+    let line = serde_json::to_string(event).unwrap_or_default() + "\n";
+    // If the supervisor has gone, the run is about to stop.
+    let _ = io::stdout().write_all(line.as_bytes());
+}
+
+macro_rules! note {
+    ($($argument:tt)*) => { tell(&Event::Note(format!($($argument)*))) };
+}
+
+pub(super) fn main(job: &str) -> ExitCode {
+    let result = serde_json::from_str(job).map_err(Into::into).and_then(|job| run(&job));
+    let failed = |error: &io::Error| tell(&Event::Failed(error.to_string()));
+    result.inspect_err(failed).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+fn run(job: &Job) -> io::Result<()> {
+    let package = Package::read(&Span::open(&job.slot, false)?, job.key)?;
+    let (bundle, terms) = (package.bundle()?, package.terms());
+    if job.task == Task::SelfTest {
+        return self_test(&bundle, package.vectors())
+            .map(|ticks| note!("its self-test matched on {ticks} ticks"));
+    }
+    drop(package);
+    let source = if job.task == Task::Rehearsal { Source::Link } else { terms.source };
+    // As in `tickwell run`, neither a recording nor a simulation moves anything.
+    let open = || crate::devices::open(Devices::new(&bundle)).map_err(refusal);
+    let devices = matches!(source, Source::Sensors | Source::Timer).then(open).transpose()?;
+
+    let mut options = Options::default();
+    options.pace = if source == Source::Link { Pace::Max } else { Pace::Live };
+    options.store = (!matches!(job.task, Task::Unstored | Task::Rehearsal)).then(|| job.state.clone());
+    options.on_mismatch = terms.on_mismatch.into();
+    options.control = Some(job.scratch.join(CONTROL_SOCKET));
+    (options.record, options.record_limit_bytes) = (Some(job.scratch.join(RECORD_FILE)), DIAGNOSTIC_BYTES);
+    (options.trace, options.trace_limit_bytes) = (Some(job.scratch.join(TRACE_FILE)), DIAGNOSTIC_BYTES);
+    let mut runner = start(&bundle, &mut options, job.task)?;
+    if job.task == Task::Hang {
+        internal::set_probe(&mut runner, hang);
+    }
+
+    let (mut rows, fed) =
+        Rows::serve(&job.scratch.join(ROWS_SOCKET), &bundle, source, options.store.is_some())?;
+    let sensor: Option<Box<dyn Sensor>> = match source {
+        Source::Sensors => None,
+        Source::Simulation => {
+            Some(Box::new(SimulatedImu::new(&bundle, runner.first_tick()).map_err(refusal)?))
+        }
+        Source::Timer => {
+            Some(Box::new(Metronome { period: bundle.period().unwrap_or_default(), time: Duration::ZERO }))
+        }
+        Source::Link => Some(Box::new(fed)),
+    };
+    let (simd, is_fed_by_link) = (internal::simd(&bundle).into(), source == Source::Link);
+    tell(&Event::Started { simd, period: bundle.period(), is_fed_by_link });
+    attend(runner.handle(), job.scratch.join(CONTROL_SOCKET), rows.clone())?;
+    let outcome = match (devices, sensor) {
+        (Some(devices), sensor) => devices.run(runner, sensor, false, &mut rows),
+        (None, Some(sensor)) => runner.run(sensor, &mut rows),
+        (None, None) => unreachable!("sensors are devices"),
+    };
+    outcome.map(drop).map_err(refusal)
+}
+
+/// Makes the runner, doing without what an app can do without, and says where its state came from.
+fn start(bundle: &Bundle, options: &mut Options, task: Task) -> io::Result<Runner> {
+    let (mut why_cold, mut may_erase) = ("no state was stored for this model", true);
+    let runner = loop {
+        let error = match Runner::new(bundle, options) {
+            Ok(runner) => break runner,
+            Err(error) => error,
+        };
+        match (error.kind(), &options.store) {
+            (ErrorKind::Store, Some(path)) if may_erase && is_destroyed(path) => {
+                offline::reset(path, true)
+                    .map_err(refusal)
+                    .map_err(about("the stored state is destroyed"))?;
+                (why_cold, may_erase) = ("the stored state was destroyed, and has been erased", false);
+            }
+            (ErrorKind::Store, Some(_)) if task != Task::Trial => {
+                note!("warning: {error}");
+                options.store = None;
+            }
+            (ErrorKind::Record, _) if options.record.take().is_some() => {
+                note!("warning: no flight record: {error}")
+            }
+            (ErrorKind::Trace | ErrorKind::Usage, _) if options.trace.take().is_some() => {
+                note!("warning: no trace: {error}")
+            }
+            _ => return Err(refusal(error)),
+        }
+    };
+    runner.warnings().iter().for_each(|warning| note!("warning: {warning}"));
+    match (&options.store, runner.resumed()) {
+        (_, true) => note!("resumed at tick {}", runner.first_tick()),
+        (Some(_), false) => note!("cold start: {why_cold}"),
+        (None, false) => note!("cold start: this run leaves the stored state alone, and stores none"),
+    }
+    Ok(runner)
+}
+
+/// Starts the threads that stop the run and report on it.
+fn attend(run: Handle, control: PathBuf, rows: Rows) -> io::Result<()> {
+    spawn("stop", move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        run.stop();
+    })?;
+    let beat = move || {
+        loop {
+            // Only the tick thread can answer this, so a hung one is not spoken for.
+            if let Some(beat) = status(&control) {
+                tell(&Event::Beat(Box::new(Beat { is_waiting: rows.is_waiting(), ..beat })));
+            }
+            std::thread::sleep(BEAT);
+        }
+    };
+    spawn("beat", beat).map(drop)
+}
+
+fn status(control: &Path) -> Option<Beat> {
+    serde_json::from_value(serde_json::to_value(ask(control, control, &Request::Status).ok()?).ok()?).ok()
+}
+
+fn hang(ticks: u64) {
+    while std::hint::black_box(ticks) >= HUNG_TICK {}
+}
+
+/// The sensor of an app with no input.
+struct Metronome {
+    period: Duration,
+    time: Duration,
+}
+
+impl Sensor for Metronome {
+    fn read(&mut self, _: &mut [f32]) -> io::Result<Option<Duration>> {
+        let next = self.time + self.period;
+        Ok(Some(std::mem::replace(&mut self.time, next)))
+    }
+}

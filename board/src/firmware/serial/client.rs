@@ -1,0 +1,133 @@
+//! The asking end of a link.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use super::Request;
+use super::packet::{Decoder, Kind, PACKET_BYTES, Packet};
+use super::server::open_port;
+use crate::firmware::refusal;
+
+/// After this much silence, a request is sent again.
+const RESEND: Duration = Duration::from_secs(1);
+/// How long a board that has never answered is waited for.
+const FIRST_PATIENCE: Duration = Duration::from_secs(10);
+/// Longer than a self-test, a slow command or a reboot.
+const PATIENCE: Duration = Duration::from_secs(90);
+/// The longest path that a socket address holds.
+const ADDRESS_BYTES: usize = 107;
+
+/// A link to a board.
+pub struct Client {
+    port: File,
+    decoder: Decoder,
+    id: u64,
+    /// How long a byte takes on the line.
+    byte_time: Duration,
+    patience: Duration,
+}
+
+fn connect(path: &Path) -> io::Result<UnixStream> {
+    match path.parent().zip(path.file_name()).filter(|_| path.as_os_str().len() > ADDRESS_BYTES) {
+        None => UnixStream::connect(path),
+        Some((folder, name)) => {
+            let folder = File::open(folder)?;
+            UnixStream::connect(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
+        }
+    }
+}
+
+impl Client {
+    /// Opens a serial port or a Unix socket, and waits for the board to answer.
+    pub fn open(path: &Path, baud: u32) -> io::Result<Self> {
+        let (port, byte_time) = if fs::metadata(path)?.file_type().is_socket() {
+            let stream = connect(path)?;
+            stream.set_nonblocking(true)?;
+            (OwnedFd::from(stream).into(), Duration::ZERO)
+        } else {
+            (open_port(path, baud)?, Duration::from_secs(10) / baud.max(1))
+        };
+        // Far from any number that an earlier client used.
+        let id = fastrand::u64(..1 << 63);
+        let mut client = Self { port, decoder: Decoder::default(), id, byte_time, patience: FIRST_PATIENCE };
+        client.tell(&Request::Hello, &[])?;
+        client.patience = PATIENCE;
+        Ok(client)
+    }
+
+    /// A request whose answer says nothing more than that it worked.
+    pub fn tell(&mut self, request: &Request, body: &[u8]) -> io::Result<()> {
+        self.exchange::<IgnoredAny>(request, body).map(drop)
+    }
+
+    /// A request and its answer, neither with a body.
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> io::Result<T> {
+        Ok(self.exchange(request, &[])?.0)
+    }
+
+    /// A request and its answer, each with a body. The board's refusal is an error.
+    pub fn exchange<T: DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        body: &[u8],
+    ) -> io::Result<(T, Vec<u8>)> {
+        if body.len() > PACKET_BYTES - 1024 {
+            return Err(refusal("a row of this app is over a packet's limit of 16 MiB"));
+        }
+        self.id += 1;
+        let head = serde_json::to_vec(request)?;
+        let bytes = Packet { kind: Kind::Request, id: self.id, head, body: body.into() }.encode();
+        let answer = self.send_until_answered(&bytes)?;
+        match answer.kind {
+            Kind::Refusal => Err(refusal(String::from_utf8_lossy(&answer.head))),
+            _ => Ok((serde_json::from_slice(&answer.head)?, answer.body)),
+        }
+    }
+
+    fn send_until_answered(&mut self, bytes: &[u8]) -> io::Result<Packet> {
+        let sending = self.byte_time * bytes.len() as u32;
+        let (mut deadline, mut chunk) = (Instant::now() + self.patience + sending, vec![0; 64 << 10]);
+        let (mut unsent, mut resend_at) = (bytes, deadline);
+        while Instant::now() < deadline {
+            if unsent.is_empty() && Instant::now() >= resend_at {
+                unsent = bytes;
+            }
+            let wanted = if unsent.is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT };
+            let _ =
+                poll(&mut [PollFd::new(&self.port, wanted)], Timespec::try_from(RESEND / 10).ok().as_ref());
+            if !unsent.is_empty() {
+                unsent = &unsent[at_once(self.port.write(unsent))?..];
+                resend_at = Instant::now() + RESEND + sending;
+            }
+            let len = at_once(self.port.read(&mut chunk))?;
+            // A long answer may be on its way.
+            let receiving = self.byte_time * len as u32;
+            (resend_at, deadline) = (resend_at + receiving, deadline + receiving / 2);
+            let is_ours = |packet: &Packet| packet.id == self.id && packet.kind != Kind::Request;
+            if let Some(answer) = self.decoder.take(&chunk[..len]).into_iter().find(is_ours) {
+                return Ok(answer);
+            }
+        }
+        Err(refusal(format!(
+            "no answer in {:?}; check that the board has booted, the cable, and --baud",
+            self.patience
+        )))
+    }
+}
+
+/// How many bytes a read or write moved without waiting.
+fn at_once(result: io::Result<usize>) -> io::Result<usize> {
+    match result {
+        Ok(0) => Err(refusal("the other end has closed the link")),
+        Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(0),
+        result => result,
+    }
+}

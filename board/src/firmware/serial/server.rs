@@ -1,0 +1,103 @@
+//! The answering end of a link.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind, IsTerminal, Read, Write};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::net::UnixListener;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::fs::Mode;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use serde::Serialize;
+
+use super::Request;
+use super::packet::{Decoder, Kind, Packet};
+use crate::firmware::{about, refusal, spawn};
+
+const BACKLOG: i32 = 8;
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// The head and the body of an answer.
+pub(in crate::firmware) type Answer = io::Result<(serde_json::Value, Vec<u8>)>;
+
+/// An answer with no body.
+pub(in crate::firmware) fn answer(head: impl Serialize) -> Answer {
+    Ok((serde_json::to_value(head)?, Vec::new()))
+}
+
+/// Opens a serial port for both directions, for this process alone. Reads and writes do not wait.
+pub(in crate::firmware) fn open_port(path: &Path, baud: u32) -> io::Result<File> {
+    let not_a_port = || refusal("it is neither a serial port nor a socket");
+    if !fs::metadata(path)?.file_type().is_char_device() {
+        return Err(not_a_port());
+    }
+    let port = OpenOptions::new()
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NOCTTY | libc::O_NONBLOCK)
+        .open(path)?;
+    if !port.is_terminal() {
+        return Err(not_a_port());
+    }
+    port.try_lock().map_err(|_| refusal("it is in use by another process"))?;
+    crate::link::make_raw(&port, baud).map(|()| port)
+}
+
+/// Answers requests until the stream ends.
+pub(in crate::firmware) fn serve(
+    mut stream: impl Read + Write,
+    mut handle: impl FnMut(Request, Vec<u8>) -> Answer,
+) -> io::Result<()> {
+    let (mut decoder, mut chunk, mut last) = (Decoder::default(), vec![0; 64 << 10], (None, Vec::new()));
+    loop {
+        let len = match stream.read(&mut chunk) {
+            Ok(0) => return Ok(()),
+            Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+            len => len?,
+        };
+        for Packet { kind, id, head, body } in decoder.take(&chunk[..len]) {
+            if kind != Kind::Request {
+                continue;
+            }
+            if last.0 != Some(id) {
+                let unknown = |error| refusal(format!("the firmware does not know that request ({error})"));
+                let request = serde_json::from_slice(&head).map_err(unknown);
+                let (kind, head, body) = match request.and_then(|request| handle(request, body)) {
+                    Ok((head, body)) => (Kind::Answer, head.to_string(), body),
+                    Err(error) => (Kind::Refusal, error.to_string(), Vec::new()),
+                };
+                last = (Some(id), Packet { kind, id, head: head.into(), body }.encode());
+            }
+            stream.write_all(&last.1)?;
+        }
+    }
+}
+
+/// Serves each connection to a socket that only its owner can open, with a copy of `handle`.
+pub(in crate::firmware) fn listen(
+    path: &Path,
+    handle: impl FnMut(Request, Vec<u8>) -> Answer + Clone + Send + 'static,
+) -> io::Result<()> {
+    let bind = || {
+        if fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket()) {
+            fs::remove_file(path)?;
+        }
+        let socket =
+            rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        rustix::fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
+        rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+        rustix::net::listen(&socket, BACKLOG)?;
+        Ok(UnixListener::from(socket))
+    };
+    let listener = bind().map_err(about(path.display()))?;
+    let accept = move || {
+        for stream in listener.incoming() {
+            let handle = handle.clone();
+            if stream.and_then(|stream| spawn("link", move || _ = serve(stream, handle))).is_err() {
+                std::thread::sleep(ACCEPT_PAUSE);
+            }
+        }
+    };
+    spawn("listen", accept).map(drop)
+}

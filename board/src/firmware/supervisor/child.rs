@@ -1,0 +1,216 @@
+//! A runtime process, as the supervisor sees it.
+//!
+//! The thread that hears its beats also feeds the watchdog. So the supervisor may wait for a disk or a self-test
+//! while ticks advance, and nothing feeds the watchdog for a loop that has stopped.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{self, Stdio};
+use std::sync::{Arc, Mutex};
+use std::thread::{JoinHandle, sleep};
+use std::time::Duration;
+
+use super::watchdog::Watchdog;
+use crate::firmware::console::say;
+use crate::firmware::runtime::{Beat, Event, Job, Task};
+use crate::firmware::{RUN, lock, myself, now, spawn};
+
+const POLL: Duration = Duration::from_millis(5);
+/// Enough for the store's last checkpoint.
+const STOP_PATIENCE: Duration = Duration::from_secs(7);
+const KILL_PATIENCE: Duration = Duration::from_secs(2);
+/// A slow app is alive for this many periods after a tick.
+const GRACE_PERIODS: u32 = 2;
+
+/// What is known of a run. Times are on the monotonic clock.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Vitals {
+    /// Known once the app has started.
+    simd: Option<String>,
+    pub(super) is_fed_by_link: bool,
+    pub(super) first_tick_at: Option<Duration>,
+    pub(super) alive_at: Option<Duration>,
+    pub(super) beat: Beat,
+    advanced_at: Option<Duration>,
+    has_beaten: bool,
+    grace: Duration,
+    failure: Option<String>,
+}
+
+impl Vitals {
+    /// Takes a beat, and says whether it shows a loop that is alive.
+    fn hear(&mut self, beat: Beat, at: Duration) -> bool {
+        if beat.ticks > self.beat.ticks {
+            self.advanced_at = Some(at);
+        }
+        let is_alive =
+            beat.is_waiting || self.advanced_at.is_some_and(|advanced| at - advanced <= self.grace);
+        self.alive_at = if is_alive { Some(at) } else { self.alive_at };
+        (self.beat, self.has_beaten) = (beat, true);
+        is_alive
+    }
+
+    pub(super) fn has_started(&self) -> bool {
+        self.simd.is_some()
+    }
+
+    pub(super) fn health(&self) -> String {
+        let Beat { tick, rejected_ticks, deadline_misses, overruns, step_ns, store, .. } = &self.beat;
+        let Some(simd) = self.simd.as_ref().filter(|_| self.has_beaten) else { return "starting".into() };
+        let store = store.as_ref().map_or("the state is NOT stored".into(), |store| {
+            let trouble =
+                store.trouble.as_ref().map(|trouble| format!(", but {trouble}")).unwrap_or_default();
+            format!("durable to tick {} by {}{trouble}", store.durable_tick, store.backend)
+        });
+        let waiting = if self.beat.is_waiting { "; waiting for rows from the link" } else { "" };
+        format!(
+            "tick {tick}, {rejected_ticks} rejected, {deadline_misses} late, {overruns} skipped, \
+             longest step {} us on {simd}; {store}{waiting}",
+            step_ns.max.div_ceil(1000)
+        )
+    }
+}
+
+pub(super) struct Child {
+    process: process::Child,
+    listener: JoinHandle<()>,
+    vitals: Arc<Mutex<Vitals>>,
+    pub(super) task: Task,
+    pub(super) started_at: Duration,
+}
+
+fn lines(from: Option<impl Read>) -> impl Iterator<Item = Vec<u8>> {
+    from.into_iter().flat_map(|from| BufReader::new(from).split(b'\n').map_while(Result::ok))
+}
+
+impl Child {
+    /// `origin` is what to time the first tick from.
+    pub(super) fn start(
+        job: &Job,
+        watchdog: Arc<Watchdog>,
+        origin: Option<(&'static str, Duration)>,
+    ) -> io::Result<Self> {
+        let mut command = myself(RUN);
+        // In a group of its own, it outlasts Ctrl-C until the supervisor stops it in order.
+        command.arg(serde_json::to_string(job)?).process_group(0);
+        let mut process =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let (events, text, vitals) =
+            (process.stdout.take(), process.stderr.take(), Arc::<Mutex<Vitals>>::default());
+        spawn("stderr", || lines(text).for_each(|line| say!("{}", String::from_utf8_lossy(&line))))?;
+        let heard = vitals.clone();
+        let listener = spawn("events", move || {
+            for event in lines(events).filter_map(|line| serde_json::from_slice(&line).ok()) {
+                hear(event, &heard, &watchdog, origin);
+            }
+        })?;
+        Ok(Self { process, listener, vitals, task: job.task, started_at: now() })
+    }
+
+    pub(super) fn vitals(&self) -> Vitals {
+        lock(&self.vitals).clone()
+    }
+
+    /// How it ended, if it has.
+    pub(super) fn ending(&mut self) -> Option<Result<(), String>> {
+        let status = self.process.try_wait().ok()?.filter(|_| self.listener.is_finished())?;
+        let why = || lock(&self.vitals).failure.clone().unwrap_or(format!("the runtime died ({status})"));
+        Some(if status.success() { Ok(()) } else { Err(why()) })
+    }
+
+    /// Waits until it ends or `is_enough` holds, but for no longer than `most`.
+    pub(super) fn wait(
+        &mut self,
+        most: Duration,
+        is_enough: fn(&Vitals) -> bool,
+    ) -> Option<Result<(), String>> {
+        let deadline = now() + most;
+        while self.ending().is_none() && !is_enough(&lock(&self.vitals)) && now() < deadline {
+            sleep(POLL);
+        }
+        self.ending()
+    }
+
+    /// Ends it with its state saved, or by force if that takes too long.
+    pub(super) fn stop(mut self) {
+        if self.ending().is_some() {
+            return;
+        }
+        drop(self.process.stdin.take());
+        match self.wait(STOP_PATIENCE, |_| false) {
+            Some(Ok(())) => {}
+            Some(Err(why)) => say!("warning: {why}"),
+            None => self.kill(),
+        }
+    }
+
+    pub(super) fn kill(&mut self) {
+        let _ = self.process.kill();
+        self.wait(KILL_PATIENCE, |_| false);
+    }
+}
+
+/// Waits until no runtime holds the store. A dead one's writes may still be in io_uring, which keeps its lock.
+pub(super) fn wait_for_store(state: &Path) -> io::Result<()> {
+    let (file, deadline) = (File::open(state)?, now() + STOP_PATIENCE);
+    while file.try_lock().is_err() {
+        if now() > deadline {
+            return Err(io::Error::other("the state is still in use by an earlier run"));
+        }
+        sleep(POLL);
+    }
+    Ok(())
+}
+
+fn hear(event: Event, vitals: &Mutex<Vitals>, watchdog: &Watchdog, origin: Option<(&str, Duration)>) {
+    let mut vitals = lock(vitals);
+    match event {
+        Event::Started { simd, period, is_fed_by_link } => {
+            (vitals.simd, vitals.is_fed_by_link) = (Some(simd), is_fed_by_link);
+            vitals.grace = period.unwrap_or_default() * GRACE_PERIODS;
+        }
+        Event::FirstTick(at) => {
+            vitals.first_tick_at = Some(at);
+            if let Some((what, since)) = origin.filter(|_| !vitals.is_fed_by_link) {
+                say!("first tick {} ms after {what} started", at.saturating_sub(since).as_millis());
+            }
+        }
+        Event::Beat(beat) => {
+            if vitals.hear(*beat, now()) {
+                watchdog.feed();
+            }
+        }
+        Event::Note(text) => say!("{text}"),
+        Event::Failed(why) => vitals.failure = Some(why),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_loop_that_advances_or_has_nothing_to_do_is_alive() {
+        let beat = |ticks, is_waiting| Beat { ticks, is_waiting, ..Beat::default() };
+        let mut vitals = Vitals { grace: Duration::from_secs(2), ..Vitals::default() };
+        let cases = [
+            (0, false, false),
+            (1, false, true),
+            (1, false, true),
+            (1, false, true),
+            (1, false, false),
+            (1, true, true),
+            (1, false, false),
+            (2, false, true),
+        ];
+        for (second, (ticks, is_waiting, is_alive)) in (0..).zip(cases) {
+            assert_eq!(
+                vitals.hear(beat(ticks, is_waiting), Duration::from_secs(second)),
+                is_alive,
+                "at {second} s"
+            );
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What the supervisor does for the link.
+
+use std::io;
+use std::time::Duration;
+
+use super::child::Vitals;
+use super::{START_PATIENCE, Supervisor};
+use crate::firmware::console::say;
+use crate::firmware::runtime::Task;
+use crate::firmware::serial::server::{Answer, answer};
+use crate::firmware::serial::{Drill, Request, Showing};
+use crate::firmware::update::Phase;
+use crate::firmware::{now, refusal, spawn};
+
+/// Time for the answer to a drill to get out.
+const DRILL_DELAY: Duration = Duration::from_millis(500);
+const ON_TRIAL: &str = "an update is on trial; try again when that is over";
+
+impl Supervisor {
+    pub(super) fn obey(&mut self, request: Request, body: Vec<u8>) -> Answer {
+        let is_rehearsing = self.child.as_ref().is_some_and(|child| child.task == Task::Rehearsal);
+        match request {
+            Request::Show => {
+                let overview = self.overview.get_or_insert_with(|| self.slots.overview()).clone();
+                return answer(Showing {
+                    board: self.site.settings.board.clone(),
+                    overview,
+                    health: Some(self.health()),
+                });
+            }
+            Request::Feed => self.fed_at = now(),
+            Request::Stage if self.trial.is_some() => return Err(refusal(ON_TRIAL)),
+            Request::Stage => {
+                if self.slots.phase() == Phase::Trial {
+                    self.stop();
+                }
+                self.change(|slots| slots.stage(body).map(drop))
+                    .inspect_err(|error| say!("an update is refused: {error}"))?;
+                self.start_at = Duration::ZERO;
+            }
+            Request::BeginFeed => self.rehearse()?,
+            Request::EndFeed if is_rehearsing => self.stop(),
+            Request::Drill { fault } => self.drill(fault)?,
+            _ => {}
+        }
+        answer(())
+    }
+
+    fn rehearse(&mut self) -> io::Result<()> {
+        // An app that the link always feeds needs no rehearsal.
+        if let Some(child) = &mut self.child {
+            child.wait(START_PATIENCE, Vitals::has_started);
+            if child.task != Task::Rehearsal && child.vitals().is_fed_by_link {
+                return Ok(());
+            }
+        }
+        if self.trial.is_some() {
+            return Err(refusal(ON_TRIAL));
+        }
+        say!("the link is taking the place of the app's sensors");
+        self.stop();
+        self.start_active(Task::Rehearsal);
+        let child = self.child.as_mut().ok_or_else(|| refusal(&self.trouble))?;
+        let ending = child.wait(START_PATIENCE, Vitals::has_started);
+        self.fed_at = now();
+        ending.unwrap_or(Ok(())).map_err(refusal)
+    }
+
+    fn drill(&mut self, fault: Drill) -> io::Result<()> {
+        let child = self.child.as_mut().ok_or_else(|| refusal("no app is running"))?;
+        say!("drill: {fault:?}");
+        match fault {
+            Drill::Crash => child.kill(),
+            Drill::Hang => {
+                let slot = if self.trial.is_some() { self.slots.idle() } else { self.slots.active() };
+                self.stop();
+                self.start(slot, Task::Hang)?;
+            }
+            Drill::Supervisor => {
+                spawn("drill", || {
+                    std::thread::sleep(DRILL_DELAY);
+                    let _ = rustix::process::kill_process(
+                        rustix::process::getpid(),
+                        rustix::process::Signal::KILL,
+                    );
+                })?;
+            }
+        }
+        Ok(())
+    }
+}

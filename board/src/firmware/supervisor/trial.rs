@@ -1,0 +1,55 @@
+//! Judging an update on trial.
+
+use std::time::Duration;
+
+use super::child::Vitals;
+use crate::firmware::runtime::Beat;
+use crate::firmware::update::Terms;
+
+/// Why the update is to be kept, or why not, once its trial has lasted long enough from the first tick.
+pub(super) fn verdict(terms: &Terms, vitals: &Vitals) -> Option<Result<String, String>> {
+    let Beat { ticks, rejected_ticks, deadline_misses, overruns, ref store, .. } = vitals.beat;
+    // The loop must be seen alive after the end, so that a hang just before it is no pass.
+    let lasted = vitals.alive_at?.checked_sub(vitals.first_tick_at?)?;
+    if lasted < Duration::from_millis(terms.trial_ms) || ticks == 0 {
+        return None;
+    }
+    let (missed, due, allowed) = (deadline_misses + overruns, ticks + overruns, terms.allowed_miss_percent);
+    let timing = format!("it missed {missed} of {due} deadlines in {:.1} s", lasted.as_secs_f64());
+    Some(match store.as_ref().and_then(|store| store.trouble.as_ref()) {
+        _ if 100.0 * missed as f64 > allowed * due as f64 => {
+            Err(format!("{timing}, and may miss {allowed}%"))
+        }
+        _ if 2 * rejected_ticks > ticks => Err(format!("it rejected {rejected_ticks} of {ticks} ticks")),
+        Some(trouble) => Err(format!("its state was not being stored: {trouble}")),
+        None => Ok(timing),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::firmware::update::{Mismatch, Source};
+
+    #[test]
+    fn an_update_is_kept_only_if_it_lasts_holds_its_budget_and_accepts_its_input() {
+        let terms = Terms {
+            source: Source::Sensors,
+            on_mismatch: Mismatch::Refuse,
+            trial_ms: 5000,
+            allowed_miss_percent: 1.0,
+        };
+        let judge = |alive_s, deadline_misses, overruns, rejected_ticks| {
+            let mut vitals = Vitals::default();
+            (vitals.first_tick_at, vitals.alive_at) =
+                (Some(Duration::from_secs(10)), Some(Duration::from_secs(alive_s)));
+            vitals.beat = Beat { ticks: 1000, deadline_misses, overruns, rejected_ticks, ..Beat::default() };
+            verdict(&terms, &vitals).map(|verdict| verdict.is_ok())
+        };
+        assert_eq!(judge(14, 0, 0, 0), None);
+        assert_eq!(judge(15, 10, 0, 500), Some(true));
+        assert_eq!(judge(15, 11, 0, 0), Some(false));
+        assert_eq!(judge(15, 0, 11, 0), Some(false));
+        assert_eq!(judge(15, 0, 0, 501), Some(false));
+    }
+}

@@ -1,0 +1,18 @@
+//! Signed apps, and the two slots that hold them. `docs/updates.md` gives the reasons, and
+//! `docs/image-format.md` the bytes.
+
+mod area;
+mod choice;
+mod key;
+mod package;
+mod slots;
+#[cfg(test)]
+mod tests;
+mod vectors;
+
+pub use area::{Area, Span};
+pub use choice::Phase;
+pub use key::{PublicKey, SecretKey};
+pub use package::{Mismatch, PACKAGE_BYTES, PACKAGE_MAGIC, Package, Source, Terms};
+pub use slots::{Overview, SlotView, Slots, is_destroyed, slot_name};
+pub use vectors::{record_vectors, self_test};

@@ -1,0 +1,104 @@
+//! Building and updating an image at rest.
+
+use std::fs::File;
+
+use crate::{PARTS, partition, sandbox, with_image, write_stranger};
+
+#[test]
+fn the_same_parts_give_the_same_image_with_the_app_in_slot_a() {
+    let sandbox = with_image();
+    sandbox.run("image sign demo.bundle -o demo.update").ok();
+    sandbox.run(&format!("image build demo.update {PARTS} -o again.img")).ok();
+    let image = sandbox.read("disk.img");
+    assert!(image == sandbox.read("again.img"));
+    assert!(image[partition(&image, 3)..].starts_with(&sandbox.read("demo.update")));
+    let shown = sandbox.run("image show disk.img --json").ok().json();
+    assert_eq!((&shown["active"], &shown["phase"]), (&"A".into(), &"settled".into()));
+    assert_eq!(
+        (&shown["slots"][0]["app"], &shown["slots"][1]["unusable"]),
+        (&"head".into(), &"it is empty".into())
+    );
+    assert!(shown["state"]["tick"].is_null());
+}
+
+#[test]
+fn what_cannot_make_an_image_is_refused_by_name() {
+    let sandbox = sandbox();
+    let build =
+        |flags: &str, words: &[&str]| sandbox.run(&format!("image build demo.bundle {flags}")).refused(words);
+    sandbox.write("notes.img", "precious");
+    sandbox.write("typo.toml", sandbox.run("image boards qemu-x86_64").ok().stdout + "consol = 1");
+    build("--board pi -o a.img", &["no such board", "raspberry-pi-4"]);
+    build("--board typo.toml -o a.img", &["consol"]);
+    build(&format!("{PARTS} -o notes.img"), &["not a tickwell image"]);
+    build(&format!("{PARTS} -o a.img --slot-size 1KiB"), &["--slot-size is too small"]);
+    build(&format!("{PARTS} -o a.img --state-size 100GiB"), &["up to 3 GiB"]);
+    build(&format!("{PARTS} -o a.img --key notes.img"), &["not a secret key"]);
+    build(&format!("{} -o a.img", PARTS.replace("x86_64", "aarch64")), &["not a Linux kernel for aarch64"]);
+    build(
+        &format!("{} -o a.img", PARTS.replace("--kernel kernel", "--kernel notes.img")),
+        &["not a Debian package"],
+    );
+    build(
+        &format!("{} -o a.img", PARTS.replace("--firmware firmware", "--firmware notes.img")),
+        &["not a program"],
+    );
+    sandbox.run("image keygen notes.img").refused(&["not replaced"]);
+    sandbox.run("image show notes.img").refused(&["not a tickwell image"]);
+    sandbox.run("image boot notes.img").refused(&["not a tickwell image"]);
+    assert_eq!(sandbox.read("notes.img"), b"precious");
+    assert!(!sandbox.path("a.img").exists());
+    assert_eq!(sandbox.run("image boards").ok().stdout.lines().count(), 5);
+}
+
+#[test]
+fn only_a_sound_update_from_the_trusted_key_reaches_the_idle_slot() {
+    let sandbox = with_image();
+    let before = sandbox.read("disk.img");
+    sandbox.run("image sign demo.bundle --trial 1s -o good.update").ok();
+    sandbox.run("image keygen other.key").ok();
+    sandbox.run("image sign demo.bundle --key other.key -o other.update").ok();
+    let mut update = sandbox.read("good.update");
+    sandbox.write("short.update", &update[..update.len() - 1]);
+    update[5000] ^= 1;
+    sandbox.write("flipped.update", update);
+    let cases = [
+        ("demo.bundle", "unsigned"),
+        ("other.update", "trusts only"),
+        ("short.update", "damaged"),
+        ("flipped.update", "damaged"),
+    ];
+    for (file, word) in cases {
+        sandbox.run(&format!("image update disk.img {file}")).refused(&[word]);
+    }
+    let held = File::open(sandbox.path("disk.img")).unwrap();
+    held.lock().unwrap();
+    sandbox.run("image update disk.img good.update").refused(&["in use"]);
+    held.unlock().unwrap();
+    assert!(before == sandbox.read("disk.img"));
+
+    sandbox.run("image update disk.img good.update").ok();
+    let after = sandbox.read("disk.img");
+    let (a, b) = (partition(&after, 3), partition(&after, 4));
+    assert!(after[a..b] == before[a..b] && after[b..].starts_with(&sandbox.read("good.update")));
+    assert!(sandbox.run("image show disk.img").ok().stdout.contains("slot B    staged"));
+    sandbox.write("cut.img", &after[..b]);
+    sandbox.run("image show cut.img").refused(&["cut short"]);
+}
+
+#[test]
+fn an_update_that_cannot_use_the_state_is_refused_unless_it_says_what_to_do() {
+    let sandbox = with_image();
+    sandbox.run("run demo.bundle --pace max --ticks 30 --store demo.store").ok();
+    let (mut image, state) = (sandbox.read("disk.img"), sandbox.read("demo.store"));
+    let at = partition(&image, 5);
+    image[at..][..state.len()].copy_from_slice(&state);
+    sandbox.write("disk.img", image);
+    write_stranger(&sandbox);
+    sandbox.run("image sign sum.onnx -o sum.update").exits(0, &["names no sensor"]);
+    sandbox.run("image update disk.img sum.update").refused(&["belongs to another model", "--on-mismatch"]);
+    sandbox.run("image sign sum.onnx --on-mismatch reset -o sum.update").ok();
+    sandbox.run("image update disk.img sum.update").ok();
+    sandbox.run("image show disk.img --save-state saved.store").ok();
+    assert_eq!(sandbox.run("state show saved.store --json").ok().json()["tick"], 30);
+}

@@ -1,0 +1,38 @@
+//! Lists the firmware's sources for the command to carry, so that an installed command can build the firmware
+//! that matches it. A package from a registry has no such neighbours, and its list is empty.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+const CRATES: [&str; 5] = ["runtime/plan", "runtime/tick", "runtime/bundle", "runtime/linux", "board"];
+
+fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {
+    if path.is_dir() {
+        return fs::read_dir(path)?.try_for_each(|entry| collect(entry?.path(), files));
+    }
+    let is_source =
+        path.extension().is_some_and(|extension| ["rs", "toml", "lock"].iter().any(|&e| extension == e));
+    files.extend(is_source.then_some(path));
+    Ok(())
+}
+
+fn main() -> io::Result<()> {
+    let folder = |name| PathBuf::from(env::var_os(name).expect("cargo sets it"));
+    let (package, mut files) = (folder("CARGO_MANIFEST_DIR"), Vec::new());
+    let root = package.parent().unwrap_or(Path::new("/"));
+    println!("cargo::rerun-if-changed=build.rs");
+    if CRATES.iter().all(|name| root.join(name).join("Cargo.toml").exists()) {
+        for name in CRATES.into_iter().chain(["Cargo.toml", "Cargo.lock"]) {
+            println!("cargo::rerun-if-changed=../{name}");
+            collect(root.join(name), &mut files)?;
+        }
+    }
+    files.sort();
+    let entry = |file: &PathBuf| {
+        format!("({:?}, include_bytes!({file:?})),\n", file.strip_prefix(root).unwrap_or(file))
+    };
+    fs::write(
+        folder("OUT_DIR").join("firmware_sources.rs"),
+        format!("&[{}]", files.iter().map(entry).collect::<String>()),
+    )
+}

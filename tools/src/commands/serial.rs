@@ -1,0 +1,249 @@
+//! `tickwell serial`: driving and diagnosing a board from the other end of its link.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tickwell_board::firmware::serial::{
+    BATCH_ROWS, CHUNK_BYTES, Client, Description, Drill, Fetched, Request, get_outputs, put_input,
+};
+use tickwell_runtime::{Sensor, Sink};
+
+use crate::atomic::{AtomicFile, Kind};
+use crate::image::board::Baud;
+use crate::image::{Transfer, at};
+use crate::recording::{OutputFile, ReadFlags, Recording, Rows};
+use crate::{Failure, Result, note, out, progress};
+
+const TRACE: Kind = Kind::Marked { noun: "a trace", at: 0, mark: b"TWTRACE\0" };
+const RECORD: Kind = Kind::Marked { noun: "a flight record", at: 0, mark: b"TICKWREC" };
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The board's serial port, the socket of `image boot --serial`, or a running service's folder
+    port: PathBuf,
+    #[command(flatten)]
+    baud: Baud,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Run the board's app on a recording
+    Feed {
+        /// The recording
+        #[arg(long, value_name = "FILE")]
+        input: PathBuf,
+        /// Where to write the board's outputs
+        #[arg(long, value_name = "FILE")]
+        output: Option<PathBuf>,
+        /// End after this many ticks
+        #[arg(long, value_name = "N")]
+        ticks: Option<u64>,
+        #[command(flatten)]
+        reading: ReadFlags,
+    },
+    /// Record the outputs of the running app
+    Watch {
+        /// Where to write them
+        #[arg(long, value_name = "FILE")]
+        output: PathBuf,
+        /// End after this many rows [default: at Ctrl-C]
+        #[arg(long, value_name = "N")]
+        ticks: Option<u64>,
+    },
+    /// Copy the trace, the flight record or the console's log
+    Fetch {
+        #[arg(value_name = "trace|record|log", value_parser = word::<Fetched>)]
+        file: Fetched,
+        /// Where to write it
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+        /// That of the run before, which may have crashed
+        #[arg(long)]
+        previous: bool,
+    },
+    /// Command the running app, as `tickwell ctl` does
+    Ctl {
+        /// Print the reply as one JSON object
+        #[arg(long, global = true)]
+        json: bool,
+        #[command(subcommand)]
+        command: super::ctl::Command,
+    },
+    /// Kill the runtime, hang its loop or kill the supervisor, to see the board recover
+    Drill {
+        #[arg(value_name = "crash|hang|supervisor", value_parser = word::<Drill>)]
+        fault: Drill,
+    },
+}
+
+fn word<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+    serde_json::from_value(text.into())
+}
+
+pub fn run(Args { port, baud, command }: Args) -> Result {
+    let connect = || Ok::<_, Failure>(Link { client: baud.connect(&port)?, port: &port });
+    match command {
+        Command::Feed { input, output, ticks, reading } => {
+            let recording = Recording::open(&input, reading)?;
+            connect()?.feed(&recording, output.as_deref(), ticks.unwrap_or(u64::MAX))
+        }
+        Command::Watch { output, ticks } => connect()?.watch(&output, ticks),
+        Command::Fetch { file, output, previous } => {
+            let kind = match file {
+                Fetched::Trace => TRACE,
+                Fetched::Record => RECORD,
+                Fetched::Log => Kind::Text,
+            };
+            let destination = AtomicFile::prepare_as(kind, &output, &[])?;
+            let bytes = connect()?.fetch(file, previous)?;
+            destination.write(|file| file.write_all(&bytes))
+        }
+        Command::Ctl { json, command } => {
+            let command: tickwell_runtime::internal::Request = command.into();
+            let (reply, _) = connect()?.exchange(&Request::Ctl { command: command.clone() }, &[])?;
+            super::ctl::report(&command, &reply, json)
+        }
+        Command::Drill { fault } => connect()?.exchange(&Request::Drill { fault }, &[]).map(|((), _)| ()),
+    }
+}
+
+struct Link<'a> {
+    client: Client,
+    port: &'a Path,
+}
+
+impl Link<'_> {
+    fn exchange<T: serde::de::DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        body: &[u8],
+    ) -> Result<(T, Vec<u8>)> {
+        self.client.exchange(request, body).map_err(at(self.port))
+    }
+
+    fn describe(&mut self) -> Result<Description> {
+        Ok(self.exchange(&Request::Describe, &[])?.0)
+    }
+
+    fn feed(&mut self, recording: &Recording, output: Option<&Path>, limit: u64) -> Result {
+        // A recording that does not fit is refused before the app is interrupted, if there is an app to ask.
+        let running = self.describe().ok();
+        let prepare = |running: &Description| {
+            let (app, protected) = (&running.app, [recording.path().into()]);
+            let mut rows = recording.rows(app)?;
+            let file =
+                output.map(|path| OutputFile::following(path, app, &protected, Some(&mut rows), false));
+            Ok::<_, Failure>((rows, file.transpose()?))
+        };
+        let prepared = running.as_ref().map(prepare).transpose()?;
+        let signals = crate::watch::stop_signals()?;
+        self.exchange::<()>(&Request::BeginFeed, &[])?;
+        let outcome = self.describe().and_then(|fed| {
+            let (rows, mut file) =
+                match prepared.filter(|_| running.is_some_and(|running| running.app == fed.app)) {
+                    Some(prepared) => prepared,
+                    None => prepare(&fed)?,
+                };
+            let (total, done) = (rows.ticks().min(limit), AtomicU64::new(0));
+            let mut feed = Feed { fed: &fed, rows, file: file.as_mut(), total, done: &done, signals };
+            let outcome = progress::during(Some(total), || done.load(Ordering::Relaxed), || feed.run(self));
+            let written = file.filter(|_| done.into_inner() > 0).map_or(Ok(()), OutputFile::finish);
+            outcome.and(written)
+        });
+        // A board that cannot be told goes back by itself.
+        outcome.and_then(|()| self.exchange::<()>(&Request::EndFeed, &[]).map(drop))
+    }
+
+    fn watch(&mut self, output: &Path, limit: Option<u64>) -> Result {
+        let running = self.describe()?;
+        let (mut file, mut signals) =
+            (OutputFile::create(output, &running.app, &[])?, crate::watch::stop_signals()?);
+        let (done, mut from_tick, mut missed) = (AtomicU64::new(0), None, 0);
+        let left = || limit.unwrap_or(u64::MAX) - done.load(Ordering::Relaxed);
+        let watch = || {
+            while left() > 0 && signals.pending().next().is_none() {
+                let ((), bytes) = self.exchange(&Request::Outputs { from_tick }, &[])?;
+                for (step, values) in
+                    get_outputs(&bytes, running.output_len)?.into_iter().take(left() as usize)
+                {
+                    missed += from_tick.map_or(0, |expected| step.tick.saturating_sub(expected));
+                    from_tick = Some(step.tick.saturating_add(1));
+                    file.write(&step, &values)?;
+                    done.fetch_add(1, Ordering::Relaxed);
+                }
+            }
+            Ok(())
+        };
+        let outcome: Result = progress::during(limit, || done.load(Ordering::Relaxed), watch);
+        if missed > 0 {
+            note!("warning: {missed} ticks are missing, since the link is slower than the app");
+        }
+        let rows = done.into_inner();
+        if rows > 0 {
+            file.finish()?;
+            out!("wrote {rows} rows to {}", output.display());
+        }
+        outcome
+    }
+
+    fn fetch(&mut self, file: Fetched, previous: bool) -> Result<Vec<u8>> {
+        let (len, mut bytes): (usize, _) =
+            self.exchange(&Request::Fetch { file, previous, offset: 0 }, &[])?;
+        let mut transfer = Transfer::new("fetching", len as u64);
+        transfer.advance(bytes.len());
+        while bytes.len() < len {
+            let (_, more) =
+                self.exchange::<usize>(&Request::Fetch { file, previous, offset: bytes.len() as u64 }, &[])?;
+            if more.is_empty() {
+                return Err(Failure::at(self.port, "the fetch was interrupted; try again"));
+            }
+            transfer.advance(more.len());
+            bytes.extend(more);
+        }
+        Ok(bytes)
+    }
+}
+
+struct Feed<'a> {
+    fed: &'a Description,
+    rows: Rows,
+    file: Option<&'a mut OutputFile>,
+    total: u64,
+    done: &'a AtomicU64,
+    signals: signal_hook::iterator::Signals,
+}
+
+impl Feed<'_> {
+    fn run(&mut self, link: &mut Link<'_>) -> Result {
+        let Description { app, input_len, output_len, is_stored } = self.fed;
+        let batch = (CHUNK_BYTES / (20 + 4 * input_len.max(output_len))).clamp(1, BATCH_ROWS) as u64;
+        let (mut row, mut first_tick, mut rejected, mut done) = (vec![0.0; *input_len], None, 0, 0);
+        while done < self.total && self.signals.pending().next().is_none() {
+            let mut body = Vec::new();
+            for _ in 0..batch.min(self.total - done) {
+                self.rows.read(&mut row)?.inspect(|&time| put_input(&mut body, time, &row));
+            }
+            if body.is_empty() {
+                break;
+            }
+            let ((), bytes) = link.exchange(&Request::Feed, &body)?;
+            for (step, values) in get_outputs(&bytes, *output_len)? {
+                if step.tick.checked_sub(*first_tick.get_or_insert(step.tick)) != Some(done) {
+                    return Err(Failure::at(link.port, format!("the app started again after {done} rows")));
+                }
+                self.file.iter_mut().try_for_each(|file| file.write(&step, &values))?;
+                (rejected, done) = (rejected + u64::from(step.fault.is_some()), done + 1);
+            }
+            self.done.store(done, Ordering::Relaxed);
+        }
+        let start = match first_tick.filter(|_| *is_stored) {
+            Some(tick) => format!("from tick {tick} of its stored state"),
+            None => "from a cold start".into(),
+        };
+        out!("fed {done} rows to `{}` {start}; {rejected} were rejected", app.name);
+        Ok(())
+    }
+}

@@ -1,0 +1,192 @@
+//! Finding or building the static firmware that matches this command.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs, io};
+
+use sha2::{Digest, Sha256};
+use tickwell_board::firmware::hex;
+
+use super::profile::Arch;
+use super::{Cache, at};
+use crate::{Failure, Result, note};
+
+pub const NAME: &str = "tickwell-firmware";
+/// Each path in the workspace, with its bytes. See `build.rs`.
+const SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/firmware_sources.rs"));
+/// What runs in a tick, or moves a whole bundle, is built for speed. The rest is built small.
+const PROFILE: [&str; 18] = [
+    "opt-level=\"s\"",
+    "lto=true",
+    "strip=true",
+    // Any setting for a package makes it lose the profile's `strip`.
+    "package.tickwell-board.strip=true",
+    "overflow-checks=true",
+    "package.tickwell-plan.overflow-checks=false",
+    "package.tickwell-plan.opt-level=3",
+    "package.tickwell-tick.opt-level=3",
+    "package.tickwell-runtime.opt-level=2",
+    "package.tickwell-runtime.codegen-units=1",
+    "package.tickwell-bundle.codegen-units=1",
+    "package.tickwell-board.codegen-units=1",
+    "package.fearless_simd.opt-level=3",
+    "package.libm.opt-level=3",
+    "package.crc32fast.opt-level=3",
+    "package.sha2.opt-level=3",
+    "package.sha2.overflow-checks=false",
+    "package.curve25519-dalek.overflow-checks=false",
+];
+const INSTEAD: &str = "or give a firmware that was built elsewhere as --firmware FILE";
+
+/// `own`, or one that lies beside the command, or one from the cache, or a new one.
+pub fn find(arch: Arch, own: Option<&Path>) -> Result<Vec<u8>> {
+    let beside = env::current_exe().ok().map(|command| command.with_file_name(format!("{NAME}-{arch}")));
+    match own.map(PathBuf::from).or(beside.filter(|path| path.exists())) {
+        Some(path) => read(&path, arch),
+        None => {
+            let cache = Cache::open("firmware")?;
+            let path = cache.path.join(format!("{NAME}-{arch}-{}", identity()));
+            if !path.exists() {
+                build(arch, &cache.path, &path)?;
+            }
+            read(&path, arch)
+        }
+    }
+}
+
+fn identity() -> String {
+    let mut hash = Sha256::new().chain_update(env!("CARGO_PKG_VERSION")).chain_update(PROFILE.concat());
+    SOURCES
+        .iter()
+        .for_each(|(name, bytes)| [name.as_bytes(), bytes].iter().for_each(|part| hash.update(part)));
+    hex(&hash.finalize()[..6])
+}
+
+fn read(path: &Path, arch: Arch) -> Result<Vec<u8>> {
+    const INTERPRETER: usize = 3;
+    let bytes = fs::read(path).map_err(at(path))?;
+    let number = |at: usize, len: usize| {
+        let field = bytes.get(at..).and_then(|rest| rest.get(..len)).unwrap_or_default();
+        field.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte))
+    };
+    if !bytes.starts_with(b"\x7fELF\x02\x01") || number(18, 2) != arch.pick(62, 183) {
+        return Err(Failure::at(path, format!("it is not a program for {arch}")));
+    }
+    let mut segments =
+        (0..number(56, 2)).map(|index| number(number(32, 8).saturating_add(index * number(54, 2)), 4));
+    if segments.any(|kind| kind == INTERPRETER) {
+        return Err(Failure::at(
+            path,
+            "it needs shared libraries; link it with `-C target-feature=+crt-static`",
+        ));
+    }
+    Ok(bytes)
+}
+
+fn program(name: &str) -> Command {
+    let mut command = Command::new(env::var_os(name.to_uppercase()).unwrap_or(name.into()));
+    command.stdin(Stdio::null());
+    command
+}
+
+/// Checks for Rust's library and a linker for `target`, and gives the linker if cargo has to be told of it.
+fn check_tools(arch: Arch, target: &str) -> Result<Option<(String, String)>> {
+    let refuse = |lack: String| {
+        Err(Failure::new(format!("the firmware for {arch} cannot be built: {lack}, {INSTEAD}")))
+    };
+    let Ok(library) = program("rustc").args(["--print", "target-libdir", "--target", target]).output() else {
+        return refuse("install Rust".into());
+    };
+    if !Path::new(String::from_utf8_lossy(&library.stdout).trim()).is_dir() {
+        return refuse(format!("run `rustup target add {target}`"));
+    }
+    let (variable, linker) = (format!("CARGO_TARGET_{target}_LINKER"), format!("{arch}-linux-gnu-gcc"));
+    let variable = variable.to_uppercase().replace('-', "_");
+    if arch.is_host() || env::var_os(&variable).is_some() {
+        return Ok(None);
+    }
+    // gcc echoes the name of a file that it cannot find.
+    if !Command::new(&linker)
+        .arg("-print-file-name=libc.a")
+        .output()
+        .is_ok_and(|found| found.stdout.starts_with(b"/"))
+    {
+        let packages = arch.pick(
+            "gcc-x86-64-linux-gnu libc6-dev-amd64-cross",
+            "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
+        );
+        return refuse(format!("install {linker} with a static C library (`apt install {packages}`)"));
+    }
+    Ok(Some((variable, linker)))
+}
+
+fn build(arch: Arch, cache: &Path, destination: &Path) -> Result {
+    let target = format!("{arch}-unknown-linux-gnu");
+    let linker = check_tools(arch, &target)?;
+    note!("building the firmware for {arch}, which takes a few minutes the first time");
+    let (sources, products) = (cache.join("sources"), cache.join("target"));
+    write_sources(&sources).map_err(at(&sources))?;
+    let mut cargo = program("cargo");
+    let built = if SOURCES.is_empty() {
+        cargo.args([
+            "install",
+            "--locked",
+            "--force",
+            "tickwell-board",
+            "--version",
+            env!("CARGO_PKG_VERSION"),
+        ]);
+        cargo.arg("--root").arg(cache);
+        cache.join("bin").join(NAME)
+    } else {
+        cargo.args(["build", "--release"]);
+        products.join(&target).join("release").join(NAME)
+    };
+    cargo.args(["--bin", NAME, "--target", &target, "--target-dir"]).arg(&products).current_dir(&sources);
+    cargo.args(PROFILE.iter().flat_map(|setting| ["--config".into(), format!("profile.release.{setting}")]));
+    cargo.args((!io::IsTerminal::is_terminal(&io::stderr())).then_some("--quiet"));
+    // The bytes must not depend on whose machine builds them.
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
+    let flags = format!(
+        "-Ctarget-feature=+crt-static\x1f--remap-path-prefix={}=cargo",
+        home.unwrap_or_default().display()
+    );
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", flags).env("CARGO_BUILD_BUILD_DIR", &products).envs(linker);
+    if !cargo.stdout(io::stderr()).status().is_ok_and(|status| status.success()) {
+        return Err(Failure::new(format!(
+            "cargo could not build the firmware for {arch}; mend what it says, {INSTEAD}"
+        )));
+    }
+    let draft = cache.join("draft");
+    fs::copy(built, &draft).and_then(|_| fs::File::open(&draft)?.sync_all()).map_err(at(&draft))?;
+    fs::rename(draft, destination).map_err(at(destination))
+}
+
+/// Writes only what has changed, so that cargo builds only that.
+fn write_sources(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    for entry in
+        walkdir::WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file())
+    {
+        if !SOURCES.iter().any(|(name, _)| folder.join(name) == entry.path()) {
+            fs::remove_file(entry.path())?;
+        }
+    }
+    for &(name, bytes) in SOURCES {
+        let (path, bytes) =
+            (folder.join(name), if name == "Cargo.toml" { workspace(bytes)? } else { bytes.into() });
+        if fs::read(&path).ok().as_ref() != Some(&bytes) {
+            fs::create_dir_all(path.parent().unwrap_or(folder))?;
+            fs::write(path, bytes)?;
+        }
+    }
+    Ok(())
+}
+
+/// The project's workspace, cut down to the firmware. Its lock file still gives the versions.
+fn workspace(manifest: &[u8]) -> io::Result<Vec<u8>> {
+    let mut manifest: toml::Table = toml::from_slice(manifest).map_err(io::Error::other)?;
+    manifest.remove("profile");
+    manifest["workspace"]["members"] = vec!["board"].into();
+    Ok(manifest.to_string().into())
+}
