@@ -102,3 +102,23 @@ fn an_update_that_cannot_use_the_state_is_refused_unless_it_says_what_to_do() {
     sandbox.run("image show disk.img --save-state saved.store").ok();
     assert_eq!(sandbox.run("state show saved.store --json").ok().json()["tick"], 30);
 }
+
+#[test]
+fn an_image_carries_a_preloaded_tree() {
+    let sandbox = sandbox();
+    let build = |flags: &str| sandbox.run(&format!("image build demo.bundle {PARTS} -o disk.img {flags}"));
+    build("--fs s").refused(&["no filesystem"]);
+    sandbox.run("fs --store s write /manual.md preloaded").ok();
+    build("--fs s --fs-size 1KiB").refused(&["--fs-size is too small"]);
+    build("--fs s --fs-size 2MiB").ok();
+    sandbox.run("image show disk.img").ok();
+    let image = sandbox.read("disk.img");
+    sandbox.write("partition", &image[partition(&image, 7)..][..2 << 20]);
+    sandbox.run("fs --fs partition write /note added").ok();
+    assert_eq!(sandbox.run("fs --fs partition cat /manual.md /note").ok().stdout, "preloadedadded");
+
+    let mut volume = sandbox.read("s.fs");
+    volume[4 << 12] ^= 1;
+    sandbox.write("s.fs", volume);
+    build("--fs s.fs").refused(&["damaged"]);
+}

@@ -16,6 +16,7 @@ use tickwell_runtime::{OnMismatch, Stepper};
 use super::debian::Packages;
 use super::disk::{self, BootFiles, Layout};
 use super::kernel::Tree;
+use super::preload::Preload;
 use super::profile::{Boot, Profile};
 use super::{MIB, firmware};
 use crate::{Failure, Result, note};
@@ -51,6 +52,8 @@ pub struct Ingredients {
     /// The room for the state [default: three times its store, and at least 4MiB]
     #[arg(long, value_name = "SIZE", value_parser = size_bytes)]
     state_size: Option<u64>,
+    #[command(flatten)]
+    preload: Preload,
 }
 
 pub struct Image {
@@ -69,7 +72,8 @@ impl Ingredients {
         let bundle = package.bundle()?;
         let slot_bytes = room("--slot-size", self.slot_size, package.as_bytes().len() as u64, 2)?;
         let state_bytes = room("--state-size", self.state_size, store_bytes(&bundle)?, 3)?;
-        Layout::new(&BootFiles::new(), slot_bytes, state_bytes)?;
+        let (volume, fs_bytes) = self.preload.volume()?;
+        Layout::new(&BootFiles::new(), slot_bytes, state_bytes)?.with_fs(fs_bytes)?;
 
         let mut packages = Packages::new(profile.arch, self.refresh)?;
         let kernel = Tree::new(&packages.tree(self.kernel.as_deref(), &profile.kernel, "--kernel")?)?;
@@ -83,7 +87,8 @@ impl Ingredients {
         files.insert(PROFILE_FILE.into(), profile.text.clone().into());
 
         let sizes = [slot_bytes, state_bytes].map(u64::to_le_bytes).concat();
-        let guid = guid(files.values().map(Vec::as_slice).chain([&firmware, package.as_bytes(), &sizes]));
+        let guid =
+            guid(files.values().map(Vec::as_slice).chain([&firmware, package.as_bytes(), &sizes, &volume]));
         let mut settings = Settings::new(&profile.name, package.signer());
         (settings.link, settings.watchdog) = (profile.link.clone(), Some("/dev/watchdog0".into()));
         settings.baud = profile.baud.unwrap_or(settings.baud);
@@ -94,9 +99,13 @@ impl Ingredients {
         files.insert(INITRAMFS_FILE.into(), initramfs(&firmware, &json, &modules)?);
         files.insert(SETTINGS_FILE.into(), json);
 
-        let layout = Layout::new(&files, slot_bytes, state_bytes)?;
+        let layout = Layout::new(&files, slot_bytes, state_bytes)?.with_fs(fs_bytes)?;
         let mut bytes = layout.image(guid, &files)?;
         install(&mut bytes, &layout, &settings, package)?;
+        layout
+            .1
+            .iter()
+            .for_each(|place| bytes[place.start as usize..][..volume.len()].copy_from_slice(&volume));
         let contents = format!(
             "{kernel_name}, {} modules, {} of firmware",
             modules.len(),

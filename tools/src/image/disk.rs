@@ -30,36 +30,48 @@ const ENTRY_SECTORS: u64 = 32;
 pub type BootFiles = BTreeMap<String, Vec<u8>>;
 
 fn labels() -> impl Iterator<Item = String> {
-    ["boot"].into_iter().chain(PARTS).map(|part| format!("{PARTITION_PREFIX}{part}"))
+    ["boot"].into_iter().chain(PARTS).chain(["fs"]).map(|part| format!("{PARTITION_PREFIX}{part}"))
 }
 
-/// Where the boot partition and each of [`PARTS`] lie.
+/// Where the boot partition and each of [`PARTS`] lie, and the memory filesystem if there is one.
 #[derive(Clone, Debug)]
-pub struct Layout(pub [Range<u64>; 6]);
+pub struct Layout(pub [Range<u64>; 6], pub Option<Range<u64>>);
 
 impl Layout {
     pub fn new(files: &BootFiles, slot_bytes: u64, state_bytes: u64) -> io::Result<Self> {
         let contents: u64 = files.values().map(|bytes| bytes.len() as u64).sum();
         let boot_bytes = LEAST_BOOT_BYTES.max(contents + contents / 32 + 2 * MIB);
         let mut end = MIB;
-        let layout = Self([boot_bytes, MIB, slot_bytes, slot_bytes, state_bytes, state_bytes].map(|bytes| {
-            let start = end;
-            end += bytes.min(IMAGE_BYTES).next_multiple_of(MIB);
-            start..end
-        }));
+        let layout = Self(
+            [boot_bytes, MIB, slot_bytes, slot_bytes, state_bytes, state_bytes].map(|bytes| {
+                let start = end;
+                end += bytes.min(IMAGE_BYTES).next_multiple_of(MIB);
+                start..end
+            }),
+            None,
+        );
         layout.checked()
+    }
+
+    /// With a partition of `bytes` for the memory filesystem, unless that is 0.
+    pub fn with_fs(self, bytes: u64) -> io::Result<Self> {
+        let start = self.0[5].end;
+        Self(self.0, (bytes > 0).then(|| start..start + bytes.min(IMAGE_BYTES).next_multiple_of(MIB)))
+            .checked()
     }
 
     fn checked(self) -> io::Result<Self> {
         if self.len() > IMAGE_BYTES {
-            return Err(io::Error::other("an image may have up to 3 GiB; lower --slot-size or --state-size"));
+            return Err(io::Error::other(
+                "an image may have up to 3 GiB; lower --slot-size, --state-size or --fs-size",
+            ));
         }
         Ok(self)
     }
 
     /// The image's length, with room for the table's second copy.
     pub fn len(&self) -> u64 {
-        self.0[5].end + MIB
+        self.1.as_ref().unwrap_or(&self.0[5]).end + MIB
     }
 
     pub fn state(&self) -> Range<u64> {
@@ -93,7 +105,7 @@ impl Layout {
         let config = gpt::GptConfig::new().writable(true).change_partition_count(true);
         let mut table = config.create_from_device(device, Some(text(0).parse()?))?;
         let mut partitions = BTreeMap::new();
-        for ((number, name), place) in (1..).zip(labels()).zip(&self.0) {
+        for ((number, name), place) in (1..).zip(labels()).zip(self.0.iter().chain(&self.1)) {
             let own = Type { guid: OWN_TYPE.parse()?, os: OperatingSystem::None };
             let (part_type_guid, part_guid) = (if number == 1 { EFI } else { own }, text(number).parse()?);
             let (first_lba, last_lba) = (place.start / SECTOR, place.end / SECTOR - 1);
@@ -205,6 +217,9 @@ impl Disk {
         let (mut places, mut end) = (Vec::new(), MIB);
         for label in labels() {
             let found = table.partitions().values().find(|partition| partition.name == label);
+            if found.is_none() && places.len() > PARTS.len() {
+                break;
+            }
             let found = found.filter(|found| (end / SECTOR..len / SECTOR).contains(&found.first_lba));
             let found = found.filter(|found| {
                 (found.first_lba..len.saturating_sub(MIB) / SECTOR).contains(&found.last_lba)
@@ -213,7 +228,8 @@ impl Disk {
             end = (found.last_lba + 1) * SECTOR;
             places.push(found.first_lba * SECTOR..end);
         }
-        let layout = Layout(places.try_into().map_err(|_| foreign())?).checked()?;
+        let fs = places.split_off(1 + PARTS.len()).pop();
+        let layout = Layout(places.try_into().map_err(|_| foreign())?, fs).checked()?;
         let settings = read_boot(&file, &layout, SETTINGS_FILE).map_err(|error| damaged(&error))?;
         Ok(Self { settings: Settings::parse(&settings)?, layout, file })
     }

@@ -7,6 +7,7 @@ pub mod device;
 pub mod disk;
 pub mod firmware;
 mod kernel;
+mod preload;
 pub mod profile;
 pub mod qemu;
 pub mod signing;
