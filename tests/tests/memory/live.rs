@@ -78,6 +78,17 @@ fn a_killed_run_leaves_the_memory_of_its_stored_tick() {
 }
 
 #[test]
+fn a_reset_ends_though_every_tick_teaches() {
+    // Entries this large are erased one between two ticks, which is no faster than they come.
+    let sandbox = recalling(16_384, "capacity = 8\n[tick]\nrate_hz = 50");
+    save(&sandbox, &noise(1, 16_384 * 500), &[0.0; 500]);
+    let mut run = start(&sandbox, "");
+    let before = number(&run.reach(&sandbox, "--store s", 8)["ticks"]);
+    assert!(number(&sandbox.run("memory reset s --json").ok().json()["forgotten"]) <= 8);
+    assert!(column(&sandbox, "id").as_array().unwrap().iter().all(|id| number(id) > before));
+}
+
+#[test]
 fn a_layer_is_frozen_and_reset_while_it_runs() {
     let sandbox = Sandbox::new();
     let stage = "stage.m = { kind = 'adapt', from = 'x', target = 'x', rule = 'nlms' }";

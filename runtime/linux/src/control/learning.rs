@@ -8,7 +8,7 @@ use tickwell_tick::recall::{Learned, Lesson, Unlearned};
 use super::Reply;
 use super::order::Verb;
 use super::server::{Answer, Server};
-use crate::memory::{Action, Change, Edit, Learners, Place, Teaching, only, parse_label};
+use crate::memory::{Action, Change, Edit, Edited, Learners, Place, Teaching, only, parse_label};
 use crate::run::Signals;
 
 /// How long a lesson waits for a tick. A client waits longer.
@@ -19,8 +19,8 @@ const TICK_POLL: Duration = Duration::from_millis(1);
 struct Running<'a>(&'a Server, &'a Signals);
 
 impl Place for Running<'_> {
-    fn edit(&mut self, edit: Edit) -> Result<usize, String> {
-        self.0.order(Verb::Edit(edit), None, self.1).map(|sight| sight.erased).map_err(|e| e.to_string())
+    fn edit(&mut self, edit: Edit) -> Result<Edited, String> {
+        self.0.order(Verb::Edit(edit), None, self.1).map(|sight| sight.edited).map_err(|e| e.to_string())
     }
 
     fn fill(&mut self, tensors: &[String], value: f32) -> Result<(), String> {

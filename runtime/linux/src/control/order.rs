@@ -1,7 +1,7 @@
 //! A command as the tick thread sees it, with room for the answer.
 
 use crate::engine::Engine;
-use crate::memory::{Edit, Teaching};
+use crate::memory::{Edit, Edited, Teaching};
 use crate::record::Cause;
 use crate::run::tally::Counts;
 
@@ -32,8 +32,7 @@ pub(super) struct Sight {
     pub(super) max_step_ns: u64,
     pub(super) counts: Counts,
     pub(super) teaching: Teaching,
-    /// Entries that the order erased.
-    pub(super) erased: usize,
+    pub(super) edited: Edited,
 }
 
 #[derive(Debug, Default)]
@@ -47,7 +46,7 @@ pub(crate) struct Order {
 impl Order {
     /// Carries the order out, and says why the state changed, if it did.
     pub(crate) fn obey(&mut self, engine: &mut Engine, counts: &Counts, max_step_ns: u64) -> Option<Cause> {
-        let mut erased = 0;
+        let mut edited = Edited::default();
         let cause = match self.verb {
             Verb::Look => None,
             Verb::Copy => {
@@ -72,7 +71,7 @@ impl Order {
                 Some(Cause::Memory)
             }
             Verb::Edit(edit) => {
-                erased = engine.memories.edit(edit);
+                edited = engine.memories.edit(edit);
                 None
             }
             Verb::Withdraw => {
@@ -89,7 +88,7 @@ impl Order {
             max_step_ns,
             counts: *counts,
             teaching: engine.memories.teaching,
-            erased,
+            edited,
         };
         cause
     }

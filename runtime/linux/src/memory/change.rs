@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use tickwell_bundle::layer::{FROZEN, ROOT, UPDATES, WEIGHTS};
 use tickwell_tick::recall::{Choice, LABELS, Label, NAME_BYTES};
 
-use super::{Action, Edit};
+use super::{Action, Edit, Edited};
 
 /// A change to what has been learned.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -42,8 +42,7 @@ pub(crate) struct Learners<'a> {
 
 /// Where a change is made.
 pub(crate) trait Place {
-    /// Says how many entries it erased.
-    fn edit(&mut self, edit: Edit) -> Result<usize, String>;
+    fn edit(&mut self, edit: Edit) -> Result<Edited, String>;
     /// Fills those of these state tensors that exist, all at once.
     fn fill(&mut self, tensors: &[String], value: f32) -> Result<(), String>;
 }
@@ -128,16 +127,17 @@ impl Change {
     }
 }
 
-/// A running app may go on teaching what is chosen. An edit that erases less than the first found no more.
+/// A running app may go on teaching what is chosen, so entries that come after the first edit are left.
 fn forget(place: &mut dyn Place, memory: usize, choice: Choice) -> Result<usize, String> {
-    let edit = Edit { memory, action: Action::Forget(choice) };
-    let first = place.edit(edit)?;
-    let (mut total, mut last) = (first, first);
-    while last == first && last > 0 {
-        last = place.edit(edit)?;
-        total += last;
+    let (mut total, mut newest) = (0, u64::MAX);
+    loop {
+        let Edited { erased, last_id } =
+            place.edit(Edit { memory, action: Action::Forget(choice, newest) })?;
+        if erased == 0 {
+            return Ok(total);
+        }
+        (total, newest) = (total + erased, newest.min(last_id));
     }
-    Ok(total)
 }
 
 impl Changed {

@@ -11,8 +11,8 @@ const FORGET_BYTES: usize = 64 << 10;
 pub(crate) enum Action {
     /// Have the next tick learn its key.
     Teach(Lesson),
-    /// Erase some of the chosen entries: at least one, if there are any.
-    Forget(Choice),
+    /// Erase some of the chosen entries: at least one, if any has an id up to this one.
+    Forget(Choice, u64),
     Freeze(bool),
 }
 
@@ -23,16 +23,25 @@ pub(crate) struct Edit {
     pub action: Action,
 }
 
+/// What an edit did.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Edited {
+    pub erased: usize,
+    /// The id that the memory gave last.
+    pub last_id: u64,
+}
+
 impl Action {
-    /// Does it, unless it is for a tick to do, and says how many entries it erased.
-    pub(super) fn apply(&self, table: &mut TableMut<'_>) -> usize {
+    /// Does it, unless it is for a tick to do.
+    pub(super) fn apply(&self, table: &mut TableMut<'_>) -> Edited {
+        let mut erased = 0;
         let most = |shape: Shape| (FORGET_BYTES / shape.entry_bytes()).max(1);
         match self {
-            Self::Forget(choice) => return table.forget(choice, most(table.shape)),
+            Self::Forget(choice, newest) => erased = table.forget(choice, *newest, most(table.shape)),
             Self::Freeze(frozen) => table.header().frozen = (*frozen).into(),
             Self::Teach(_) => {}
         }
-        0
+        Edited { erased, last_id: table.table().header().last_id }
     }
 }
 
@@ -42,9 +51,9 @@ pub(super) fn text(name: &Name) -> String {
 }
 
 impl Edit {
-    pub const BYTES: usize = 16 + NAME_BYTES;
+    pub const BYTES: usize = 24 + NAME_BYTES;
 
-    /// The verb, the memory, a number and a name.
+    /// The verb, the memory, a number, the newest id to forget, and a name.
     pub fn encode(&self) -> [u8; Self::BYTES] {
         let none = [0; NAME_BYTES];
         let labelled = |verb, label| match label {
@@ -53,15 +62,18 @@ impl Edit {
         };
         let (verb, number, name): (u32, u64, Name) = match self.action {
             Action::Teach(Lesson { label, pin }) => labelled(pin.into(), label),
-            Action::Forget(Choice::Label(label)) => labelled(2, label),
-            Action::Forget(Choice::Id(id)) => (3, id, none),
-            Action::Forget(Choice::All) => (4, 0, none),
+            Action::Forget(Choice::Label(label), _) => labelled(2, label),
+            Action::Forget(Choice::Id(id), _) => (3, id, none),
+            Action::Forget(Choice::All, _) => (4, 0, none),
             Action::Freeze(frozen) => (5, frozen.into(), none),
         };
         let mut bytes = [0; Self::BYTES];
         bytes[..8].copy_from_slice([verb, self.memory as u32].map(u32::to_le_bytes).as_flattened());
         bytes[8..16].copy_from_slice(&number.to_le_bytes());
-        bytes[16..].copy_from_slice(&name);
+        if let Action::Forget(_, newest) = self.action {
+            bytes[16..24].copy_from_slice(&newest.to_le_bytes());
+        }
+        bytes[24..].copy_from_slice(&name);
         bytes
     }
 
@@ -69,7 +81,9 @@ impl Edit {
     pub fn decode(bytes: &[u8], memories: usize) -> Option<Self> {
         let (verb, rest) = bytes.split_first_chunk()?;
         let (memory, rest) = rest.split_first_chunk()?;
-        let (number, name) = rest.split_first_chunk()?;
+        let (number, rest) = rest.split_first_chunk()?;
+        let (newest, name) = rest.split_first_chunk()?;
+        let forget = |choice| Action::Forget(choice, u64::from_le_bytes(*newest));
         let (number, name) = (u64::from_le_bytes(*number), Name::try_from(name).ok()?);
         let label = match name[0] {
             0 => (number < LABELS as u64).then_some(Label::Number(number as i32)),
@@ -77,9 +91,9 @@ impl Edit {
         };
         let action = match u32::from_le_bytes(*verb) {
             verb @ (0 | 1) => Action::Teach(Lesson { label: label?, pin: verb == 1 }),
-            2 => Action::Forget(Choice::Label(label?)),
-            3 => Action::Forget(Choice::Id(number)),
-            4 => Action::Forget(Choice::All),
+            2 => forget(Choice::Label(label?)),
+            3 => forget(Choice::Id(number)),
+            4 => forget(Choice::All),
             5 => Action::Freeze(number != 0),
             _ => return None,
         };
@@ -98,9 +112,9 @@ impl fmt::Display for Action {
         match self {
             Self::Teach(Lesson { label, pin: false }) => write!(f, "teach {}", word(label)),
             Self::Teach(Lesson { label, pin: true }) => write!(f, "teach {} --pin", word(label)),
-            Self::Forget(Choice::Label(label)) => write!(f, "memory forget --label {}", word(label)),
-            Self::Forget(Choice::Id(id)) => write!(f, "memory forget --id {id}"),
-            Self::Forget(Choice::All) => f.write_str("memory reset"),
+            Self::Forget(Choice::Label(label), _) => write!(f, "memory forget --label {}", word(label)),
+            Self::Forget(Choice::Id(id), _) => write!(f, "memory forget --id {id}"),
+            Self::Forget(Choice::All, _) => f.write_str("memory reset"),
             Self::Freeze(true) => f.write_str("memory freeze"),
             Self::Freeze(false) => f.write_str("memory freeze --off"),
         }

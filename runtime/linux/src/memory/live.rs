@@ -8,7 +8,7 @@ use tickwell_bundle::Recall as Settings;
 use tickwell_plan::{Isa, Oracle};
 use tickwell_tick::recall::{Learned, Lesson, Recall, TableMut, Unlearned};
 
-use super::{Action, Edit, Region, habits, shape, spec, table};
+use super::{Action, Edit, Edited, Region, habits, shape, spec, table};
 use crate::store::Regions;
 use crate::sys::memory::Pages;
 
@@ -75,17 +75,17 @@ impl Memories {
         }
     }
 
-    /// Makes an edit between two ticks, and says how many entries it erased.
-    pub fn edit(&mut self, edit: Edit) -> usize {
+    /// Makes an edit between two ticks.
+    pub fn edit(&mut self, edit: Edit) -> Edited {
         let Edit { memory, action } = edit;
         let (shape, bytes) = (self.stages[memory].0.shape(), &mut Region(&mut self.regions, memory));
-        let erased = action.apply(&mut TableMut { shape, bytes });
+        let edited = action.apply(&mut TableMut { shape, bytes });
         match action {
             Action::Teach(lesson) => self.teaching = Teaching::Due(memory, lesson),
-            Action::Forget(_) if erased == 0 => {}
+            Action::Forget(..) if edited.erased == 0 => {}
             _ => self.unrecorded = Some(edit),
         }
-        erased
+        edited
     }
 }
 

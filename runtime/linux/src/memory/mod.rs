@@ -16,7 +16,7 @@ use tickwell_tick::recall::{self, Bytes, Habits, Shape, Table};
 
 pub use self::change::{Change, Changed};
 pub(crate) use self::change::{Learners, Place, only, parse_label};
-pub(crate) use self::edit::{Action, Edit};
+pub(crate) use self::edit::{Action, Edit, Edited};
 pub(crate) use self::live::{Memories, Teaching};
 pub use self::stored::{
     Entry, Layer, Memory, Stored, Taught, change, import_entries, import_layer, read, refresh,

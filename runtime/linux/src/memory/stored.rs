@@ -12,7 +12,7 @@ use tickwell_tick::recall::{
 };
 
 use super::edit::text;
-use super::{Change, Changed, Edit, Learners, Place, Region, only, parse_label, shape, table};
+use super::{Change, Changed, Edit, Edited, Learners, Place, Region, only, parse_label, shape, table};
 use crate::control::{Reply, Request, ask, connect, socket_for};
 use crate::store::edit::{self, Newest};
 use crate::store::{Catalog, StoreError};
@@ -207,12 +207,14 @@ impl Newest {
 }
 
 impl Place for Newest {
-    fn edit(&mut self, Edit { memory, action }: Edit) -> Result<usize, String> {
+    fn edit(&mut self, Edit { memory, action }: Edit) -> Result<Edited, String> {
         let (shape, bytes) = (self.shape(memory)?, &mut Region(&mut self.regions, memory));
         let table = &mut TableMut { shape, bytes };
         // No tick waits here, so all can go at once.
         Ok(match action {
-            super::Action::Forget(choice) => table.forget(&choice, usize::MAX),
+            super::Action::Forget(choice, newest) => {
+                Edited { erased: table.forget(&choice, newest, usize::MAX), last_id: newest }
+            }
             other => other.apply(table),
         })
     }
@@ -285,7 +287,7 @@ pub fn import_entries(store: &Path, stage: &str, entries: &[Taught<'_>], replace
         let memory = only(&learners(&newest.catalog).memories, Some(stage), "`recall`")?;
         let shape = newest.shape(memory)?;
         if replace {
-            newest.edit(Edit { memory, action: super::Action::Forget(Choice::All) })?;
+            newest.edit(Edit { memory, action: super::Action::Forget(Choice::All, u64::MAX) })?;
         }
         let own = table(&newest.regions, memory, shape);
         let room = shape.capacity - own.records().iter().filter(|record| record.id != 0).count();

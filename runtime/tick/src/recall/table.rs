@@ -323,12 +323,13 @@ impl TableMut<'_> {
         Some(id)
     }
 
-    /// Overwrites at most `most` of the chosen entries with zeros, and says how many.
-    pub fn forget(&mut self, choice: &Choice, most: usize) -> usize {
+    /// Overwrites at most `most` of the chosen entries with zeros, and says how many. None has an id over `newest`.
+    pub fn forget(&mut self, choice: &Choice, newest: u64, most: usize) -> usize {
         use Column::*;
         let mut erased = 0;
         for slot in (0..self.table().records().len()).rev() {
-            if erased < most && choice.includes(&self.table(), slot) {
+            let table = self.table();
+            if erased < most && table.records()[slot].id <= newest && choice.includes(&table, slot) {
                 for column in [Records, Scales, Norms, Names, Values, Keys] {
                     self.cell::<u8>(column, slot).fill(0);
                 }

@@ -152,7 +152,7 @@ fn random_life(seed: u64, isa: Isa) -> Vec<f32> {
             );
             assert_eq!(table.value(slot), value, "{context}");
             if rng.u8(..8) == 0 {
-                rig.memory().forget(&Choice::Id(rng.u64(1..=id)), 1);
+                rig.memory().forget(&Choice::Id(rng.u64(1..=id)), u64::MAX, 1);
             }
         }
     }
@@ -201,7 +201,7 @@ fn the_entry_that_was_used_longest_ago_gives_way_unless_it_is_pinned() {
     let mut rig = Rig::small(Habits { evicts: false, ..HABITS });
     let learned = [1.0, 2.0, 3.0, 4.0].map(|key| rig.tick(key, 0, None).is_ok());
     assert_eq!(learned, [true, true, true, false]);
-    assert_eq!(rig.memory().forget(&Choice::Id(2), 9), 1);
+    assert_eq!(rig.memory().forget(&Choice::Id(2), u64::MAX, 9), 1);
     assert_eq!((rig.tick(4.0, 0, None).unwrap().id, rig.keys()), (4, vec![1.0, 4.0, 3.0]));
 }
 
@@ -230,7 +230,8 @@ fn novelty_learns_unasked_and_a_name_keeps_its_number() {
     assert_eq!(rig.tick(0.0, -1, lesson), Ok(Learned { id: 1, label: 5, merged: true }));
     assert_eq!(rig.tick(1.1, -1, lesson).unwrap().label, 5);
     rig.tick(9.0, 5, None).unwrap();
-    assert_eq!(rig.memory().forget(&Choice::Label(cup), 9), 3);
+    let limits = [(1, 9), (9, 1), (9, 9)];
+    assert_eq!(limits.map(|(newest, most)| rig.memory().forget(&Choice::Label(cup), newest, most)), [1; 3]);
     assert!(rig.bytes.all()[size_of::<Header>()..].iter().all(|&byte| byte == 0));
 }
 

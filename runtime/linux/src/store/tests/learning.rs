@@ -128,13 +128,13 @@ fn forgetting_leaves_no_copy_and_a_cut_in_it_loses_nothing_else() {
         disk.bytes().as_chunks().0.iter().filter(|&&word| word == secret(tick).to_le_bytes()).count()
     };
     let forget = |disk: &mut SimDisk| {
-        let edit = Edit { memory: 0, action: Action::Forget(Choice::Id(1)) };
+        let edit = Edit { memory: 0, action: Action::Forget(Choice::Id(1), u64::MAX) };
         edit_disk(disk, true, |newest| newest.edit(edit))
     };
     assert!(copies(&disk, 1) > 2);
     let mount = |disk: &mut SimDisk| app.mount(disk, OnMismatch::Refuse).unwrap().pages.to_vec();
     let (before, mut whole) = (mount(&mut disk), SimDisk::file(disk.bytes()));
-    assert_eq!(forget(&mut whole).unwrap(), 1);
+    assert_eq!(forget(&mut whole).unwrap().erased, 1);
     let after = mount(&mut whole);
     for fuse in 0.. {
         let mut disk = SimDisk::file(disk.bytes());
