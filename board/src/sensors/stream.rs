@@ -44,7 +44,7 @@ impl Stream {
         let decoder: Box<dyn Decoder> = match format {
             Format::Text { time } => {
                 let is_midway = matches!(link, Link::Serial { .. }) && receiver.is_readable(SETTLING)?;
-                Box::new(Lines::new(app, sensor, time.as_deref(), is_midway))
+                Box::new(Lines::new(time.as_deref(), is_midway))
             }
             Format::Frames {} => Box::new(Frames::default()),
             Format::Pcm { encoding, channels } => {

@@ -34,6 +34,8 @@ pub struct Binding {
     pub time: Option<TimeColumn>,
     /// A line for each input, to show the user.
     pub notes: Vec<String>,
+    /// The inputs whose columns state no unit, and are taken to be in the input's.
+    pub assumed: Vec<String>,
 }
 
 /// Matches a table's header to `inputs`. An error says what was found, and the remedy.
@@ -43,7 +45,7 @@ pub fn bind(header: &[impl AsRef<str>], inputs: &[&Input], choices: &Choices) ->
     let time = match choices.time.as_deref() {
         Some(NO_TIME) => None,
         Some(name) => Some(time_column::at(&table.headings, table.chosen(name)?)),
-        None => time_column::find(&table.headings),
+        None => time_column::find(&table.headings, &choices.trends),
     };
     let found = inputs.iter().map(|input| table.columns(input, choices, time.is_some()));
     let mut found = found.collect::<Result<Vec<_>, _>>()?;
@@ -220,21 +222,14 @@ impl<'a> Table<'a> {
             !is_index && time.is_none_or(|time| time.column != *column && time.nanoseconds != Some(*column))
         };
         let mut columns: Vec<usize> = (0..self.headings.len()).filter(is_data).collect();
-        let needed = |skip_time: bool| inputs.iter().filter(move |input| !(skip_time && is_time(input)));
-        let fits = |skip_time: &bool| {
-            needed(*skip_time).map(|input| input.port.elements()).sum::<usize>() == columns.len()
-        };
-        let Some(skip_time) = [true, false].into_iter().find(fits) else { return };
+        // A column too many is likelier a temperature than an interval, so inputs of time get none.
+        let needed: Vec<_> = inputs.iter().filter(|input| !is_time(input)).collect();
         // Named columns that match no name may be anything, unless the app has one input and says nothing of it.
-        if !unnamed && !matches!(needed(skip_time).collect::<Vec<_>>()[..], [only] if only.meaning.is_empty())
-        {
+        let may_deal = unnamed || matches!(needed[..], [only] if only.meaning.is_empty());
+        if !may_deal || needed.iter().map(|input| input.port.elements()).sum::<usize>() != columns.len() {
             return;
         }
-        // A first column that is one too many is likelier a time than the last is an interval.
-        if !skip_time && time.is_none() {
-            return;
-        }
-        for (input, found) in inputs.iter().zip(found).filter(|(input, _)| !(skip_time && is_time(input))) {
+        for (input, found) in inputs.iter().zip(found).filter(|(input, _)| !is_time(input)) {
             *found = Some(columns.drain(..input.port.elements()).collect());
         }
     }
@@ -272,27 +267,33 @@ impl<'a> Table<'a> {
         to: &mut Binding,
     ) -> Result<(), String> {
         let (name, chosen) = (&input.port.name, choices.unit_of(input)?);
+        let wanted = input.meaning.effective_unit();
+        let stated = |column: usize| {
+            let Some(wanted) = wanted.filter(|_| chosen.is_none()) else { return Ok(None) };
+            let (text, size) = match recognise::parted(&self.headings[column]).unit(wanted.dimension) {
+                Ok(None) => return Ok(None),
+                Ok(Some(unit)) => (unit.name, Some(unit.si)),
+                Err(text) => (text, units::size(text, wanted.dimension)),
+            };
+            size.map(|size| Some((text, size / wanted.si))).ok_or_else(|| {
+                let (column, names) = (self.listing(&[column]), choices::names(wanted.dimension));
+                format!(
+                    "the unit `{text}` of column {column} is not one that `{name}` can take\nhelp: give --unit \
+                     {name}=UNIT, with one of {names}; a multiplier may come first, as in 0.5{}",
+                    wanted.name
+                )
+            })
+        };
+        let stated = columns.iter().map(|&column| stated(column)).collect::<Result<Vec<_>, String>>()?;
+        // A unit that is written once holds for all the axes.
+        let shared = chosen.or(stated.iter().find_map(|unit| *unit));
+        to.assumed.extend((shared.is_none() && wanted.is_some()).then(|| name.clone()));
         let mut said = Vec::new();
         for (index, &column) in columns.iter().enumerate() {
-            let (unit, factor) = match (chosen, input.meaning.effective_unit()) {
+            let (unit, factor) = match (stated[index].or(shared), wanted) {
                 (Some((text, factor)), _) => (format!(" in {text}"), factor),
+                (None, Some(wanted)) => (format!(" with no unit stated, taken as {}", wanted.name), 1.0),
                 (None, None) => (String::new(), 1.0),
-                (None, Some(wanted)) => {
-                    match recognise::parted(&self.headings[column]).unit(wanted.dimension) {
-                        Ok(Some(unit)) => (format!(" in {}", unit.name), unit.factor_to(wanted)),
-                        Ok(None) => (format!(" with no unit stated, taken as {}", wanted.name), 1.0),
-                        Err(text) => {
-                            let size = units::size(text, wanted.dimension).ok_or_else(|| format!(
-"the unit `{text}` of column {} is not one that `{name}` can take\nhelp: give --unit \
-                             {name}=UNIT, with one of {}; a multiplier may come first, as in 0.5{}",
-                                self.listing(&[column]),
-                                choices::names(wanted.dimension),
-                                wanted.name
-))?;
-                            (format!(" in {text}"), size / wanted.si)
-                        }
-                    }
-                }
             };
             said.extend((!said.contains(&unit)).then_some(unit));
             to.feeds.push(Feed { column, slot: input.port.offset + index, factor });

@@ -16,12 +16,6 @@ impl Separator {
     pub const ALL: [Self; 5] =
         [Self::Byte(b'\t'), Self::Byte(b';'), Self::Byte(b','), Self::Byte(b'|'), Self::Spaces];
 
-    /// The one that finds the most numbers in `line`, or else the first that occurs in it.
-    pub fn guess(line: &str) -> Self {
-        let score = |separator: &Self| (separator.numbers(line), separator.cells(line).nth(1).is_some());
-        Self::ALL.into_iter().rev().max_by_key(score).unwrap_or(Self::Spaces)
-    }
-
     /// How many cells of `line` are numbers or times, with either decimal mark.
     pub fn numbers(self, line: &str) -> usize {
         let is_number =

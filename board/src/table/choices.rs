@@ -3,6 +3,8 @@
 use tickwell_bundle::Input;
 use tickwell_bundle::units::{self, Dimension};
 
+use super::Trend;
+
 /// As the time column: the table's times are not to be used.
 pub const NO_TIME: &str = "none";
 
@@ -17,6 +19,8 @@ pub struct Choices {
     pub time: Option<String>,
     /// Whether the columns have no names of their own, so that inputs take them in order.
     pub unnamed: bool,
+    /// How each column goes in the first rows, if they have been seen.
+    pub trends: Vec<Trend>,
 }
 
 impl Choices {

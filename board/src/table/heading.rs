@@ -19,7 +19,7 @@ pub(super) struct Heading<'a> {
 
 impl<'a> Heading<'a> {
     pub fn new(text: &'a str) -> Self {
-        let (mut outside, mut bracketed, mut depth, mut start) = (String::new(), None, 0_usize, 0);
+        let (mut outside, mut bracketed, mut depth, mut start) = (String::new(), None::<&str>, 0_usize, 0);
         for (at, c) in text.char_indices() {
             match c {
                 '(' | '[' | '{' | '<' => {
@@ -30,7 +30,8 @@ impl<'a> Heading<'a> {
                     depth -= 1;
                     let inside = text[start..at].trim();
                     if depth == 0 && is_unit_like(inside) {
-                        bracketed = Some(inside);
+                        bracketed =
+                            bracketed.filter(|first| is_unit(first) && !is_unit(inside)).or(Some(inside));
                     } else if depth == 0 {
                         outside.extend([" ", inside, " "]);
                     }

@@ -19,4 +19,4 @@ pub use choices::{Choices, NO_TIME};
 pub use heading::is_unit;
 pub use number::{number, respelled};
 pub use stamp::Stamp;
-pub use time_column::{TimeColumn, TimeUnit};
+pub use time_column::{TimeColumn, TimeUnit, Trend};

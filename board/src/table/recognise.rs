@@ -30,9 +30,9 @@ const OTHER: &str = "cov covariance var variance std stddev sd sigma bias offset
     residual accuracy status clipping temp temperature norm abs absolute magnitude min max mean rms delta inc \
     integral integrated jerk angle euler free user dynamic gravity grav earth world global nav ned enu gt truth \
     true ground groundtruth ref reference mocap vicon optical est estimate estimated pred predicted cmd command \
-    desired target setpoint pos position";
+    desired target setpoint pos position without twist";
 /// Words that make a set the second choice.
-const LESSER: &str = "raw uncal uncalibrated high highg filt filtered smoothed motion roll pitch yaw";
+const LESSER: &str = "raw uncal uncalibrated uncomp uncompensated high highg filt unfilt filtered smoothed motion roll pitch yaw";
 const AXES: [&str; 4] = ["x", "y", "z", "w"];
 
 fn listed(list: &str, word: &str) -> bool {
@@ -116,13 +116,14 @@ pub(super) fn parted<'a>(heading: &Heading<'a>) -> Heading<'a> {
     let part = |word: &String| {
         let is_name = |name: &&str| named(name).or(lettered(name)).is_some();
         // A unit may follow, or the `OUT` of a register's name.
-        let is_end = |rest: &str| {
-            ["", "out"].contains(&rest) || units::find(rest, None).is_some_and(|_| rest.len() > 2)
+        let is_end = |name: &str, rest: &str| {
+            ["", "out"].contains(&rest)
+                || units::find(rest, None).is_some_and(|_| rest.len() > 2 || named(name).is_some())
         };
         let after = |axis: &&str| {
             let (name, rest) = word
                 .rsplit_once(axis)
-                .filter(|(name, rest)| (is_name(name) || *rest == "out") && is_end(rest))?;
+                .filter(|(name, rest)| (is_name(name) || *rest == "out") && is_end(name, rest))?;
             Some([name, axis, rest].into_iter().filter(|part| !part.is_empty()).map(String::from).collect())
         };
         let before = |axis: &&str| {
@@ -159,7 +160,8 @@ fn member(heading: &Heading<'_>, wanted: Quantity, is_ros: bool) -> Option<Membe
     let stated =
         heading.bracketed.and_then(|text| units::find(text, wanted.dimension()).or(units::find(text, None)));
     let is_total = heading.has(&["total"]) || key.contains("includinggravity") || key.contains("withgravity");
-    let is_other = |word: &String| listed(OTHER, word) && !(is_total && word == "gravity");
+    let excused = [("gravity", is_total), ("noise", key.contains("lownoise"))];
+    let is_other = |word: &String| listed(OTHER, word) && !excused.contains(&(word.as_str(), true));
     // EuRoC's ground truth calls its biases `b_w` and `b_a`.
     let is_bias = matches!(heading.words.as_slice(), [b, name, ..] if b == "b" && lettered(name).is_some());
     // ROS calls an accelerometer's reading linear acceleration. Phones mean by it that gravity is taken out.
@@ -195,7 +197,10 @@ fn said(heading: &Heading<'_>, axis_at: usize) -> Option<Option<Quantity>> {
     if let Some(first) = names.next() {
         return names.all(|other| other == first).then_some(Some(first));
     }
-    if heading.has(&["rate"]) && ["roll", "pitch", "yaw"].contains(&words[axis_at].as_str()) {
+    if heading.has(&["rate"])
+        && (["roll", "pitch", "yaw"].contains(&words[axis_at].as_str())
+            || (words.len() == 2 && AXES.contains(&words[axis_at].as_str())))
+    {
         return Some(Some(AngularRate));
     }
     // Kalibr's name for it.

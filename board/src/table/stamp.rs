@@ -80,21 +80,35 @@ fn decimal(text: &str) -> Option<i128> {
 
 /// Nanoseconds since 1970 in UTC, or since midnight if there is no date.
 fn calendar(text: &str) -> Option<i128> {
+    // As MATLAB writes a duration.
+    if let Some(seconds) = text.strip_suffix(" sec") {
+        return decimal(seconds);
+    }
     // Which of the day and the month comes first cannot be told, but the time of day is enough for intervals.
     let is_local = |date: &str| {
         let widths = date.split(['/', '.', '-']).map(|part| part.parse::<u16>().map_or(0, |_| part.len()));
-        matches!(widths.collect::<Vec<_>>()[..], [1 | 2, 1 | 2, 2 | 4])
+        matches!(widths.collect::<Vec<_>>()[..], [1 | 2, 0..=2, 2 | 4])
     };
-    let mut text =
-        Scanner(text.split_once(' ').filter(|parts| is_local(parts.0)).map_or(text, |parts| parts.1));
-    let days = match text.0.as_bytes().get(4) {
-        Some(b'-' | b'/') => {
-            let year = text.field(4, 0..=9999, &['-', '/'])?;
-            let month = text.field(2, 1..=12, &['-', '/'])?;
+    let time = text.split_once(' ').filter(|parts| is_local(parts.0)).map_or(text, |parts| parts.1);
+    let half =
+        [(" AM", 0), (" PM", 12)].into_iter().find_map(|(mark, hour)| Some((time.strip_suffix(mark)?, hour)));
+    let mut text = Scanner(half.map_or(time, |half| half.0));
+    let has_date = matches!(text.0.as_bytes().get(4), Some(b'-' | b'/' | b'.'))
+        && !text.0.as_bytes()[..4].contains(&b':');
+    // As spreadsheets show a time: minutes, and seconds with a fraction.
+    if let Some((minutes, seconds)) = text.0.split_once(':').filter(|parts| parts.1.contains(['.', ',']))
+        && let (Ok(minutes), Some(seconds)) = (minutes.parse::<u16>(), decimal(&seconds.replace(',', ".")))
+    {
+        return Some(i128::from(minutes) * 60 * BILLION + seconds);
+    }
+    let days = match has_date {
+        true => {
+            let year = text.field(4, 0..=9999, &['-', '/', '.'])?;
+            let month = text.field(2, 1..=12, &['-', '/', '.'])?;
             days_since_1970(year, month, text.field(2, 1..=31, &['T', 't', ' ', '_'])?)
         }
         // As pandas writes a duration.
-        _ => match text.0.split_once(" days ") {
+        false => match text.0.split_once(" days ") {
             Some((days, rest)) => {
                 text.0 = rest;
                 days.parse::<u32>().ok()?.into()
@@ -104,9 +118,10 @@ fn calendar(text: &str) -> Option<i128> {
         },
     };
     let hour = text.field(2, 0..=99, &[':', '.'])?;
+    let hour = half.map_or(hour, |half| hour % 12 + half.1);
     let minute = text.field(2, 0..=59, &[':', '.'])?;
     let seconds = ((days * 24 + hour) * 60 + minute) * 60 + text.field(2, 0..=60, &[])?;
-    let fraction = text.fraction();
+    let fraction = text.fraction(has_date);
     Some((seconds - text.zone_seconds()?) * BILLION + fraction)
 }
 
@@ -140,11 +155,15 @@ impl Scanner<'_> {
         Some(value)
     }
 
-    /// Nanoseconds. Some phones put a colon before them.
-    fn fraction(&mut self) -> i128 {
+    /// Nanoseconds. Some phones put a colon before them, and after a date that is a count of milliseconds,
+    /// which may lack its zeros.
+    fn fraction(&mut self, has_date: bool) -> i128 {
+        let least = if has_date && self.0.starts_with(':') { 3_usize } else { 0 };
         let Some(rest) = self.0.strip_prefix(['.', ',', ':']) else { return 0 };
         self.0 = rest;
-        let digits = self.digits(usize::MAX).bytes().chain([b'0'; 9]).take(9);
+        let digits = self.digits(usize::MAX);
+        let zeros = std::iter::repeat_n(b'0', least.saturating_sub(digits.len()));
+        let digits = zeros.chain(digits.bytes()).chain([b'0'; 9]).take(9);
         digits.fold(0, |sum, digit| sum * 10 + i128::from(digit - b'0'))
     }
 

@@ -114,6 +114,10 @@ fn loggers_headers_give_their_columns_and_units() {
             (7, 1.0),
             (0, UNSTATED),
         ),
+        ("tms,gyroUnfilt[$],gyroADC[$] (deg/s),accSmooth[$] (g)", (7, GRAVITY), (4, DEGREE), (0, MS)),
+        ("t,Acceleration without g @,Low Noise Accelerometer ^,@Rate", (4, 1.0), (7, 1.0), (0, UNSTATED)),
+        ("t,accel@g,twist/angular/@,gyro @ [deg/s] (+/-2000)", (1, GRAVITY), (7, DEGREE), (0, UNSTATED)),
+        ("timestamp.nsec,timestamp.sec,ax,ay,az (g),gx (dps),gy,gz", (2, GRAVITY), (5, DEGREE), (1, S)),
         ("T (°C),time [µs],A_^ [mg],G_^ [mdps]", (2, GRAVITY / 1e3), (5, DEGREE / 1e3), (1, US)),
     ];
     for (header, accel, gyro, time) in cases {
@@ -178,11 +182,11 @@ fn an_input_without_a_quantity_goes_by_its_name() {
 
 #[test]
 fn cells_lose_their_quotes_and_padding() {
-    let cells = |line| Separator::guess(line).cells(line).collect::<Vec<_>>();
-    assert_eq!(cells(r#"1, "a, ""b""" ,,2"#), ["1", r#"a, ""b"""#, "", "2"]);
-    assert_eq!(cells("0,5;1,5"), ["0,5", "1,5"]);
-    assert_eq!(cells("1,\t2"), ["1", "2"]);
-    assert_eq!(cells("  t (s)   a [m s^-2] "), ["t (s)", "a [m s^-2]"]);
+    let cells = |byte, line| Separator::Byte(byte).cells(line).collect::<Vec<_>>();
+    assert_eq!(cells(b',', r#"1, "a, ""b""" ,,2"#), ["1", r#"a, ""b"""#, "", "2"]);
+    assert_eq!(cells(b';', "0,5;1,5"), ["0,5", "1,5"]);
+    assert_eq!(cells(b',', "1,\t2"), ["1", "2"]);
+    assert!(Separator::Spaces.cells("  t (s)   a [m s^-2] ").eq(["t (s)", "a [m s^-2]"]));
 }
 
 #[test]
@@ -210,6 +214,12 @@ fn stamps_are_exact() {
         ("2023-11-14T22:13:20.123456789Z", 1_000_000_000, NOW),
         ("2023-11-14 23:43:20.123456789+01:30", 1_000_000_000, NOW),
         ("2024-02-29T00.00.00.5", 1_000_000_000, 1_709_164_800_500_000_000),
+        ("2023.11.14 22:13:20.123456789", 1_000_000_000, NOW),
+        ("1970-1-1 0:0:7:5", 1_000_000_000, 7_005_000_000),
+        ("05-Jan-2024 12:00:01.5 AM", 1_000_000_000, 1_500_000_000),
+        ("1:00:00 PM", 1_000_000_000, 46_800_000_000_000),
+        ("12:30.50", 1_000_000_000, 750_500_000_000),
+        ("0.005 sec", 1_000_000_000, 5_000_000),
         ("0 days 00:01:01.25", 1_000_000_000, 61_250_000_000),
         ("0.30000000000000004", 1_000_000_000, 300_000_000),
         ("-4.9999999999e-3", 1_000_000_000, -5_000_000),
@@ -217,7 +227,7 @@ fn stamps_are_exact() {
     for (cell, unit_ns, wanted) in cases {
         assert_eq!(Stamp::parse(cell, false).map(|stamp| stamp.nanoseconds(unit_ns)), Some(wanted), "{cell}");
     }
-    for cell in ["", ".", "nan", "1e99", "01/02/2024", "2024-13-01 00:00:00", "1:2:3 PM"] {
+    for cell in ["", ".", "nan", "1e99", "01/02/2024", "2024-13-01 00:00:00", "1:2:3 noon"] {
         assert_eq!(Stamp::parse(cell, false), None, "{cell}");
     }
 }

@@ -60,5 +60,4 @@ fn a_device_that_cannot_be_opened_is_refused_before_anything_is_written() {
 fn flags_that_contradict_are_wrong_usage() {
     summing("").run("run app.toml --input x.npz --sensor stdin").exits(2, &["keep one"]);
     summing("").run("run app.toml --input - --output - --json").exits(2, &["keep one"]);
-    summing("").run("run app.toml --input - --time-unit ms").exits(2, &["--time-unit", "time=ms"]);
 }

@@ -27,6 +27,7 @@ fn pcm_passes_through_whole_with_or_without_a_header() {
     }
     Outcome::from(piped(&audio(), "run app.toml --input -", &wav_header(44_100)))
         .refused(&["44100 Hz", "-r 8000"]);
+    audio().run("run app.toml --input - --time-unit ms").exits(2, &["--time-unit", "encoding="]);
 }
 
 #[test]
@@ -46,7 +47,7 @@ fn a_header_may_be_a_comment_or_follow_a_title() {
     for header in ["# b,a\n# a note\n", "My walk\n,\n\nb,a\n", "Walk 3 of 2024\nb,a\n"] {
         assert_eq!(rows(&run(&format!("{header}2,1\n")).ok().stdout), [[0.0, 1.0, 2.0]], "{header}");
     }
-    run("b,c\n2,1\n").refused(&["header does not fit", "`a`"]);
+    run("b,c\n2,1\n").refused(&["no columns feed `a`"]);
 }
 
 #[test]
@@ -74,7 +75,7 @@ fn standard_output_gets_what_a_csv_file_would() {
 
 #[test]
 fn input_that_holds_no_sample_is_a_failure() {
-    Outcome::from(piped(&summing(""), "run app.toml --input -", b"1,2\n3,4\n"))
+    Outcome::from(piped(&summing(""), "run app.toml --sensor stdin", b"1,2\n3,4\n"))
         .refused(&["2 fields instead of 1"]);
 }
 

@@ -131,3 +131,12 @@ fn what_cannot_be_heard_is_refused() {
     sandbox.write("x.csv", super::clean());
     sandbox.run("run imu.bundle --input x.csv --output y.wav").refused(&["one output of audio", ".csv"]);
 }
+
+#[test]
+fn unscaled_floats_and_channels_that_cancel_are_pointed_out() {
+    let sandbox = apps();
+    for (frame, words) in [([9000.0_f32, 9000.0], "full scale"), ([0.5, -0.5], "--channel 1")] {
+        sandbox.write("x.wav", wav(3, 32, 2, 16000, &frame.map(f32::to_le_bytes).concat().repeat(256)));
+        sandbox.run("run audio.bundle --input x.wav").exits(0, &["warning: x.wav", words]);
+    }
+}

@@ -5,7 +5,9 @@
 
 mod audio;
 mod damage;
+mod loggers;
 mod outputs;
+mod piped;
 mod tables;
 mod times;
 

@@ -103,3 +103,8 @@ fn arrays_may_have_times_in_place_of_intervals() {
         as_clean(&sandbox, sandbox.read("x.npz"), "");
     }
 }
+
+#[test]
+fn an_app_with_no_rate_is_paced_by_its_recording() {
+    as_clean(&apps(), clean(), "--pace live");
+}

@@ -28,10 +28,7 @@ pub struct Args {
 }
 
 pub fn run(Args { mut flags, tuning }: Args) -> Result {
-    flags.take_dashes()?;
-    let target = Target::demo(tuning);
-    let recording = target.recording(flags.input.as_deref(), &flags.reading)?;
-    let loaded = target.load(recording.as_ref())?;
+    let (loaded, recording) = flags.open(&Target::demo(tuning))?;
     // The default store follows the simulated head, which a recording or a sensor neither starts from nor continues.
     if recording.is_none() && !flags.devices.feeds() {
         let app = loaded.bundle.app();

@@ -1,16 +1,14 @@
 //! The live side of `run`: which devices take part.
 
-use std::fs::File;
 use std::io::{self, IsTerminal};
-use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use tickwell_bundle::App;
 use tickwell_bundle::devices::Sensor;
+use tickwell_bundle::{App, Quantity};
 use tickwell_models::internal::attach_flags;
 use tickwell_models::internal::units::duration_text;
 
-use crate::recording::Streamed;
+use crate::recording::{Streamed, is_stdin_wav, stdin};
 use crate::target::Loaded;
 use crate::{Failure, Result, note};
 
@@ -29,7 +27,7 @@ pub struct DeviceFlags {
     /// Drive the app's actuators even from --input or the simulated IMU
     #[arg(long, help_heading = "Devices")]
     actuate: bool,
-    /// `--input -`
+    /// `--input -`, where that is PCM
     #[arg(skip)]
     reads_stdin: bool,
     /// `--output -`
@@ -38,21 +36,26 @@ pub struct DeviceFlags {
 }
 
 impl DeviceFlags {
-    /// Takes over an input or an output that is `-`, and so no file.
-    pub fn take_dashes(
-        &mut self,
-        input: &mut Option<PathBuf>,
-        output: &mut Option<PathBuf>,
-        json: bool,
-    ) -> Result {
+    /// Refuses a recording beside a sensor.
+    pub fn allow_input(&self, input: Option<&Path>) -> Result {
         if input.is_some() && !self.sensors.is_empty() {
             return Err(Failure::usage(
                 "--input and --sensor both feed the app; keep one, or use --sensor stdin",
             ));
         }
-        let is_dash = |path: &mut PathBuf| path == Path::new("-");
-        (self.reads_stdin, self.writes_stdout) =
-            (input.take_if(is_dash).is_some(), output.take_if(is_dash).is_some());
+        Ok(())
+    }
+
+    /// Takes over `--input -` if it is PCM for `app`, and says whether it did.
+    pub fn take_pcm(&mut self, app: &App) -> bool {
+        let listens = matches!(&app.inputs[..], [only] if only.meaning.quantity == Some(Quantity::Audio));
+        self.reads_stdin = listens && !is_stdin_wav();
+        self.reads_stdin
+    }
+
+    /// Takes over an output that is `-`, and so no file.
+    pub fn take_stdout(&mut self, output: &mut Option<PathBuf>, json: bool) -> Result {
+        self.writes_stdout = output.take_if(|path| path == Path::new("-")).is_some();
         if self.writes_stdout && json {
             return Err(Failure::usage("--output - and --json both need standard output; keep one"));
         }
@@ -98,10 +101,6 @@ impl DeviceFlags {
         }
         Ok(())
     }
-}
-
-fn stdin() -> io::Result<File> {
-    io::stdin().as_fd().try_clone_to_owned().map(File::from)
 }
 
 /// A line for each of the app's sensors and actuators.

@@ -38,13 +38,13 @@ enum PaceFlag {
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct Flags {
-    /// A recording to feed: CSV, TSV, WAV, MCAP, .npz or .npy
+    /// A recording to feed: CSV, TSV, WAV, MCAP, .npz or .npy; - is standard input
     #[arg(long, value_name = "FILE")]
     pub input: Option<PathBuf>,
     /// Where to write the outputs: a .csv, .tsv, .wav, .mcap, .npz or .npy file
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Tick at the app's rate, or as fast as possible [default: max for a file, live for a sensor]
+    /// Tick at the app's rate, or else the recording's; or as fast as possible [default: max for a file, live for a sensor]
     #[arg(long)]
     pace: Option<PaceFlag>,
     /// End after this many ticks
@@ -108,9 +108,8 @@ fn budget(text: &str) -> std::result::Result<u64, String> {
 }
 
 pub fn run(Args { mut flags, target }: Args) -> Result {
-    flags.take_dashes()?;
-    let recording = target.recording(flags.input.as_deref(), &flags.reading)?;
-    flags.run(target.load(recording.as_ref())?, recording.as_ref())
+    let (loaded, recording) = flags.open(&target)?;
+    flags.run(loaded, recording.as_ref())
 }
 
 /// The JSON summary.
@@ -138,23 +137,53 @@ impl Sink for Sinks {
 }
 
 impl Flags {
-    /// Sets aside an `--input` or `--output` of `-`, which is no file.
-    pub fn take_dashes(&mut self) -> Result {
-        self.devices.take_dashes(&mut self.input, &mut self.output, self.json)?;
-        let kind = "standard input, which takes keys as in --sensor stdin,units=g+deg/s,time=ms";
-        if self.input.is_none() { self.reading.allow(kind, "").map_err(Failure::usage) } else { Ok(()) }
+    /// The app, and the recording that feeds it.
+    pub fn open(&mut self, target: &Target) -> Result<(Loaded, Option<Recording>)> {
+        self.devices.allow_input(self.input.as_deref())?;
+        self.devices.take_stdout(&mut self.output, self.json)?;
+        if self.input.as_deref() != Some(Path::new("-")) {
+            let recording = target.recording(self.input.as_deref(), &self.reading)?;
+            return Ok((target.load(recording.as_ref())?, recording));
+        }
+        // Only the app can say whether the bytes are PCM.
+        let mut loaded = target.load(None)?;
+        if self.devices.take_pcm(loaded.bundle.app()) {
+            self.input = None;
+            let kind = "PCM, which takes keys as in --sensor stdin,encoding=s24,channels=2";
+            self.reading.allow(kind, "").map_err(Failure::usage)?;
+        }
+        self.reading.may_stream = true;
+        let recording = target.recording(self.input.as_deref(), &self.reading)?;
+        loaded.files.push("/dev/stdin".into());
+        Ok((loaded, recording))
+    }
+
+    /// Gives an app that has no rate that of its recording, if it is to be paced.
+    fn adopt_rate(&self, loaded: &mut Loaded, rows: Option<&Rows>) -> Result {
+        if let (Some(PaceFlag::Live), None, Some(period_ns)) =
+            (self.pace, loaded.bundle.app().tick.period_ns, rows.and_then(|rows| rows.period_ns))
+        {
+            let mut app = loaded.bundle.app().clone();
+            app.tick.period_ns = Some(period_ns);
+            loaded.bundle = loaded.bundle.with_app(&app)?;
+        }
+        Ok(())
     }
 
     pub fn run(&self, mut loaded: Loaded, recording: Option<&Recording>) -> Result {
         self.override_store_settings(&mut loaded)?;
         self.devices.choose(&mut loaded, recording.is_some())?;
-        let app = loaded.bundle.app();
-        let has_sensors = !app.devices.sensors.is_empty();
+        let has_sensors = !loaded.bundle.app().devices.sensors.is_empty();
         let mut rows = if has_sensors { None } else { rows(&loaded, recording)? };
+        self.adopt_rate(&mut loaded, rows.as_ref())?;
+        let app = loaded.bundle.app();
         let options = self.options(app)?;
         let file = self.output_file(&loaded, rows.as_mut())?;
         let bundle = loaded.runtime()?;
-        let total = [recording.and(rows.as_ref()).map(Rows::ticks), self.ticks].into_iter().flatten().min();
+        let total = [rows.as_ref().map(Rows::ticks).filter(|&ticks| ticks < u64::MAX), self.ticks]
+            .into_iter()
+            .flatten()
+            .min();
         if rows.is_none() && !has_sensors {
             // The real one needs the stored tick count, but a refusal should come before the store is opened.
             SimulatedImu::new(&bundle, 0)?;
@@ -279,7 +308,7 @@ impl Flags {
             (None, _) => {}
         }
         if total.is_none() {
-            let can_end = app.devices.sensors.iter().any(|sensor| sensor.is_stdin());
+            let can_end = self.input.is_some() || app.devices.sensors.iter().any(|sensor| sensor.is_stdin());
             note!("running until Ctrl-C{}", if can_end { ", or the end of standard input" } else { "" });
         }
     }

@@ -15,6 +15,10 @@ use super::{ReadFlags, Rows};
 
 /// The least length of the resampler's filter, in samples at the lower of the two rates.
 const FILTER: usize = 512;
+/// How many samples a file is judged by.
+const JUDGED: u64 = 1 << 16;
+/// Floats may overshoot full scale, but not by this much.
+const LOUDEST: f32 = 8.0;
 
 /// The audio that feeds a run, as the app gets it.
 #[derive(Clone, Copy)]
@@ -51,6 +55,7 @@ pub fn rows(wav: &Wav, app: &App, flags: &ReadFlags, remarks: &mut Remarks) -> i
         let (found, promised) = (wav.frames, wav.frames + wav.missing_frames);
         remarks.warnings.push(format!("it is cut off after {found} of its {promised} samples"));
     }
+    remarks.warnings.extend(doubt(wav, flags.channel.map(|channel| channel - 1))?);
     // A verdict on a block that is mostly padding would mislead, but audio that is passed on must all come out.
     let passes_audio = app.outputs.iter().any(|output| output.meaning.quantity == Some(Quantity::Audio));
     let ticks = if passes_audio { samples.div_ceil(block) } else { samples / block };
@@ -69,8 +74,33 @@ pub fn rows(wav: &Wav, app: &App, flags: &ReadFlags, remarks: &mut Remarks) -> i
         given: 0,
     };
     let mut rows = Rows::new(blocks, ticks, Clock::ZERO);
+    rows.period_ns = Some(block * 1_000_000_000 / u64::from(rate_hz));
     rows.clip = Some(Clip { rate_hz, samples, block, coding: wav.coding, width: wav.width });
     Ok(rows)
+}
+
+/// A warning, if the start of the file is far beyond full scale, or its channels cancel in their mean.
+fn doubt(wav: &Wav, channel: Option<usize>) -> io::Result<Option<String>> {
+    let peak = |channel| {
+        let mut samples = vec![0.0; wav.frames.min(JUDGED) as usize];
+        wav.mono(channel).read(&mut samples)?;
+        io::Result::Ok(
+            samples
+                .iter()
+                .filter(|sample| sample.is_finite())
+                .fold(0.0_f32, |peak, sample| peak.max(sample.abs())),
+        )
+    };
+    let heard = peak(channel)?;
+    Ok(if heard > LOUDEST {
+        Some(format!(
+            "its samples reach {heard:.0}, where full scale is 1; scale them to ±1, or save them as integers"
+        ))
+    } else if channel.is_none() && wav.channels == 2 && peak(Some(0))? > 10.0 * heard {
+        Some("its two channels cancel each other; choose one, with --channel 1".into())
+    } else {
+        None
+    })
 }
 
 /// The input that takes the audio.

@@ -31,12 +31,15 @@ pub struct ReadFlags {
     /// Whether the app's rate is the user's own word, from `--rate`.
     #[arg(skip)]
     pub has_rate: bool,
+    /// Whether the rows are read just once, so that those of standard input can be taken as they come.
+    #[arg(skip)]
+    pub may_stream: bool,
 }
 
 impl ReadFlags {
     pub(super) fn choices(&self) -> Choices {
         let (columns, units) = (self.columns.clone(), self.unit.clone());
-        Choices { columns, units, time: self.time_column.clone(), unnamed: false }
+        Choices { columns, units, time: self.time_column.clone(), ..Choices::default() }
     }
 
     /// Refuses a flag that is not among `allowed`, since it would have no effect on a file of this `kind`.

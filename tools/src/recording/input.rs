@@ -16,6 +16,7 @@ use tickwell_runtime::Sensor;
 use super::arrays::Arrays;
 use super::audio::{self, Clip};
 use super::mcap::{self, Bag};
+use super::stdin::{self, Rest};
 use super::text::Table;
 use super::wav::Wav;
 use super::zstd::{self, Frames};
@@ -60,9 +61,14 @@ pub(super) struct Remarks {
 }
 
 impl Recording {
+    /// `-` is standard input.
     pub fn open(path: &Path, flags: ReadFlags) -> Result<Self> {
-        let path = file_at(path)?;
-        let format = Span::open(&path).and_then(|span| Format::open(span, &atomic::extension(&path), &flags));
+        let is_stdin = path == Path::new("-");
+        let path = if is_stdin { "/dev/stdin".into() } else { file_at(path)? };
+        let opened =
+            if is_stdin { stdin::open(flags.may_stream) } else { Span::open(&path).map(|span| (span, None)) };
+        let format =
+            opened.and_then(|(span, rest)| Format::open(span, rest, &atomic::extension(&path), &flags));
         Ok(Self {
             format: format.map_err(|error| Failure::at(&path, error))?,
             path,
@@ -119,7 +125,7 @@ fn file_at(path: &Path) -> Result<PathBuf> {
 }
 
 impl Format {
-    fn open(mut span: Span, extension: &str, flags: &ReadFlags) -> io::Result<Self> {
+    fn open(mut span: Span, rest: Option<Rest>, extension: &str, flags: &ReadFlags) -> io::Result<Self> {
         let failed = |error| io::Error::other(format!("it cannot be unpacked ({error}); copy it again"));
         if span.bytes(0, 2)? == b"\x1f\x8b" {
             span = Span::copy_of(MultiGzDecoder::new(span.buffered())).map_err(failed)?;
@@ -150,7 +156,7 @@ impl Format {
             Err(io::Error::other(format!("it does not start as {kind} files do; save or copy it again")))
         } else {
             flags.allow("a table", "--columns --unit --time-column --time-unit")?;
-            Table::open(span).map(Self::Text)
+            Table::open(span, rest).map(Self::Text)
         }
     }
 }
@@ -171,11 +177,13 @@ impl Clock {
 /// A recording as a sensor.
 pub struct Rows {
     source: Box<dyn Sensor>,
-    /// Audio goes on with silence, so this may be raised for it.
+    /// `u64::MAX` if they go on until the source ends. Audio goes on with silence, so this may be raised for it.
     pub(super) ticks: u64,
     given: u64,
     pub(super) clock: Clock,
     pub(super) clip: Option<Clip>,
+    /// The usual time between them, if the recording says.
+    pub period_ns: Option<u64>,
 }
 
 /// Empty rows, a period apart.
@@ -193,7 +201,7 @@ impl Sensor for Metronome {
 
 impl Rows {
     pub(super) fn new(source: impl Sensor + 'static, ticks: u64, clock: Clock) -> Self {
-        Self { source: Box::new(source), ticks, given: 0, clock, clip: None }
+        Self { source: Box::new(source), ticks, given: 0, clock, clip: None, period_ns: None }
     }
 
     /// Endless empty rows, for an app that has no inputs.
@@ -203,7 +211,7 @@ impl Rows {
         Self::new(Metronome { time: Duration::ZERO, period }, u64::MAX, clock)
     }
 
-    /// How many there are in all.
+    /// How many there are in all, or `u64::MAX` if that is not known.
     pub fn ticks(&self) -> u64 {
         self.ticks
     }
@@ -215,7 +223,11 @@ impl Sensor for Rows {
             return Ok(None);
         }
         self.given += 1;
-        let shrunk = || io::Error::other("the input file changed while it was being read");
-        self.source.read(input)?.ok_or_else(shrunk).map(Some)
+        match self.source.read(input)? {
+            None if self.ticks < u64::MAX => {
+                Err(io::Error::other("the input file changed while it was being read"))
+            }
+            time => Ok(time),
+        }
     }
 }

@@ -11,7 +11,7 @@ use super::input::{Clock, Remarks};
 use super::plausible::Magnitudes;
 use super::timing::{Counter, Needs, Stamps};
 use super::{ReadFlags, Rows};
-use crate::npz;
+use crate::{note, npz};
 
 /// One pass over a file's rows.
 pub trait Samples: Send + 'static {
@@ -20,6 +20,11 @@ pub trait Samples: Send + 'static {
 
     /// Where the latest row lies, as in `line 12`.
     fn place(&self) -> String;
+
+    /// Lets this pass go on beyond the rows that were checked, and says whether any may follow them.
+    fn follow(&mut self) -> bool {
+        false
+    }
 
     /// What was left out, once the end is reached.
     fn warnings(&mut self) -> Vec<String> {
@@ -87,7 +92,7 @@ impl Series<'_> {
         remarks: &mut Remarks,
         open: impl Fn() -> io::Result<S>,
     ) -> io::Result<Rows> {
-        let Binding { feeds, time, notes } = binding;
+        let Binding { feeds, time, notes, .. } = binding;
         remarks.notes.extend(notes);
         let holds = |input: &Input| feeds.iter().any(|feed| feed.slot == input.port.offset);
         Series { app, flags, time, holds: &holds }.rows(None, remarks, open)
@@ -101,10 +106,15 @@ impl Series<'_> {
         open: impl Fn() -> io::Result<S>,
     ) -> io::Result<Rows> {
         let (mut stamps, mut magnitudes) = (Stamps::default(), Magnitudes::new(self.app));
-        let ticks = match ticks.filter(|_| self.time.is_none() && magnitudes.is_idle()) {
-            Some(ticks) => ticks,
-            None => self.survey(open()?, &mut stamps, &mut magnitudes, remarks)?,
+        let (ticks, left_out) = match ticks.filter(|_| self.time.is_none() && magnitudes.is_idle()) {
+            Some(ticks) => (ticks, Vec::new()),
+            None => self.survey(open()?, &mut stamps, &mut magnitudes)?,
         };
+        let mut samples = open()?;
+        let is_stream = samples.follow();
+        if !is_stream {
+            remarks.warnings.extend(left_out);
+        }
         let (dt, ages) = (self.intervals(Quantity::Dt, false), self.intervals(Quantity::Age, false));
         let given_dt = self.intervals(Quantity::Dt, true).first().copied();
         let needs = Needs { app: self.app, flags: self.flags, dt: !dt.is_empty() };
@@ -116,7 +126,7 @@ impl Series<'_> {
         };
         let is_timeless = timing.is_none() && step_ns == 0 && given_dt.is_none();
         let timed = Timed {
-            samples: open()?,
+            samples,
             unit_ns: timing.map(|timing| timing.unit_ns),
             counter: Counter::default(),
             first_ns: timing.map_or(0, |timing| timing.first_ns),
@@ -127,26 +137,28 @@ impl Series<'_> {
             dt,
             ages,
         };
-        Ok(Rows::new(timed, ticks, if is_timeless { Clock::None } else { Clock::From { origin_ns } }))
+        let clock = if is_timeless { Clock::None } else { Clock::From { origin_ns } };
+        let mut rows = Rows::new(timed, if is_stream { u64::MAX } else { ticks }, clock);
+        rows.period_ns = u64::try_from(step_ns).ok().filter(|&step_ns| step_ns > 0);
+        Ok(rows)
     }
 
+    /// Gives the number of rows, and what was left out.
     fn survey(
         &self,
         mut samples: impl Samples,
         stamps: &mut Stamps,
         magnitudes: &mut Magnitudes,
-        remarks: &mut Remarks,
-    ) -> io::Result<u64> {
+    ) -> io::Result<(u64, Vec<String>)> {
         let (mut row, mut ticks) = (vec![0.0; row_len(self.app)], 0);
         while let Some(stamp) = samples.read(&mut row)? {
             stamps.add(stamp, || samples.place());
             magnitudes.add(&row);
             ticks += 1;
         }
-        remarks.warnings.extend(samples.warnings());
         match ticks {
             0 => Err(io::Error::other("it has no whole row of samples; record or copy it again")),
-            _ => Ok(ticks),
+            _ => Ok((ticks, samples.warnings())),
         }
     }
 
@@ -180,7 +192,11 @@ struct Timed<S> {
 
 impl<S: Samples> Sensor for Timed<S> {
     fn read(&mut self, row: &mut [f32]) -> io::Result<Option<Duration>> {
-        let Some(stamp) = self.samples.read(row)? else { return Ok(None) };
+        // Only a stream is read to its end, or has rows that were not checked.
+        let Some(stamp) = self.samples.read(row)? else {
+            self.samples.warnings().iter().for_each(|text| note!("warning: /dev/stdin: {text}"));
+            return Ok(None);
+        };
         let time_ns = match self.unit_ns {
             Some(unit_ns) => stamp.map(|stamp| self.counter.unwrapped(stamp).nanoseconds(unit_ns)),
             None => {
@@ -191,6 +207,12 @@ impl<S: Samples> Sensor for Timed<S> {
         // A row with no time has no interval either, so an app that takes one rejects the tick.
         let dt_ns =
             time_ns.map_or(f64::NAN, |time| self.last_ns.map_or(self.step_ns, |last| time - last) as f64);
+        if dt_ns < 0.0 && !self.dt.is_empty() {
+            return Err(io::Error::other(format!(
+                "the times go backwards at {}; to space the rows evenly, give --time-column none --rate HZ",
+                self.samples.place()
+            )));
+        }
         self.dt.iter().for_each(|dt| row[dt.slot] = (dt_ns / dt.unit_ns) as f32);
         self.ages.iter().for_each(|age| row[age.slot] = 0.0);
         self.last_ns = time_ns.or(self.last_ns);

@@ -33,7 +33,7 @@ impl Span {
         Self::whole(file)
     }
 
-    fn whole(file: File) -> io::Result<Self> {
+    pub(super) fn whole(file: File) -> io::Result<Self> {
         Ok(Self { end: file.metadata()?.len(), start: 0, file: Arc::new(file) })
     }
 

@@ -23,6 +23,8 @@ const POSSIBLE_IMU_STEP_S: Range<f64> = 0.000_02..0.5;
 const TODAY_S: Range<f64> = 1e9..4.1e9;
 /// How far from the app's period an interval may be, and still be taken for it.
 const PERIOD_RATIO: f64 = 4.0;
+/// How much longer than its short intervals one sensor's long ones may be.
+const BURST_RATIO: i128 = 10;
 const GIVE_RATE: &str = "to space the rows evenly instead, give --rate HZ";
 
 /// Makes one rising count of a 32-bit counter that overflows, or of a time of day that passes midnight.
@@ -141,6 +143,13 @@ impl Stamps {
             remarks.warnings.push(format!("`{name}` has no time in {count} of its rows, first at {first}"));
         }
         self.steps.sort_unstable();
+        let share = |tenths: usize| self.steps[self.steps.len() * tenths / 10];
+        if needs.dt && self.steps.len() >= 16 && share(9) > BURST_RATIO * share(3) {
+            remarks.warnings.push(format!(
+                "the times in `{name}` come in bursts; if the rows of several sensors alternate, keep one's; if these \
+                 are times of arrival, give --time-column none --rate HZ"
+            ));
+        }
         let step = self.steps.get(self.steps.len().saturating_sub(1) / 2).copied();
         let (unit_ns, basis) = needs.unit(column, first, step)?;
         let ns = |billionths| Stamp { billionths, ..first }.nanoseconds(unit_ns);
@@ -168,7 +177,7 @@ impl Stamps {
             "are all equal, as when they are saved with too few digits".into()
         } else if repeated.count > (rows / 10).max(1) {
             format!(
-                "are too coarse: {} of {rows} repeat the one before, first at {}",
+                "are too coarse, or those of several sensors: {} of {rows} repeat the one before, first at {}",
                 repeated.count, repeated.first
             )
         } else {

@@ -122,8 +122,8 @@ struct Trial {
     failure: Option<tickwell_runtime::Error>,
 }
 
-pub fn run(mut args: Args) -> Result {
-    args.devices.take_dashes(&mut args.input, &mut None, args.json)?;
+pub fn run(args: Args) -> Result {
+    args.devices.allow_input(args.input.as_deref())?;
     let recording = args.target.recording(args.input.as_deref(), &args.reading)?;
     let loaded = args.app(recording.as_ref())?;
     let mut protected: Vec<_> = loaded.files.iter().chain(&args.store).cloned().collect();

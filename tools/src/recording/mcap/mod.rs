@@ -218,10 +218,10 @@ impl Bag {
             // Many publishers leave their stamps at zero, and a simulation's first one is zero too.
             let (mut trial, mut row) = (open(own.clone()), vec![0.0; super::series::row_len(app)]);
             let stamps = [trial.read(&mut row)?, trial.read(&mut row)?];
-            own = own.filter(|time| {
-                time.nanoseconds.is_some()
-                    && stamps.iter().flatten().any(|stamp| *stamp != Some(Stamp::whole(0)))
-            });
+            let rises =
+                matches!(stamps, [Some(Some(first)), Some(Some(next))] if first.billionths < next.billionths);
+            let is_set = stamps.iter().flatten().any(|stamp| *stamp != Some(Stamp::whole(0)));
+            own = own.filter(|time| if time.nanoseconds.is_some() { is_set } else { rises });
         }
         let logged =
             TimeColumn { column: 0, nanoseconds: None, name: "log_time".into(), unit: TimeUnit::Known(1) };

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use tickwell_board::table::{Separator, Stamp, is_unit, number, respelled};
+use tickwell_board::table::{Separator, Stamp, Trend, is_unit, number, respelled};
 
+use super::dress::Dress;
 use super::lines::Lines;
+use super::spelled;
 
 /// The header and the first rows must lie within this many lines that are not blank, or about this many bytes.
 const LINES: usize = 1000;
@@ -15,8 +17,13 @@ const TYPICAL: usize = 50;
 
 pub struct Layout {
     pub separator: Separator,
-    /// The headings, with the units from a row of their own. `None` if the columns have no names.
-    pub header: Option<Vec<String>>,
+    pub dress: Dress,
+    /// The ways to read the header, the likeliest first. There are none if the columns have no names.
+    pub headers: Vec<Vec<String>>,
+    /// The lines above the rows, other than the header.
+    pub titles: Vec<String>,
+    /// How many lines from the first row on were looked at.
+    pub rows: usize,
     /// The line of the first row.
     pub first_line: u64,
     /// How many cells a row has at least, and how many at most that are not empty.
@@ -24,8 +31,8 @@ pub struct Layout {
     pub most_cells: usize,
     /// For each column, whether its decimal mark is a comma.
     pub commas: Vec<bool>,
-    /// Whether the first column rises, as a time does.
-    pub starts_rising: bool,
+    /// For each column, whether it rises as a time does.
+    pub trends: Vec<Trend>,
 }
 
 /// What follows the mark that makes `line` a comment.
@@ -61,18 +68,20 @@ fn filled(cells: &[&str]) -> usize {
 }
 
 fn unbracketed(cell: &str) -> &str {
-    cell.trim_matches(['(', ')', '[', ']'])
+    let inside = |(open, close): (char, char)| cell.strip_prefix(open)?.strip_suffix(close);
+    [('(', ')'), ('[', ']')].into_iter().find_map(inside).unwrap_or(cell)
 }
 
 fn is_units(cells: &[&str]) -> bool {
     let stated = || cells.iter().map(|cell| unbracketed(cell)).filter(|cell| !["", "-"].contains(cell));
+    // No heading is just `m/s`, so a few such cells outweigh any number of units that are not known.
     2 * stated().filter(|cell| is_unit(cell)).count() > stated().count()
+        || stated().filter(|cell| cell.contains('/') && is_unit(cell)).count() >= 3
 }
 
 /// Whether these can be the names of columns, and are not a rule, a title or a row.
 fn is_names(cells: &[&str]) -> bool {
     let cells = &cells[..filled(cells)];
-
     let is_uniform = cells.len() > 1 && cells.iter().all(|cell| *cell == cells[0]);
     2 * numbers(cells) < cells.len() && !is_uniform && !cells.iter().all(|cell| is_rule(cell))
 }
@@ -94,11 +103,26 @@ fn sample(mut lines: Lines) -> io::Result<Vec<(u64, String)>> {
     Ok(sample)
 }
 
+/// The last lines that are not comments.
+fn typical(sample: &[(u64, String)]) -> Vec<&str> {
+    sample
+        .iter()
+        .rev()
+        .map(|line| line.1.as_str())
+        .filter(|line| comment(line).is_none())
+        .take(TYPICAL)
+        .collect()
+}
+
 impl Layout {
     pub fn of(lines: Lines) -> io::Result<Self> {
-        let sample = sample(lines)?;
+        let mut sample = sample(lines)?;
+        let dress = Dress::of(&typical(&sample));
+        for (_, line) in &mut sample {
+            *line = dress.remove(line, &mut String::new()).to_string();
+        }
         let texts = || sample.iter().map(|line| line.1.as_str());
-        let typical: Vec<&str> = texts().rev().filter(|line| comment(line).is_none()).take(TYPICAL).collect();
+        let typical = typical(&sample);
         let score = |separator: &Separator| -> usize {
             typical.iter().map(|line| separator.cells(line).filter(|cell| is_number(cell)).count()).sum()
         };
@@ -112,16 +136,24 @@ impl Layout {
             )));
         };
         let wanted = numbers(&model);
-        let mut first =
-            rows.iter().position(|cells| 2 * numbers(cells) > wanted && is_like(cells, &model)).unwrap_or(0);
+        // A line of settings may have as many numbers, after a word such as `offset`.
+        let is_titled = |cells: &[&str]| is_number(model[0]) && !is_rule(cells[0]) && !is_number(cells[0]);
+        let is_row =
+            |cells: &Vec<&str>| 2 * numbers(cells) > wanted && is_like(cells, &model) && !is_titled(cells);
+        let mut first = rows.iter().position(is_row).unwrap_or(0);
         let above: Vec<&str> = texts().take(first).collect();
-        let header = header(&above, separator, &model);
+        let header = if dress.labels.is_some() { None } else { header(&above, separator, &model) };
         if let Some((at, _)) = header {
             // What follows the header and looks at all like a row must be read as one, or refused.
             first = (at + 1..first).find(|&at| is_like(&rows[at], &model)).unwrap_or(first);
         }
-        let is_indices =
-            |cells: &[&str]| cells.iter().enumerate().all(|(index, cell)| *cell == index.to_string());
+        let is_indices = |cells: &[&str]| {
+            cells
+                .iter()
+                .skip_while(|cell| cell.is_empty())
+                .enumerate()
+                .all(|(index, cell)| *cell == index.to_string())
+        };
         // As pandas heads columns that have no names.
         if header.is_none()
             && model.len() > 2
@@ -131,22 +163,29 @@ impl Layout {
         {
             first += 1;
         }
-        let header = header.map(|(_, names)| names);
-        let most_cells = header.as_ref().map_or(filled(&model), Vec::len);
+        let is_title = |at: &usize| header.as_ref().is_none_or(|header| header.0 != *at);
+        let titles = (0..first).filter(is_title).map(|at| sample[at].1.clone()).collect();
+        let headers = header.map_or_else(|| dress.labels.iter().cloned().collect(), |(_, readings)| readings);
+        let most_cells = headers.first().map_or(filled(&model), Vec::len);
         let rows = &rows[first..];
         let commas = commas(rows, most_cells, separator);
-        let starts = rows.iter().filter_map(|cells| Stamp::parse(cells.first()?, commas[0]));
-        let starts: Vec<i128> = starts.map(|stamp| stamp.billionths).collect();
-        let starts_rising = starts.is_sorted() && starts.first() < starts.last();
+        let trend = |(column, &comma): (usize, &bool)| {
+            let cells = rows.iter().filter_map(|cells| cells.get(column));
+            Trend::of(cells.take(TYPICAL).filter_map(|cell| spelled(cell, comma, Stamp::parse)))
+        };
+        let trends = commas.iter().enumerate().map(trend).collect();
         let least_cells = most_cells.min(model.len());
         Ok(Self {
             separator,
-            header,
+            dress,
+            headers,
+            titles,
+            rows: rows.len(),
             first_line: sample[first].0,
             least_cells,
             most_cells,
             commas,
-            starts_rising,
+            trends,
         })
     }
 }
@@ -170,8 +209,8 @@ fn is_like(cells: &[&str], model: &[&str]) -> bool {
     due.map(|(cell, _)| if is_number(cell) { 1 } else { -1 }).sum::<i64>() > 0
 }
 
-/// Which of the lines above the rows is the header, and its headings.
-fn header(above: &[&str], separator: Separator, model: &[&str]) -> Option<(usize, Vec<String>)> {
+/// Which of the lines above the rows is the header, and the ways to read it.
+fn header(above: &[&str], separator: Separator, model: &[&str]) -> Option<(usize, Vec<Vec<String>>)> {
     // Between headings that have spaces in them, two spaces or a closing bracket stand for a separator.
     let parted = |line: &&str| {
         line.replace(") ", ")  ")
@@ -204,15 +243,40 @@ fn header(above: &[&str], separator: Separator, model: &[&str]) -> Option<(usize
         }
     }
     let ((.., at, _), separator, cells) = best?;
-    let mut names: Vec<String> =
-        cells.iter().map(|cell| cell.replace("\"\"", "\"").replace(['\n', '\r'], " ")).collect();
-    let below =
-        above[at + 1..].iter().map(|line| separator.cells(comment(line).unwrap_or(line)).collect::<Vec<_>>());
-    for units in below.filter(|cells| cells.len() >= cells_for_units(model) && is_units(cells)).take(1) {
-        let stated = names.iter_mut().zip(units).filter(|(_, unit)| !["", "-"].contains(&unbracketed(unit)));
-        stated.for_each(|(name, unit)| *name += &format!(" ({})", unbracketed(unit)));
+    let split = |line: &&str| -> Vec<String> {
+        separator.cells(comment(line).unwrap_or(line)).map(heading).collect()
+    };
+    let is_unit_row = |cells: &Vec<String>| {
+        cells.len() >= cells_for_units(model)
+            && is_units(&cells.iter().map(String::as_str).collect::<Vec<_>>())
+    };
+    let names: Vec<String> = cells.into_iter().map(heading).collect();
+    let over = above[..at].last().map(split).filter(|over| over.len() >= names.len());
+    let units = above[at + 1..].iter().map(split).chain(over.clone()).find(is_unit_row).unwrap_or_default();
+    let mut readings = vec![names];
+    if let Some(over) = over.filter(|over| !is_unit_row(over)) {
+        // The line over it may name groups of columns, each once as in merged cells; or it may be the header itself.
+        let mut group = "";
+        let mut grouped = Vec::new();
+        for (over, name) in over.iter().zip(&readings[0]) {
+            group = if over.is_empty() { group } else { over.as_str() };
+            grouped.push(format!("{group} {name}").trim().to_string());
+        }
+        let alone = over[..grouped.len()].to_vec();
+        readings.extend([grouped, alone]);
     }
-    Some((at, names))
+    for (name, unit) in readings.iter_mut().flat_map(|names| names.iter_mut().zip(&units)) {
+        if !["", "-"].contains(&unbracketed(unit)) {
+            *name += &format!(" ({})", unbracketed(unit));
+        }
+    }
+    Some((at, readings))
+}
+
+/// A header's cell on one line. `Â` is what a spreadsheet leaves of UTF-8 that it opened as Latin-1.
+fn heading(cell: &str) -> String {
+    let mended = cell.replace("Â°", "°").replace("Â²", "²").replace("Âµ", "µ");
+    mended.replace("\"\"", "\"").replace(['\n', '\r'], " ")
 }
 
 /// A row of units may leave out the last columns, but a word or two are a remark.

@@ -1,10 +1,11 @@
 //! The lines of a text file, in any usual encoding and with any usual line end.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, Read};
 
 use crate::recording::Span;
+use crate::recording::stdin::Rest;
 
-const BLOCK_BYTES: u64 = 64 << 10;
+const BLOCK_BYTES: usize = 64 << 10;
 /// Room for a row of a million numbers.
 const LINE_BYTES: usize = 32 << 20;
 /// How many line ends a quoted cell may hold. Beyond that, its quote is taken for a stray one.
@@ -31,7 +32,10 @@ pub struct Line<'a> {
 }
 
 pub struct Lines {
-    reader: io::BufReader<Span>,
+    reader: io::Chain<Span, Rest>,
+    /// The latest read, after the `odd` bytes of a code unit that the one before it ended in.
+    block: Vec<u8>,
+    odd: usize,
     wide: Option<(usize, bool)>,
     /// Text that has been read, in UTF-8 or some superset of ASCII. What precedes `at` has been given.
     bytes: Vec<u8>,
@@ -43,13 +47,20 @@ pub struct Lines {
 
 impl Lines {
     pub fn new(span: &Span) -> io::Result<Self> {
-        let (reader, wide) = (span.buffered(), wide(&span.bytes(0, 8)?));
-        Ok(Self { reader, wide, bytes: Vec::new(), at: 0, passed: 0, recoded: String::new() })
+        let (reader, wide) = (span.clone().chain(Box::new(io::empty()) as Rest), wide(&span.bytes(0, 8)?));
+        let block = vec![0; BLOCK_BYTES];
+        Ok(Self { reader, block, odd: 0, wide, bytes: Vec::new(), at: 0, passed: 0, recoded: String::new() })
+    }
+
+    /// Goes on with `rest` after the span.
+    pub fn follow(&mut self, rest: Rest) {
+        *self.reader.get_mut().1 = rest;
     }
 
     /// Reads more, and says whether there was any.
     fn fill(&mut self) -> io::Result<bool> {
-        if self.reader.fill_buf()?.is_empty() {
+        let len = self.odd + self.reader.read(&mut self.block[self.odd..])?;
+        if len == self.odd {
             return Ok(false);
         } else if self.bytes.len() - self.at > LINE_BYTES {
             let number = self.passed + 1;
@@ -58,8 +69,6 @@ impl Lines {
             )));
         }
         self.bytes.drain(..std::mem::take(&mut self.at));
-        let start = self.bytes.len();
-        self.reader.by_ref().take(BLOCK_BYTES).read_to_end(&mut self.bytes)?;
         if let Some((width, is_big_endian)) = self.wide {
             let push = |code: u32, &byte: &u8| code << 8 | u32::from(byte);
             // Half of a surrogate pair becomes U+FFFD. No number, and no name that is recognised, has one.
@@ -67,9 +76,12 @@ impl Lines {
                 let code = if is_big_endian { unit.iter().fold(0, push) } else { unit.iter().rfold(0, push) };
                 char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)
             };
-            let text: String = self.bytes[start..].chunks_exact(width).map(letter).collect();
-            self.bytes.truncate(start);
+            let text: String = self.block[..len].chunks_exact(width).map(letter).collect();
             self.bytes.extend_from_slice(text.as_bytes());
+            self.odd = len % width;
+            self.block.copy_within(len - self.odd..len, 0);
+        } else {
+            self.bytes.extend_from_slice(&self.block[..len]);
         }
         Ok(true)
     }

@@ -2,19 +2,21 @@
 //!
 //! A row that cannot be read is an error, unless no good row follows it: a log may be cut off, or have a footer.
 
+mod dress;
 mod layout;
 mod lines;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use tickwell_board::table::{self, Stamp, TimeColumn, number, respelled};
-use tickwell_bundle::{App, Input, Quantity};
+use tickwell_board::table::{self, Binding, Choices, Stamp, TimeColumn, Trend, number, respelled};
+use tickwell_bundle::{App, Input, Quantity, units};
 
 use self::layout::Layout;
 use self::lines::{Line, Lines};
 use super::input::Remarks;
 use super::series::{Feed, Samples, Series};
+use super::stdin::Rest;
 use super::{ReadFlags, Rows, Span};
 
 /// How many lines may follow the last row.
@@ -25,34 +27,82 @@ const QUOTED: usize = 40;
 pub struct Table {
     span: Span,
     layout: Arc<Layout>,
+    /// What follows the span in a stream, until a reader takes it.
+    rest: Arc<Mutex<Option<Rest>>>,
 }
 
 impl Table {
-    pub fn open(span: Span) -> io::Result<Self> {
-        Ok(Self { layout: Arc::new(Layout::of(Lines::new(&span)?)?), span })
+    pub fn open(span: Span, rest: Option<Rest>) -> io::Result<Self> {
+        Ok(Self { layout: Arc::new(Layout::of(Lines::new(&span)?)?), span, rest: Arc::new(Mutex::new(rest)) })
+    }
+
+    /// About how many rows its layout was judged by.
+    pub fn sampled_rows(&self) -> usize {
+        self.layout.rows
+    }
+
+    /// The headings, and what they feed.
+    fn bind(&self, app: &App, flags: &ReadFlags) -> Result<(Vec<String>, Binding), String> {
+        let (layout, inputs) = (&self.layout, app.inputs.iter().collect::<Vec<_>>());
+        let mut choices = Choices { trends: layout.trends.clone(), ..flags.choices() };
+        if let [likeliest, others @ ..] = &layout.headers[..] {
+            let bound = |names: &Vec<String>| {
+                table::bind(names, &inputs, &choices).map(|bound| (names.clone(), bound))
+            };
+            return bound(likeliest)
+                .or_else(|why| others.iter().find_map(|names| bound(names).ok()).ok_or(why));
+        }
+        let mut names: Vec<String> =
+            (1..=layout.most_cells).map(|number| format!("column {number}")).collect();
+        let is_measured =
+            |input: &&Input| !matches!(input.meaning.quantity, Some(Quantity::Dt | Quantity::Age));
+        let needed: usize = app.inputs.iter().filter(is_measured).map(|input| input.port.elements()).sum();
+        let time = match (names.len().saturating_sub(needed), &layout.trends[..]) {
+            (2, [Trend::Counts, Trend::Whole | Trend::Fine, ..]) => {
+                names[0] = "index".into();
+                Some("2".to_string())
+            }
+            (1.., [Trend::Counts | Trend::Whole | Trend::Fine, ..]) => Some("1".to_string()),
+            _ => None,
+        };
+        (choices.unnamed, choices.time) = (true, choices.time.or(time));
+        table::bind(&names, &inputs, &choices).map(|binding| (names, binding))
+    }
+
+    /// A warning, if the lines above the rows speak of another unit than `input` is taken to be in.
+    fn other_unit(&self, input: &Input) -> Option<String> {
+        let (name, taken) = (&input.port.name, input.meaning.effective_unit()?);
+        let words =
+            self.layout.titles.iter().flat_map(|line| line.split([' ', '\t', ',', ';', ':', '=', '[', ']']));
+        // Xsens's DOT has the same headings as its other sensors, but not their rad/s.
+        let unit =
+            |word: &str| units::find(if word == "DOT" { "deg/s" } else { word }, Some(taken.dimension));
+        let (taken, other) = (taken.name, words.filter_map(unit).find(|unit| *unit != taken)?.name);
+        Some(format!(
+            "`{name}` is taken as {taken}, but the lines above the rows suggest {other}; if so, give --unit {name}={other}"
+        ))
     }
 
     pub fn rows(&self, app: &App, flags: &ReadFlags, remarks: &mut Remarks) -> io::Result<Rows> {
-        let (layout, mut choices) = (&self.layout, flags.choices());
-        let numbered = || (1..=layout.most_cells).map(|number| format!("column {number}")).collect();
-        let names: Vec<String> = layout.header.clone().unwrap_or_else(numbered);
-        if layout.header.is_none() {
-            let is_measured =
-                |input: &&Input| !matches!(input.meaning.quantity, Some(Quantity::Dt | Quantity::Age));
-            let needed: usize =
-                app.inputs.iter().filter(is_measured).map(|input| input.port.elements()).sum();
-            let has_time = names.len() > needed && layout.starts_rising;
-            (choices.unnamed, choices.time) = (true, choices.time.or(has_time.then(|| "1".into())));
-        }
-        let binding = table::bind(&names, &app.inputs.iter().collect::<Vec<_>>(), &choices)
-            .map_err(io::Error::other)?;
+        let (layout, (names, binding)) = (&self.layout, self.bind(app, flags).map_err(io::Error::other)?);
+        let assumed = app.inputs.iter().filter(|input| binding.assumed.contains(&input.port.name));
+        remarks.warnings.extend(assumed.filter_map(|input| self.other_unit(input)));
         let (feeds, time) = (Feed::all(&binding, app), binding.time.clone());
         let times = time.iter().flat_map(|time| [time.column, time.nanoseconds.unwrap_or(0)]);
         let used = feeds.iter().map(|feed| feed.column).chain(times).max().map_or(0, |last| last + 1);
         let parser = Arc::new(Parser { layout: layout.clone(), names, feeds, time, used });
         let open = || {
-            let lines = Lines::new(&self.span)?;
-            Ok(Reader { lines, parser: parser.clone(), line: 0, bad: None, footer: 0, is_open_ended: false })
+            Ok(Reader {
+                lines: Lines::new(&self.span)?,
+                rest: self.rest.clone(),
+                parser: parser.clone(),
+                undressed: String::new(),
+                line: 0,
+                bad: None,
+                footer: 0,
+                foreign: 0,
+                is_open_ended: false,
+            })
         };
         Series::bound(app, flags, binding, remarks, open)
     }
@@ -73,18 +123,29 @@ fn spelled<T>(cell: &str, comma: bool, read: impl Fn(&str, bool) -> Option<T>) -
     read(cell, comma).or_else(|| read(&respelled(cell, comma).or_else(|| respelled(cell, !comma))?, false))
 }
 
+/// What a line turned out to be.
+enum Parsed {
+    Sample(Option<Stamp>),
+    /// Its values are all in other columns, as where several sensors' logs were merged by time.
+    Foreign,
+    Blank,
+}
+
 impl Parser {
-    /// Fills `row` and gives its stamp, or gives `None` if all the cells are empty.
-    fn parse(&self, line: &Line<'_>, row: &mut [f32]) -> Result<Option<Option<Stamp>>, String> {
-        let Layout { separator, commas, least_cells, most_cells, .. } = &*self.layout;
+    /// Fills `row`.
+    fn parse(&self, line: &Line<'_>, row: &mut [f32]) -> Result<Parsed, String> {
+        let Layout { separator, commas, least_cells, most_cells, trends, .. } = &*self.layout;
         let (whole, fraction) =
             self.time.as_ref().map_or((None, None), |time| (Some(time.column), time.nanoseconds));
         let (mut feeds, mut stamp, mut extra_ns) = (self.feeds.iter().peekable(), None, Some(0));
         let (mut count, mut filled, mut flaw) = (0, 0, None);
+        let (mut has_fed, mut has_other) = (false, false);
         for (column, cell) in separator.cells(line.text).enumerate() {
             count = column + 1;
             filled = if cell.is_empty() { filled } else { count };
+            has_other |= !cell.is_empty() && whole != Some(column) && fraction != Some(column);
             while let Some(feed) = feeds.next_if(|feed| feed.column == column) {
+                has_fed |= !cell.is_empty();
                 let set = spelled(cell, commas[column], number).map(|value| feed.set(row, value));
                 if flaw.is_none() && !matches!(set, Some(Ok(()))) {
                     flaw = Some(self.bad_cell(column, cell, set.and_then(Result::err)));
@@ -92,6 +153,10 @@ impl Parser {
             }
             if whole == Some(column) {
                 stamp = spelled(cell, commas[column], Stamp::parse);
+                // A word among good times, such as `mean`, makes this no sample.
+                if stamp.is_none() && trends[column] != Trend::Other && number(cell, false).is_none() {
+                    flaw = flaw.or_else(|| Some(self.bad_cell(column, cell, None)));
+                }
             } else if fraction == Some(column) {
                 extra_ns = spelled(cell, commas[column], Stamp::parse).map(|stamp| stamp.nanoseconds(1));
             }
@@ -100,14 +165,16 @@ impl Parser {
         count -=
             usize::from(!line.is_ended && count == self.used && (filled < count || line.text.ends_with('-')));
         if filled == 0 {
-            Ok(None)
+            Ok(Parsed::Blank)
         } else if count < self.used.max(*least_cells) {
             Err(format!("has only {count} of {} cells", self.used.max(*least_cells)))
         } else if filled > *most_cells {
             Err(format!("has {filled} cells instead of {most_cells}"))
+        } else if has_other && !has_fed && self.feeds.len() > 1 {
+            Ok(Parsed::Foreign)
         } else {
             let add = |(stamp, extra): (Stamp, i128)| Stamp { billionths: stamp.billionths + extra, ..stamp };
-            flaw.map_or(Ok(Some(stamp.zip(extra_ns).map(add))), Err)
+            flaw.map_or(Ok(Parsed::Sample(stamp.zip(extra_ns).map(add))), Err)
         }
     }
 
@@ -129,13 +196,17 @@ impl Parser {
 
 struct Reader {
     lines: Lines,
+    rest: Arc<Mutex<Option<Rest>>>,
     parser: Arc<Parser>,
+    undressed: String,
     /// That of the latest row.
     line: u64,
     /// What is wrong with the first line since then that is no row.
     bad: Option<String>,
     /// How many such lines there are.
     footer: usize,
+    /// How many rows were another sensor's.
+    foreign: u64,
     /// Whether the latest row has no line end, and its last cell is used.
     is_open_ended: bool,
 }
@@ -145,16 +216,18 @@ impl Samples for Reader {
         let (parser, refuse) =
             (&*self.parser, |why: &str| io::Error::other(format!("{why}; mend or remove that line")));
         while let Some(line) = self.lines.next()? {
+            let line = Line { text: parser.layout.dress.remove(line.text, &mut self.undressed), ..line };
             if line.number < parser.layout.first_line || layout::comment(line.text).is_some() {
                 continue;
             }
             match (parser.parse(&line, row), &self.bad) {
-                (Ok(None), _) => {}
-                (Ok(Some(_)), Some(why)) => return Err(refuse(why)),
-                (Ok(stamp), None) => {
+                (Ok(Parsed::Blank), _) => {}
+                (Ok(Parsed::Foreign), _) => self.foreign += 1,
+                (Ok(Parsed::Sample(_)), Some(why)) => return Err(refuse(why)),
+                (Ok(Parsed::Sample(stamp)), None) => {
                     self.line = line.number;
                     self.is_open_ended = !line.is_ended && parser.used == parser.layout.most_cells;
-                    return Ok(stamp);
+                    return Ok(Some(stamp));
                 }
                 (Err(_), _) if parser.is_header(line.text) => {}
                 (Err(why), earlier) => {
@@ -181,6 +254,11 @@ impl Samples for Reader {
         format!("line {}", self.line)
     }
 
+    fn follow(&mut self) -> bool {
+        let rest = self.rest.lock().ok().and_then(|mut rest| rest.take());
+        rest.map(|rest| self.lines.follow(rest)).is_some()
+    }
+
     fn warnings(&mut self) -> Vec<String> {
         let left_out = self.bad.take().map(|why| match self.footer {
             1 => format!("{why}; it is the last, so it is taken to be cut off, and left out"),
@@ -189,6 +267,9 @@ impl Samples for Reader {
         let open = self
             .is_open_ended
             .then(|| format!("line {} has no line end, so its last value may be cut short", self.line));
-        left_out.into_iter().chain(open).collect()
+        let foreign = (self.foreign > 0).then(|| {
+            format!("{} rows have values only in columns that are not used, and are left out", self.foreign)
+        });
+        left_out.into_iter().chain(open).chain(foreign).collect()
     }
 }
