@@ -15,12 +15,12 @@ const NAMES: [(Quantity, &str, &str); 4] = [
     (MagneticField, "mag magn magnet magneto magnetometer magnetic magneticfield compass", "m b h"),
     (
         Acceleration,
-        "acc accl accel acce acceleration accelerometer accelero linearacceleration specific",
+        "acc accl accel acce acceleration accelerometer accelero linearacceleration specific 加速度",
         "a ac",
     ),
     (
         AngularRate,
-        "gyro gyr gyros gyroscope omega angular angularvelocity angularrate angvel rotationrate",
+        "gyro gyr gyros gyroscope omega angular angularvelocity angularrate angvel rotationrate 角速度",
         "g w gy",
     ),
     (Orientation, "quat quaternion orientation", "q"),

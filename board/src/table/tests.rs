@@ -118,6 +118,7 @@ fn loggers_headers_give_their_columns_and_units() {
         ("t,Acceleration without g @,Low Noise Accelerometer ^,@Rate", (4, 1.0), (7, 1.0), (0, UNSTATED)),
         ("t,accel@g,twist/angular/@,gyro @ [deg/s] (+/-2000)", (1, GRAVITY), (7, DEGREE), (0, UNSTATED)),
         ("timestamp.nsec,timestamp.sec,ax,ay,az (g),gx (dps),gy,gz", (2, GRAVITY), (5, DEGREE), (1, S)),
+        ("时间,加速度^(g),角速度^(°/s),角度^(°)", (1, GRAVITY), (4, DEGREE), (0, UNSTATED)),
         ("T (°C),time [µs],A_^ [mg],G_^ [mdps]", (2, GRAVITY / 1e3), (5, DEGREE / 1e3), (1, US)),
     ];
     for (header, accel, gyro, time) in cases {

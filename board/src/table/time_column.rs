@@ -5,7 +5,7 @@ use tickwell_bundle::units::{self, Dimension, Unit};
 use super::Stamp;
 use super::heading::{Heading, is_unit};
 
-const TIMES: [&str; 15] = [
+const TIMES: [&str; 17] = [
     "timestamp",
     "timestamps",
     "time",
@@ -21,6 +21,8 @@ const TIMES: [&str; 15] = [
     "temps",
     "tiempo",
     "tempo",
+    "时间",
+    "時間",
 ];
 /// Words that make it a span or a setting, and not a point in time.
 const OTHER: [&str; 12] = [

@@ -123,8 +123,15 @@ impl Layout {
         }
         let texts = || sample.iter().map(|line| line.1.as_str());
         let typical = typical(&sample);
-        let score = |separator: &Separator| -> usize {
-            typical.iter().map(|line| separator.cells(line).filter(|cell| is_number(cell)).count()).sum()
+        let score = |separator: &Separator| {
+            let (mut in_rows, mut in_all) = (0, 0);
+            for cells in typical.iter().map(|line| separator.cells(line).collect::<Vec<_>>()) {
+                // Spaces also part the words of a title, which in a short file may have the most numbers.
+                let (found, is_spaced) = (numbers(&cells), *separator == Separator::Spaces);
+                in_rows += if is_spaced && 2 * found <= cells.len() { 0 } else { found };
+                in_all += found;
+            }
+            (in_rows, in_all)
         };
         let separator = Separator::ALL.into_iter().rev().max_by_key(score).unwrap_or(Separator::Spaces);
         let row = |line| if comment(line).is_some() { Vec::new() } else { separator.cells(line).collect() };
