@@ -16,7 +16,7 @@ const MOST_LINKS: usize = 10_000;
 pub(crate) fn make(fs: &Fs, root: &str, request: &Request, payload: &[u8]) -> Result {
     fs.change(root, &mut |view| match request {
         Request::Write { path, append } => write(view, path, payload, *append),
-        Request::Rm { path, recursive } => remove(view, &view.locate(path)?, *recursive),
+        Request::Rm { path, recursive } => remove(view, path, *recursive),
         Request::Link { from, to, remove } => link(view, &view.locate(from)?, view.locate(to)?, *remove),
         Request::Import { origin, removed, added } => import(view, *origin, removed, added, payload),
         _ => refuse!("that request changes nothing"),
@@ -35,18 +35,22 @@ fn write<'a>(view: &View<'_>, given: &str, bytes: &'a [u8], append: bool) -> Res
     Ok(Change { added: [(path, Addition::File(bytes))].into(), ..Change::default() })
 }
 
-fn remove(view: &View<'_>, path: &str, recursive: bool) -> Result<Change<'static>> {
-    if path::is_reserved(path) {
+fn remove(view: &View<'_>, given: &str, recursive: bool) -> Result<Change<'static>> {
+    let path = view.locate(given)?;
+    if path::is_reserved(&path) {
         refuse!("{path}: /live and /memory are read-only; `tickwell memory` makes an app forget");
     }
-    if path == "/" {
-        refuse!("/ cannot be removed; name what is in it");
+    if path == view.locate("/")? {
+        refuse!("{path} cannot be removed; name what is in it");
     }
-    if matches!(view.node(path)?, Node::Folder) && !recursive {
+    if matches!(path::name(given.trim_end_matches('/')), "." | "..") {
+        refuse!("{given}: `.` and `..` cannot be removed; name {path} if you mean it");
+    }
+    if matches!(view.node(&path)?, Node::Folder) && !recursive {
         refuse!("{path}: Is a directory; add -r to remove all that is in it");
     }
     let mut change = Change::default();
-    change.remove_all(path);
+    change.remove_all(&path);
     Ok(change)
 }
 

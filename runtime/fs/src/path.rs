@@ -25,6 +25,10 @@ pub(crate) fn join(base: &str, relative: &str) -> Option<String> {
 
 /// What a session that is limited to `root` means by `given`.
 pub(crate) fn clean(root: &str, given: &str) -> Result<String> {
+    // It is likelier an unset variable than a wish for the whole tree.
+    if given.is_empty() {
+        refuse!("a path cannot be empty; write / for the whole tree");
+    }
     if given.len() > PATH_BYTES {
         refuse!("a path of {} bytes is over the limit of {PATH_BYTES}", given.len());
     }
@@ -135,11 +139,11 @@ mod tests {
     #[test]
     fn a_session_cannot_name_what_is_outside_it() {
         for (given, path) in
-            [("a//b/./../c", "/docs/a/c"), ("/", "/docs"), ("/docs/a/", "/docs/a"), ("", "/docs")]
+            [("a//b/./../c", "/docs/a/c"), ("/", "/docs"), ("/docs/a/", "/docs/a"), (".", "/docs")]
         {
             assert_eq!(clean("/docs", given).unwrap(), path);
         }
-        for given in ["..", "/docs2", "a/../../b", "/docs/../etc", "/../docs", "a\0"] {
+        for given in ["", "..", "/docs2", "a/../../b", "/docs/../etc", "/../docs", "a\0"] {
             assert!(clean("/docs", given).is_err(), "{given:?}");
         }
     }

@@ -139,6 +139,7 @@ pub struct Grep {
     pub files_without_match: bool,
     pub count: bool,
     pub quiet: bool,
+    pub text: bool,
     pub before: Option<usize>,
     pub after: Option<usize>,
     pub max_count: Option<u64>,

@@ -1,9 +1,10 @@
 //! `import` and `export`: the only code that touches the host's files, and always in the client's process.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -35,7 +36,7 @@ pub struct Imported {
     pub bytes: usize,
     /// What the tree has no place for, each with the reason.
     pub skipped: Vec<String>,
-    /// What could not be read, each with the reason.
+    /// What could not be read, or would replace a file that was written at run time, each with the reason.
     pub failed: Vec<String>,
 }
 
@@ -45,8 +46,15 @@ type Sources = BTreeMap<String, (PathBuf, bool)>;
 /// Copies a folder or a file into the tree, where it differs.
 ///
 /// What an earlier import of the same folder brought, and the folder no longer has, is removed. With `mirror`,
-/// so is anything else under `destination`.
-pub fn import(client: &mut Client, source: &Path, destination: &str, mirror: bool) -> Result<Imported> {
+/// so is anything else under `destination`. A file that was written at run time may be the only copy, and is
+/// replaced only with `mirror` or `overwrite`.
+pub fn import(
+    client: &mut Client,
+    source: &Path,
+    destination: &str,
+    mirror: bool,
+    overwrite: bool,
+) -> Result<Imported> {
     let source = source.canonicalize().map_err(|error| Error::host(source, &error))?;
     let mut folder = path::clean(&client.session().root, destination)?;
     let mut present =
@@ -82,7 +90,7 @@ pub fn import(client: &mut Client, source: &Path, destination: &str, mirror: boo
         client.call(&Request::Import { origin, removed, added: Vec::new() }, &[])?;
     }
     let present = present.iter().map(|entry| (&*entry.path, entry)).collect();
-    send(client, origin, &sources, &present, &mut report).map(|()| report)
+    send(client, origin, &sources, &present, mirror || overwrite, &mut report).map(|()| report)
 }
 
 /// Also gives the paths in the tree under which something could not be listed.
@@ -139,6 +147,7 @@ fn send(
     origin: u64,
     sources: &Sources,
     present: &BTreeMap<&str, &Entry>,
+    overwrite: bool,
     report: &mut Imported,
 ) -> Result {
     let (mut added, mut payload, mut durable) = (Vec::new(), Vec::new(), 0);
@@ -173,6 +182,12 @@ fn send(
                 if old.is_some_and(|old| old.size == Some(bytes.len()) && old.digest == digest(&bytes)) =>
             {
                 report.unchanged += 1
+            }
+            Ok(_) if !overwrite && old.is_some_and(|old| old.size.is_some() && old.origin == 0) => {
+                let host = host.display();
+                report.failed.push(format!(
+                    "{host}: {path} was written at run time and differs; add --force to replace it"
+                ));
             }
             Ok(bytes) => {
                 *if old.is_some_and(|old| old.size.is_some()) {
@@ -210,7 +225,8 @@ pub fn export(client: &mut Client, source: &str, destination: &Path, overwrite: 
     let mut entries = client.entries(source, Depth::All)?;
     let top = entries.first().cloned().unwrap_or_default();
     entries.retain(|entry| path::is_reserved(&top.path) || !path::is_reserved(&entry.path));
-    let start = if top.size.is_some() && destination.is_dir() { path::parent(&top.path) } else { &top.path };
+    let is_folder = destination.is_dir() || destination.as_os_str().as_bytes().ends_with(b"/");
+    let start = if top.size.is_some() && is_folder { path::parent(&top.path) } else { &top.path };
     let place =
         |entry: &Entry| match entry.path.get(start.len()..).unwrap_or_default().trim_start_matches('/') {
             "" => destination.to_owned(),
@@ -244,7 +260,7 @@ pub fn export(client: &mut Client, source: &str, destination: &Path, overwrite: 
             None => fs::create_dir_all(&host),
             Some(Ok(bytes)) => {
                 (report.files, report.bytes) = (report.files + 1, report.bytes + bytes.len());
-                File::create(&host).and_then(|mut file| file.write_all(&bytes))
+                put(&host, &bytes)
             }
             // What is left of a damaged volume is still worth having.
             Some(Err(error)) => {
@@ -255,4 +271,27 @@ pub fn export(client: &mut Client, source: &str, destination: &Path, overwrite: 
         written.map_err(|error| Error::host(&host, &error))?;
     }
     Ok(report)
+}
+
+/// Writes a file of the host whole, or leaves what was there.
+fn put(host: &Path, bytes: &[u8]) -> io::Result<()> {
+    if read(host).is_ok_and(|old| old == bytes) {
+        return Ok(());
+    }
+    // A destination that is a symbolic link stays one.
+    let host = host.canonicalize().or_else(|_| std::path::absolute(host))?;
+    let folder = host.parent().unwrap_or(Path::new("/"));
+    fs::create_dir_all(folder)?;
+    let draft = tempfile::Builder::new()
+        .prefix(".tickwell-")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder)?;
+    let mut file = draft.as_file();
+    file.write_all(bytes)?;
+    if let Ok(old) = host.metadata() {
+        file.set_permissions(old.permissions())?;
+        file.sync_data()?;
+    }
+    draft.persist(&host)?;
+    Ok(())
 }

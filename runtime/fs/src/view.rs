@@ -13,6 +13,9 @@ use crate::storage::file::{File, Kind};
 use crate::storage::tree::Tree;
 use crate::text;
 
+const NO_APP: &str = "no app is running with this store; if one was started with --control, give the same \
+                      to this command, and to any `serve`, `mcp` or `mount`";
+
 #[derive(Clone, Copy)]
 pub(crate) enum Node<'a> {
     File(&'a Arc<File>),
@@ -56,7 +59,7 @@ impl<'a> View<'a> {
     /// Why `path`, in one of the app's folders, may be missing or empty.
     pub fn absence(&self, path: &str) -> Option<&str> {
         match path::is_within(path, LIVE) {
-            true => self.layer(path).records.is_empty().then_some("no app is running with this store"),
+            true => self.layer(path).records.is_empty().then_some(NO_APP),
             false => self.memories.get().filter(|_| path::is_within(path, MEMORY))?.problem.as_deref(),
         }
     }

@@ -1,13 +1,12 @@
 //! Flags, output and exit statuses.
 
 use std::io::Write;
-use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
 use tickwell_tests::{Outcome, Sandbox};
 
-use crate::{fs, text, with_manual};
+use crate::{cramped, fs, text, with_manual};
 
 fn piped(sandbox: &Sandbox, line: &str, input: &[u8]) -> Outcome {
     let mut child = sandbox.command(&format!("fs --store s {line}")).stdin(Stdio::piped()).spawn().unwrap();
@@ -62,17 +61,13 @@ fn a_disk_with_no_room_refuses_the_write_and_keeps_the_rest() {
     let sandbox = with_manual();
     let mut rng = fastrand::Rng::with_seed(1);
     sandbox.write("noise", Vec::from_iter((0..1 << 20).map(|_| rng.u8(128..))));
-    let mut command = sandbox.command("fs --store s import noise /noise");
-    let limit = libc::rlimit { rlim_cur: 512 << 10, rlim_max: 512 << 10 };
-    // SAFETY: `setrlimit` may be called between fork and exec, and the pointer is valid.
-    unsafe { command.pre_exec(move || Ok(_ = libc::setrlimit(libc::RLIMIT_FSIZE, &limit))) };
-    Outcome::from(command.output().unwrap()).refused(&["is full"]);
+    cramped(&sandbox, "import noise /noise").refused(&["is full"]);
     assert_eq!(text(&sandbox, "find --type f"), "/m/parts/valve.md\n/m/pump.md\n");
 }
 
 #[test]
 fn mcp_answers_bad_messages_and_goes_on() {
-    let call = json!({"jsonrpc": "2.0", "id": "c", "method": "tools/call", "params": {"name": "grep", "arguments": {"pattern": "sticks", "path": "/m"}}});
+    let call = json!({"jsonrpc": "2.0", "id": "c", "method": "tools/call", "params": {"name": "grep", "arguments": {"pattern": "sticks", "path": "", "include": ""}}});
     let input = format!(
         "{{oops\n\n7\n{{\"method\":\"notifications/initialized\"}}\n{{\"id\":1,\"method\":\"what\"}}\n{call}\r\n"
     );
@@ -81,4 +76,35 @@ fn mcp_answers_bad_messages_and_goes_on() {
     let codes: Vec<_> = responses.iter().map(|response| response["error"]["code"].as_i64()).collect();
     assert_eq!(codes, [Some(-32700), Some(-32600), Some(-32601), None]);
     assert_eq!(responses[3]["result"]["content"][0]["text"], "/m/parts/valve.md:3:It sticks.\n");
+}
+
+#[test]
+fn a_slip_of_the_hand_removes_and_replaces_nothing() {
+    let sandbox = with_manual();
+    sandbox.write("other/file", "other");
+    for line in ["import other --delete", "--root /m rm -r", "ls --root"] {
+        let output = sandbox.command(&format!("fs --store s {line}")).arg("").output().unwrap();
+        Outcome::from(output).refused(&["cannot be empty"]);
+    }
+    for line in ["rm -r /m/parts/..", "rm -r /m/parts/./", "--root /m rm -r /"] {
+        fs(&sandbox, line).refused(&["cannot be removed"]);
+    }
+    fs(&sandbox, "write /m/pump.md --apend").exits(2, &["no such option"]);
+    assert_eq!(text(&sandbox, "import manual /m --delete"), "0 added, 0 changed, 2 unchanged, 0 removed\n");
+}
+
+#[test]
+fn only_find_has_its_options_respelled() {
+    let sandbox = Sandbox::new();
+    text(&sandbox, "write /a x-name");
+    assert_eq!(text(&sandbox, "grep -e find -e -name"), "/a:x-name\n");
+    assert_eq!(text(&sandbox, "--root=/ find -name a"), "/a\n");
+}
+
+#[test]
+fn cat_and_rm_go_on_after_a_missing_file() {
+    let sandbox = with_manual();
+    assert!(fs(&sandbox, "cat /typo /m/pump.md").refused(&["/typo"]).stdout.starts_with("# Pump"));
+    fs(&sandbox, "rm /typo /m/pump.md").refused(&["/typo"]);
+    assert_eq!(text(&sandbox, "ls /m"), "parts\n");
 }

@@ -4,11 +4,22 @@ mod commands;
 mod serving;
 mod transfer;
 
+use std::os::unix::process::CommandExt;
+
 use tickwell_tests::{Outcome, Sandbox};
 
 /// Runs `tickwell fs` on the store `s`.
 fn fs(sandbox: &Sandbox, line: &str) -> Outcome {
     sandbox.run(&format!("fs --store s {line}"))
+}
+
+/// The same, as on a disk that is full once a file has 512 KiB.
+fn cramped(sandbox: &Sandbox, line: &str) -> Outcome {
+    let mut command = sandbox.command(&format!("fs --store s {line}"));
+    let limit = libc::rlimit { rlim_cur: 512 << 10, rlim_max: 512 << 10 };
+    // SAFETY: `setrlimit` may be called between fork and exec, and the pointer is valid.
+    unsafe { command.pre_exec(move || Ok(_ = libc::setrlimit(libc::RLIMIT_FSIZE, &limit))) };
+    command.output().unwrap().into()
 }
 
 #[track_caller]

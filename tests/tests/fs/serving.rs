@@ -124,3 +124,15 @@ fn a_recalled_label_leads_to_its_manual_in_one_hop() {
     fs(&sandbox, "rm -r /memory/things").refused(&["read-only"]);
     fs(&sandbox, "link /memory/things/8 /m").refused(&["No such file"]);
 }
+
+#[test]
+fn a_server_waits_for_a_command_that_has_the_volume() {
+    let sandbox = with_manual();
+    let volume = std::fs::File::open(sandbox.path("s.fs")).unwrap();
+    volume.lock().unwrap();
+    let _server = start(&sandbox, "fs --store s serve");
+    // Longer than one attempt to open the volume lasts.
+    thread::sleep(Duration::from_millis(2500));
+    volume.unlock().unwrap();
+    wait_until(|| is_served(&sandbox));
+}

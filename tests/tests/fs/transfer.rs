@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 
 use tickwell_tests::Sandbox;
 
-use crate::{fs, text, with_manual};
+use crate::{cramped, fs, text, with_manual};
 
 #[test]
 fn importing_again_touches_only_what_changed() {
@@ -72,4 +72,37 @@ fn export_replaces_nothing_unasked() {
     text(&sandbox, "export /m out --force");
     assert_eq!(sandbox.read("out/pump.md"), sandbox.read("manual/pump.md"));
     fs(&sandbox, "export /m/pump.md s.fs --force").refused(&["s.fs"]);
+}
+
+#[test]
+fn import_replaces_nothing_that_was_written_at_run_time_unasked() {
+    let sandbox = with_manual();
+    text(&sandbox, "write --append /m/pump.md Oiled.");
+    sandbox.write("manual/new", "new");
+    let refused = fs(&sandbox, "import manual /m").refused(&["/m/pump.md", "--force"]);
+    assert_eq!(refused.stdout, "1 added, 0 changed, 1 unchanged, 0 removed\n");
+    assert!(text(&sandbox, "cat /m/pump.md").ends_with("Oiled."));
+    assert_eq!(text(&sandbox, "import manual /m --force"), "0 added, 1 changed, 2 unchanged, 0 removed\n");
+}
+
+#[test]
+fn an_export_that_runs_out_of_room_leaves_each_file_whole() {
+    let sandbox = Sandbox::new();
+    sandbox.write("out/large", "large\n".repeat(100_000));
+    text(&sandbox, "import out /m");
+    cramped(&sandbox, "export /m out").ok();
+    sandbox.write("out/large", "mine");
+    cramped(&sandbox, "export /m out --force").refused(&["large"]);
+    cramped(&sandbox, "export /m/large out/new").refused(&["new"]);
+    assert_eq!(sandbox.read("out/large"), b"mine");
+    assert_eq!(sandbox.path("out").read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn exporting_a_file_makes_its_folders() {
+    let sandbox = with_manual();
+    for (destination, file) in [("a/b/c.md", "a/b/c.md"), ("d/", "d/pump.md"), ("e.md", "e.md")] {
+        text(&sandbox, &format!("export /m/pump.md {destination}"));
+        assert_eq!(sandbox.read(file), sandbox.read("manual/pump.md"));
+    }
 }

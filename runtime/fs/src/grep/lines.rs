@@ -43,7 +43,13 @@ fn line_start(text: &[u8], at: usize) -> usize {
 
 impl Search<'_> {
     pub fn file(&self, path: &str, bytes: &[u8]) -> Found {
-        let (grep, text) = (self.grep, &*text::searched(bytes));
+        let (grep, mut text) = (self.grep, text::searched(bytes));
+        let is_binary = !grep.text && text::is_binary(&text);
+        if is_binary {
+            // To GNU grep, each NUL ends a line.
+            text.to_mut().iter_mut().for_each(|byte| *byte = if *byte == 0 { b'\n' } else { *byte });
+        }
+        let text = &*text;
         let wants_one = grep.quiet || grep.files_with_matches || grep.files_without_match;
         let most = grep.max_count.unwrap_or(u64::MAX).min(if wants_one { 1 } else { u64::MAX });
         let mut printer =
@@ -52,7 +58,7 @@ impl Search<'_> {
             && self.select(text, &mut |start| {
                 printer.found.count += 1;
                 let is_silent = wants_one || grep.count;
-                if !is_silent && printer.found.count == 1 && text::is_binary(text) {
+                if !is_silent && is_binary {
                     printer.found.is_binary = true;
                     return false;
                 }
@@ -68,6 +74,7 @@ impl Search<'_> {
             (true, _) if (found.count > 0) != grep.files_without_match => {
                 _ = writeln!(found.output, "{path}")
             }
+            _ if most == 0 => {}
             (false, true) if self.shows_names => _ = writeln!(found.output, "{path}:{}", found.count),
             (false, true) => _ = writeln!(found.output, "{}", found.count),
             _ => {}
@@ -151,7 +158,7 @@ impl Printer<'_> {
     fn line(&mut self, separator: u8) {
         let (line, output) =
             (&self.text[self.printed..line_end(self.text, self.printed)], &mut self.found.output);
-        if str::from_utf8(line).is_err() {
+        if !self.search.grep.text && str::from_utf8(line).is_err() {
             self.found.is_binary = true;
         } else if output.len() <= self.search.limit {
             if self.search.shows_names {

@@ -173,7 +173,8 @@ impl Tool {
 
     pub fn request(&self, arguments: &Value) -> Result<Request> {
         self.check(arguments)?;
-        let text = |name: &str| arguments[name].as_str().map(String::from);
+        // Models often send an empty string for what they mean to leave out.
+        let text = |name: &str| arguments[name].as_str().filter(|text| !text.is_empty()).map(String::from);
         let given = |name: &str| text(name).unwrap_or_default();
         let flag = |name: &str| arguments[name] == true;
         let number = |name: &str| arguments[name].as_u64().map(|number| number as usize);

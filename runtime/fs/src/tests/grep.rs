@@ -133,3 +133,14 @@ fn pathological_patterns_end_or_are_refused_by_name() {
         assert!(fs.refusal(&Request::Grep(grep_for(pattern))).contains(words), "{pattern:.20}");
     }
 }
+
+#[test]
+fn a_nul_ends_a_line_unless_the_file_is_taken_as_text() {
+    let fs = with(&[("/binary", "foo\0foo\nbar\n")]);
+    fs.write("/latin", b"caf\xe9\n").unwrap();
+    let output = |grep: Grep| fs.call(&Request::Grep(grep), &[]).unwrap().output;
+    assert_eq!(output(Grep { count: true, ..grep_for("^foo$") }), b"/binary:2\n/latin:0\n");
+    assert_eq!(output(Grep { files_with_matches: true, ..grep_for("foo.foo") }), b"");
+    assert_eq!(output(Grep { text: true, ..grep_for("foo.foo|caf") }), b"/binary:foo\0foo\n/latin:caf\xe9\n");
+    assert_eq!(output(Grep { count: true, max_count: Some(0), ..grep_for("foo") }), b"");
+}

@@ -57,6 +57,9 @@ pub struct Args {
     /// Print nothing
     #[arg(short, long)]
     quiet: bool,
+    /// Take binary files and other encodings as text, and print their bytes
+    #[arg(short = 'a', long)]
+    text: bool,
     /// Leave each file after this many lines
     #[arg(short, long, value_name = "N")]
     max_count: Option<u64>,
@@ -101,6 +104,7 @@ pub fn run(mut client: Client, mut args: Args) -> Result {
         files_without_match: args.files_without_match,
         count: args.count,
         quiet: args.quiet,
+        text: args.text,
         before: args.before_context.or(args.context),
         after: args.after_context.or(args.context),
         max_count: args.max_count,

@@ -47,6 +47,9 @@ enum Command {
         /// Remove everything else under the destination, whoever wrote it
         #[arg(long)]
         delete: bool,
+        /// Replace files that were written at run time and differ
+        #[arg(long)]
+        force: bool,
     },
     /// Copy a folder or a file out of the tree
     Export {
@@ -92,7 +95,7 @@ enum Command {
     Write {
         path: String,
         /// The content, in place of standard input
-        #[arg(allow_hyphen_values = true)]
+        #[arg(allow_hyphen_values = true, value_parser = content)]
         text: Option<String>,
         /// Add to the end of the file
         #[arg(short, long)]
@@ -170,16 +173,32 @@ fn size(text: &str) -> std::result::Result<usize, String> {
     if bytes > 0 { Ok(bytes as usize) } else { Err("it must be more than 0".into()) }
 }
 
+/// Text may start with a dash, as a list does, but a mistyped `--append` must not replace a file.
+fn content(text: &str) -> std::result::Result<String, String> {
+    let is_option = text.starts_with('-')
+        && text.trim_start_matches('-').starts_with(char::is_alphabetic)
+        && !text.contains(char::is_whitespace);
+    if is_option {
+        Err("there is no such option; give text like that on standard input".into())
+    } else {
+        Ok(text.into())
+    }
+}
+
 /// The command line, with the options of `fs find` allowed one dash, as those of `find` have.
 pub fn with_find_options(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    let mut arguments: Vec<_> = arguments.collect();
-    if arguments.get(1).is_some_and(|command| command == "fs") {
-        let options = arguments.iter_mut().skip_while(|word| *word != "find");
-        options.filter(|word| ["-name", "-iname", "-type"].iter().any(|option| *word == option)).for_each(
-            |word| {
+    let mut arguments: Vec<OsString> = arguments.collect();
+    let word = |index: usize| arguments.get(index).map(|word| word.to_string_lossy()).unwrap_or_default();
+    let mut verb = 2;
+    while word(verb).starts_with("--") {
+        verb += if word(verb) == "--json" || word(verb).contains('=') { 1 } else { 2 };
+    }
+    if word(1) == "fs" && word(verb) == "find" {
+        for word in &mut arguments[verb..] {
+            if matches!(word.to_str(), Some("-name" | "-iname" | "-type")) {
                 *word = format!("-{}", word.display()).into();
-            },
-        );
+            }
+        }
     }
     arguments
 }
@@ -215,8 +234,8 @@ fn dispatch(Args { store, control, fs, root, ram_budget, json, command }: Args) 
 
 fn carry_out(mut client: Client, command: Command, json: bool) -> Result {
     let request = match command {
-        Command::Import { source, destination, delete } => {
-            let done = tickwell_fs::import(&mut client, &source, &destination, delete)?;
+        Command::Import { source, destination, delete, force } => {
+            let done = tickwell_fs::import(&mut client, &source, &destination, delete, force)?;
             done.skipped.iter().for_each(|skipped| note!("warning: skipped {skipped}"));
             let tickwell_fs::Imported { added, changed, unchanged, removed, .. } = done;
             let summary =
@@ -231,14 +250,17 @@ fn carry_out(mut client: Client, command: Command, json: bool) -> Result {
             return left_out(&done.failed);
         }
         Command::Cat { paths } => {
-            let mut requests =
-                paths.into_iter().map(|path| Request::Cat { path, from_line: None, lines: None });
-            return requests.try_for_each(|request| print(&client.call(&request, &[])?));
+            return for_each(paths, |path| {
+                print(&client.call(&Request::Cat { path, from_line: None, lines: None }, &[])?)
+            });
         }
         Command::Rm { paths, recursive } => {
-            let mut replies =
-                paths.into_iter().map(|path| client.call(&Request::Rm { path, recursive }, &[]));
-            return print(&replies.try_fold(Reply::default(), |_, reply| reply)?);
+            let mut last = Reply::default();
+            for_each(paths, |path| {
+                last = client.call(&Request::Rm { path, recursive }, &[])?;
+                Ok(())
+            })?;
+            return print(&last);
         }
         Command::Write { path, text, append } => {
             let content = text.map_or_else(standard_input, |text| Ok(text.into_bytes()))?;
@@ -270,6 +292,18 @@ fn carry_out(mut client: Client, command: Command, json: bool) -> Result {
         _ if reply.is_cut => Err(Failure::silent(1)),
         _ => Ok(()),
     }
+}
+
+/// Goes on after a path that fails, as `cat` and `rm` do.
+fn for_each(paths: Vec<String>, mut act: impl FnMut(String) -> Result) -> Result {
+    let mut outcome = Ok(());
+    for path in paths {
+        if let Err(failure) = act(path) {
+            note!("error: {}", failure.message);
+            outcome = Err(Failure::silent(1));
+        }
+    }
+    outcome
 }
 
 fn standard_input() -> io::Result<Vec<u8>> {

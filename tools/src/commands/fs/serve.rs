@@ -4,16 +4,19 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use tickwell_fs::{Address, Client, Mount, Server, serve_mcp};
 use tickwell_runtime::Handle;
+use tickwell_runtime::internal::connect;
 
 use crate::{Failure, Result, note};
 
 /// How often to look for a change that nothing announces.
 const POLL: Duration = Duration::from_millis(200);
+/// How long `serve` waits for other commands to finish with the volume.
+const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Gets a message at a signal to stop, and at the end of standard input if that is asked for.
 fn endings(with_stdin: bool) -> Result<Receiver<()>> {
@@ -51,8 +54,18 @@ pub(super) fn serve(address: &Address, is_beside_run: bool) -> Result {
             }
         }
     }
-    let server = Server::start(address)?
-        .ok_or_else(|| Failure::new("another process has this filesystem already; use that, or stop it"))?;
+    let start = Instant::now();
+    let server = loop {
+        if let Some(server) = Server::start(address)? {
+            break server;
+        }
+        if address.socket().is_some_and(|socket| connect(socket).is_ok()) || start.elapsed() > LOCK_PATIENCE {
+            return Err(Failure::new("another process has this filesystem already; use that, or stop it"));
+        }
+        if !goes_on(&endings) {
+            return Ok(());
+        }
+    };
     address.socket().iter().for_each(|socket| note!("serving on {} until Ctrl-C", socket.display()));
     while goes_on(&endings) {
         if server.has_ended() {
