@@ -41,19 +41,21 @@ fn within(item: &Option<Item<'_>>, low: f64, high: f64) -> Result<Option<f32>> {
 }
 
 pub(super) fn adapt(keys: &mut Keys<'_>) -> Result<Kind> {
-    let [target, base, when, delay, rule, forgetting, cautious, rate, ridge, rest, bias] = keys.take([
-        "target",
-        "base",
-        "when",
-        "delay",
-        "rule",
-        "forgetting",
-        "cautious",
-        "rate",
-        "ridge",
-        "rest",
-        "bias",
-    ])?;
+    let [target, base, when, delay, rule, forgetting, cautious, rate, ridge, rest, outlier, bias] = keys
+        .take([
+            "target",
+            "base",
+            "when",
+            "delay",
+            "rule",
+            "forgetting",
+            "cautious",
+            "rate",
+            "ridge",
+            "rest",
+            "outlier",
+            "bias",
+        ])?;
     let target = keys.required(target, "target = \"SIGNAL\"")?;
     keys.source(&Some(target))?;
     let is_rls = optional(&rule, |rule| rule.choice(&[("rls", true), ("nlms", false)]))?.unwrap_or(true);
@@ -75,6 +77,7 @@ pub(super) fn adapt(keys: &mut Keys<'_>) -> Result<Kind> {
         ridge: within(&ridge, 1e-12, 1e12)?.unwrap_or(0.01),
         delay: optional(&delay, |delay| delay.integer(0..=1 << 16))?.unwrap_or(0),
         rest: within(&rest, 0.0, 1e12)?,
+        outlier: within(&outlier, 1.5, 1e3)?,
         bias: optional(&bias, Item::flag)?.unwrap_or(true),
         base: keys.source(&base)?,
         when: keys.source(&when)?,

@@ -4,7 +4,7 @@
 //! square root of the inverse covariance, as Potter does: a matrix times its own transpose cannot turn
 //! indefinite, however it is rounded, and the root needs half the digits.
 
-use tickwell_bundle::layer::{FROZEN, ROOT, UPDATES, WEIGHTS};
+use tickwell_bundle::layer::{ERRORS, FROZEN, ROOT, UPDATES, WEIGHTS};
 use tickwell_plan::Op;
 
 use super::{Result, Site};
@@ -17,6 +17,12 @@ const MOST_RLS_INPUTS: usize = 1024;
 const MOST_LEVERAGE: f32 = 1e8;
 /// How far forgetting may raise a weight's variance beyond its first.
 const MOST_WIDENING: f32 = 1e4;
+/// With a ridge of 1 or more, a lesson can work with sums of squares up to this, and overflow nothing.
+const MOST_SQUARES: f32 = 1e30;
+/// Keeps the mean square of the errors from 0, which it could not grow from.
+const LEAST_SQUARES: f32 = 1e-30;
+/// The share of each lesson in that mean.
+const ERROR_SHARE: f32 = 0.01;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Rule {
@@ -31,6 +37,7 @@ pub(crate) struct Adapt {
     pub ridge: f32,
     pub delay: usize,
     pub rest: Option<f32>,
+    pub outlier: Option<f32>,
     pub bias: bool,
     /// Which of the sources each is.
     pub base: Option<usize>,
@@ -95,10 +102,12 @@ impl Adapt {
 
         let guess = predict(s, &weights, &past, None)?;
         let error = s.binary(Op::Sub, &target, &guess)?;
+        let trust = self.trust(s, &error, &learns)?;
         let (gain, roots) = match self.rule {
-            Rule::Gradient { rate } => (self.gradient(s, &past.input, &learns, rate)?, None),
+            Rule::Gradient { rate } => (self.gradient(s, &past.input, &trust, rate)?, None),
             Rule::LeastSquares { forgetting, cautious } => {
-                let (gain, roots) = self.least_squares(s, &past.input, &learns, &updates, forgetting)?;
+                let (gain, roots) =
+                    self.least_squares(s, &past.input, [&learns, &trust], &updates, forgetting)?;
                 (gain, cautious.then_some(roots))
             }
         };
@@ -140,6 +149,10 @@ impl Adapt {
         }
         let parts: Vec<Value> = [input].into_iter().chain(base).chain([exists]).cloned().collect();
         let row = s.concat(&parts, 0)?;
+        // A rejected tick leaves the queue as it is, so an example that overflowed its lesson would never leave.
+        let squares = s.squares(&row)?;
+        let is_tame = s.binary_with(Op::Less, &squares, self.most_squares())?;
+        let row = s.binary(Op::Mul, &row, &is_tame)?;
         let (inputs, width) = (input.elements(), row.elements());
         let (queue, slot) = s.state(".pending", &[self.delay, width])?;
         let row = s.reshape(&row, &[1, width])?;
@@ -174,11 +187,41 @@ impl Adapt {
         Ok(learns)
     }
 
+    fn most_squares(&self) -> f32 {
+        MOST_SQUARES * self.ridge.min(1.0)
+    }
+
+    /// How much this tick's lesson counts, from 0 to 1. Past a limit, that falls with the square of the error.
+    fn trust(&self, s: &mut Site<'_>, error: &Value, learns: &Value) -> Result<Value> {
+        let (squares, most) = (s.squares(error)?, self.most_squares());
+        let mut limit = s.fill(&[1], most)?;
+        if let Some(outlier) = self.outlier {
+            let (mean, slot) = s.state(ERRORS, &[1])?;
+            let is_first = s.binary_with(Op::Equal, &mean, 0.0)?;
+            let usual = s.scaled(&mean, outlier * outlier)?;
+            let usual = s.binary_with(Op::Min, &usual, most)?;
+            limit = s.select(&is_first, &limit, &usual)?;
+
+            // An outlier counts as the limit, so the mean ignores a jolt, and still follows a lasting change.
+            let counted = s.binary(Op::Min, &squares, &limit)?;
+            let counted = s.binary_with(Op::Max, &counted, LEAST_SQUARES)?;
+            let share = s.affine(&is_first, 1.0 - ERROR_SHARE, ERROR_SHARE)?;
+            let share = s.binary(Op::Mul, &share, learns)?;
+            let change = s.binary(Op::Sub, &counted, &mean)?;
+            let change = s.binary(Op::Mul, &change, &share)?;
+            let next = s.binary(Op::Add, &mean, &change)?;
+            s.program.keep(slot, &next)?;
+        }
+        let larger = s.binary(Op::Max, &squares, &limit)?;
+        let trust = s.binary(Op::Div, &limit, &larger)?;
+        Ok(s.binary(Op::Mul, &trust, learns)?)
+    }
+
     /// What each weight gains for an error of 1.
-    fn gradient(&self, s: &mut Site<'_>, input: &Value, learns: &Value, rate: f32) -> Result<Value> {
+    fn gradient(&self, s: &mut Site<'_>, input: &Value, trust: &Value, rate: f32) -> Result<Value> {
         let squares = s.squares(input)?;
         let norm = s.affine(&squares, 1.0 / rate, self.ridge / rate)?;
-        let step = s.binary(Op::Div, learns, &norm)?;
+        let step = s.binary(Op::Div, trust, &norm)?;
         Ok(s.binary(Op::Mul, input, &step)?)
     }
 
@@ -187,7 +230,7 @@ impl Adapt {
         &self,
         s: &mut Site<'_>,
         input: &Value,
-        learns: &Value,
+        [learns, trust]: [&Value; 2],
         updates: &Value,
         forgetting: f32,
     ) -> Result<(Value, [Value; 2])> {
@@ -208,7 +251,7 @@ impl Adapt {
         let leverage = s.squares(&seen)?;
         let excess = s.scaled(&leverage, 1.0 / MOST_LEVERAGE)?;
         let excess = s.binary_with(Op::Max, &excess, 1.0)?;
-        let weight = s.binary(Op::Div, learns, &excess)?;
+        let weight = s.binary(Op::Div, trust, &excess)?;
         let spread = s.binary(Op::Mul, &leverage, &weight)?;
         let spread = s.affine(&spread, 1.0, forgetting)?;
         let step = s.binary(Op::Div, &weight, &spread)?;

@@ -8,6 +8,8 @@ pub const UPDATES: &str = ".updates";
 pub const FROZEN: &str = ".frozen";
 /// With least squares: a square root of the inverse covariance, which counts once there has been a lesson.
 pub const ROOT: &str = ".root";
+/// With `outlier`: the recent mean square of its errors, or 0 before the first.
+pub const ERRORS: &str = ".errors";
 
 /// The stages that have their tensors among `state`.
 pub fn names<'a>(state: impl Iterator<Item = &'a str> + Clone) -> Vec<&'a str> {

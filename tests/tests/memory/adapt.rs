@@ -93,6 +93,37 @@ fn long_rest_a_dead_input_and_a_jolt_leave_it_able_to_learn() {
 }
 
 #[test]
+fn a_delayed_example_that_would_overflow_is_passed_over() {
+    for (keys, wild) in [("", 0), ("", 2), ("rule = 'nlms'", 2), ("outlier = 2", 0), ("outlier = 2", 1)] {
+        let x = noise(1, 400);
+        let y = [&[0.0; 3], &x[..397]].concat();
+        let mut signals = [x, y.clone(), vec![0.0; 400]];
+        signals[wild][50] = 1e30;
+        let sandbox = adapting(1, &format!("delay = 3\nbase = 'b'\n{keys}"));
+        let given = run(&sandbox, [&signals[0], &signals[1], &signals[2]]);
+        assert!((given[396] - y[399]).abs() < 0.01, "{keys}, {wild}: {}", given[396]);
+    }
+}
+
+#[test]
+fn an_outlier_teaches_little_and_a_lasting_change_is_learned() {
+    let x = noise(1, 2000);
+    let slope = |tick| if tick < 300 { 2.0 } else { -1.0 };
+    let right: Vec<f32> = x.iter().enumerate().map(|(tick, x)| slope(tick) * x).collect();
+    let mut y: Vec<f32> = right.iter().zip(noise(2, 2000)).map(|(y, noise)| y + 0.01 * noise).collect();
+    y[250] = 1000.0;
+    for rule in ["forgetting = 0.98", "rule = 'nlms'"] {
+        let errors = |keys: &str| {
+            let given = run(&adapting(1, &format!("{rule}\n{keys}")), [&x, &y, &y]);
+            [251..300, 1900..2000]
+                .map(|span| span.map(|at| (given[at] - right[at]).abs()).fold(0.0, f32::max))
+        };
+        let (plain, wary) = (errors(""), errors("outlier = 2"));
+        assert!(plain[0] > 1.0 && wary[0] < 0.05 && wary[1] < 0.05, "{rule}: {plain:?}, {wary:?}");
+    }
+}
+
+#[test]
 fn a_rejected_tick_learns_nothing_and_a_rewind_unlearns() {
     let (x, y) = (noise(1, 9), noise(2, 9));
     let whole = run(&adapting(1, ""), [&x, &y, &y]);
@@ -117,7 +148,12 @@ fn a_layer_is_exported_reset_imported_and_frozen() {
     assert_eq!(probe(), [0.0; 2]);
     sandbox.run("memory import s layer.npz").ok();
     assert!(probe() == learning && learning[1] < learning[0]);
-    sandbox.save("own.npz", &[("weights", Array::f32(&[1, 2], &[4.0, 1.0]))]);
+    let own = || ("weights", Array::f32(&[1, 2], &[4.0, 1.0]));
+    for last in [0.0, 1e30] {
+        sandbox.save("own.npz", &[own(), ("root", Array::f32(&[2, 2], &[1.0, 0.0, 0.0, last]))]);
+        sandbox.run("memory import s own.npz").refused(&["column 1 of `root`"]);
+    }
+    sandbox.save("own.npz", &[own()]);
     sandbox.run("memory import s own.npz").ok();
     sandbox.run("memory freeze s").ok();
     assert_eq!(probe(), [9.0; 2]);
@@ -162,21 +198,21 @@ fn rotations_compose_in_order_and_in_any_unit() {
 }
 
 #[test]
-fn head_predict_beats_extrapolation_and_uses_no_future_sample() {
+fn head_predict_beats_extrapolation_uses_no_future_sample_and_outlasts_lost_ones() {
     const DT: f32 = 0.004;
     let sandbox = Sandbox::new();
     sandbox.write("app.toml", HEAD_PREDICT);
     let rates: Vec<f32> =
         (0..3000).map(|tick| tick as f32 * DT).map(|t| 2.0 * (9.0 * t).sin() + (31.0 * t).sin()).collect();
-    let predict = |rates: &[f32]| {
+    let predict = |rates: &[f32], dt: &[f32]| {
         let gyro: Vec<f32> = rates.iter().flat_map(|&rate| [0.0, 0.0, rate]).collect();
-        let dt = Array::f32(&[rates.len(), 1], &vec![DT; rates.len()]);
+        let dt = Array::f32(&[rates.len(), 1], &dt[..rates.len()]);
         sandbox.save("x.npz", &[("gyro", Array::f32(&[rates.len(), 3], &gyro)), ("dt", dt)]);
         sandbox.run("run app.toml --input x.npz --output y.npz").ok();
         sandbox.load("y.npz", "rotation").values()
     };
-    let given = predict(&rates);
-    assert_eq!(predict(&rates[..500]), given[..1500]);
+    let given = predict(&rates, &[DT; 3000]);
+    assert_eq!(predict(&rates[..500], &[DT; 500]), given[..1500]);
     let error = |guess: &dyn Fn(usize) -> f32| {
         (1000..2990)
             .map(|tick| (guess(tick) - DT * rates[tick + 1..][..6].iter().sum::<f32>()).powi(2))
@@ -185,4 +221,12 @@ fn head_predict_beats_extrapolation_and_uses_no_future_sample() {
     };
     let ratio = error(&|tick| given[3 * tick + 2]) / error(&|tick| 6.0 * DT * rates[tick]);
     assert!(ratio < 0.1, "{ratio}");
+
+    let mut dt = [DT; 3000];
+    dt[2000] = 21.0 * DT;
+    let broken = predict(&[&rates[..2000], &rates[2020..]].concat(), &dt);
+    let harm = |span: std::ops::Range<usize>| {
+        span.map(|tick| (broken[3 * tick + 2] - given[3 * (tick + 20) + 2]).abs()).fold(0.0, f32::max)
+    };
+    assert!(harm(2000..2030) < 0.06 && harm(2030..2980) < 0.002, "{:?}", [2000..2030, 2030..2980].map(harm));
 }

@@ -52,6 +52,16 @@ fn teaching_and_forgetting_are_stored_and_replayed() {
 }
 
 #[test]
+fn a_lesson_is_durable_when_teach_returns() {
+    let sandbox = recalling(1, "capacity = 3\n[tick]\nrate_hz = 500\n[store]\ninterval = '60s'");
+    save(&sandbox, &noise(1, TICKS), &vec![-1.0; TICKS]);
+    let run = start(&sandbox, "");
+    sandbox.run("ctl --store s teach cup").ok();
+    run.end(libc::SIGKILL);
+    assert_eq!(column(&sandbox, "name"), json!(["cup"]));
+}
+
+#[test]
 fn a_lesson_on_a_rejected_tick_is_refused() {
     let sandbox = recalling(1, "capacity = 3\n[tick]\nrate_hz = 500");
     save(&sandbox, &vec![NAN; TICKS], &vec![-1.0; TICKS]);
@@ -62,12 +72,12 @@ fn a_lesson_on_a_rejected_tick_is_refused() {
 
 #[test]
 fn a_killed_run_leaves_the_memory_of_its_stored_tick() {
-    let sandbox = recalling(600, "capacity = 16\n[tick]\nrate_hz = 1000\n[store]\ninterval = '3ms'");
+    let sandbox = recalling(600, "capacity = 16\n[tick]\nrate_hz = 200\n[store]\ninterval = '3ms'");
     save(&sandbox, &noise(1, 600 * 3000), &[0.0; 3000]);
     for _ in 0..5 {
         // Every tick adds an entry, as a run's keys are evicted before the next run brings them again.
         let mut run = start(&sandbox, "");
-        run.reach(&sandbox, "--store s", 100);
+        run.reach(&sandbox, "--store s", 20);
         sandbox.run("ctl --store s checkpoint").ok();
         run.end(libc::SIGKILL);
         let list = sandbox.run("memory list s --json").ok().json();

@@ -40,7 +40,7 @@ impl Server {
         }
     }
 
-    /// Has the next tick learn its key, and waits for that tick.
+    /// Has the next tick learn its key, and waits until that tick is over and, with a store, durable.
     pub(super) fn teach(
         &self,
         label: &str,
@@ -55,6 +55,11 @@ impl Server {
             match self.order(verb, None, signals)?.teaching {
                 Teaching::Due(..) => std::thread::sleep(TICK_POLL),
                 Teaching::Done(Ok(Learned { id, label, merged })) => {
+                    if let Some(store) = signals.store.get() {
+                        let unsaved =
+                            |error| format!("it was learned as entry {id}, but not stored: {error}");
+                        store.checkpoint().map_err(unsaved)?;
+                    }
                     return Ok(Reply::Taught { id, label, merged });
                 }
                 Teaching::Done(Err(why)) => break reason(why).into(),

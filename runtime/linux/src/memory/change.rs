@@ -1,7 +1,7 @@
 //! What `tickwell memory forget`, `freeze` and `reset` do, whether to a running app or to a store.
 
 use serde::{Deserialize, Serialize};
-use tickwell_bundle::layer::{FROZEN, ROOT, UPDATES, WEIGHTS};
+use tickwell_bundle::layer::{ERRORS, FROZEN, ROOT, UPDATES, WEIGHTS};
 use tickwell_tick::recall::{Choice, LABELS, Label, NAME_BYTES};
 
 use super::{Action, Edit, Edited};
@@ -116,7 +116,7 @@ impl Change {
                     }
                 }
                 (Self::Reset, true) => changed.forgotten = forget(place, index, Choice::All)?,
-                (Self::Reset, false) => place.fill(&[WEIGHTS, ROOT, UPDATES].map(tensor), 0.0)?,
+                (Self::Reset, false) => place.fill(&[WEIGHTS, ROOT, UPDATES, ERRORS].map(tensor), 0.0)?,
                 (&Self::Freeze(on), true) => {
                     _ = place.edit(Edit { memory: index, action: Action::Freeze(on) })?
                 }

@@ -15,6 +15,8 @@ use crate::recording::Span;
 use crate::{Failure, Result};
 
 const NAMES: &str = "names";
+/// No layer learns a root with a larger element, even at the least `ridge`.
+const MOST_ROOT: f32 = 1e9;
 
 /// Returns how many there are.
 pub fn export_entries(memory: &Memory, file: &Path, store: &Path) -> Result<usize> {
@@ -188,5 +190,14 @@ pub fn import_layer(layer: &Layer, file: &Path, store: &Path) -> Result {
         (Some(_), None) => 0,
         _ => updates.unwrap_or(1),
     };
+    if let Some(root) = root.as_ref().filter(|_| updates > 0) {
+        let peak =
+            |input| root.iter().skip(input).step_by(layer.inputs).fold(0.0, |a: f32, b| a.max(b.abs()));
+        if let Some(input) = (0..layer.inputs).find(|&input| peak(input) == 0.0 || peak(input) > MOST_ROOT) {
+            let why =
+                format!("column {input} of `root` is all zeros or over {MOST_ROOT:e}, so it could not learn");
+            return Err(Failure::at(file, format!("{why}; leave `root` out")));
+        }
+    }
     Ok(memory::import_layer(store, &Layer { weights, root, updates, ..layer.clone() })?)
 }
