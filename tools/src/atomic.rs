@@ -27,6 +27,8 @@ pub enum Kind {
     Mcap,
     Html,
     Perfetto,
+    /// A trace's ticks, as CSV.
+    Ticks,
     /// Text has no magic number, so its name must vouch for it.
     Text,
     /// A format that has `mark` at the offset `at`.
@@ -66,6 +68,7 @@ impl Kind {
             Self::Html => has(0, b"<!doctype html>"),
             // Its first packet names a track after the program.
             Self::Perfetto => has(0, b"\n") && (0..32).any(|at| has(at, b"tickwell: ")),
+            Self::Ticks => has(0, b"tick,sensor_ns,"),
             Self::Text => !head.contains(&0),
         }
     }
@@ -80,6 +83,7 @@ impl Kind {
             Self::Mcap => Some("mcap"),
             Self::Html => Some("html"),
             Self::Perfetto => Some("pftrace"),
+            Self::Ticks => Some("csv"),
             _ => None,
         }
     }
@@ -94,6 +98,7 @@ impl Kind {
             Self::Marked { noun, .. } => noun,
             Self::Html => "a page",
             Self::Perfetto => "an export for Perfetto",
+            Self::Ticks => "a table of ticks",
             Self::Text => "a text file of that type",
         }
     }
@@ -236,12 +241,18 @@ pub fn refuse_precious(path: &Path, protected: &[PathBuf]) -> Result {
     if protected.iter().any(|other| is_same_file(path, other)) {
         return refuse("a file that this command also uses");
     }
+    if path.as_os_str() == "-" {
+        return Err(Failure::new("`-` does not stand for standard output here; name a file"));
+    }
     if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
         return refuse("a folder");
     }
     let Ok(existing) = fs::metadata(path) else { return Ok(()) };
     if !existing.is_file() {
         return refuse("not a regular file");
+    }
+    if ["/dev/stdout", "/dev/stderr"].iter().any(|stream| is_same_file(path, Path::new(stream))) {
+        return refuse("the file that this command prints to");
     }
     let has_label = |offset| {
         let mut magic = [0; LABEL_MAGIC.len()];

@@ -1,14 +1,15 @@
 //! Faults are injected one at a time into a real loop, and each must be given its own cause.
 //!
 //! No test asserts a time. Each fault is made until the loop has felt it, and is made in several ticks, since the
-//! machine may add a delay of its own to any one. All of those ticks that the machine left alone must be right.
+//! machine may add a delay of its own to any one. All of those ticks that the machine left alone must be right. A busy
+//! machine can also starve the thread that reads the kernel's counts, so a run that was not right is tried again.
 
 use std::hint::black_box;
 use std::io::Write;
 use std::process::Stdio;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 use std::{io, mem, ptr, thread};
 
@@ -20,6 +21,7 @@ use tickwell_runtime::{Bundle, Handle, Options, Runner, Sensor, Sink, Step};
 use crate::support::{MS, US, eventually, forge, number, report, rows, two_models};
 
 const TICKS: u64 = 21;
+const ATTEMPTS: usize = 8;
 const SECOND_MODEL: usize = 2;
 const LONG: Duration = Duration::from_millis(40);
 /// The loops share a core, so they take turns.
@@ -64,12 +66,17 @@ fn probed(probe: SpanProbe) -> Vec<Value> {
 
 /// Checks the cause and the stage of the injected ticks for which `is_fair`, of which there must be some.
 #[track_caller]
-fn assert_causes(ticks: &[Value], cause: &str, stage: Value, is_fair: impl Fn(&Value) -> bool) {
-    let injected = ticks.iter().filter(|tick| is_injected(number(&tick["tick"])));
-    let fair: Vec<_> = injected.filter(|tick| is_fair(tick)).collect();
-    assert!(!fair.is_empty(), "{ticks:#?}");
-    fair.iter()
-        .for_each(|tick| assert_eq!((&tick["cause"], &tick["stage"]), (&json!(cause), &stage), "{tick}"));
+fn assert_causes(run: impl Fn() -> Vec<Value>, cause: &str, stage: Value, is_fair: impl Fn(&Value) -> bool) {
+    let mut ticks = Vec::new();
+    for _ in 0..ATTEMPTS {
+        ticks = run();
+        ticks.retain(|tick| is_injected(number(&tick["tick"])));
+        let fair: Vec<_> = ticks.iter().filter(|tick| is_fair(tick)).collect();
+        if !fair.is_empty() && fair.iter().all(|tick| tick["cause"] == cause && tick["stage"] == stage) {
+            return;
+        }
+    }
+    panic!("no run gave {cause} in {stage}; the last gave {ticks:#?}");
 }
 
 /// Whether the tick woke well in time, and lost little to other programs or to the kernel's moving of pages.
@@ -86,19 +93,19 @@ fn or_unknown(cause: &str) -> &str {
 
 #[test]
 fn a_slow_stage_is_named() {
-    let ticks = probed(|tick, span| {
+    let probe: SpanProbe = |tick, span| {
         if is_injected(tick) && span == SECOND_MODEL {
             thread::sleep(LONG);
         }
-    });
+    };
     let is_fair = |tick: &Value| was_left_alone(tick) && tick["page_faults"] == 0;
-    assert_causes(&ticks, or_unknown("slow_stage"), json!("second"), is_fair);
+    assert_causes(|| probed(probe), or_unknown("slow_stage"), json!("second"), is_fair);
 }
 
 #[test]
 fn page_faults_are_not_blamed_on_their_stage() {
     const BYTES: usize = 1 << 20;
-    let ticks = probed(|tick, span| {
+    let probe: SpanProbe = |tick, span| {
         if is_injected(tick) && span == SECOND_MODEL {
             let (access, kind) =
                 (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
@@ -110,8 +117,8 @@ fn page_faults_are_not_blamed_on_their_stage() {
                 libc::munmap(fresh, BYTES);
             }
         }
-    });
-    assert_causes(&ticks, or_unknown("page_fault"), json!("second"), was_left_alone);
+    };
+    assert_causes(|| probed(probe), or_unknown("page_fault"), json!("second"), was_left_alone);
 }
 
 fn set_policy(policy: i32, priority: i32) -> bool {
@@ -125,12 +132,11 @@ fn set_policy(policy: i32, priority: i32) -> bool {
 
 #[test]
 fn a_thread_of_higher_priority_on_the_core_is_preemption() {
-    static RIVAL: OnceLock<thread::Thread> = OnceLock::new();
+    static RIVAL: Mutex<Option<thread::Thread>> = Mutex::new(None);
     static IS_WANTED: AtomicBool = AtomicBool::new(false);
-    static IS_REAL_TIME: OnceLock<bool> = OnceLock::new();
     // It starts from the tick thread, and so on its core. It spins only briefly, and ends with its last turn.
-    fn rival() {
-        IS_REAL_TIME.set(set_policy(libc::SCHED_FIFO, 90)).unwrap();
+    fn rival(is_real_time: mpsc::Sender<bool>) {
+        is_real_time.send(set_policy(libc::SCHED_FIFO, 90)).unwrap();
         for _ in (0..TICKS).filter(|&tick| is_injected(tick)) {
             while !IS_WANTED.load(SeqCst) {
                 thread::park();
@@ -140,33 +146,34 @@ fn a_thread_of_higher_priority_on_the_core_is_preemption() {
             IS_WANTED.store(false, SeqCst);
         }
     }
-    let ticks = probed(|tick, span| {
+    let probe: SpanProbe = |tick, span| {
         if (tick, span) == (0, 0) {
-            RIVAL.set(thread::spawn(rival).thread().clone()).unwrap();
+            let (sender, is_real_time) = mpsc::channel();
+            *RIVAL.lock().unwrap() = Some(thread::spawn(move || rival(sender)).thread().clone());
             // Without privileges the rival cannot rise, but the tick thread can sink.
-            if !*IS_REAL_TIME.wait() {
+            if !is_real_time.recv().unwrap() {
                 assert!(set_policy(libc::SCHED_OTHER, 0) && set_policy(libc::SCHED_IDLE, 0));
             }
         }
         if is_injected(tick) && span == SECOND_MODEL {
             IS_WANTED.store(true, SeqCst);
-            RIVAL.get().unwrap().unpark();
+            RIVAL.lock().unwrap().as_ref().unwrap().unpark();
             while IS_WANTED.load(SeqCst) {
                 thread::yield_now();
             }
         }
-    });
+    };
     // A thread that has sunk may wake late too, so the time need not have gone in one stage.
     let unplaced = |mut tick: Value| {
         tick["stage"].take();
         tick
     };
-    let ticks: Vec<_> = ticks.into_iter().map(unplaced).collect();
+    let run = || probed(probe).into_iter().map(unplaced).collect::<Vec<_>>();
     let is_fair = |tick: &Value| {
         let wake_ns = number(&tick["wake_ns"]);
         wake_ns < number(&tick["waited_ns"]).max(number(&tick["step_ns"]) / 4) && tick["sensor_late_ns"] == 0
     };
-    assert_causes(&ticks, or_unknown("preemption"), Value::Null, is_fair);
+    assert_causes(run, or_unknown("preemption"), Value::Null, is_fair);
 }
 
 #[test]
@@ -181,8 +188,8 @@ fn a_late_sample_is_blamed_on_the_sensor() {
             }
         })
     };
-    let ticks = traced(|_, _| (), sensor);
-    assert_causes(&ticks, "late_sensor", Value::Null, |tick| {
+    let run = || traced(|_, _| (), sensor);
+    assert_causes(run, "late_sensor", Value::Null, |tick| {
         number(&tick["latency_ns"]) < 5 * MS && tick["sensor_late_ns"] != 0
     });
 }

@@ -1,9 +1,11 @@
 //! `check` and `doctor`. Budgets are absurdly long or short, so that no verdict depends on the machine.
 
 use std::fs;
+use std::io::Write;
+use std::process::Stdio;
 
-use tickwell_tests::Sandbox;
 use tickwell_tests::npz::Array;
+use tickwell_tests::{Outcome, Sandbox};
 
 use crate::support::{Running, number, report, two_models};
 
@@ -45,6 +47,16 @@ fn a_run_that_proves_nothing_does_not_pass() {
         .refused(&["were rejected"]);
     let run = Running::start(&sandbox, "check app.toml --seconds 600 --rate 1000 --budget 60s --trace t", 1);
     run.end(libc::SIGINT).refused(&["noise feeds it", "proves nothing"]);
+}
+
+#[test]
+fn a_sensor_that_falls_silent_does_not_pass() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command("check demo --sensor stdin --seconds 60 --budget 60s");
+    let mut run = command.stdin(Stdio::piped()).spawn().unwrap();
+    let mut pipe = run.stdin.take().unwrap();
+    pipe.write_all(b"0,0,9.8,0,0,0\n").unwrap();
+    Outcome::from(run.wait_with_output().unwrap()).refused(&["no tick came for 1s"]);
 }
 
 #[test]

@@ -5,3 +5,4 @@ mod check;
 mod file;
 mod readers;
 mod support;
+mod top;

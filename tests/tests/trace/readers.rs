@@ -1,8 +1,10 @@
 //! The report, the exports and the comparison, on traces whose right answers are known.
 
+use std::fs::File;
+
 use serde_json::json;
 use tickwell_tests::npz::Array;
-use tickwell_tests::{Sandbox, onnx};
+use tickwell_tests::{Outcome, Sandbox, onnx};
 
 use crate::support::{MS, US, forge, number, report, tick_numbers};
 
@@ -58,14 +60,22 @@ fn an_output_replaces_only_its_own_kind() {
     forge(&sandbox, "other", 10, |_| ());
     sandbox.write("notes", "precious");
     for _ in 0..2 {
-        sandbox.run("trace export t --perfetto p --csv c.csv").exits(0, &["wrote 10 ticks to p"]);
+        sandbox.run("trace export t --perfetto p --csv rows").exits(0, &["wrote 10 ticks to p"]);
         sandbox.run("trace report t --html h").ok();
     }
     for flag in ["export t --perfetto", "export t --csv", "report t --html"] {
         sandbox.run(&format!("trace {flag} t")).refused(&["also uses"]);
-        sandbox.run(&format!("trace {flag} other")).refused(&["not replaced"]);
+        for name in ["other", "notes"] {
+            sandbox.run(&format!("trace {flag} {name}")).refused(&["not replaced"]);
+        }
+        let log = File::create(sandbox.path("log")).unwrap();
+        let printed = sandbox.command(&format!("trace {flag} /dev/stdout")).stdout(log).output();
+        Outcome::from(printed.unwrap()).refused(&["prints to"]);
     }
-    sandbox.run("trace report t --html notes").refused(&["not replaced"]);
+    assert_eq!(sandbox.run("trace export t --csv -").ok().stdout.as_bytes(), sandbox.read("rows"));
+    for line in ["trace export t --perfetto -", "trace report t --html -", "demo --store s --trace -"] {
+        sandbox.run(line).refused(&["name a file"]);
+    }
     sandbox.run("trace export t --perfetto new --csv new").refused(&["also uses"]);
     sandbox.run("trace export t").exits(2, &["--perfetto", "--csv"]);
 }
@@ -103,5 +113,5 @@ fn a_comparison_fails_on_a_regression_and_not_on_chance() {
     assert_eq!(regressions("base missing"), "miss_rate");
     forge(&sandbox, "empty", 0, |_| ());
     sandbox.run("trace diff base empty").refused(&["no ticks"]);
-    sandbox.run("trace report empty --html page.html").ok();
+    sandbox.run("trace report empty --html page.html").exits(0, &["holds no ticks"]);
 }

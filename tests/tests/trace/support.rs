@@ -1,7 +1,7 @@
 //! An app of two models, and traces whose every number the test chooses.
 
 use std::fs::File;
-use std::process::Child;
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -87,9 +87,18 @@ pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
 pub struct Running(Option<Child>);
 
 impl Running {
+    pub fn spawn(command: &mut Command) -> Self {
+        Self(Some(command.spawn().unwrap()))
+    }
+
+    /// Waits for it to end by itself.
+    pub fn status(mut self) -> Option<i32> {
+        eventually(|| self.0.as_mut().unwrap().try_wait().unwrap()).code()
+    }
+
     /// Returns once the trace `t` holds `ticks`.
     pub fn start(sandbox: &Sandbox, line: &str, ticks: u64) -> Self {
-        let run = Self(Some(sandbox.command(line).spawn().unwrap()));
+        let run = Self::spawn(&mut sandbox.command(line));
         eventually(|| {
             let outcome = sandbox.run("trace report --json t");
             (outcome.status == Some(0) && number(&outcome.json()["ticks"]) >= ticks).then_some(())

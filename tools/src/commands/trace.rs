@@ -1,6 +1,6 @@
 //! `tickwell trace`: report on a trace, export it, compare two, or watch one grow.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -56,7 +56,7 @@ struct ExportArgs {
     /// Write Perfetto's protobuf format
     #[arg(long, value_name = "OUT", group = "format")]
     perfetto: Option<PathBuf>,
-    /// Write a row for each tick
+    /// Write a row for each tick; `-` is standard output
     #[arg(long, value_name = "OUT", group = "format")]
     csv: Option<PathBuf>,
     /// Leave out what came before this time in the run, such as 90s
@@ -149,16 +149,31 @@ fn convert(ExportArgs { file, perfetto, csv, from, to }: ExportArgs) -> Result {
         atomic::refuse_precious(perfetto, &[csv])?;
     }
     let mut outputs = Vec::new();
-    for (path, kind, format) in [(perfetto, Kind::Perfetto, Format::Perfetto), (csv, Kind::Text, Format::Csv)]
+    for (path, kind, format) in
+        [(perfetto, Kind::Perfetto, Format::Perfetto), (csv, Kind::Ticks, Format::Csv)]
     {
         let Some(path) = path else { continue };
-        outputs.push((AtomicFile::prepare_as(kind, &path, std::slice::from_ref(&file))?, path, format));
+        let is_printed = matches!(format, Format::Csv) && path.as_os_str() == "-";
+        let output = (!is_printed).then(|| AtomicFile::prepare_as(kind, &path, std::slice::from_ref(&file)));
+        outputs.push((output.transpose()?, path, format));
     }
-    for (index, (output, path, format)) in outputs.iter().enumerate() {
-        let (ticks, caveats) = export(&trace, *format, &window, output)?;
-        warn(&file, if index == 0 { &caveats } else { &[] });
-        note!("wrote {ticks} ticks to {}", path.display());
+    let mut caveats = Vec::new();
+    for (output, path, format) in outputs {
+        let mut ticks = 0;
+        let mut write = |out: &mut dyn Write| -> io::Result<()> {
+            (ticks, caveats) = export(&trace, format, &window, out)?;
+            Ok(())
+        };
+        if let Some(output) = output {
+            output.write(|out| write(out))?;
+            note!("wrote {ticks} ticks to {}", path.display());
+        } else if let Err(error) = write(&mut BufWriter::new(io::stdout().lock()))
+            && error.kind() != io::ErrorKind::BrokenPipe
+        {
+            return Err(Failure::new(format!("cannot export to standard output: {error}")));
+        }
     }
+    warn(&file, &caveats);
     Ok(())
 }
 

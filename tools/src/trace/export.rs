@@ -8,8 +8,7 @@ use super::analysis::{caveats, profile};
 use super::csv::Csv;
 use super::format::{Counter, Event};
 use super::perfetto::Perfetto;
-use crate::Result;
-use crate::atomic::AtomicFile;
+use crate::Failure;
 
 pub trait Exporter {
     fn begin(&mut self, out: &mut dyn Write) -> io::Result<()>;
@@ -27,29 +26,27 @@ pub fn export(
     trace: &Trace,
     format: Format,
     window: &RangeInclusive<u64>,
-    file: &AtomicFile,
-) -> Result<(u64, Vec<String>)> {
-    let judge = profile(trace)?.judge(&trace.header);
+    out: &mut dyn Write,
+) -> io::Result<(u64, Vec<String>)> {
+    let unreadable = |failure: Failure| io::Error::other(failure.message);
+    let judge = profile(trace).map_err(unreadable)?.judge(&trace.header);
     let mut exporter: Box<dyn Exporter> = match format {
         Format::Perfetto => Box::new(Perfetto::new(trace, &judge)),
         Format::Csv => Box::new(Csv { trace, judge: &judge }),
     };
-    let (mut kept, mut written, mut dropped, mut notes) = (0, 0, 0u64, Vec::new());
-    file.write(|out| {
-        let mut result = exporter.begin(out);
-        let scan = trace.scan(0, |event| {
-            let is_tick = u64::from(matches!(event, Event::Tick(_)));
-            kept += is_tick;
-            if let Event::Count { counter: Counter::DroppedEvents, amount, .. } = event {
-                dropped = dropped.saturating_add(amount);
-            }
-            if result.is_ok() && window.contains(&trace.since_start(event.at_ns())) {
-                written += is_tick;
-                result = exporter.add(&event, out);
-            }
-        });
-        notes = caveats(trace, &scan.map_err(|failure| io::Error::other(failure.message))?, kept, dropped);
-        result
-    })?;
-    Ok((written, notes))
+    let (mut kept, mut written, mut dropped) = (0, 0, 0u64);
+    let mut result = exporter.begin(out);
+    let scan = trace.scan(0, |event| {
+        let is_tick = u64::from(matches!(event, Event::Tick(_)));
+        kept += is_tick;
+        if let Event::Count { counter: Counter::DroppedEvents, amount, .. } = event {
+            dropped = dropped.saturating_add(amount);
+        }
+        if result.is_ok() && window.contains(&trace.since_start(event.at_ns())) {
+            written += is_tick;
+            result = exporter.add(&event, out);
+        }
+    });
+    result.and_then(|()| out.flush())?;
+    Ok((written, caveats(trace, &scan.map_err(unreadable)?, kept, dropped)))
 }

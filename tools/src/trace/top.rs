@@ -2,12 +2,13 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{io, mem};
+use std::{io, mem, thread};
 
-use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
+use ratatui::crossterm::event::{self, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::crossterm::{ExecutableCommand, cursor};
 use ratatui::layout::{Constraint, Layout};
 use ratatui::style::{Color, Style};
 use ratatui::widgets::{Block, Borders, Paragraph, Sparkline, SparklineBar};
@@ -129,6 +130,8 @@ impl View for TraceView {
             "ended"
         } else if is_live {
             "running"
+        } else if all.ticks == 0 {
+            "not running"
         } else {
             "killed, or truncated"
         };
@@ -181,27 +184,32 @@ fn draw(frame: &mut ratatui::Frame<'_>, Screen { lines, bars, budget_ns }: &Scre
     frame.render_widget(Paragraph::new("q quits"), help);
 }
 
-fn wants_to_quit() -> io::Result<bool> {
-    let key = if event::poll(REDRAW)? { event::read()?.as_key_press_event() } else { None };
-    Ok(key.is_some_and(|key| match key.code {
+fn await_quit() -> io::Result<()> {
+    let is_quit = |key: KeyEvent| match key.code {
         KeyCode::Char('c') => key.modifiers.contains(KeyModifiers::CONTROL),
         code => matches!(code, KeyCode::Char('q' | 'Q') | KeyCode::Esc),
-    }))
+    };
+    while !event::read()?.as_key_press_event().is_some_and(is_quit) {}
+    Ok(())
 }
 
-/// Takes over the terminal until the user quits.
+/// Takes over the terminal until the user quits, or the terminal has gone.
 pub fn watch(view: &mut dyn View) -> Result {
     let mut screen = view.refresh()?;
     let stop = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, stop.clone())?;
     }
-    let mut show = || {
-        let mut terminal = ratatui::try_init()?;
+    let mut show = || -> Result {
+        // Dropping it panics if the terminal has gone.
+        let mut terminal = mem::ManuallyDrop::new(ratatui::try_init()?);
+        // Reading a terminal that has gone spins for ever, so that is left to a thread that nothing waits for.
+        let (sender, quit) = mpsc::channel();
+        thread::Builder::new().name("keys".into()).spawn(move || _ = sender.send(await_quit()))?;
         while !stop.load(Ordering::Relaxed) {
             terminal.draw(|frame| draw(frame, &screen))?;
-            if wants_to_quit()? {
-                break;
+            if let Ok(result) = quit.recv_timeout(REDRAW) {
+                return Ok(result?);
             }
             screen = view.refresh()?;
         }
@@ -209,5 +217,6 @@ pub fn watch(view: &mut dyn View) -> Result {
     };
     let result = show();
     _ = ratatui::try_restore();
+    _ = io::stdout().execute(cursor::Show);
     result
 }

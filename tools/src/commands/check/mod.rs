@@ -25,6 +25,9 @@ use crate::{Failure, Result, note, out, progress};
 const LONGEST_SECONDS: f64 = 30.0 * 86_400.0;
 /// How long the first tick may take to come.
 const START_PATIENCE: Duration = Duration::from_secs(10);
+/// How long any later one may: this many periods, and no less than that time.
+const SILENT_PERIODS: u32 = 10;
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(5);
 /// A longer run's own trace keeps only what is around each miss, so that none gives way.
 const MOST_TRACED_TICKS: u64 = 1_000_000;
@@ -101,23 +104,45 @@ fn allowance(text: &str) -> Parsed<Allowance> {
         .ok_or("expected a count, or a share such as 0.1%".into())
 }
 
-/// Stops the run once it has ticked for `length`. Says whether it was this that stopped it.
-fn stop_after(run: &Handle, length: Duration) -> bool {
-    let wait = |patience: Duration, until: &dyn Fn() -> bool| {
-        let start = Instant::now();
-        while !until() && !tickwell_runtime::internal::are_ticks_done(run) && start.elapsed() < patience {
-            thread::sleep(POLL);
+/// Why a check's run came to an end.
+#[derive(Clone, Copy, Default)]
+enum Ending {
+    Lasted,
+    /// No tick came for this long.
+    Silent(Duration),
+    #[default]
+    Early,
+}
+
+/// Stops the run once it has ticked for `length`, or has fallen silent.
+fn stop_after(run: &Handle, length: Duration, period_ns: Option<u64>) -> Ending {
+    let longest_gap = period_ns
+        .map_or(START_PATIENCE, |ns| (Duration::from_nanos(ns) * SILENT_PERIODS).max(LEAST_PATIENCE));
+    let (mut ticks, mut started, mut silence) = (0, None::<Instant>, Duration::ZERO);
+    let ending = loop {
+        let patience = if started.is_some() { longest_gap } else { longest_gap.max(START_PATIENCE) };
+        if started.is_some_and(|started| started.elapsed() >= length) {
+            break Ending::Lasted;
+        } else if tickwell_runtime::internal::are_ticks_done(run) {
+            break Ending::Early;
+        } else if silence >= patience {
+            break Ending::Silent(patience);
         }
-        start.elapsed() >= patience
+        thread::sleep(POLL);
+        // Counting polls keeps a pause of the whole machine from being laid to the sensor.
+        silence += POLL;
+        if run.ticks() != ticks {
+            (ticks, silence) = (run.ticks(), Duration::ZERO);
+            started.get_or_insert_with(Instant::now);
+        }
     };
-    let has_lasted = !wait(START_PATIENCE, &|| run.ticks() > 0) && wait(length, &|| false);
     run.stop();
-    has_lasted
+    ending
 }
 
 /// How the run went, besides what its trace tells.
 struct Trial {
-    has_lasted: bool,
+    ending: Ending,
     load: Done,
     failure: Option<tickwell_runtime::Error>,
 }
@@ -198,11 +223,11 @@ impl Args {
         let sensor = feed::choose(loaded, &bundle, recording)?;
         let is_on_a_filesystem = |store: &&Path| store.is_file() || !store.exists();
         let store = self.store.as_deref().filter(is_on_a_filesystem).map(std::path::absolute).transpose()?;
-        let cannot_load = |error| {
-            Failure::new(format!("the load failed: {error}; make room beside the store, or leave out `disk`"))
+        let folder = store.as_deref().and_then(Path::parent).unwrap_or(scratch);
+        let cannot_load = |error: std::io::Error| {
+            Failure::at(folder, format!("the load failed: {error}; see that this folder exists and has room"))
         };
-        let load = Load::new(&self.load, store.as_deref().and_then(Path::parent).unwrap_or(scratch))
-            .map_err(cannot_load)?;
+        let load = Load::new(&self.load, folder).map_err(cannot_load)?;
 
         let mut signals = crate::watch::stop_signals()?;
         let devices = tickwell_board::open(Devices::new(&bundle))?;
@@ -210,11 +235,16 @@ impl Args {
         let runner = Runner::new(&bundle, options)?;
         runner.warnings().iter().for_each(|text| note!("warning: {text}"));
         let (announced, length) = (runner.warnings().len(), self.seconds);
+        let app = loaded.bundle.app();
+        let clock = app.devices.clock_sensor().map(|index| &app.devices.sensors[index]);
+        let period_ns = app.tick.period_ns.max(clock.and_then(|sensor| sensor.usual_period_ns(app)));
         let [stopper, timer, watcher] = [(); 3].map(|()| runner.handle());
         thread::Builder::new()
             .name("signals".into())
             .spawn(move || signals.forever().for_each(|_| stopper.stop()))?;
-        let timer = thread::Builder::new().name("timer".into()).spawn(move || stop_after(&timer, length))?;
+        let timer = thread::Builder::new()
+            .name("timer".into())
+            .spawn(move || stop_after(&timer, length, period_ns))?;
         let run = || {
             progress::during(
                 self.expected_ticks(loaded),
@@ -232,7 +262,7 @@ impl Args {
             ));
         };
         summary.warnings.iter().skip(announced).for_each(|text| note!("warning: {text}"));
-        Ok(Trial { has_lasted: timer.join().unwrap_or(false), load, failure: outcome.err() })
+        Ok(Trial { ending: timer.join().unwrap_or_default(), load, failure: outcome.err() })
     }
 
     fn conclude(&self, analysis: &Analysis, trial: Trial, page: Option<AtomicFile>) -> Result {
@@ -243,19 +273,22 @@ impl Args {
             // The nudge keeps 0.1% of 1,000 from being rounded down to 0.
             Allowance::Fraction(share) => (share * ticks as f64 + 1e-6) as u64,
         };
-        let verdict = match trial.failure {
-            Some(error) => Err(error.into()),
-            None if misses > allowed => Err(Failure::timing(format!(
+        let verdict = match (trial.failure, trial.ending) {
+            (Some(error), _) => Err(error.into()),
+            _ if misses > allowed => Err(Failure::timing(format!(
                 "{misses} of {ticks} ticks missed the budget, and {allowed} may"
             ))),
-            None if !trial.has_lasted => Err(Failure::new(format!(
+            (_, Ending::Silent(time)) => Err(Failure::new(format!(
+                "no tick came for {time:?}, so the run proves nothing; see that the sensor keeps giving samples"
+            ))),
+            (_, Ending::Early) => Err(Failure::new(format!(
                 "the run ended before its {:?} were over, so it proves nothing",
                 self.seconds
             ))),
-            None if rejected > ticks / 2 => Err(Failure::new(format!(
+            _ if rejected > ticks / 2 => Err(Failure::new(format!(
                 "{rejected} of {ticks} ticks were rejected, and those may skip the model; feed it valid samples"
             ))),
-            None => Ok(()),
+            _ => Ok(()),
         };
         let budget_ns = analysis.trace.header.budget_ns.unwrap_or(0);
         let margin_ns = budget_ns as i64 - analysis.totals.latency.quantile(1.0) as i64;
