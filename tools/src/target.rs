@@ -75,6 +75,13 @@ impl Target {
         path.map(|path| Recording::open(path, reading)).transpose()
     }
 
+    /// Whether any flag says how to compile it.
+    pub fn has_flags(&self) -> bool {
+        let Self { target: _, weights, state, shape, constants, tuning: Tuning { precision, rate } } = self;
+        let has_lists = !(state.is_empty() && shape.is_empty() && constants.is_empty());
+        has_lists || weights.is_some() || precision.is_some() || rate.is_some()
+    }
+
     /// As the user gave it.
     pub fn path(&self) -> &Path {
         &self.target

@@ -113,9 +113,8 @@ impl Site {
     pub(super) fn of_image(started: Option<Duration>) -> io::Result<Self> {
         let (settings, mut reminded) = (Settings::of_image()?, now());
         let parts = loop {
-            let found = PARTS.map(|part| partition(Path::new("/"), settings.disk.as_deref(), part));
-            if found.iter().all(Option::is_some) {
-                break found.map(Option::unwrap_or_default);
+            if let Some(parts) = partitions(Path::new("/"), settings.disk.as_deref()) {
+                break parts;
             }
             if now() - reminded > DISK_REMINDER {
                 say!(
@@ -157,8 +156,8 @@ impl Site {
     }
 }
 
-/// The device with a part's label on the disk with that GUID. Another disk may hold another image.
-fn partition(root: &Path, disk: Option<&str>, part: &str) -> Option<PathBuf> {
+/// The device of each of [`PARTS`], all on one disk with that GUID. Other disks may hold other images, or this one.
+fn partitions(root: &Path, wanted: Option<&str>) -> Option<[PathBuf; 5]> {
     let property = |device: &Path, key: &str| {
         let text = fs::read_to_string(device.join("uevent")).ok()?;
         text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix('=')?.to_owned()))
@@ -168,11 +167,23 @@ fn partition(root: &Path, disk: Option<&str>, part: &str) -> Option<PathBuf> {
         let mut guid = [0; 16];
         File::open(node(device)?).ok()?.read_exact_at(&mut guid, DISK_GUID_AT).ok().map(|()| hex(&guid))
     };
-    let devices = fs::read_dir(root.join("sys/class/block")).ok()?.flatten().map(|entry| entry.path());
-    let labelled =
-        |device: &PathBuf| property(device, "PARTNAME") == Some(format!("{PARTITION_PREFIX}{part}"));
-    let mut ours = devices.filter(labelled).filter(|device| guid(&device.join("..")).as_deref() == disk);
-    node(&ours.next()?).filter(|node| node.exists())
+    let mut labelled: Vec<(PathBuf, String, PathBuf)> = Vec::new();
+    for entry in fs::read_dir(root.join("sys/class/block")).ok()?.flatten() {
+        let device = entry.path();
+        let label = property(&device, "PARTNAME").filter(|label| label.starts_with(PARTITION_PREFIX));
+        if let (Some(label), Ok(disk)) = (label, device.join("..").canonicalize()) {
+            labelled.push((disk, label, device));
+        }
+    }
+    labelled.sort();
+    let (ours, ..) = labelled.iter().find(|(disk, ..)| guid(disk.as_path()).as_deref() == wanted)?;
+    let mut nodes = Vec::new();
+    for part in PARTS {
+        let name = format!("{PARTITION_PREFIX}{part}");
+        let (.., device) = labelled.iter().find(|(disk, label, _)| disk == ours && *label == name)?;
+        nodes.push(node(device.as_path()).filter(|node| node.exists())?);
+    }
+    nodes.try_into().ok()
 }
 
 #[cfg(test)]
@@ -180,27 +191,29 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_partition_is_found_by_its_label_on_the_right_disk() {
+    fn the_partitions_are_found_by_their_labels_and_all_on_one_disk() {
         let root = tempfile::tempdir().unwrap();
         let root = root.path();
         fs::create_dir_all(root.join("sys/class/block")).unwrap();
         fs::create_dir(root.join("dev")).unwrap();
-        for (disk, byte) in [("sda", 1), ("sdb", 2)] {
-            let (folder, name) = (root.join("sys").join(disk), format!("{disk}5"));
-            fs::create_dir_all(folder.join(&name)).unwrap();
+        // Two hold the same image, and the last one's partitions have not all appeared yet.
+        for (disk, byte, count) in [("sda", 1, 5), ("sdc", 2, 5), ("sdb", 2, 5), ("sdd", 3, 4)] {
+            let folder = root.join("sys").join(disk);
+            for (number, part) in (2..).zip(PARTS).take(count) {
+                let name = format!("{disk}{number}");
+                let (device, link) = (folder.join(&name), root.join("sys/class/block").join(&name));
+                fs::create_dir_all(&device).unwrap();
+                fs::write(device.join("uevent"), format!("DEVNAME={name}\nPARTNAME=tickwell-{part}\n"))
+                    .unwrap();
+                std::os::unix::fs::symlink(device, link).unwrap();
+                fs::write(root.join("dev").join(name), []).unwrap();
+            }
             fs::write(folder.join("uevent"), format!("DEVNAME={disk}\n")).unwrap();
-            fs::write(
-                folder.join(&name).join("uevent"),
-                format!("DEVNAME={name}\nPARTNAME=tickwell-state\n"),
-            )
-            .unwrap();
-            std::os::unix::fs::symlink(folder.join(&name), root.join("sys/class/block").join(&name)).unwrap();
             fs::write(root.join("dev").join(disk), [byte; 1024]).unwrap();
-            fs::write(root.join("dev").join(name), []).unwrap();
         }
-        let find = |byte, part| partition(root, Some(&hex(&[byte; 16])), part);
-        assert_eq!(find(1, "state"), Some(root.join("dev/sda5")));
-        assert_eq!(find(2, "state"), Some(root.join("dev/sdb5")));
-        assert_eq!((find(3, "state"), find(1, "undo")), (None, None));
+        let find = |byte: u8| partitions(root, Some(&hex(&[byte; 16])));
+        let all_of =
+            |disk: &str| Some([2, 3, 4, 5, 6].map(|number| root.join(format!("dev/{disk}{number}"))));
+        assert_eq!([find(1), find(2), find(3), find(4)], [all_of("sda"), all_of("sdb"), None, None]);
     }
 }

@@ -29,6 +29,12 @@ fn it_shows_what_it_will_erase_and_writes_only_after_a_yes() {
     sandbox.run("flash card disk.img --yes").refused(&["not a tickwell image"]);
     sandbox.run("flash disk.img disk.img --yes").refused(&["also uses"]);
     sandbox.run("flash disk.img small --yes").refused(&["the image needs"]);
+    // Less than a sector is not nothing.
+    sandbox.run("flash disk.img .config/tickwell/update.key --yes").refused(&["the image needs"]);
+    let mut torn = sandbox.read("disk.img");
+    torn[512 + 72] ^= 1;
+    sandbox.write("torn.img", torn);
+    sandbox.run("flash torn.img card --yes").refused(&["partition table is damaged"]);
     sandbox.run("flash disk.img absent --yes").refused(&["must exist"]);
     assert!(sandbox.read("card") == card && !sandbox.path("absent").exists());
 
@@ -54,8 +60,10 @@ fn the_state_is_kept_only_if_asked_and_only_for_an_app_that_can_use_it() {
     let tick = || sandbox.run("image show card --json").ok().json()["state"]["tick"].as_u64();
 
     write_stranger(&sandbox);
-    sandbox.run(&format!("image build sum.onnx {PARTS} -o sum.img")).ok();
-    sandbox.run("flash sum.img card --yes --keep-state").refused(&["another model"]);
+    for on_mismatch in ["refuse", "reset"] {
+        sandbox.run(&format!("image build sum.onnx --on-mismatch {on_mismatch} {PARTS} -o sum.img")).ok();
+        sandbox.run("flash sum.img card --yes --keep-state").refused(&["another model"]);
+    }
     // Its state partition lies elsewhere.
     sandbox
         .run(&format!("image build demo.bundle {PARTS} --slot-size 1MiB --state-size 2MiB -o moved.img"))
@@ -64,6 +72,11 @@ fn the_state_is_kept_only_if_asked_and_only_for_an_app_that_can_use_it() {
         .run("flash moved.img card --yes --keep-state")
         .exits(0, &["state at tick 30", "but for its state"]);
     assert_eq!(tick(), Some(30));
+    sandbox.run("image show card --save-state saved.store").ok();
     sandbox.run("flash disk.img card --yes").ok();
     assert_eq!(tick(), None);
+    sandbox.run("flash disk.img card --yes --restore-state demo.bundle").refused(&["--restore-state"]);
+    sandbox.run("flash sum.img card --yes --restore-state saved.store").refused(&["another model"]);
+    sandbox.run("flash disk.img card --yes --restore-state saved.store").ok();
+    assert_eq!(tick(), Some(30));
 }

@@ -9,6 +9,11 @@ fn the_same_parts_give_the_same_image_with_the_app_in_slot_a() {
     let sandbox = with_image();
     sandbox.run("image sign demo.bundle -o demo.update").ok();
     sandbox.run(&format!("image build demo.update {PARTS} -o again.img")).ok();
+    for flag in ["--rate 5", "--on-mismatch refuse", "--input absent.csv"] {
+        sandbox
+            .run(&format!("image build demo.update {flag} {PARTS} -o again.img"))
+            .refused(&["signed already"]);
+    }
     let image = sandbox.read("disk.img");
     assert!(image == sandbox.read("again.img"));
     assert!(image[partition(&image, 3)..].starts_with(&sandbox.read("demo.update")));
@@ -28,6 +33,8 @@ fn what_cannot_make_an_image_is_refused_by_name() {
         |flags: &str, words: &[&str]| sandbox.run(&format!("image build demo.bundle {flags}")).refused(words);
     sandbox.write("notes.img", "precious");
     sandbox.write("typo.toml", sandbox.run("image boards qemu-x86_64").ok().stdout + "consol = 1");
+    sandbox.write("mute.toml", sandbox.run("image boards uefi-x86_64").ok().stdout + "baud = 0");
+    build("--board mute.toml -o a.img", &["`baud`"]);
     build("--board pi -o a.img", &["no such board", "raspberry-pi-4"]);
     build("--board typo.toml -o a.img", &["consol"]);
     build(&format!("{PARTS} -o notes.img"), &["not a tickwell image"]);

@@ -190,6 +190,36 @@ fn an_update_is_kept_only_if_it_passes_and_otherwise_model_and_state_roll_back()
     service.stop();
 }
 
+/// Gives the service the demo's state after 30 ticks.
+fn give_state(sandbox: &Sandbox) {
+    sandbox.run("run demo.bundle --pace max --ticks 30 --store demo.store").ok();
+    sandbox.write("board/state", sandbox.read("demo.store"));
+}
+
+#[test]
+fn a_state_that_an_earlier_run_still_holds_is_waited_for() {
+    let sandbox = installed("demo.bundle");
+    give_state(&sandbox);
+    let held = File::open(sandbox.path("board/state")).unwrap();
+    held.lock().unwrap();
+    let mut service = Service::start(&sandbox);
+    service.says("still in use by an earlier run");
+    held.unlock().unwrap();
+    assert_eq!(service.resumes(), 30);
+    service.stop();
+}
+
+/// As when the board falls back to the app before.
+#[test]
+fn no_app_discards_the_state_of_another_outside_a_trial() {
+    let sandbox = installed("sum.onnx --on-mismatch reset");
+    give_state(&sandbox);
+    let mut service = Service::start(&sandbox);
+    service.says("leaves the stored state alone");
+    service.stop();
+    assert_eq!(sandbox.run("image show board --json").ok().json()["state"]["tick"], 30);
+}
+
 /// Offers the service's socket as `noisy`, with a bit flipped once in each direction.
 fn add_noise(sandbox: &Sandbox) {
     let (listener, board) =

@@ -12,7 +12,7 @@ use tickwell_models::internal::units::size_text;
 
 use crate::image::board::{StateCopy, open_disk, open_file};
 use crate::image::device::Machine;
-use crate::image::disk::{Disk, SECTOR, fit_table};
+use crate::image::disk::{Disk, IMAGE_BYTES, SECTOR, fit_table, is_table_whole};
 use crate::image::{MIB, Transfer, at, state_folder};
 use crate::{Failure, Result, atomic, note, out};
 
@@ -28,6 +28,9 @@ pub struct Args {
     /// Keep the state that the disk holds now
     #[arg(long)]
     keep_state: bool,
+    /// Start from this state: the copy that a failed flash left, or one from `image show --save-state`
+    #[arg(long, value_name = "FILE", conflicts_with = "keep_state")]
+    restore_state: Option<PathBuf>,
     /// Do not ask
     #[arg(long)]
     yes: bool,
@@ -40,7 +43,7 @@ pub fn run(args: Args) -> Result {
     let package = slots.package(slots.active()).map_err(damaged)?;
     let make = vet(&args.device, &args.image)?;
     let mut device = open_file(&args.device, true)?;
-    let (len, needed) = (device.seek(SeekFrom::End(0))? / SECTOR * SECTOR, source.layout.len());
+    let (len, needed) = (device.seek(SeekFrom::End(0))?, source.layout.len());
     // An empty file has no size to keep.
     let len = if len == 0 && device.metadata()?.is_file() { needed } else { len };
     if len < needed {
@@ -48,19 +51,35 @@ pub fn run(args: Args) -> Result {
     }
     let mut image = vec![0; needed as usize];
     source.file.read_exact_at(&mut image, 0).map_err(at(&args.image))?;
-    let state = args.keep_state.then(|| kept_state(&args.device, &device, &source, &package)).transpose()?;
+    if !is_table_whole(&image) {
+        return Err(Failure::at(&args.image, "its partition table is damaged; build it again"));
+    }
+    let state = match &args.restore_state {
+        Some(path) => Some(fitted(saved_state(path)?, path, "--restore-state", &source, &package)?),
+        None if args.keep_state => {
+            Some(fitted(held_state(&args.device, &device)?, &args.device, "--keep-state", &source, &package)?)
+        }
+        None => None,
+    };
 
     note!("{} is {make}, of {}, and holds", args.device.display(), size_text(len));
     contents(&device).iter().for_each(|line| note!("  {line}"));
-    note!("All of it will be erased{}.", if state.is_some() { ", but for its state" } else { "" });
+    note!("All of it will be erased{}.", if args.keep_state { ", but for its state" } else { "" });
     if !args.yes {
         confirm()?;
     }
-    let rescue = state.map(|state| keep(&state, &mut image, &source)).transpose()?;
-    write(&device, image, len).map_err(|error| {
+    if let Some(state) = &state {
+        // The undo partition too, in case the image was switched off during a trial.
+        for place in &source.layout.0[4..] {
+            let partition = &mut image[place.start as usize..place.end as usize];
+            partition.iter_mut().zip(state).for_each(|(to, from)| *to = *from);
+        }
+    }
+    let rescue = state.filter(|_| args.keep_state).map(|state| rescue(&state)).transpose()?;
+    write(&device, image, len / SECTOR * SECTOR).map_err(|error| {
         let rescue = rescue
             .as_ref()
-            .map(|path| format!("; its state is safe in {}", path.display()))
+            .map(|path| format!("; give --restore-state {} then", path.display()))
             .unwrap_or_default();
         Failure::at(&args.device, format!("{error}; it will not boot until it is flashed again{rescue}"))
     })?;
@@ -147,43 +166,47 @@ fn confirm() -> Result {
     }
 }
 
-/// The device's state, fitted to the image's partition, if the image's app can start from it.
-fn kept_state(path: &Path, device: &File, source: &Disk, package: &Package) -> Result<Vec<u8>> {
-    let none =
-        |why: String| Failure::at(path, format!("it has no state to keep ({why}); leave out --keep-state"));
-    let found = device.try_clone().and_then(Disk::open).and_then(|disk| disk.slots()?.state());
-    let mut state =
-        found.map_err(|error| none(error.to_string().split(';').next().unwrap_or_default().into()))?;
+fn held_state(path: &Path, device: &File) -> Result<Vec<u8>> {
+    device.try_clone().and_then(Disk::open).and_then(|disk| disk.slots()?.state()).map_err(|error| {
+        let error = error.to_string();
+        let why = error.split(';').next().unwrap_or_default();
+        let remedy = "leave out --keep-state, or give the copy that a failed flash left as --restore-state";
+        Failure::at(path, format!("it has no state to keep ({why}); {remedy}"))
+    })
+}
+
+fn saved_state(path: &Path) -> Result<Vec<u8>> {
+    let mut state = Vec::new();
+    open_file(path, false)?.take(IMAGE_BYTES).read_to_end(&mut state).map_err(at(path))?;
+    Ok(state)
+}
+
+/// The state that `flag` took from `path`, fitted to the image's partition, if the image's app can start from it.
+fn fitted(mut state: Vec<u8>, path: &Path, flag: &str, source: &Disk, package: &Package) -> Result<Vec<u8>> {
     let limit = source.layout.state().end - source.layout.state().start;
     if state.iter().skip(limit as usize).any(|&byte| byte != 0) {
-        let size = size_text(state.len() as u64);
-        return Err(Failure::at(
-            path,
-            format!("its state does not fit the image; build that with --state-size {size}"),
-        ));
+        let size = state.len().div_ceil(MIB as usize);
+        let why = format!("its state does not fit the image; build that with --state-size {size}MiB");
+        return Err(Failure::at(path, why));
     }
     state.resize(limit as usize, 0);
     let copy = StateCopy::new(&state)?;
     if copy.is_destroyed() {
-        return Err(none("it is destroyed".into()));
+        return Err(Failure::at(path, format!("its state is destroyed, or is no store; leave out {flag}")));
     }
-    let remedy = "build the image with --on-mismatch carry, or leave out --keep-state";
-    copy.check_suits(package, Some(limit), remedy).map(|()| state)
+    let remedy = format!("build the image with --on-mismatch carry, or leave out {flag}");
+    copy.check_suits(package, package.terms().on_mismatch.outside_trial(), Some(limit), &remedy)
+        .map(|()| state)
 }
 
-/// Puts the state in the image, and a copy where it outlasts a flash that fails.
-fn keep(state: &[u8], image: &mut [u8], source: &Disk) -> Result<PathBuf> {
-    // The undo partition too, in case the image was switched off during a trial.
-    for place in &source.layout.0[4..] {
-        image[place.start as usize..place.end as usize]
-            .iter_mut()
-            .zip(state)
-            .for_each(|(to, from)| *to = *from);
-    }
-    let mut file =
-        tempfile::Builder::new().prefix("flashed-").suffix(".store").tempfile_in(state_folder()?)?;
+/// Puts a copy of the state where it outlasts a flash that fails, and a power cut.
+fn rescue(state: &[u8]) -> Result<PathBuf> {
+    let folder = state_folder()?;
+    let mut file = tempfile::Builder::new().prefix("flashed-").suffix(".store").tempfile_in(&folder)?;
     file.write_all(state).and_then(|()| file.as_file().sync_all()).map_err(at(file.path()))?;
-    note!("until this is done, a copy of the state is in {}", file.path().display());
+    // Not every filesystem can flush a folder.
+    _ = File::open(&folder).and_then(|folder| folder.sync_all());
+    note!("if this is cut short, flash again with --restore-state {}", file.path().display());
     Ok(file.keep()?.1)
 }
 

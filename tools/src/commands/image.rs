@@ -177,6 +177,7 @@ fn update(board: &Path, file: &Path, baud: Baud) -> Result {
             if !state.is_destroyed() {
                 state.check_suits(
                     &package,
+                    package.terms().on_mismatch,
                     slots.state_limit(),
                     "sign the update with --on-mismatch carry or reset",
                 )?;

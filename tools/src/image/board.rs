@@ -5,7 +5,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use tickwell_board::firmware::serial::Client;
-use tickwell_board::firmware::update::{Package, Slots, Span, is_destroyed};
+use tickwell_board::firmware::update::{Mismatch, Package, Slots, Span, is_destroyed};
 use tickwell_board::firmware::{SOCKET_FILE, Settings};
 use tickwell_runtime::Stepper;
 use tickwell_runtime::internal::store::offline;
@@ -107,9 +107,15 @@ impl StateCopy {
     }
 
     /// Refuses an app that could not start from this state in a partition of `limit` bytes.
-    pub fn check_suits(self, package: &Package, limit: Option<u64>, remedy: &str) -> Result {
+    pub fn check_suits(
+        self,
+        package: &Package,
+        on_mismatch: Mismatch,
+        limit: Option<u64>,
+        remedy: &str,
+    ) -> Result {
         let path = self.0.path();
-        let opened = Stepper::with_store(&package.bundle()?, path, package.terms().on_mismatch.into());
+        let opened = Stepper::with_store(&package.bundle()?, path, on_mismatch.into());
         opened.map_err(|error| {
             let text =
                 error.to_string().replace(&format!("the store {}", path.display()), "the board's state");

@@ -25,6 +25,8 @@ const OWN_TYPE: &str = "7469636b-7765-4c6c-b061-727469740001";
 const LEAST_BOOT_BYTES: u64 = 34 * MIB;
 /// Sectors of a table's entries.
 const ENTRY_SECTORS: u64 = 32;
+/// The first table's header.
+const HEADER: Range<usize> = 512..604;
 
 /// The files of a boot partition, by their paths.
 pub type BootFiles = BTreeMap<String, Vec<u8>>;
@@ -119,18 +121,24 @@ impl Layout {
     }
 }
 
+/// A table's header, with these fields changed and its checksum made anew.
+fn sealed(header: &[u8], fields: &[(usize, u64)]) -> Vec<u8> {
+    let mut header = header.to_vec();
+    fields.iter().for_each(|&(at, value)| header[at..at + 8].copy_from_slice(&value.to_le_bytes()));
+    header[16..20].fill(0);
+    let checksum = crc32fast::hash(&header);
+    header[16..20].copy_from_slice(&checksum.to_le_bytes());
+    header
+}
+
+/// An image opens by its second table if the first is damaged, and [`fit_table`] would seal that damage in.
+pub fn is_table_whole(image: &[u8]) -> bool {
+    sealed(&image[HEADER], &[]) == image[HEADER]
+}
+
 /// Fits an image's table to a disk of `len` bytes, and gives the second copy, which belongs at that disk's end.
 pub fn fit_table(image: &mut [u8], len: u64) -> Vec<u8> {
-    const HEADER: Range<usize> = 512..604;
     let last = len / SECTOR - 1;
-    let sealed = |header: &[u8], fields: &[(usize, u64)]| {
-        let mut header = header.to_vec();
-        fields.iter().for_each(|&(at, value)| header[at..at + 8].copy_from_slice(&value.to_le_bytes()));
-        header[16..20].fill(0);
-        let checksum = crc32fast::hash(&header);
-        header[16..20].copy_from_slice(&checksum.to_le_bytes());
-        header
-    };
     // The protective partition's length; then the other header's sector, and the last usable one.
     image[458..462].copy_from_slice(&u32::try_from(last).unwrap_or(u32::MAX).to_le_bytes());
     let first = sealed(&image[HEADER], &[(32, last), (48, last - ENTRY_SECTORS - 1)]);

@@ -117,6 +117,7 @@ impl Profile {
                 "`cmdline` must be one line, of at most 1,500 bytes",
             ),
             (!profile.kernel.iter().all(is_package), "`kernel` must list names of Debian packages"),
+            (profile.baud.is_some_and(|baud| baud < 300), "`baud` must be at least 300"),
             (profile.cpu > 255, "`cpu` must be from 0 to 255"),
             (
                 profile.hang_seconds.is_some_and(|s| !(2..=600).contains(&s)),

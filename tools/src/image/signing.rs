@@ -34,9 +34,9 @@ pub struct Signing {
     input: Option<PathBuf>,
     #[command(flatten)]
     reading: ReadFlags,
-    /// If the board's state belongs to another model: refuse, carry it over, or reset it
-    #[arg(long, value_name = "refuse|carry|reset", default_value = "refuse", value_parser = mismatch)]
-    on_mismatch: Mismatch,
+    /// If the board's state belongs to another model: refuse, carry it over, or reset it [default: refuse]
+    #[arg(long, value_name = "refuse|carry|reset", value_parser = mismatch)]
+    on_mismatch: Option<Mismatch>,
 }
 
 #[derive(clap::Args)]
@@ -87,6 +87,11 @@ impl Signing {
         if !is_read || magic != PACKAGE_MAGIC {
             return self.sign_with(&Trial::USUAL, true);
         }
+        if self.target.has_flags() || self.input.is_some() || self.on_mismatch.is_some() {
+            let why =
+                "it is signed already, so no flag can change its app; give those to `tickwell image sign`";
+            return Err(Failure::at(path, why));
+        }
         let trusted = self.key.as_deref().map(public_key).transpose()?;
         Ok(Signed { package: read_update(path, trusted)?, files: vec![path.into()] })
     }
@@ -114,7 +119,7 @@ impl Signing {
         let path = self.key.clone().map_or_else(|| default_key(may_make_key), Ok)?;
         let terms = Terms {
             source,
-            on_mismatch: self.on_mismatch,
+            on_mismatch: self.on_mismatch.unwrap_or(Mismatch::Refuse),
             trial_ms: trial.trial,
             allowed_miss_percent: trial.allow_misses,
         };

@@ -123,7 +123,9 @@ fn run(job: &Job) -> io::Result<()> {
     let mut options = Options::default();
     options.pace = if source == Source::Link { Pace::Max } else { Pace::Live };
     options.store = (!matches!(job.task, Task::Unstored | Task::Rehearsal)).then(|| job.state.clone());
-    options.on_mismatch = terms.on_mismatch.into();
+    let on_mismatch =
+        if job.task == Task::Trial { terms.on_mismatch } else { terms.on_mismatch.outside_trial() };
+    options.on_mismatch = on_mismatch.into();
     options.control = Some(job.scratch.join(CONTROL_SOCKET));
     (options.record, options.record_limit_bytes) = (Some(job.scratch.join(RECORD_FILE)), DIAGNOSTIC_BYTES);
     (options.trace, options.trace_limit_bytes) = (Some(job.scratch.join(TRACE_FILE)), DIAGNOSTIC_BYTES);

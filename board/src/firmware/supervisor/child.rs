@@ -3,7 +3,7 @@
 //! The thread that hears its beats also feeds the watchdog. So the supervisor may wait for a disk or a self-test
 //! while ticks advance, and nothing feeds the watchdog for a loop that has stopped.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -152,12 +152,18 @@ impl Child {
     }
 }
 
-/// Waits until no runtime holds the store. A dead one's writes may still be in io_uring, which keeps its lock.
+pub(super) const STORE_IS_HELD: &str = "the state is still in use by an earlier run";
+
+/// Whether a runtime holds the store. A dead one's writes may still be in io_uring, which keeps its lock.
+pub(super) fn is_store_held(state: &Path) -> bool {
+    File::open(state).is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+}
+
 pub(super) fn wait_for_store(state: &Path) -> io::Result<()> {
-    let (file, deadline) = (File::open(state)?, now() + STOP_PATIENCE);
-    while file.try_lock().is_err() {
+    let deadline = now() + STOP_PATIENCE;
+    while is_store_held(state) {
         if now() > deadline {
-            return Err(io::Error::other("the state is still in use by an earlier run"));
+            return Err(io::Error::other(STORE_IS_HELD));
         }
         sleep(POLL);
     }

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use self::child::{Child, Vitals, wait_for_store};
+use self::child::{Child, STORE_IS_HELD, Vitals, is_store_held, wait_for_store};
 use self::link::Order;
 use self::watchdog::Watchdog;
 use super::console::say;
@@ -203,6 +203,10 @@ impl Supervisor {
     }
 
     fn start_active(&mut self, task: Task) {
+        // A runtime that cannot open the store does without it for the whole of its run.
+        if task != Task::Rehearsal && is_store_held(self.site.state()) {
+            return self.postpone(STORE_IS_HELD.into());
+        }
         if self.slots.phase() == Phase::Trial {
             self.roll_back("its trial was cut short by a reset, a power cut or a stop");
         }

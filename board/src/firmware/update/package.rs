@@ -32,6 +32,13 @@ pub enum Mismatch {
     Reset,
 }
 
+impl Mismatch {
+    /// Only a trial may discard a state, since only there can that be undone.
+    pub fn outside_trial(self) -> Self {
+        if self == Self::Reset { Self::Refuse } else { self }
+    }
+}
+
 impl From<Mismatch> for OnMismatch {
     fn from(choice: Mismatch) -> Self {
         match choice {
