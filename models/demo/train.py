@@ -98,9 +98,10 @@ def windows(rng: np.random.Generator) -> Iterator[tuple[Tensor, Episode]]:
         starts = np.array([not queue for queue in queues])
         for index in np.flatnonzero(starts):
             whole = simulate.episode(rng, WINDOW * lengths[index])
-            queues[index] = [Episode(*parts) for parts in zip(*(np.split(x, lengths[index]) for x in whole))]
+            pieces = (np.split(x, lengths[index]) for x in whole)
+            queues[index] = [Episode(*parts) for parts in zip(*pieces, strict=True)]
             lengths[index] = WINDOWS
-        columns = zip(*(queue.pop(0) for queue in queues))
+        columns = zip(*(queue.pop(0) for queue in queues), strict=True)
         yield starts, Episode(*(np.stack(column).astype(np.float32) for column in columns))
 
 
@@ -115,7 +116,7 @@ def train(seed: int, steps: int) -> model.Weights:
         if port.name.endswith("_in")
     }
     began, losses = time.process_time(), []
-    for step, (starts, window) in zip(range(steps), windows(rng)):
+    for step, (starts, window) in zip(range(steps), windows(rng), strict=False):
         for array in state.values():
             array[starts] = 0
         loss, gradient, state = jax.tree.map(np.array, gradient_of(adam.weights, state, window))
