@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 use std::{env, fs};
 
 use serde_json::Value;
@@ -33,6 +33,21 @@ fn build() -> PathBuf {
     built.expect("cargo names the command")["executable"].as_str().unwrap().into()
 }
 
+/// Under `nohup`, or in a script's background, some signals are ignored, and children would inherit that.
+/// A signal that is caught, even to do nothing, reaches them with its default action.
+fn keep_ignored_signals_from_children() {
+    extern "C" fn nothing(_: libc::c_int) {}
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT] {
+        // SAFETY: the handler does nothing, and is only kept in place of ignoring the signal.
+        unsafe {
+            let before = libc::signal(signal, nothing as *const () as usize);
+            if before != libc::SIG_IGN {
+                libc::signal(signal, before);
+            }
+        }
+    }
+}
+
 /// A temporary folder that is the command's working folder and home.
 pub struct Sandbox(TempDir);
 
@@ -45,6 +60,8 @@ impl Default for Sandbox {
 impl Sandbox {
     /// An empty one.
     pub fn new() -> Self {
+        static SIGNALS: Once = Once::new();
+        SIGNALS.call_once(keep_ignored_signals_from_children);
         Self(tempfile::tempdir().expect("a temporary folder"))
     }
 

@@ -5,7 +5,7 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::panic::resume_unwind;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 
@@ -40,6 +40,12 @@ pub(super) struct Guards {
 /// comes first, so that tools that count them from outside the process see no noise.
 struct Letter<T>(OnceLock<Mutex<Option<T>>>);
 
+impl<T> Default for Letter<T> {
+    fn default() -> Self {
+        Self(OnceLock::new())
+    }
+}
+
 impl<T> Letter<T> {
     /// Only the first call counts.
     fn send(&self, value: Option<T>) {
@@ -54,46 +60,50 @@ impl<T> Letter<T> {
 /// What was granted, and each guarantee that was refused, with its remedy.
 pub(super) type Grant = (Guarantees, Vec<String>);
 
+#[derive(Default)]
 struct Mail {
     grant: Letter<Result<Grant, Error>>,
     work: Letter<Box<Ticker>>,
+    ended: Letter<thread::Result<Ended>>,
+    dismissal: Letter<()>,
 }
 
 /// A tick thread that waits for its work. Dropping this ends it.
+///
+/// It outlives the run's other threads. `std` keeps a tree of all threads, so the heap calls that one
+/// makes as it ends depend on how many are left.
 pub(super) struct TickThread {
     mail: Arc<Mail>,
-    thread: Option<JoinHandle<Option<Ended>>>,
+    thread: Option<JoinHandle<()>>,
 }
 
 type Ended = (Box<Ticker>, Guards);
 
 impl TickThread {
     pub(super) fn start(claim: Claim) -> Result<(Self, Grant), Error> {
-        let mail = Arc::new(Mail { grant: Letter(OnceLock::new()), work: Letter(OnceLock::new()) });
+        let mail = Arc::new(Mail::default());
         let theirs = mail.clone();
         let builder = thread::Builder::new().name("tick".into()).stack_size(4 * memory::STACK_BYTES);
         let thread = builder.spawn(move || {
             let grant = claim.make();
             let was_locked = grant.as_ref().is_ok_and(|(guarantees, _)| guarantees.memory_locked);
             theirs.grant.send(Some(grant));
-            let mut ticker = theirs.work.wait()?;
-            let guards = guarded_run(&mut ticker, was_locked);
-            Some((ticker, guards))
+            let Some(mut ticker) = theirs.work.wait() else { return };
+            let guards = catch_unwind(AssertUnwindSafe(|| guarded_run(&mut ticker, was_locked)));
+            theirs.ended.send(Some(guards.map(|guards| (ticker, guards))));
+            theirs.dismissal.wait();
         });
         let started = Self { thread: Some(thread.map_err(super::cannot_spawn)?), mail };
         let grant = started.mail.grant.wait().expect("the thread sends its grant")?;
         Ok((started, grant))
     }
 
-    /// Runs the loop to its end.
-    pub(super) fn run(mut self, ticker: Box<Ticker>) -> Ended {
+    /// Runs the loop to its end, once.
+    pub(super) fn run(&self, ticker: Box<Ticker>) -> Ended {
         let migrations = memory::migrations();
         self.mail.work.send(Some(ticker));
-        let ended = self.thread.take().map(JoinHandle::join).transpose();
-        let (ticker, guards) = ended
-            .unwrap_or_else(|panic| resume_unwind(panic))
-            .flatten()
-            .expect("the thread was given its work");
+        let ended = self.mail.ended.wait().expect("the thread runs once");
+        let (ticker, guards) = ended.unwrap_or_else(|panic| resume_unwind(panic));
         (ticker, Guards { pages_moved: memory::migrations() != migrations, ..guards })
     }
 }
@@ -101,6 +111,8 @@ impl TickThread {
 impl Drop for TickThread {
     fn drop(&mut self) {
         self.mail.work.send(None);
+        self.mail.dismissal.send(None);
+        let _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
