@@ -7,12 +7,16 @@ use crate::kernels::{keys, roofs, scan};
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]
-pub struct Isa(pub(crate) Level);
+pub struct Isa {
+    pub(crate) level: Level,
+    /// Whether f16 values are widened 256 bits at a time, even with AVX-512.
+    pub(crate) halves: bool,
+}
 
 /// Evaluates `$body` with `$simd` as the best token of `$isa`. SSE4.2 gets SSE2's code, to save a copy.
 macro_rules! with_simd {
     ($isa:expr, $simd:ident => $body:expr) => {{
-        let level = $isa.0;
+        let level = $isa.level;
         #[cfg(target_arch = "x86_64")]
         let result = if let Some($simd) = level.as_avx512() {
             $body
@@ -29,16 +33,30 @@ macro_rules! with_simd {
 }
 pub(crate) use with_simd;
 
+/// Zen 4 widens a vector of f16 into two halves in 1.3 cycles, and into one 512-bit register in 2.1.
+/// On Zen 5, the whole register is the faster.
+#[cfg(feature = "detect")]
+fn prefers_halves() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        const ZEN_4_FAMILY: u32 = 0x19;
+        let signature = core::arch::x86_64::__cpuid(1).eax;
+        (signature >> 8 & 0xf) + (signature >> 20 & 0xff) == ZEN_4_FAMILY
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 impl Isa {
     /// The best one.
     #[cfg(feature = "detect")]
     pub fn detect() -> Self {
-        Self(Level::new())
+        Self { level: Level::new(), halves: prefers_halves() }
     }
 
     /// What the build's target guarantees.
     pub const fn baseline() -> Self {
-        Self(Level::baseline())
+        Self { level: Level::baseline(), halves: false }
     }
 
     /// The set called `name`, if this one includes it.
@@ -46,16 +64,16 @@ impl Isa {
         match name {
             _ if name == self.name() => Some(self),
             #[cfg(target_arch = "x86_64")]
-            "avx2" => self.0.as_avx2().map(Level::Avx2).map(Self),
+            "avx2" => self.level.as_avx2().map(Level::Avx2).map(|level| Self { level, ..self }),
             #[cfg(target_arch = "x86_64")]
-            "sse" => self.0.as_sse2().map(Level::Sse2).map(Self),
+            "sse" => self.level.as_sse2().map(Level::Sse2).map(|level| Self { level, ..self }),
             _ => None,
         }
     }
 
     /// `avx512`, `avx2`, `sse`, `neon` or `scalar`.
     pub fn name(self) -> &'static str {
-        match self.0 {
+        match self.level {
             #[cfg(target_arch = "x86_64")]
             Level::Avx512(_) => "avx512",
             #[cfg(target_arch = "x86_64")]
@@ -85,7 +103,7 @@ impl Isa {
     /// Unless `query` is whole vectors, and `keys` has such a row for each of `out`, which is whole groups of
     /// [`crate::KEY_GROUP`].
     pub fn compare(self, keys: Keys<'_>, scales: Option<&[f32]>, query: &[f32], out: &mut [f32]) {
-        with_simd!(self, simd => keys::floats(simd, keys, scales, query, out));
+        with_simd!(self, simd => keys::floats(simd, self.halves, keys, scales, query, out));
     }
 
     /// As [`Self::compare`], for dot products of integers that stay within 32 bits.

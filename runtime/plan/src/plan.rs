@@ -173,7 +173,7 @@ fn run(
     regions[Region::NextState as usize] = frame.next_state.as_mut_ptr();
     regions[Region::Output as usize] = frame.output.as_mut_ptr();
     regions[Region::Scratch as usize] = frame.scratch.as_mut_ptr();
-    let memory = Memory { regions, backwards: frame.backwards };
+    let memory = Memory { regions, backwards: frame.backwards, halves: isa.halves };
     let code = &words[HEADER_WORDS..][..header.code as usize];
     // SAFETY: the code was verified against the header, each region has the header's length and its
     // slack, and the frame's borrows last until this returns.

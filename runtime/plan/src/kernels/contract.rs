@@ -29,7 +29,7 @@ pub(crate) unsafe fn contract<S: Simd>(simd: S, memory: &Memory, call: &Call, k:
             (Form::Dot, ..) => dot::dot(simd, memory, call, k, taps),
             (Form::Broadcast, _, Encoding::F32) => tiled::<S, Matrix<f32>>(simd, memory, call, k, taps),
             (Form::Broadcast, _, Encoding::F16) if call.extent(ROW) == 1 => {
-                for_halves!(simd => tiled::<_, Matrix<u16>>(simd, memory, call, k, taps))
+                for_halves!(memory.halves, simd => tiled::<_, Matrix<u16>>(simd, memory, call, k, taps))
             }
             (Form::Broadcast, _, Encoding::F16) => tiled::<S, Matrix<u16>>(simd, memory, call, k, taps),
             (Form::Broadcast, _, Encoding::I8) => tiled::<S, Matrix<i8>>(simd, memory, call, k, taps),

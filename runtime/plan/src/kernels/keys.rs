@@ -25,6 +25,7 @@ pub enum Keys<'a> {
 /// Dot products, or with `scales` the squared distances to the scaled keys.
 pub(crate) fn floats<S: Simd>(
     simd: S,
+    halves: bool,
     keys: Keys<'_>,
     scales: Option<&[f32]>,
     query: &[f32],
@@ -34,10 +35,10 @@ pub(crate) fn floats<S: Simd>(
         (Keys::F32(keys), None) => vectorized!(simd, rows::<S, _, false>(simd, keys, &[], query, out)),
         (Keys::F32(keys), Some(by)) => vectorized!(simd, rows::<S, _, true>(simd, keys, by, query, out)),
         (Keys::F16(keys), None) => {
-            for_halves!(simd => vectorized!(simd, rows::<_, _, false>(simd, keys, &[], query, out)))
+            for_halves!(halves, simd => vectorized!(simd, rows::<_, _, false>(simd, keys, &[], query, out)))
         }
         (Keys::F16(keys), Some(by)) => {
-            for_halves!(simd => vectorized!(simd, rows::<_, _, true>(simd, keys, by, query, out)))
+            for_halves!(halves, simd => vectorized!(simd, rows::<_, _, true>(simd, keys, by, query, out)))
         }
     }
 }

@@ -37,6 +37,8 @@ use crate::format::{Call, DEPTH, LANE, OUTER, OUTER_AXES, Operand, ROW, Region};
 pub(crate) struct Memory {
     pub regions: [*mut f32; Region::ALL.len()],
     pub backwards: bool,
+    /// As in [`crate::Isa`].
+    pub halves: bool,
 }
 
 /// The indices of the plain loops.

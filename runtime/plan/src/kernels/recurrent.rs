@@ -16,10 +16,14 @@ pub(crate) unsafe fn recurrent<S: Simd>(simd: S, memory: &Memory, call: &Call, k
     unsafe {
         match (k.cell, k.encoding) {
             (Cell::Gru, Encoding::F32) => layer::<S, f32, 3>(simd, memory, call, k),
-            (Cell::Gru, Encoding::F16) => for_halves!(simd => layer::<_, u16, 3>(simd, memory, call, k)),
+            (Cell::Gru, Encoding::F16) => {
+                for_halves!(memory.halves, simd => layer::<_, u16, 3>(simd, memory, call, k))
+            }
             (Cell::Gru, Encoding::I8) => layer::<S, i8, 3>(simd, memory, call, k),
             (Cell::Lstm, Encoding::F32) => layer::<S, f32, 4>(simd, memory, call, k),
-            (Cell::Lstm, Encoding::F16) => for_halves!(simd => layer::<_, u16, 4>(simd, memory, call, k)),
+            (Cell::Lstm, Encoding::F16) => {
+                for_halves!(memory.halves, simd => layer::<_, u16, 4>(simd, memory, call, k))
+            }
             (Cell::Lstm, Encoding::I8) => layer::<S, i8, 4>(simd, memory, call, k),
         }
     }

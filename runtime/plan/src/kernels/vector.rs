@@ -22,13 +22,15 @@ pub(super) fn is_wide<S: Simd>(_simd: S) -> bool {
     false
 }
 
-/// Evaluates `$body` with `$simd` replaced by the token that streams f16 weights fastest. On Zen 4,
-/// widening them into two halves takes 1.3 cycles a vector, and into one 512-bit register 2.1.
+/// Evaluates `$body` with `$simd` replaced by AVX2's token if `$halves`, which is [`crate::Isa`]'s
+/// choice of how to stream f16 values. The result is the same.
 macro_rules! for_halves {
-    ($simd:ident => $body:expr) => {{
-        #[cfg(target_arch = "x86_64")]
-        if let Some($simd) = $simd.level().as_avx2() {
-            return $body;
+    ($halves:expr, $simd:ident => $body:expr) => {{
+        if $halves {
+            #[cfg(target_arch = "x86_64")]
+            if let Some($simd) = $simd.level().as_avx2() {
+                return $body;
+            }
         }
         $body
     }};
