@@ -5,5 +5,7 @@
 mod command;
 pub mod npz;
 pub mod onnx;
+mod wait;
 
 pub use command::{Outcome, Sandbox, binary};
+pub use wait::eventually;

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{self, OpenptFlags};
+pub use tickwell_tests::eventually;
 use tickwell_tests::{Outcome, Sandbox, onnx};
 
 /// The sum's safe value, which no test's inputs add up to.
@@ -50,19 +51,6 @@ pub fn piped(sandbox: &Sandbox, line: &str, input: &[u8]) -> std::process::Outpu
 pub fn rows(text: &str) -> Vec<Vec<f64>> {
     let lines = text.split_inclusive('\n').skip(1).filter_map(|line| line.strip_suffix('\n'));
     lines.map(|line| line.split(',').map(|cell| cell.parse().unwrap()).collect()).collect()
-}
-
-/// Waits for `look` to find something.
-#[track_caller]
-pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    while start.elapsed() < Duration::from_secs(60) {
-        if let Some(found) = look() {
-            return found;
-        }
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    panic!("it never happened");
 }
 
 /// A run in the background. It is killed if a test fails before its end.

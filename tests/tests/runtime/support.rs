@@ -1,9 +1,9 @@
 //! A running sum as the app, and a run in the background.
 
 use std::process::{Child, Command};
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
+pub use tickwell_tests::eventually;
 use tickwell_tests::npz::Array;
 use tickwell_tests::{Outcome, Sandbox, onnx};
 
@@ -44,19 +44,6 @@ pub fn assert_clean_ticks(summary: &Value) {
         summary["page_faults"] == 0 || summary["warnings"].to_string().contains("moved pages"),
         "{summary}"
     );
-}
-
-/// Waits for `look` to find something.
-#[track_caller]
-pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    while start.elapsed() < Duration::from_secs(120) {
-        if let Some(found) = look() {
-            return found;
-        }
-        std::thread::sleep(Duration::from_millis(5));
-    }
-    panic!("it never happened");
 }
 
 /// A run in the background. It is killed if a test fails before stopping it.

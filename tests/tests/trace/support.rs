@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::process::{Child, Command};
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tickwell_runtime::internal::trace::{Appender, Event, Header, Span, Tick};
+pub use tickwell_tests::eventually;
 use tickwell_tests::{Outcome, Sandbox, onnx};
 
 pub const US: u64 = 1_000;
@@ -68,19 +68,6 @@ pub fn forge(sandbox: &Sandbox, name: &str, ticks: u64, mut change: impl FnMut(&
         file.add(&Event::Tick(tick));
     }
     file.flush(None);
-}
-
-/// Waits for `look` to find something.
-#[track_caller]
-pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    while start.elapsed() < Duration::from_secs(120) {
-        if let Some(found) = look() {
-            return found;
-        }
-        std::thread::sleep(Duration::from_millis(20));
-    }
-    panic!("it never happened");
 }
 
 /// A run in the background. It is killed if a test fails before ending it.

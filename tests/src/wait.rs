@@ -1,0 +1,16 @@
+//! Waiting on another process, with a limit that only a hang reaches.
+
+use std::time::{Duration, Instant};
+
+/// Waits for `look` to find something.
+#[track_caller]
+pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    while start.elapsed() < Duration::from_secs(120) {
+        if let Some(found) = look() {
+            return found;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    panic!("it never happened");
+}
