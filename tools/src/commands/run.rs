@@ -174,7 +174,7 @@ impl Flags {
         self.override_store_settings(&mut loaded)?;
         self.devices.choose(&mut loaded, recording.is_some())?;
         let has_sensors = !loaded.bundle.app().devices.sensors.is_empty();
-        let mut rows = if has_sensors { None } else { rows(&loaded, recording)? };
+        let mut rows = if has_sensors { None } else { rows(&loaded, recording, self.ticks)? };
         self.adopt_rate(&mut loaded, rows.as_ref())?;
         let app = loaded.bundle.app();
         let options = self.options(app)?;
@@ -261,8 +261,10 @@ impl Flags {
             (Some(PaceFlag::Max), _) | (None, true) => Pace::Max,
             (Some(PaceFlag::Live), _) | (None, false) => Pace::Live,
         };
-        let needs_timer = is_replay || !has_clock;
-        if options.pace == Pace::Live && needs_timer && app.tick.period_ns.is_none() {
+        let lacks_rate = (is_replay || !has_clock) && app.tick.period_ns.is_none();
+        if lacks_rate && self.ticks == Some(0) {
+            options.pace = Pace::Max;
+        } else if lacks_rate && options.pace == Pace::Live {
             return Err(Failure::new(format!(
                 "`{}` has no rate to tick at\nhelp: give --rate HZ, or `rate_hz` under [tick] in a manifest, \
                  or run with --pace max",
@@ -329,12 +331,14 @@ impl Flags {
 }
 
 /// The rows that feed the app, or `None` if the simulated IMU is to.
-fn rows(loaded: &Loaded, recording: Option<&Recording>) -> Result<Option<Rows>> {
+fn rows(loaded: &Loaded, recording: Option<&Recording>, ticks: Option<u64>) -> Result<Option<Rows>> {
     let app = loaded.bundle.app();
     match recording {
         Some(recording) => recording.rows(app).map(Some),
         None if app.inputs.is_empty() => Ok(Some(Rows::endless(app))),
         None if is_demo(&loaded.bundle) => Ok(None),
+        // Such a run only makes or changes the store.
+        None if ticks == Some(0) => Ok(Some(Rows::endless(app))),
         None => {
             let ports: Vec<_> = app.inputs.iter().map(|input| &input.port).collect();
             Err(Failure::new(recording::unfed(

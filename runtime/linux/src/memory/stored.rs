@@ -1,6 +1,6 @@
 //! What a store holds of an app's learning: what `tickwell memory` reads, imports and changes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::Path;
 
@@ -57,7 +57,7 @@ pub struct Entry {
     slot: usize,
 }
 
-/// An entry to import. Its id is not read, and with only a name it is given a label.
+/// An entry to import. Its id may be 0 for none, and with only a name it is given a label.
 pub struct Taught<'a> {
     /// What is known about it.
     pub entry: Entry,
@@ -113,6 +113,11 @@ impl Memory {
     /// Whether it has stopped learning.
     pub fn is_frozen(&self) -> bool {
         self.table().header().frozen != 0
+    }
+
+    /// The highest id that it has given, even if that entry is gone.
+    pub fn last_id(&self) -> u64 {
+        self.table().header().last_id
     }
 
     /// Its entries, by rising id.
@@ -282,7 +287,16 @@ pub fn change(
 }
 
 /// Adds entries to a memory as they are, all or none, after emptying it if they `replace` its own.
-pub fn import_entries(store: &Path, stage: &str, entries: &[Taught<'_>], replace: bool) -> Result<(), Error> {
+///
+/// Links in the filesystem name entries by id. So an entry keeps its id unless the memory may have given that
+/// already, and new ids come after `last_id`, that of the memory which they are from.
+pub fn import_entries(
+    store: &Path,
+    stage: &str,
+    entries: &[Taught<'_>],
+    last_id: u64,
+    replace: bool,
+) -> Result<(), Error> {
     let import = |newest: &mut Newest| {
         let memory = only(&learners(&newest.catalog).memories, Some(stage), "`recall`")?;
         let shape = newest.shape(memory)?;
@@ -296,14 +310,23 @@ pub fn import_entries(store: &Path, stage: &str, entries: &[Taught<'_>], replace
             return Err(format!("`{stage}` has room for {room} more entries, and not for {count}; {remedy}"));
         }
         let labels = Names::of(&own).assign(entries)?;
+        let (given, mut kept) = (own.header().last_id, HashSet::new());
+        let mut last_id = entries.iter().map(|one| one.entry.id).fold(last_id.max(given), u64::max);
         let mut table = TableMut { shape, bytes: &mut Region(&mut newest.regions, memory) };
         for (Taught { entry, key, value }, (label, name)) in entries.iter().zip(labels) {
             let (taught, recalled, pinned) = (entry.taught.max(1), entry.recalled, entry.pinned.into());
             let record = Record { id: 0, used: 0, label, taught, recalled, pinned };
+            if entry.id > given && kept.insert(entry.id) {
+                table.set_last_id(entry.id - 1);
+            } else {
+                table.set_last_id(last_id);
+                last_id = last_id.saturating_add(1);
+            }
             let fits = (key.len(), value.len()) == (shape.key_len, shape.value_len);
             let id = fits.then(|| table.insert(record, &name, key, value, false)).flatten();
             id.ok_or("the memory changed while the file was read; try again")?;
         }
+        table.set_last_id(last_id);
         Ok(())
     };
     edit::edit(store, false, import).map_err(failed)

@@ -298,6 +298,11 @@ impl TableMut<'_> {
         open.min_by_key(|(_, record)| record.used).map(|(slot, _)| slot)
     }
 
+    /// The next entry gets the id after `id`. The caller sees to it that none is given twice.
+    pub fn set_last_id(&mut self, id: u64) {
+        self.header().last_id = id;
+    }
+
     /// Adds an entry with finite numbers, and returns its id, or `None` if there is no room.
     /// The id and the time of use in `record` are not read.
     pub fn insert(

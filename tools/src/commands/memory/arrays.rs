@@ -15,6 +15,8 @@ use crate::recording::Span;
 use crate::{Failure, Result};
 
 const NAMES: &str = "names";
+/// Arrays are read as doubles, which hold every whole number below this.
+const ID_LIMIT: f64 = (1u64 << 53) as f64;
 /// No layer learns a root with a larger element, even at the least `ridge`.
 const MOST_ROOT: f32 = 1e9;
 
@@ -41,6 +43,8 @@ pub fn export_entries(memory: &Memory, file: &Path, store: &Path) -> Result<usiz
             npz::start_array(&mut archive, name, Dtype::I64, &[count])?;
             entries.iter().try_for_each(|entry| archive.write_all(&numbers(entry)[column].to_le_bytes()))?;
         }
+        npz::start_array(&mut archive, "last_id", Dtype::I64, &[])?;
+        archive.write_all(&memory.last_id().to_le_bytes())?;
         npz::start_array(&mut archive, "pinned", Dtype::Bool, &[count])?;
         entries.iter().try_for_each(|entry| archive.write_all(&[entry.pinned.into()]))?;
         let names: Vec<_> = entries.iter().map(|entry| entry.name.as_deref().unwrap_or_default()).collect();
@@ -131,6 +135,12 @@ impl Source<'_> {
         self.read(name, [rows, 1], &wanted, |value| Some(value).filter(fits).map(|value| value as i64))
     }
 
+    fn ids(&self, name: &str, rows: usize) -> Result<Option<Vec<u64>>> {
+        let fits = |value: &f64| value.fract() == 0.0 && (0.0..ID_LIMIT).contains(value);
+        let wanted = "a whole number from 0 to below 2^53";
+        self.read(name, [rows, 1], wanted, |value| Some(value).filter(fits).map(|value| value as u64))
+    }
+
     fn missing(&self, name: &str) -> Failure {
         self.refuse(format!("it has no array `{name}`"))
     }
@@ -140,7 +150,7 @@ impl Source<'_> {
 pub fn import_entries(memory: &Memory, file: &Path, store: &Path, replace: bool) -> Result<usize> {
     let (arrays, names) = text::entries_with(file, NAMES)?;
     let (source, layout) = (Source { file, arrays }, memory.layout());
-    source.allow(&["keys", "values", "labels", NAMES, "pinned", "taught", "recalled", "ids"])?;
+    source.allow(&["keys", "values", "labels", NAMES, "pinned", "taught", "recalled", "ids", "last_id"])?;
     let rows = match source.find("keys").ok_or_else(|| source.missing("keys"))?.header.shape[..] {
         [length] if length == layout.key_len => 1,
         ref shape => shape.first().copied().unwrap_or(1),
@@ -157,6 +167,7 @@ pub fn import_entries(memory: &Memory, file: &Path, store: &Path, replace: bool)
     let pinned = source.whole("pinned", rows, 0, 1)?;
     let (taught, recalled) =
         (source.whole("taught", rows, 0, u32::MAX)?, source.whole("recalled", rows, 0, u32::MAX)?);
+    let (ids, last_id) = (source.ids("ids", rows)?, source.ids("last_id", 1)?.map_or(0, |id| id[0]));
     let mut entries = Vec::with_capacity(rows);
     for (row, key) in keys.chunks(layout.key_len).enumerate() {
         if layout.metric == Metric::Cosine && key.iter().all(|&value| value == 0.0) {
@@ -168,12 +179,13 @@ pub fn import_entries(memory: &Memory, file: &Path, store: &Path, replace: bool)
         let number =
             |column: &Option<Vec<i64>>| column.as_ref().and_then(|column| u32::try_from(column[row]).ok());
         let mut entry = Entry::default();
+        entry.id = ids.as_ref().map_or(0, |ids| ids[row]);
         (entry.label, entry.pinned) = (number(&labels), number(&pinned) == Some(1));
         (entry.taught, entry.recalled) = (number(&taught).unwrap_or(1), number(&recalled).unwrap_or(0));
         entry.name = names.as_ref().map(|names| names[row].clone()).filter(|name| !name.is_empty());
         entries.push(Taught { entry, key, value: &values[row * layout.value_len..][..layout.value_len] });
     }
-    memory::import_entries(store, memory.name(), &entries, replace)?;
+    memory::import_entries(store, memory.name(), &entries, last_id, replace)?;
     Ok(rows)
 }
 
