@@ -4,7 +4,7 @@ use serde_json::json;
 use tickwell_tests::Sandbox;
 use tickwell_tests::npz::Array;
 
-use crate::{column, holds, listed, noise, recalling, run};
+use crate::{column, holds, listed, noise, recalling, run, write_app};
 
 /// A memory of two-element keys with the labels 7 and 3, in which format 1 was first written.
 const VERSION_1: &[u8] = include_bytes!("recall-v1.store.zip");
@@ -58,6 +58,38 @@ fn entries_are_imported_recalled_and_exported_as_they_were() {
 }
 
 #[test]
+fn a_resized_memory_keeps_its_ids_and_so_its_links() {
+    let sandbox = recalling(2, "capacity = 4");
+    run(&sandbox, &[1.0, 0.0, 0.0, 1.0, -1.0, 0.0, 0.0, -1.0], &[5.0, 6.0, 7.0, 8.0], "");
+    sandbox.run("fs --store s write /six.md text").ok();
+    sandbox.run("fs --store s link /memory/m/6/2 /six.md").ok();
+    sandbox.run("memory forget s --id 1 --id 4").ok();
+    sandbox.run("memory export s out.npz").ok();
+    write_app(&sandbox, 2, "capacity = 8");
+    sandbox.run("run app.toml --store s --on-mismatch reset --ticks 0").ok();
+    sandbox.run("memory import s out.npz").ok();
+    assert!(sandbox.run("fs --store s backlinks /six.md").ok().stdout.contains("/memory/m/6/2"));
+    run(&sandbox, &[-1.0, -1.0], &[9.0], "");
+    assert_eq!((column(&sandbox, "id"), column(&sandbox, "label")), (json!([2, 3, 5]), json!([6, 7, 9])));
+
+    // Of these ids, one has been given, one is none, and one comes twice.
+    let (ids, labels) = (Array::i64(&[4], &[4, 9, 0, 9]), Array::i64(&[4], &[1, 2, 3, 4]));
+    sandbox.save("in.npz", &[("keys", Array::f32(&[4, 2], &[1.0; 8])), ("ids", ids), ("labels", labels)]);
+    sandbox.run("memory import s in.npz --replace").ok();
+    assert_eq!(column(&sandbox, "id"), json!([9, 10, 11, 12]));
+    assert_eq!(column(&sandbox, "label"), json!([2, 1, 3, 4]));
+}
+
+#[test]
+fn noise_has_whole_labels() {
+    let sandbox = recalling(2, "capacity = 4");
+    let timed = sandbox.run("bench app.toml --seconds 0.1 --json").ok().json();
+    assert_eq!(timed["back_to_back"]["rejected_ticks"], 0);
+    let checked = sandbox.run("check app.toml --rate 10 --seconds 0.3 --allow 100% --json").ok().json();
+    assert_eq!(checked["rejected_ticks"], 0);
+}
+
+#[test]
 fn a_bad_import_changes_nothing() {
     let sandbox = empty("capacity = 4");
     let (store, keys) = (sandbox.read("s"), || ("keys", Array::f32(&[2, 2], &[1.0, 0.0, 0.0, 1.0])));
@@ -68,6 +100,7 @@ fn a_bad_import_changes_nothing() {
         (vec![("keys", Array::f32(&[1, 2], &[0.0; 2]))], "all zeros"),
         (vec![keys(), ("label", Array::i64(&[2], &[1, 2]))], "not one of"),
         (vec![keys(), ("labels", Array::f32(&[2], &[1.0, 2.5]))], "row 1 of `labels`"),
+        (vec![keys(), ("ids", Array::i64(&[2], &[1, -1]))], "row 1 of `ids`"),
         (vec![keys(), ("values", Array::f32(&[2], &[1.0, 2.5]))], "`values`"),
         (vec![keys(), ("names", strings(&["a"]))], "1 `names` for 2"),
         (vec![keys(), ("names", strings(&["a", "b\nc"]))], "control characters"),

@@ -38,6 +38,15 @@ fn it_makes_its_own_load_and_loops_a_recording() {
 }
 
 #[test]
+fn an_app_without_a_rate_takes_its_recordings() {
+    let sandbox = two_models("");
+    sandbox.write("x.csv", "time_s,x\n0.00,1\n0.02,1\n0.04,1\n0.06,1\n");
+    let checked = sandbox.run("check app.toml --seconds 0.1 --input x.csv --allow 100% --json").ok().json();
+    let budget_ns = checked["margin_ns"].as_i64().unwrap() + checked["latency_ns"]["max"].as_i64().unwrap();
+    assert_eq!(budget_ns, 20_000_000);
+}
+
+#[test]
 fn a_run_that_proves_nothing_does_not_pass() {
     let sandbox = two_models("");
     sandbox.run("check app.toml --seconds 1").refused(&["--rate"]);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tickwell_bundle::{App, Dtype};
-use tickwell_runtime::Sensor;
+use tickwell_runtime::{Bundle, Sensor, Stepper};
 
 use crate::Result;
 use crate::recording::Recording;
@@ -17,11 +17,13 @@ const MAX_FLOATS: usize = 1 << 19;
 pub type Rows = Arc<[Vec<f32>]>;
 
 /// The recording's first rows, or noise within each input's range. There is at least one.
-pub fn rows(app: &App, length: usize, recording: Option<&Recording>) -> Result<Rows> {
+pub fn rows(app: &App, bundle: &Bundle, recording: Option<&Recording>) -> Result<Rows> {
+    let length = bundle.input_len();
     let count = (MAX_FLOATS / length.max(1)).clamp(1, MAX_ROWS);
     let Some(recording) = recording else {
         let mut random = fastrand::Rng::with_seed(1);
-        return Ok((0..count).map(|_| noise(app, length, &mut random)).collect());
+        let whole = whole_inputs(app, bundle)?;
+        return Ok((0..count).map(|_| noise(app, length, &whole, &mut random)).collect());
     };
     let (mut source, mut rows, mut row) = (recording.rows(app)?, Vec::new(), vec![0.0; length]);
     while rows.len() < count && source.read(&mut row)?.is_some() {
@@ -30,12 +32,33 @@ pub fn rows(app: &App, length: usize, recording: Option<&Recording>) -> Result<R
     Ok(rows.into())
 }
 
-/// Floats are positive, so that they suit a logarithm. Integers are 0, which suits an index.
-fn noise(app: &App, length: usize, random: &mut fastrand::Rng) -> Vec<f32> {
+/// For each input, whether it must be whole: by its type, or because the app rejects a fraction in it, as a
+/// `recall` stage does in its label.
+fn whole_inputs(app: &App, bundle: &Bundle) -> Result<Vec<bool>> {
+    let typed: Vec<_> = app.inputs.iter().map(|input| input.port.dtype != Dtype::F32).collect();
+    let (mut stepper, mut time) = (Stepper::new(bundle)?, Duration::ZERO);
+    let mut accepts = |whole: &[bool]| -> Result<bool> {
+        time += Duration::from_nanos(app.tick.period_ns.unwrap_or(1_000_000));
+        let row = noise(app, bundle.input_len(), whole, &mut fastrand::Rng::with_seed(1));
+        Ok(stepper.step(time, &row)?.fault.is_none())
+    };
+    let mut whole = vec![true; typed.len()];
+    if accepts(&typed)? || !accepts(&whole)? {
+        return Ok(typed);
+    }
+    for input in (0..typed.len()).filter(|&input| !typed[input]) {
+        whole[input] = false;
+        whole[input] = !accepts(&whole)?;
+    }
+    Ok(whole)
+}
+
+/// Fractions are positive, so that they suit a logarithm. Whole inputs are 0, which suits an index.
+fn noise(app: &App, length: usize, whole: &[bool], random: &mut fastrand::Rng) -> Vec<f32> {
     let mut row = vec![0.0; length];
-    for input in &app.inputs {
+    for (input, &is_whole) in app.inputs.iter().zip(whole) {
         for (index, slot) in row[input.port.offset..][..input.port.elements()].iter_mut().enumerate() {
-            let value = if input.port.dtype == Dtype::F32 { 0.01 + 0.5 * random.f32() } else { 0.0 };
+            let value = if is_whole { 0.0 } else { 0.01 + 0.5 * random.f32() };
             *slot = input
                 .range
                 .as_ref()

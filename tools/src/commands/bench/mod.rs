@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Result {
     let recording = args.target.recording(args.input.as_deref(), &args.reading)?;
     let loaded = args.target.load(recording.as_ref())?;
     let (app, bundle) = (loaded.bundle.app(), loaded.runtime()?);
-    let rows = feed::rows(app, bundle.input_len(), recording.as_ref())?;
+    let rows = feed::rows(app, &bundle, recording.as_ref())?;
     if !app.memories.is_empty() {
         note!("note: memories start empty here; `tickwell inspect` measures them full");
     }

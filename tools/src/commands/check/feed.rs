@@ -54,7 +54,7 @@ pub fn choose(
         None if is_demo(&loaded.bundle) => Box::new(SimulatedImu::new(bundle, 0)?),
         None => {
             note!("note: the app has no sensor and there is no --input, so noise feeds it");
-            let rows = noise::rows(app, bundle.input_len(), None)?;
+            let rows = noise::rows(app, bundle, None)?;
             Box::new(Noise { rows, given: 0, period_ns: app.tick.period_ns.unwrap_or(0) })
         }
     }))

@@ -182,6 +182,9 @@ impl Args {
         let mut loaded = self.target.load(recording)?;
         self.devices.choose(&mut loaded, recording.is_some())?;
         let mut app = loaded.bundle.app().clone();
+        if let (None, Some(recording)) = (app.tick.period_ns, recording) {
+            app.tick.period_ns = recording.rows(&app)?.period_ns;
+        }
         if app.tick.period_ns.is_none() && app.devices.clock_sensor().is_none() {
             let help = "help: give --rate HZ, or `rate_hz` under [tick] in a manifest";
             return Err(Failure::new(format!("`{}` has no rate to tick at\n{help}", app.name)));
@@ -286,7 +289,8 @@ impl Args {
                 self.seconds
             ))),
             _ if rejected > ticks / 2 => Err(Failure::new(format!(
-                "{rejected} of {ticks} ticks were rejected, and those may skip the model; feed it valid samples"
+                "{rejected} of {ticks} ticks were rejected, and those may skip the model; \
+                 feed it valid samples with --input FILE"
             ))),
             _ => Ok(()),
         };
