@@ -15,8 +15,8 @@ use crate::recording::Span;
 use crate::{Failure, Result};
 
 const NAMES: &str = "names";
-/// Arrays are read as doubles, which hold every whole number below this.
-const ID_LIMIT: f64 = (1u64 << 53) as f64;
+/// Arrays are read as doubles, which hold every whole number up to this.
+const MOST_ID: i64 = (1 << 53) - 1;
 /// No layer learns a root with a larger element, even at the least `ridge`.
 const MOST_ROOT: f32 = 1e9;
 
@@ -129,16 +129,10 @@ impl Source<'_> {
         })
     }
 
-    fn whole(&self, name: &str, rows: usize, least: i64, most: u32) -> Result<Option<Vec<i64>>> {
-        let fits = |value: &f64| value.fract() == 0.0 && (least as f64..=most.into()).contains(value);
+    fn whole(&self, name: &str, rows: usize, least: i64, most: i64) -> Result<Option<Vec<i64>>> {
+        let fits = |value: &f64| value.fract() == 0.0 && (least as f64..=most as f64).contains(value);
         let wanted = format!("a whole number from {least} to {most}");
         self.read(name, [rows, 1], &wanted, |value| Some(value).filter(fits).map(|value| value as i64))
-    }
-
-    fn ids(&self, name: &str, rows: usize) -> Result<Option<Vec<u64>>> {
-        let fits = |value: &f64| value.fract() == 0.0 && (0.0..ID_LIMIT).contains(value);
-        let wanted = "a whole number from 0 to below 2^53";
-        self.read(name, [rows, 1], wanted, |value| Some(value).filter(fits).map(|value| value as u64))
     }
 
     fn missing(&self, name: &str) -> Failure {
@@ -163,11 +157,14 @@ pub fn import_entries(memory: &Memory, file: &Path, store: &Path, replace: bool)
     if let Some(count) = names.as_ref().map(Vec::len).filter(|&count| count != rows) {
         return Err(source.refuse(format!("it has {count} `{NAMES}` for {rows} keys")));
     }
-    let labels = source.whole("labels", rows, -1, limits::EXACT_INTEGER - 1)?;
+    let labels = source.whole("labels", rows, -1, i64::from(limits::EXACT_INTEGER) - 1)?;
     let pinned = source.whole("pinned", rows, 0, 1)?;
-    let (taught, recalled) =
-        (source.whole("taught", rows, 0, u32::MAX)?, source.whole("recalled", rows, 0, u32::MAX)?);
-    let (ids, last_id) = (source.ids("ids", rows)?, source.ids("last_id", 1)?.map_or(0, |id| id[0]));
+    let (taught, recalled) = (
+        source.whole("taught", rows, 0, u32::MAX.into())?,
+        source.whole("recalled", rows, 0, u32::MAX.into())?,
+    );
+    let ids = source.whole("ids", rows, 0, MOST_ID)?;
+    let last_id = source.whole("last_id", 1, 0, MOST_ID)?.map_or(0, |id| id[0] as u64);
     let mut entries = Vec::with_capacity(rows);
     for (row, key) in keys.chunks(layout.key_len).enumerate() {
         if layout.metric == Metric::Cosine && key.iter().all(|&value| value == 0.0) {
@@ -179,7 +176,7 @@ pub fn import_entries(memory: &Memory, file: &Path, store: &Path, replace: bool)
         let number =
             |column: &Option<Vec<i64>>| column.as_ref().and_then(|column| u32::try_from(column[row]).ok());
         let mut entry = Entry::default();
-        entry.id = ids.as_ref().map_or(0, |ids| ids[row]);
+        entry.id = ids.as_ref().map_or(0, |ids| ids[row] as u64);
         (entry.label, entry.pinned) = (number(&labels), number(&pinned) == Some(1));
         (entry.taught, entry.recalled) = (number(&taught).unwrap_or(1), number(&recalled).unwrap_or(0));
         entry.name = names.as_ref().map(|names| names[row].clone()).filter(|name| !name.is_empty());
@@ -197,7 +194,8 @@ pub fn import_layer(layer: &Layer, file: &Path, store: &Path) -> Result {
     let weights = source.floats("weights", [layer.outputs, layer.inputs])?;
     let weights = weights.ok_or_else(|| source.missing("weights"))?;
     let root = source.floats("root", [layer.inputs; 2])?.filter(|_| layer.root.is_some());
-    let updates = source.whole("updates", 1, 0, limits::EXACT_INTEGER)?.map(|updates| updates[0] as u32);
+    let updates =
+        source.whole("updates", 1, 0, limits::EXACT_INTEGER.into())?.map(|updates| updates[0] as u32);
     let updates = match (&layer.root, &root) {
         (Some(_), None) => 0,
         _ => updates.unwrap_or(1),
