@@ -8,4 +8,4 @@ pub mod onnx;
 mod wait;
 
 pub use command::{Outcome, Sandbox, binary};
-pub use wait::eventually;
+pub use wait::{eventually, within};

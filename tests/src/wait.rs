@@ -4,9 +4,15 @@ use std::time::{Duration, Instant};
 
 /// Waits for `look` to find something.
 #[track_caller]
-pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
+pub fn eventually<T>(look: impl FnMut() -> Option<T>) -> T {
+    within(Duration::from_secs(120), look)
+}
+
+/// As [`eventually`], with a limit of the caller's own.
+#[track_caller]
+pub fn within<T>(limit: Duration, mut look: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
-    while start.elapsed() < Duration::from_secs(120) {
+    while start.elapsed() < limit {
         if let Some(found) = look() {
             return found;
         }

@@ -12,8 +12,7 @@ use std::time::Duration;
 use rustix::fs::{CWD, Mode, OFlags};
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::pty::{self, OpenptFlags};
-pub use tickwell_tests::eventually;
-use tickwell_tests::{Outcome, Sandbox, onnx};
+use tickwell_tests::{Outcome, Sandbox, onnx, within};
 
 /// The sum's safe value, which no test's inputs add up to.
 pub const SAFE: f32 = -1.0;
@@ -51,6 +50,12 @@ pub fn piped(sandbox: &Sandbox, line: &str, input: &[u8]) -> std::process::Outpu
 pub fn rows(text: &str) -> Vec<Vec<f64>> {
     let lines = text.split_inclusive('\n').skip(1).filter_map(|line| line.strip_suffix('\n'));
     lines.map(|line| line.split(',').map(|cell| cell.parse().unwrap()).collect()).collect()
+}
+
+/// Waits for `look` to find something.
+#[track_caller]
+pub fn eventually<T>(look: impl FnMut() -> Option<T>) -> T {
+    within(Duration::from_secs(60), look)
 }
 
 /// A run in the background. It is killed if a test fails before its end.
