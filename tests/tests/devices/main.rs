@@ -11,5 +11,5 @@ mod support;
 mod sysfs;
 
 #[allow(dead_code, reason = "its `main`")]
-#[path = "../../../board/examples/own_driver.rs"]
+#[path = "../../../board/linux/examples/own_driver.rs"]
 mod own_driver_example;

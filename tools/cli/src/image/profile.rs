@@ -1,4 +1,4 @@
-//! Board profiles: the built-in ones of `tools/boards`, and a user's own.
+//! Board profiles: the built-in ones of `board/profiles`, and a user's own.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use super::at;
 use crate::{Failure, Result};
 
 macro_rules! built_in {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../boards/", $name, ".toml")))),*] };
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../../board/profiles/", $name, ".toml")))),*] };
 }
 
 /// Each name, with its text.

@@ -28,7 +28,7 @@ pub const INITRAMFS_FILE: &str = "initrd";
 pub const CMDLINE_FILE: &str = "cmdline.txt";
 
 const LEAST_PARTITION_BYTES: u64 = 4 * MIB;
-const UNIT: &str = include_str!("../../boards/tickwell.service");
+const UNIT: &str = include_str!("../../../../board/profiles/tickwell.service");
 
 /// What goes into an image besides the app.
 #[derive(clap::Args)]

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-const CRATES: [&str; 5] = ["runtime/plan", "runtime/tick", "runtime/bundle", "runtime/linux", "board"];
+const CRATES: [&str; 5] = ["runtime/plan", "runtime/tick", "runtime/bundle", "runtime/linux", "board/linux"];
 
 fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {
     if path.is_dir() {
@@ -19,11 +19,11 @@ fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {
 fn main() -> io::Result<()> {
     let folder = |name| PathBuf::from(env::var_os(name).expect("cargo sets it"));
     let (package, mut files) = (folder("CARGO_MANIFEST_DIR"), Vec::new());
-    let root = package.parent().unwrap_or(Path::new("/"));
+    let root = package.ancestors().nth(2).unwrap_or(Path::new("/"));
     println!("cargo::rerun-if-changed=build.rs");
     if CRATES.iter().all(|name| root.join(name).join("Cargo.toml").exists()) {
         for name in CRATES.into_iter().chain(["Cargo.toml", "Cargo.lock"]) {
-            println!("cargo::rerun-if-changed=../{name}");
+            println!("cargo::rerun-if-changed=../../{name}");
             collect(root.join(name), &mut files)?;
         }
     }

@@ -187,6 +187,6 @@ fn write_sources(folder: &Path) -> io::Result<()> {
 fn workspace(manifest: &[u8]) -> io::Result<Vec<u8>> {
     let mut manifest: toml::Table = toml::from_slice(manifest).map_err(io::Error::other)?;
     manifest.remove("profile");
-    manifest["workspace"]["members"] = vec!["board"].into();
+    manifest["workspace"]["members"] = vec!["board/linux"].into();
     Ok(manifest.to_string().into())
 }
