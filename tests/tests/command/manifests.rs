@@ -98,7 +98,7 @@ fn flags_override_the_manifest_and_a_recording_does_not() {
 
 #[test]
 fn the_example_in_the_reference_compiles() {
-    let reference = include_str!("../../../docs/manifest.md");
+    let reference = include_str!("../../../docs/reference/manifest.md");
     let example = reference.split_once("```toml\n").unwrap().1.split_once("```").unwrap().0;
     let graph = (tickwell_tests::onnx::Graph::default().input("imu", &[-1, -1, 3]).input("h0", &[1, 1, 3]))
         .input("gain", &[])

@@ -2,7 +2,7 @@
 //!
 //! An operator or an attribute that is not listed is refused, so nothing is ever dropped in silence.
 //! To add one: a line here, a rule or a case in `lower`, its cases in tests/operators, and its name in
-//! docs/operators.md.
+//! docs/reference/operators.md.
 
 mod activation;
 mod arithmetic;
@@ -294,7 +294,7 @@ mod tests {
     #[test]
     fn the_manual_lists_every_operator_and_no_other() {
         let manual =
-            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/operators.md")).unwrap();
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/operators.md")).unwrap();
         for (heading, rows) in
             [("## Standard operators\n", STANDARD), ("## ONNX Runtime's operators\n", MICROSOFT)]
         {
