@@ -6,6 +6,7 @@ mod commands;
 mod failure;
 mod image;
 mod npz;
+mod output;
 mod progress;
 mod recording;
 mod target;
@@ -15,7 +16,8 @@ mod watch;
 use std::process::ExitCode;
 
 use clap::Parser;
-use failure::{Failure, Result, note, out};
+use failure::{Failure, Result};
+use output::{note, out, warning};
 use tickwell_runtime::CountingAllocator;
 
 #[global_allocator]
@@ -32,11 +34,7 @@ struct Cli {
 fn main() -> ExitCode {
     // With a handler, a write past the file size limit is an error to report instead of the end of the process.
     _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());
-    match Cli::parse_from(commands::with_find_options(std::env::args_os()))
-        .command
-        .run()
-        .and_then(|()| failure::stdout_result())
-    {
+    match run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(Failure { message, status }) => {
             if !message.is_empty() {
@@ -45,4 +43,17 @@ fn main() -> ExitCode {
             ExitCode::from(status)
         }
     }
+}
+
+fn run() -> Result {
+    match Cli::try_parse_from(commands::with_find_options(std::env::args_os())) {
+        Ok(cli) => cli.command.run()?,
+        // It quotes arguments, which may be the names of files.
+        Err(usage) if usage.use_stderr() => {
+            note!("{}", usage.to_string().trim_end());
+            return Err(Failure::silent(2));
+        }
+        Err(help) => help.exit(),
+    }
+    output::finish()
 }

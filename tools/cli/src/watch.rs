@@ -10,7 +10,7 @@ use signal_hook::iterator::Signals;
 use tickwell_runtime::Handle;
 use tickwell_runtime::internal::is_ignored;
 
-use crate::note;
+use crate::{note, warning};
 
 const STORE_POLL: Duration = Duration::from_millis(200);
 
@@ -32,7 +32,7 @@ pub fn store(run: Handle, path: &Path) {
             let trouble = report.trouble.or(passing.map(|error| format!("a checkpoint failed: {error}")));
             match (&trouble, warned) {
                 (Some(trouble), false) => {
-                    note!("warning: store {path}: {trouble}; ticks go on, but new state may not be saved")
+                    warning!("store {path}: {trouble}; ticks go on, but new state may not be saved")
                 }
                 (None, true) => {
                     note!("store {path} has recovered, and is durable to tick {}", report.durable_tick)

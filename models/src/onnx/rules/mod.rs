@@ -294,7 +294,8 @@ mod tests {
     #[test]
     fn the_manual_lists_every_operator_and_no_other() {
         let manual =
-            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/operators.md")).unwrap();
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/reference/operators.md"))
+                .unwrap();
         for (heading, rows) in
             [("## Standard operators\n", STANDARD), ("## ONNX Runtime's operators\n", MICROSOFT)]
         {

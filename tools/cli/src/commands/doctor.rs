@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::json;
 use tickwell_runtime::internal::trace::{Finding, survey, tick_cpu};
 
-use crate::{Failure, Result, out};
+use crate::{Failure, Result, out, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,8 +28,7 @@ pub fn run(Args { cpu, json }: Args) -> Result {
     }
     let findings = survey(Some(cpu), None);
     if json {
-        out!("{}", json!({ "cpu": cpu, "findings": findings }));
-        return Ok(());
+        return output::json(&json!({ "cpu": cpu, "findings": findings }));
     }
     for Finding { name, found, ok, remedy } in &findings {
         out!("{:9}{name:19}{found}", ok.map_or("unknown", |ok| if ok { "ok" } else { "fix" }));

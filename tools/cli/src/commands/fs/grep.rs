@@ -111,7 +111,7 @@ pub fn run(mut client: Client, mut args: Args) -> Result {
         include: args.include,
     };
     let reply = client.call(&Request::Grep(grep), &[])?;
-    super::write_out(&reply.output)?;
+    crate::output::data(&reply.output)?;
     reply.notes.iter().for_each(|note| note!("grep: {note}"));
     match (reply.is_empty, reply.has_failed || reply.is_cut) {
         (false, has_failed) if !has_failed || args.quiet => Ok(()),

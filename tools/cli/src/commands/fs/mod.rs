@@ -4,13 +4,13 @@ mod grep;
 pub mod serve;
 
 use std::ffi::OsString;
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use tickwell_fs::{Address, Client, FILE_BYTES, Reply, Request, Session};
 use tickwell_models::internal::units;
 
-use crate::{Failure, Result, note, out};
+use crate::{Failure, Result, note, out, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -321,17 +321,8 @@ fn left_out(failures: &[String]) -> Result {
     }
 }
 
-fn write_out(bytes: &[u8]) -> Result {
-    match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
-            Err(Failure::new(format!("cannot write standard output: {error}")))
-        }
-        _ => Ok(()),
-    }
-}
-
 fn print(reply: &Reply) -> Result {
-    write_out(&reply.output)?;
+    output::data(&reply.output)?;
     reply.notes.iter().for_each(|note| note!("{note}"));
     Ok(())
 }
