@@ -1,6 +1,7 @@
 """Every case. A family adds its own to the list when it is imported."""
 
 import cases_arithmetic  # noqa: F401
+import cases_constants  # noqa: F401
 import cases_layers  # noqa: F401
 import cases_movement  # noqa: F401
 import cases_quantized  # noqa: F401

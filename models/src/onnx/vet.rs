@@ -21,19 +21,6 @@ pub(super) fn node(c: &mut Call<'_>) -> Result<()> {
             require!(list(c, 1)?.len() == rank, "it needs a count for each of {rank} axes");
             c.known_shape(1)?.iter().zip(shape).map(|(times, length)| times * length).collect()
         }
-        "MelWeightMatrix" => {
-            require!(
-                (0..5).all(|index| c.tensor(index).is_ok_and(|x| x.elements() == 1)),
-                "each input should be one number"
-            );
-            let (rate, edges) =
-                (c.known_integer(2)? as f64, [c.known_numbers(3)?[0], c.known_numbers(4)?[0]]);
-            require!(
-                0.0 <= edges[0] && edges[0] < edges[1] && edges[1] <= rate / 2.0,
-                "its edges {edges:?} should rise, and lie within half its sample rate"
-            );
-            [c.known_shape(0)?, c.known_shape(1)?].concat()
-        }
         "Div" if c.known_integers(1).is_ok_and(|divisors| divisors.contains(&0)) => {
             refuse!("it divides an integer by 0")
         }
@@ -57,7 +44,6 @@ fn arity(name: &str, opset: i64) -> (usize, usize) {
         "Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual" => (2, 2),
         "Reshape" | "Expand" | "Tile" | "Gather" | "GatherElements" => (2, 2),
         "Where" => (3, 3),
-        "MelWeightMatrix" => (5, 5),
         "Clip" => (1, 3),
         "Trilu" => (1, 2),
         "Split" | "ReduceSum" if opset >= 13 => (1, 2),

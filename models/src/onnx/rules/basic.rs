@@ -1,7 +1,5 @@
 //! Constants, shapes, and nodes that pass their input on.
 
-use std::f64::consts::TAU;
-
 use super::indices::sliding_run;
 use crate::graph::{checked_elements, refuse, require};
 use crate::onnx::call::{Attributes, Call, Outputs};
@@ -109,24 +107,6 @@ pub(super) fn eye(c: &mut Call<'_>) -> Outputs {
     let ty = c.attribute("dtype").map_or(Ok(x.ty), |dtype| Type::from_code(dtype.i))?;
     let y = c.table(x.shape(), |at| f32::from((at % columns) as i64 - (at / columns) as i64 == k))?;
     c.one_typed(ty, y)
-}
-
-/// The Hann, Hamming and Blackman windows, which are sums of cosines.
-pub(super) fn cosine_window(c: &mut Call<'_>) -> Outputs {
-    let &[length] = c.known_shape(0)?.as_slice() else { refuse!("its size should be one number") };
-    let terms = match c.node.op_type.as_str() {
-        "HannWindow" => [0.5, 0.5, 0.0],
-        "BlackmanWindow" => [0.42, 0.5, 0.08],
-        _ => [c.float("alpha", 25.0 / 46.0).into(), c.float("beta", 21.0 / 46.0).into(), 0.0],
-    };
-    let period = length as f64 - f64::from(c.int("periodic", 1) == 0);
-    let element = |at: usize| {
-        let angle = TAU * at as f64 / period;
-        terms[0] - terms[1] * angle.cos() + terms[2] * (2.0 * angle).cos()
-    };
-    c.spend(length)?;
-    let ty = Type::from_code(c.int("output_datatype", 1))?;
-    Ok(vec![Item::Tensor(Tensor::from_doubles(c, ty, &[length], (0..length).map(element).collect())?)])
 }
 
 pub(super) fn optional(c: &mut Call<'_>) -> Outputs {

@@ -11,6 +11,7 @@ mod axes;
 mod basic;
 mod conv;
 mod einsum;
+mod filters;
 mod fourier;
 mod fused;
 mod image;
@@ -115,9 +116,9 @@ const STANDARD: &[Row] = &[
     ("RotaryEmbedding", &["interleaved num_heads rotary_embedding_dim"], Own(attention::rotary)),
     ("DFT", &["axis inverse onesided"], Own(fourier::dft)),
     ("STFT", &["onesided"], Own(fourier::stft)),
-    ("HannWindow BlackmanWindow", &["output_datatype periodic"], Own(basic::cosine_window)),
-    ("HammingWindow", &["output_datatype periodic alpha beta"], Own(basic::cosine_window)),
-    ("MelWeightMatrix", &["output_datatype"], Tract),
+    ("HannWindow BlackmanWindow", &["output_datatype periodic"], Own(filters::cosine_window)),
+    ("HammingWindow", &["output_datatype periodic alpha beta"], Own(filters::cosine_window)),
+    ("MelWeightMatrix", &["output_datatype"], Own(filters::mel_matrix)),
 
     ("Resize", &[
         "mode nearest_mode cubic_coeff_a exclude_outside antialias",
