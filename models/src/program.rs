@@ -68,11 +68,6 @@ impl Program {
 
     /// The words of a verified plan, and a line about each of its calls.
     pub fn plan(&mut self, precision: Precision) -> Result<(Vec<u32>, Vec<KernelInfo>)> {
-        let precision = match precision {
-            Precision::F16 => emit::Precision::F16,
-            Precision::Int8 => emit::Precision::Int8,
-            _ => emit::Precision::F32,
-        };
         passes::optimise(&mut self.graph)?;
         let [input, output, state] = [&self.inputs, &self.outputs, &self.state].map(|ports| end(ports));
         emit::emit(&self.graph, Sizes { input, output, state, scratch: 0 }, Choices::best(precision))
@@ -91,6 +86,6 @@ fn append(ports: &mut Vec<Port>, name: &str, dtype: Dtype, shape: &[usize]) -> R
     );
     require!(ports.iter().all(|port| port.name != name), "the name `{name}` is taken; choose another");
     let offset = end(ports).next_multiple_of(LANES);
-    ports.push(Port { name: name.to_owned(), dtype, shape: shape.to_vec(), offset });
+    ports.push(Port::new(name, dtype, shape, offset));
     Ok(offset)
 }

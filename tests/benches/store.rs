@@ -92,7 +92,7 @@ fn open(path: &Path, floats: usize, region_bytes: u64) -> Opened {
     let schema = Schema {
         app: "bench".into(),
         model: "00".into(),
-        state: vec![Port { name: "h".into(), dtype: Dtype::F32, shape: vec![floats], offset: 0 }],
+        state: vec![Port::new("h", Dtype::F32, &[floats], 0)],
         extra: Vec::new(),
         regions: vec![RegionSpec { name: "memory".into(), bytes: region_bytes, recall: None }],
     };

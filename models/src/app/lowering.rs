@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tickwell_bundle::{Dtype, Port};
+use tickwell_bundle::Dtype;
 
 use super::bind::Feed;
 use super::member::Member;
@@ -172,8 +172,8 @@ impl Lowering<'_> {
 
     /// Sends a model's output to the state that it is paired with.
     fn carry(&mut self, slot: Slot, dtype: Dtype, value: &Value) -> graph::Result<()> {
-        let (Port { name, shape: wanted, dtype: kind, .. }, shape) =
-            (self.program.port(&slot), value.shape());
+        let (port, shape) = (self.program.port(&slot), value.shape());
+        let (name, wanted, kind) = (&port.name, &port.shape, &port.dtype);
         require!(
             squeeze(shape) == squeeze(wanted),
             "its shape is {shape:?}, so it cannot feed the state `{name}` of shape {wanted:?}. \

@@ -2,15 +2,15 @@
 
 use bytemuck::NoUninit;
 use tickwell_bundle::KernelInfo;
-use tickwell_plan::format::{self, AXES, Call, Combine, DEPTH, Encoding, Form, LANE, Operand, Region, Tap};
-use tickwell_plan::{LANES, Op};
+use tickwell_plan::format::{self, AXES, Call, Combine, DEPTH, Form, LANE, Operand, Region, Tap};
+use tickwell_plan::{LANES, Op, Precision};
 
 use super::arena::Home;
 use super::job::{Job, JobId};
 use super::layout::Layouts;
 use super::operands::{Bound, Nest};
 use super::schedule::{self, OUT, Schedule};
-use super::weights::{Precision, Weights, fit_columns, flush_subnormals};
+use super::weights::{Weights, fit_columns, flush_subnormals, precision_for};
 use crate::graph::{Contract, Kind, Node, Recurrent, Result, Step, require};
 
 /// Lanes in a panel of weights: the widest tile, so that a product reads its weights in one sweep.
@@ -74,9 +74,9 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    fn store(&mut self, values: &[f32], strides: Vec<i64>, encoding: Encoding) -> Result<Bound> {
-        self.weight_bytes += values.len() * encoding.bytes();
-        Ok(Bound { region: Region::Weights, offset: self.weights.add(values, encoding)?, strides })
+    fn store(&mut self, values: &[f32], strides: Vec<i64>, precision: Precision) -> Result<Bound> {
+        self.weight_bytes += values.len() * precision.bytes();
+        Ok(Bound { region: Region::Weights, offset: self.weights.add(values, precision)?, strides })
     }
 
     fn bind(&mut self, nest: &Nest<'_>, operand: usize) -> Result<Bound> {
@@ -85,7 +85,7 @@ impl<'a> Emitter<'a> {
             return Ok(nest.live(operand, self.homes[self.layouts.of[node.0].root.0]));
         };
         let packed = nest.pack(operand, data, LANE, false)?;
-        self.store(&packed.values, packed.strides, Encoding::F32)
+        self.store(&packed.values, packed.strides, Precision::F32)
     }
 
     fn bind_all(&mut self, nest: &Nest<'_>) -> Result<Vec<Bound>> {
@@ -193,7 +193,7 @@ impl<'a> Emitter<'a> {
         k: &Contract,
     ) -> Result<()> {
         let (form, [a, b]) = (schedule.form, schedule.factors);
-        let (b, encoding, scale) = self.second_factor(nest, b, form, k)?;
+        let (b, precision, scale) = self.second_factor(nest, b, form, k)?;
         let a = self.bind(nest, a)?;
         let taps = a.at_taps(nest).into_iter().zip(b.at_taps(nest));
         let taps: Vec<Tap> = taps.map(|(a, b)| Tap { a: a as i32, b: b as i32 }).collect();
@@ -216,7 +216,7 @@ impl<'a> Emitter<'a> {
             let kernel = format::Contract {
                 form,
                 combine: k.combine,
-                encoding,
+                precision,
                 scaled: scaled.into(),
                 addend_count: k.addends.len() as u32,
                 activation: k.activation.as_ref().map_or(Op::Identity.into(), |step| step.function),
@@ -232,44 +232,45 @@ impl<'a> Emitter<'a> {
         })
     }
 
-    /// The operand that plays `b`, its encoding, and the scales that a narrow one needs.
+    /// The operand that plays `b`, its precision, and the scales that a narrow one needs.
     fn second_factor(
         &mut self,
         nest: &Nest<'_>,
         operand: usize,
         form: Form,
         k: &Contract,
-    ) -> Result<(Bound, Encoding, Option<Bound>)> {
+    ) -> Result<(Bound, Precision, Option<Bound>)> {
         let Some(data) = self.layouts.graph.constant_data(nest.job.walks[operand].node) else {
-            return Ok((self.bind(nest, operand)?, Encoding::F32, None));
+            return Ok((self.bind(nest, operand)?, Precision::F32, None));
         };
         let inner = if form == Form::Dot { DEPTH } else { LANE };
         let mut packed = nest.pack(operand, data, inner, k.combine == Combine::MulAdd)?;
         flush_subnormals(&mut packed.values);
         let may_narrow = form == Form::Broadcast && !k.exact;
-        let encoding = if may_narrow { self.precision.encoding_for(&packed.values) } else { Encoding::F32 };
+        let precision =
+            if may_narrow { precision_for(&packed.values, self.precision) } else { Precision::F32 };
         let mut scale = None;
-        if encoding != Encoding::F32 {
+        if precision != Precision::F32 {
             // The summed axes lie next to the lanes, so each block of them shares a row of scales.
             let summed = |axis: &usize| *axis == DEPTH || nest.taps.contains(axis);
             let moving = (0..nest.axes.len()).filter(summed).filter(|&axis| packed.strides[axis] != 0);
             let terms: usize = moving.map(|axis| nest.axes[axis].extent).product();
             let blocks = packed.values.chunks_mut(terms * packed.width);
             let scales: Vec<f32> =
-                blocks.flat_map(|block| fit_columns(block, packed.width, encoding)).collect();
+                blocks.flat_map(|block| fit_columns(block, packed.width, precision)).collect();
             let stride = |axis: usize| match axis {
                 LANE => 1,
                 _ if summed(&axis) => 0,
                 _ => packed.strides[axis] / terms as i64,
             };
-            scale = Some(self.store(&scales, (0..nest.axes.len()).map(stride).collect(), Encoding::F32)?);
+            scale = Some(self.store(&scales, (0..nest.axes.len()).map(stride).collect(), Precision::F32)?);
         }
-        Ok((self.store(&packed.values, packed.strides, encoding)?, encoding, scale))
+        Ok((self.store(&packed.values, packed.strides, precision)?, precision, scale))
     }
 
     fn recurrent(&mut self, nest: &Nest<'_>, node: &Node, layer: &Recurrent) -> Result<()> {
         let (units, gates) = (node.dims()[2], layer.cell.gates());
-        let encoding = self.precision.encoding_for(&layer.weights);
+        let precision = precision_for(&layer.weights, self.precision);
         let (mut packed, mut scales) = (Vec::new(), vec![1.0; gates * units]);
         for first in (0..units).step_by(LANES) {
             let rows: Vec<usize> = (0..gates)
@@ -280,15 +281,15 @@ impl<'a> Emitter<'a> {
                 .collect();
             flush_subnormals(&mut block);
             rows.iter()
-                .zip(fit_columns(&mut block, rows.len(), encoding))
+                .zip(fit_columns(&mut block, rows.len(), precision))
                 .for_each(|(&row, scale)| scales[row] = scale);
             packed.extend(block);
         }
         let mut bound = self.bind_all(nest)?;
         let mut strides = vec![0; AXES];
         (strides[LANE], strides[DEPTH]) = (1, units as i64);
-        bound.push(self.store(&scales, strides, Encoding::F32)?);
-        let weights = self.store(&packed, Vec::new(), encoding)?.offset as u32;
+        bound.push(self.store(&scales, strides, Precision::F32)?);
+        let weights = self.store(&packed, Vec::new(), precision)?.offset as u32;
         let work = nest.axes.iter().map(|axis| axis.extent).product::<usize>() * units;
         let name = format!("{:?}", layer.cell).to_lowercase();
         self.write((format::Kind::Recurrent, &name, work), (nest, node), &bound, |o| {
@@ -296,7 +297,7 @@ impl<'a> Emitter<'a> {
             let cell = layer.cell;
             let kernel = format::Recurrent {
                 cell,
-                encoding,
+                precision,
                 weights,
                 scale,
                 gates,

@@ -11,9 +11,8 @@ mod weights;
 
 use tickwell_bundle::KernelInfo;
 use tickwell_plan::format::Header;
-use tickwell_plan::{LANES, Plan, Sizes, VERSION};
+use tickwell_plan::{LANES, Plan, Precision, Sizes, VERSION};
 
-pub(crate) use self::weights::Precision;
 use self::{calls::Emitter, layout::Layouts};
 use crate::graph::{Graph, Refusal, Result};
 

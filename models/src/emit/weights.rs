@@ -4,8 +4,7 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 
 use half::f16;
-use tickwell_plan::format::Encoding;
-use tickwell_plan::{LANES, SLACK};
+use tickwell_plan::{LANES, Precision, SLACK};
 
 use crate::graph::{Result, require};
 
@@ -14,37 +13,23 @@ const MAX_WORDS: usize = 1 << 28;
 /// A smaller matrix stays in cache, so narrowing it would cost accuracy and gain no time.
 const WORTH_NARROWING: usize = 4096;
 
-/// How the weights of products and recurrent layers are stored. Arithmetic is always in `f32`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Precision {
-    #[default]
-    F32,
-    F16,
-    Int8,
-}
-
-impl Precision {
-    pub(super) fn encoding_for(self, weights: &[f32]) -> Encoding {
-        match self {
-            _ if weights.len() < WORTH_NARROWING || !weights.iter().all(|w| w.is_finite()) => Encoding::F32,
-            Self::F32 => Encoding::F32,
-            Self::F16 => Encoding::F16,
-            Self::Int8 => Encoding::I8,
-        }
-    }
+/// The precision that these weights are stored in, when the user asks for `wanted`.
+pub(super) fn precision_for(weights: &[f32], wanted: Precision) -> Precision {
+    let narrows = weights.len() >= WORTH_NARROWING && weights.iter().all(|w| w.is_finite());
+    if narrows { wanted } else { Precision::F32 }
 }
 
 /// Divides each column of `block`, whose rows are `width` long, by a scale that fits it to the
-/// encoding's range, and returns the scales.
-pub(super) fn fit_columns(block: &mut [f32], width: usize, encoding: Encoding) -> Vec<f32> {
+/// precision's range, and returns the scales.
+pub(super) fn fit_columns(block: &mut [f32], width: usize, precision: Precision) -> Vec<f32> {
     let scale = |column: usize| {
         let largest =
             block.iter().skip(column).step_by(width).fold(0.0_f32, |largest, w| largest.max(w.abs()));
-        let scale = match encoding {
-            Encoding::F32 => 1.0,
+        let scale = match precision {
+            Precision::F32 => 1.0,
             // A power of two, so that weights which came as f16 stay exact. The largest lands under 2¹⁵.
-            Encoding::F16 => f32::from_bits(largest.to_bits() & 0x7f80_0000) / 16384.0,
-            Encoding::I8 => largest / 127.0,
+            Precision::F16 => f32::from_bits(largest.to_bits() & 0x7f80_0000) / 16384.0,
+            Precision::Int8 => largest / 127.0,
         };
         if scale.is_normal() { scale } else { 1.0 }
     };
@@ -66,13 +51,13 @@ pub(super) struct Weights {
 }
 
 impl Weights {
-    /// Returns where the values start, in elements of the encoding.
-    pub fn add(&mut self, values: &[f32], encoding: Encoding) -> Result<i64> {
-        let mut words = vec![0_u32; (values.len() * encoding.bytes()).div_ceil(4)];
-        match encoding {
-            Encoding::F32 => words.copy_from_slice(bytemuck::cast_slice(values)),
-            Encoding::F16 => fill(&mut words, values, |value| f16::from_f32(value).to_bits()),
-            Encoding::I8 => fill(&mut words, values, |value| value.round() as i8),
+    /// Returns where the values start, in elements of the precision.
+    pub fn add(&mut self, values: &[f32], precision: Precision) -> Result<i64> {
+        let mut words = vec![0_u32; (values.len() * precision.bytes()).div_ceil(4)];
+        match precision {
+            Precision::F32 => words.copy_from_slice(bytemuck::cast_slice(values)),
+            Precision::F16 => fill(&mut words, values, |value| f16::from_f32(value).to_bits()),
+            Precision::Int8 => fill(&mut words, values, |value| value.round() as i8),
         }
         let hash = self.hasher.hash_one(&words);
         let at = match self.by_hash.get(&hash) {
@@ -90,7 +75,7 @@ impl Weights {
                 at
             }
         };
-        Ok((at * 4 / encoding.bytes()) as i64)
+        Ok((at * 4 / precision.bytes()) as i64)
     }
 
     /// At least one word, for unused operands to point at, and the slack.

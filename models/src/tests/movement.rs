@@ -6,7 +6,8 @@ use tract_onnx::prelude::tract_ndarray::{ArrayD, Axis, Slice, concatenate};
 
 use super::random::factors;
 use super::{Case, seeds};
-use crate::emit::{Choices, Precision};
+use crate::Precision;
+use crate::emit::Choices;
 use crate::graph::{Graph, Value};
 
 type Both = (Value, ArrayD<f32>);

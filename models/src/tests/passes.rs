@@ -4,7 +4,8 @@ use tickwell_plan::{Isa, Op};
 
 use super::random::{self, Maker};
 use super::{Case, assert_close, seeds};
-use crate::emit::{Choices, Precision};
+use crate::Precision;
+use crate::emit::Choices;
 use crate::passes::{PASSES, optimise};
 
 const CASES: u64 = 300;

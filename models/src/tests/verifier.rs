@@ -5,7 +5,8 @@ use tickwell_plan::format::{Call, Header};
 use tickwell_plan::{Frame, Isa, Plan, SLACK};
 
 use super::{random, seeds};
-use crate::emit::{Choices, Precision};
+use crate::Precision;
+use crate::emit::Choices;
 
 /// Floats on either side of each region, which no run may change.
 const MOAT: usize = 1 << 12;

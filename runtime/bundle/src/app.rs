@@ -7,7 +7,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::devices::Devices;
-use crate::{Meaning, Port, Recall};
+use crate::{Meaning, Port, Precision, Recall};
 
 /// Everything that the runtime needs to know besides the plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,30 +65,6 @@ impl TryFrom<String> for ModelId {
         let digits: Option<Vec<u32>> = text.chars().map(|c| c.to_digit(16)).collect();
         let digits = digits.filter(|d| d.len() == 64).ok_or("a model's identity is 64 hexadecimal digits")?;
         Ok(Self(std::array::from_fn(|i| (digits[2 * i] * 16 + digits[2 * i + 1]) as u8)))
-    }
-}
-
-/// How a plan holds its weights. Arithmetic is in `f32` whichever is chosen.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Precision {
-    /// As the model has them.
-    #[default]
-    F32,
-    /// Half-precision floats.
-    F16,
-    /// Scaled 8-bit integers.
-    Int8,
-}
-
-impl fmt::Display for Precision {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::F32 => "f32",
-            Self::F16 => "f16",
-            Self::Int8 => "int8",
-        })
     }
 }
 

@@ -19,12 +19,13 @@ pub mod units;
 mod validate;
 
 pub use app::{
-    Action, App, Bounds, Escalation, FaultPolicy, Input, ModelId, Output, Precision, State, StoreSettings,
-    TickSettings, Values,
+    Action, App, Bounds, Escalation, FaultPolicy, Input, ModelId, Output, State, StoreSettings, TickSettings,
+    Values,
 };
 pub use bundle::{Bundle, Parts, Sources};
 pub use container::{MAGIC, VERSION};
 pub use error::Error;
 pub use meaning::{Meaning, Quantity};
-pub use port::{Dtype, KernelInfo, Port};
+pub use port::{KernelInfo, Port, Tensor, ViewError};
 pub use recall::{Metric, RECALL_VERSION, Recall, RecallLayout};
+pub use tickwell_plan::{Dtype, Element, Precision, Scalar, Span, Unfit, f16};

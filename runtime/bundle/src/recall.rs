@@ -66,12 +66,7 @@ impl RecallLayout {
         if !(1..=most).contains(&key_len) || value_len > most {
             return Some(format!("must have keys of 1 to {most} elements, and values of at most as many"));
         }
-        let width = match precision {
-            Precision::F32 => 4,
-            Precision::F16 => 2,
-            Precision::Int8 => 1,
-        };
-        let room = (limits::RECALL_BYTES / (width * key_len + 4 * value_len)) as u64;
+        let room = (limits::RECALL_BYTES / (precision.bytes() * key_len + 4 * value_len)) as u64;
         let room = room.min(*limits::RECALL_CAPACITY.end());
         (!(1..=room).contains(&(capacity as u64))).then(|| {
             format!("can have a `capacity` of 1 to {room} with such keys and values, and not {capacity}")

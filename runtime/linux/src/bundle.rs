@@ -1,45 +1,15 @@
 //! A compiled app, loaded for running.
 
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt};
 
-use tickwell_bundle::{App, Dtype, KernelInfo};
+use tickwell_bundle::{App, KernelInfo, Port};
 use tickwell_plan::{Isa, Plan};
 
 use crate::sys::memory::Pages;
 use crate::{Error, ErrorKind};
-
-/// A named tensor of an app.
-///
-/// A tick's inputs make one row of floats, and its outputs another. A port is a range of its row, with
-/// the elements in row-major order. Floats that belong to no port are ignored.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Port(pub(crate) tickwell_bundle::Port);
-
-impl Port {
-    /// The model's name for it. State goes by the name of its input.
-    pub fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    /// The type that the model declares. In a row, every element is an `f32`.
-    pub fn dtype(&self) -> Dtype {
-        self.0.dtype
-    }
-
-    /// Its dimensions.
-    pub fn shape(&self) -> &[usize] {
-        &self.0.shape
-    }
-
-    /// Where it lies in its row.
-    pub fn range(&self) -> Range<usize> {
-        self.0.offset..self.0.offset + self.0.elements()
-    }
-}
 
 /// A compiled app, as `tickwell compile` writes it. Clones share the weights.
 #[derive(Clone)]
@@ -135,9 +105,9 @@ pub fn load(bundle: tickwell_bundle::Bundle) -> Result<Bundle, Error> {
         isa: chosen_isa()?,
         initial_state: bundle.initial_state(),
         kernels_json: bundle.kernels_json().unwrap_or_default().into(),
-        inputs: app.inputs.iter().map(|input| Port(input.port.clone())).collect(),
-        outputs: app.outputs.iter().map(|output| Port(output.port.clone())).collect(),
-        state: app.state.iter().map(|state| Port(state.port.clone())).collect(),
+        inputs: app.inputs.iter().map(|input| input.port.clone()).collect(),
+        outputs: app.outputs.iter().map(|output| output.port.clone()).collect(),
+        state: app.state.iter().map(|state| state.port.clone()).collect(),
         app,
     })))
 }
@@ -166,7 +136,7 @@ pub(crate) fn chosen_isa() -> Result<Isa, Error> {
 
 /// How many elements `ports` have together.
 pub(crate) fn elements(ports: &[Port]) -> usize {
-    ports.iter().map(|port| port.0.elements()).sum()
+    ports.iter().map(|port| port.elements()).sum()
 }
 
 /// Copies each port from one row to another, and leaves the gaps alone.

@@ -123,14 +123,14 @@ impl Engine {
         let mut end = 0;
         let extra = held.chain(history).filter(|&(.., rows)| rows > 0).map(|(port, kind, rows)| {
             let (name, shape) = (format!("{kind}/{}", port.name()), vec![rows, port.range().len()]);
-            let extra = tickwell_bundle::Port { name, dtype: port.dtype(), shape, offset: end };
+            let extra = Port::new(name, port.dtype(), &shape, end);
             end += extra.elements();
             extra
         });
         Schema {
             app: self.bundle.name().to_owned(),
             model: self.bundle.0.app.model_id.to_string(),
-            state: self.bundle.state().iter().map(|port| port.0.clone()).collect(),
+            state: self.bundle.state().to_vec(),
             extra: extra.collect(),
             regions: memory::specs(&self.bundle.0.app),
         }

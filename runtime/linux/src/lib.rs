@@ -35,7 +35,7 @@ mod summary;
 mod sys;
 mod trace;
 
-pub use bundle::{Bundle, Port};
+pub use bundle::Bundle;
 pub use error::{Error, ErrorKind};
 pub use io::{Sensor, Sink, Step};
 pub use run::{Handle, Options, Pace, Runner};
@@ -43,7 +43,7 @@ pub use stepper::Stepper;
 pub use store::{OnMismatch, StoreReport};
 pub use summary::{ActuatorReport, Guarantees, Percentiles, SensorReport, Summary};
 pub use sys::heap::CountingAllocator;
-pub use tickwell_bundle::Dtype;
+pub use tickwell_bundle::{Dtype, Element, Port, Scalar, Span, Tensor, Unfit, ViewError, f16};
 pub use tickwell_tick::Fault;
 
 /// For tickwell's own crates. Anything here may change in any release.

@@ -6,6 +6,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::tensor::Precision;
+
 /// The axis that vectors run along.
 pub const LANE: usize = 0;
 /// The axis that a kernel unrolls.
@@ -103,29 +105,6 @@ word_enum! {
         Lookup,
         /// An [`Ask`].
         Ask,
-    }
-}
-
-word_enum! {
-    /// How weights are stored. An operand's offset and strides count elements of this type.
-    Encoding {
-        /// IEEE single precision.
-        F32,
-        /// IEEE half precision.
-        F16,
-        /// Signed bytes.
-        I8,
-    }
-}
-
-impl Encoding {
-    /// Bytes in an element.
-    pub const fn bytes(self) -> usize {
-        match self {
-            Self::F32 => 4,
-            Self::F16 => 2,
-            Self::I8 => 1,
-        }
     }
 }
 
@@ -252,8 +231,8 @@ word_struct! {
     Contract {
         form: Form,
         combine: Combine,
-        /// Of `b`. Only [`Form::Broadcast`] takes other than `F32`.
-        encoding: Encoding,
+        /// Of `b`, whose offset and strides count such elements. Only [`Form::Broadcast`] takes other than `F32`.
+        precision: Precision,
         /// 0 if `scale` is left out.
         scaled: u32,
         /// How many of the addends are used.
@@ -285,7 +264,7 @@ word_struct! {
     Recurrent {
         cell: Cell,
         /// Of the weights.
-        encoding: Encoding,
+        precision: Precision,
         /// Where the recurrent weights start: for each vector of units (the last may be narrower),
         /// for each unit of the previous step, for each gate, that vector.
         weights: u32,

@@ -10,12 +10,15 @@ mod isa;
 mod kernels;
 mod op;
 mod plan;
+mod tensor;
 mod verify;
 
+pub use half::f16;
 pub use isa::Isa;
 pub use kernels::keys::{KEY_GROUP, Keys};
 pub use op::{EXACT_INTEGERS, Op};
 pub use plan::{Fault, Frame, Oracle, Plan, Sizes};
+pub use tensor::{Dtype, Element, Precision, Scalar, Span, Unfit};
 pub use verify::Invalid;
 
 /// Version of the plan format. A bundle whose plan has another must be rebuilt from its sources.

@@ -9,9 +9,10 @@ use core::fmt;
 use bytemuck::CheckedBitPattern;
 
 use crate::format::{
-    AXES, Ask, Call, Combine, Contract, DEPTH, Encoding, Form, Header, Kind, LANE, Lookup, MAX_STEPS, Map,
-    Normalize, OUTER, Operand, ROW, Recurrent, Region, Step, Tap, Transfer,
+    AXES, Ask, Call, Combine, Contract, DEPTH, Form, Header, Kind, LANE, Lookup, MAX_STEPS, Map, Normalize,
+    OUTER, Operand, ROW, Recurrent, Region, Step, Tap, Transfer,
 };
+use crate::tensor::Precision;
 use crate::{SLACK, VERSION};
 
 pub(crate) const HEADER_WORDS: usize = size_of::<Header>() / 4;
@@ -124,21 +125,21 @@ struct Nest {
 impl Nest {
     /// Whether the operand, moved by `shift` elements, stays in its region over the whole nest.
     /// With 29-bit extents and 32-bit strides the sums cannot overflow 128 bits.
-    fn holds(&self, operand: &Operand, shift: i32, encoding: Encoding) -> bool {
+    fn holds(&self, operand: &Operand, shift: i32, precision: Precision) -> bool {
         let start = i128::from(operand.offset) + i128::from(shift);
         let spans =
             || operand.strides.iter().zip(self.extents).map(|(&s, n)| i128::from(s) * i128::from(n - 1));
         let lowest = start + spans().filter(|&span| span < 0).sum::<i128>();
         let highest = start + spans().filter(|&span| span > 0).sum::<i128>();
-        lowest >= 0 && highest < self.elements(operand.region, encoding)
+        lowest >= 0 && highest < self.elements(operand.region, precision)
     }
 
-    fn elements(&self, region: Region, encoding: Encoding) -> i128 {
-        i128::from(self.lengths[region as usize]) * (4 / encoding.bytes()) as i128
+    fn elements(&self, region: Region, precision: Precision) -> i128 {
+        i128::from(self.lengths[region as usize]) * (4 / precision.bytes()) as i128
     }
 
     fn reads(&self, operand: &Operand) -> bool {
-        self.holds(operand, 0, Encoding::F32)
+        self.holds(operand, 0, Precision::F32)
     }
 
     fn writes(&self, operand: &Operand) -> bool {
@@ -160,7 +161,7 @@ impl Nest {
             Form::Dot => true,
         };
         form_fits
-            && (k.encoding == Encoding::F32 || k.form == Form::Broadcast)
+            && (k.precision == Precision::F32 || k.form == Form::Broadcast)
             && k.activation.op.is_activation()
             && k.addend_count <= 2
             && self.writes(&k.out)
@@ -169,7 +170,7 @@ impl Nest {
                 .all(|operand| self.reads(operand))
             && taps
                 .iter()
-                .all(|tap| self.holds(&k.a, tap.a, Encoding::F32) && self.holds(&k.b, tap.b, k.encoding))
+                .all(|tap| self.holds(&k.a, tap.a, Precision::F32) && self.holds(&k.b, tap.b, k.precision))
     }
 
     fn recurrent(&self, k: &Recurrent) -> bool {
@@ -177,7 +178,7 @@ impl Nest {
         self.extents[DEPTH] as usize == gates
             && self.extents[OUTER + 1..DEPTH].iter().all(|&extent| extent == 1)
             && i128::from(k.weights) + units * units * gates as i128
-                <= self.elements(Region::Weights, k.encoding)
+                <= self.elements(Region::Weights, k.precision)
             && [&k.scale, &k.gates, &k.first_hidden, &k.extra].into_iter().all(|operand| self.reads(operand))
             && self.writes(&k.hidden)
             && self.writes(&k.last_cell)

@@ -12,7 +12,7 @@ const US: TimeUnit = TimeUnit::Known(1_000);
 const UNSTATED: TimeUnit = TimeUnit::Unstated;
 
 fn input(name: &str, offset: usize, elements: usize, quantity: Option<Quantity>) -> Input {
-    let port = Port { name: name.into(), dtype: Dtype::F32, shape: vec![elements], offset };
+    let port = Port::new(name, Dtype::F32, &[elements], offset);
     Input { port, range: None, meaning: Meaning { quantity, ..Meaning::default() } }
 }
 

@@ -10,8 +10,7 @@ mod worst;
 
 use std::ops::Range;
 
-use tickwell_bundle::{App, Metric, Precision, Recall, RecallLayout};
-use tickwell_plan::format::Encoding;
+use tickwell_bundle::{App, Metric, Recall, RecallLayout};
 use tickwell_tick::recall::{self, Bytes, Habits, Shape, Table};
 
 pub use self::change::{Change, Changed};
@@ -27,16 +26,11 @@ use crate::store::{RegionSpec, Regions};
 /// Of a layout that has been checked.
 fn shape(layout: &RecallLayout) -> Shape {
     let RecallLayout { capacity, key_len, value_len, .. } = *layout;
-    let encoding = match layout.precision {
-        Precision::F16 => Encoding::F16,
-        Precision::Int8 => Encoding::I8,
-        _ => Encoding::F32,
-    };
     let metric = match layout.metric {
         Metric::Cosine => recall::Metric::Cosine,
         Metric::L2 => recall::Metric::L2,
     };
-    Shape { capacity, key_len, value_len, encoding, metric }
+    Shape { capacity, key_len, value_len, encoding: layout.precision, metric }
 }
 
 fn habits(&Recall { top, temperature, threshold, merge, novelty, evict, pin, .. }: &Recall) -> Habits {

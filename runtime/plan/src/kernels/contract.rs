@@ -14,7 +14,8 @@ use super::epilogue::{Epilogue, Tile, accumulate, for_tile};
 use super::vector::{Element, V, for_halves, is_wide};
 use super::{Cursor, Memory, ORIGIN, dot, vectorized};
 use crate::LANES;
-use crate::format::{Call, Combine, Contract, DEPTH, Encoding, Form, LANE, ROW, Tap};
+use crate::format::{Call, Combine, Contract, DEPTH, Form, LANE, ROW, Tap};
+use crate::tensor::Precision;
 
 /// Rows that all strips cover before the next ones are begun, so that their part of `a` and of the
 /// result stays in cache. The tallest tiles divide it.
@@ -25,14 +26,14 @@ const BAND: usize = 48;
 pub(crate) unsafe fn contract<S: Simd>(simd: S, memory: &Memory, call: &Call, k: &Contract, taps: &[Tap]) {
     // SAFETY: the verifier has checked the strides that each form assumes.
     unsafe {
-        match (k.form, k.combine, k.encoding) {
+        match (k.form, k.combine, k.precision) {
             (Form::Dot, ..) => dot::dot(simd, memory, call, k, taps),
-            (Form::Broadcast, _, Encoding::F32) => tiled::<S, Matrix<f32>>(simd, memory, call, k, taps),
-            (Form::Broadcast, _, Encoding::F16) if call.extent(ROW) == 1 => {
+            (Form::Broadcast, _, Precision::F32) => tiled::<S, Matrix<f32>>(simd, memory, call, k, taps),
+            (Form::Broadcast, _, Precision::F16) if call.extent(ROW) == 1 => {
                 for_halves!(memory.halves, simd => tiled::<_, Matrix<u16>>(simd, memory, call, k, taps))
             }
-            (Form::Broadcast, _, Encoding::F16) => tiled::<S, Matrix<u16>>(simd, memory, call, k, taps),
-            (Form::Broadcast, _, Encoding::I8) => tiled::<S, Matrix<i8>>(simd, memory, call, k, taps),
+            (Form::Broadcast, _, Precision::F16) => tiled::<S, Matrix<u16>>(simd, memory, call, k, taps),
+            (Form::Broadcast, _, Precision::Int8) => tiled::<S, Matrix<i8>>(simd, memory, call, k, taps),
             (Form::Lanewise, Combine::MulAdd, _) => tiled::<S, Depthwise>(simd, memory, call, k, taps),
             (Form::Lanewise, ..) => tiled::<S, Pool>(simd, memory, call, k, taps),
         }

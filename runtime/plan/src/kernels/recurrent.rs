@@ -7,30 +7,31 @@ use super::math::{sigmoid, tanh};
 use super::vector::{Element, V, for_halves};
 use super::{Cursor, Memory, ORIGIN, vectorized};
 use crate::LANES;
-use crate::format::{Call, Cell, Encoding, LANE, OUTER, ROW, Recurrent, Region};
+use crate::format::{Call, Cell, LANE, OUTER, ROW, Recurrent, Region};
+use crate::tensor::Precision;
 
 /// # Safety
 /// See [the module](super).
 pub(crate) unsafe fn recurrent<S: Simd>(simd: S, memory: &Memory, call: &Call, k: &Recurrent) {
     // SAFETY: the caller's promise.
     unsafe {
-        match (k.cell, k.encoding) {
-            (Cell::Gru, Encoding::F32) => layer::<S, f32, 3>(simd, memory, call, k),
-            (Cell::Gru, Encoding::F16) => {
+        match (k.cell, k.precision) {
+            (Cell::Gru, Precision::F32) => layer::<S, f32, 3>(simd, memory, call, k),
+            (Cell::Gru, Precision::F16) => {
                 for_halves!(memory.halves, simd => layer::<_, u16, 3>(simd, memory, call, k))
             }
-            (Cell::Gru, Encoding::I8) => layer::<S, i8, 3>(simd, memory, call, k),
-            (Cell::Lstm, Encoding::F32) => layer::<S, f32, 4>(simd, memory, call, k),
-            (Cell::Lstm, Encoding::F16) => {
+            (Cell::Gru, Precision::Int8) => layer::<S, i8, 3>(simd, memory, call, k),
+            (Cell::Lstm, Precision::F32) => layer::<S, f32, 4>(simd, memory, call, k),
+            (Cell::Lstm, Precision::F16) => {
                 for_halves!(memory.halves, simd => layer::<_, u16, 4>(simd, memory, call, k))
             }
-            (Cell::Lstm, Encoding::I8) => layer::<S, i8, 4>(simd, memory, call, k),
+            (Cell::Lstm, Precision::Int8) => layer::<S, i8, 4>(simd, memory, call, k),
         }
     }
 }
 
 /// # Safety
-/// As for [`recurrent`], with the call's encoding and number of gates.
+/// As for [`recurrent`], with the call's precision and number of gates.
 #[inline(always)]
 unsafe fn layer<S: Simd, W: Element, const GATES: usize>(
     simd: S,

@@ -2,7 +2,7 @@
 //!
 //! Floats are scaled by a power of two, which loses nothing, so that no size of key overflows a sum.
 
-use tickwell_plan::format::Encoding;
+use tickwell_plan::Precision;
 
 /// An element that is this much smaller than its key's largest is held as zero, so that no product is subnormal.
 pub(super) const NEGLIGIBLE: f32 = 1e-12;
@@ -16,7 +16,7 @@ const REBIAS: u32 = 112 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) struct Code {
-    pub encoding: Encoding,
+    pub encoding: Precision,
     /// Above zero.
     pub scale: f32,
 }
@@ -30,13 +30,13 @@ pub(super) fn peak(key: &[f32]) -> Option<f32> {
 
 impl Code {
     /// The code for a finite key.
-    pub fn of(encoding: Encoding, key: &[f32]) -> Self {
+    pub fn of(encoding: Precision, key: &[f32]) -> Self {
         let peak = peak(key).unwrap_or(1.0);
         let power = f32::from_bits(peak.to_bits() & 0x7f80_0000);
         let scale = match encoding {
-            Encoding::F32 => power,
-            Encoding::F16 => power / HALF_PEAK,
-            Encoding::I8 => peak / 127.0,
+            Precision::F32 => power,
+            Precision::F16 => power / HALF_PEAK,
+            Precision::Int8 => peak / 127.0,
         };
         Self { encoding, scale }
     }
@@ -45,13 +45,13 @@ impl Code {
     pub fn encode(self, value: f32, bytes: &mut [u8]) -> f32 {
         let value = value / self.scale;
         match self.encoding {
-            Encoding::F32 if value.abs() >= NEGLIGIBLE => bytes.copy_from_slice(&value.to_le_bytes()),
-            Encoding::F16 if value.abs() >= LEAST_NORMAL_HALF => {
+            Precision::F32 if value.abs() >= NEGLIGIBLE => bytes.copy_from_slice(&value.to_le_bytes()),
+            Precision::F16 if value.abs() >= LEAST_NORMAL_HALF => {
                 let (sign, bits) = (value.to_bits() >> 31, value.abs().to_bits());
                 let rounded = (bits + 0xfff + (bits >> 13 & 1)) >> 13;
                 bytes.copy_from_slice(&((sign << 15 | (rounded - REBIAS)) as u16).to_le_bytes());
             }
-            Encoding::I8 => bytes[0] = nearest(value) as u8,
+            Precision::Int8 => bytes[0] = nearest(value) as u8,
             _ => bytes.fill(0),
         }
         unscaled(bytes)

@@ -6,7 +6,7 @@
 use core::ops::Range;
 
 use bytemuck::cast_slice_mut;
-use tickwell_plan::format::Encoding;
+use tickwell_plan::Precision;
 use tickwell_plan::{Isa, Keys};
 
 use super::code::{NEGLIGIBLE, nearest, peak};
@@ -59,7 +59,7 @@ impl<'a> Query<'a> {
             *float = if value.abs() / peak < NEGLIGIBLE { 0.0 } else { (f64::from(value) * gain) as f32 };
         }
         let mut step = 1.0;
-        if shape.encoding == Encoding::I8 {
+        if shape.encoding == Precision::Int8 {
             // As fine as 16 bits allow, and coarse enough that no sum of products passes 31.
             let by_sum = sum(floats, f64::abs) * 256.0 / f64::from(i32::MAX);
             step = by_sum.max(f64::from(peak) * gain / f64::from(i16::MAX - 1)) as f32;
@@ -87,15 +87,15 @@ impl<'a> Query<'a> {
         let Shape { encoding, metric, .. } = table.shape;
         let by = (metric == Metric::L2).then_some(scales);
         match encoding {
-            Encoding::F32 => isa.compare(Keys::F32(table.keys(slots)), by, self.floats, ranks),
-            Encoding::F16 => isa.compare(Keys::F16(table.keys(slots)), by, self.floats, ranks),
-            Encoding::I8 => isa.compare_bytes(table.keys(slots), self.whole, ranks),
+            Precision::F32 => isa.compare(Keys::F32(table.keys(slots)), by, self.floats, ranks),
+            Precision::F16 => isa.compare(Keys::F16(table.keys(slots)), by, self.floats, ranks),
+            Precision::Int8 => isa.compare_bytes(table.keys(slots), self.whole, ranks),
         }
         let step = self.step;
         match (metric, encoding) {
             (Metric::Cosine, _) => finish(ranks, scales, norms, |dot, _, norm| dot * norm),
             // The square of the query's length is the same for all, and is left out.
-            (Metric::L2, Encoding::I8) => {
+            (Metric::L2, Precision::Int8) => {
                 finish(ranks, scales, norms, |dot, scale, norm| 2.0 * step * dot * scale - norm);
             }
             (Metric::L2, _) => finish(ranks, scales, norms, |squared, _, _| -squared),
@@ -161,7 +161,7 @@ pub(super) fn nearest_to(
         bests[block] = best(ranks);
         let slot = block * BLOCK + at;
         let score = match (shape.encoding, shape.metric) {
-            (Encoding::I8, _) => query.score(table, slot),
+            (Precision::Int8, _) => query.score(table, slot),
             (_, Metric::Cosine) => rank,
             (_, Metric::L2) => libm::sqrtf(-rank),
         };

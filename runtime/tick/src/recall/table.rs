@@ -6,7 +6,7 @@ use core::ops::Range;
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut, from_bytes, from_bytes_mut};
 use tickwell_plan::LANES;
-use tickwell_plan::format::Encoding;
+use tickwell_plan::Precision;
 
 use super::code::Code;
 
@@ -40,7 +40,7 @@ pub struct Shape {
     /// Elements in a value, which may be none.
     pub value_len: usize,
     /// How keys are held.
-    pub encoding: Encoding,
+    pub encoding: Precision,
     /// How they are compared.
     pub metric: Metric,
 }

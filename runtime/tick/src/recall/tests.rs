@@ -7,7 +7,7 @@ use std::vec::Vec;
 use std::{format, vec};
 
 use fastrand::Rng;
-use tickwell_plan::format::Encoding;
+use tickwell_plan::Precision;
 
 use super::*;
 
@@ -33,7 +33,7 @@ const HABITS: Habits = Habits {
     pins: false,
 };
 const SMALL: Shape =
-    Shape { capacity: 3, key_len: 1, value_len: 1, encoding: Encoding::F32, metric: Metric::L2 };
+    Shape { capacity: 3, key_len: 1, value_len: 1, encoding: Precision::F32, metric: Metric::L2 };
 
 struct Rig {
     recall: Recall,
@@ -100,7 +100,7 @@ fn random_life(seed: u64, isa: Isa) -> Vec<f32> {
         capacity: rng.choice([1, 7, 64, 65, 300]).unwrap(),
         key_len: rng.choice([2, 3, 16, 17, 100]).unwrap(),
         value_len: rng.usize(..3),
-        encoding: Encoding::ALL[seed as usize % 3],
+        encoding: Precision::ALL[seed as usize % 3],
         metric: [Metric::Cosine, Metric::L2][seed as usize / 3 % 2],
     };
     let top = rng.choice([1, 3, MAX_TOP]).unwrap();
@@ -173,7 +173,7 @@ fn it_returns_what_brute_force_returns_on_every_instruction_set() {
 #[test]
 fn long_int8_keys_do_not_overflow() {
     let shape =
-        Shape { key_len: 65_536, value_len: 0, encoding: Encoding::I8, metric: Metric::Cosine, ..SMALL };
+        Shape { key_len: 65_536, value_len: 0, encoding: Precision::Int8, metric: Metric::Cosine, ..SMALL };
     let mut rig = Rig::new(shape, HABITS, Isa::detect());
     let ones = vec![3e38; shape.key_len];
     let mixed: Vec<f32> = (0..shape.key_len).map(|at| if at % 4 == 0 { -1.0 } else { 1.0 }).collect();
@@ -214,7 +214,7 @@ fn near_duplicates_merge_and_another_label_corrects() {
     assert_eq!((rig.tick(1.0, -1, pinning(8)).unwrap().label, rig.keys()), (8, vec![1.0]));
     assert_eq!(rig.tick(1.0, 9, None), Err(Unlearned::Pinned));
     assert_eq!((rig.tick(1.5, 8, None).unwrap().merged, rig.keys()), (true, vec![1.0]));
-    for &encoding in Encoding::ALL {
+    for &encoding in Precision::ALL {
         let mut rig = Rig::new(Shape { encoding, ..SMALL }, HABITS, Isa::baseline());
         assert_eq!([0.3, 0.3, 0.3, 0.31].map(|key| rig.tick(key, 0, None).unwrap().id), [1, 1, 1, 2]);
     }

@@ -111,7 +111,8 @@ struct Memory {
 }
 
 impl<'a> Tensor<'a> {
-    fn new(Port { name, dtype, shape, .. }: &'a Port) -> Self {
+    fn new(port: &'a Port) -> Self {
+        let tickwell_bundle::Tensor { name, dtype, shape } = &port.tensor;
         Self { name, dtype: *dtype, shape, fed_by: None, range: None, safe: None, meaning: None }
     }
 
@@ -245,13 +246,7 @@ fn print_table(groups: &[(&str, Vec<Row>)]) {
 }
 
 fn dtype_text(dtype: Option<Dtype>) -> &'static str {
-    match dtype {
-        Some(Dtype::F32) => "f32",
-        Some(Dtype::I32) => "i32",
-        Some(Dtype::I64) => "i64",
-        Some(Dtype::Bool) => "bool",
-        _ => "other",
-    }
+    dtype.map_or("other", Dtype::name)
 }
 
 fn meaning_texts(meaning: &Meaning) -> [Option<String>; 4] {

@@ -172,7 +172,7 @@ impl Arrays {
 pub fn unfed(app: &App, ports: &[&Port], remedy: &str) -> String {
     let mut message =
         format!("nothing feeds the input {}", quoted(ports.iter().map(|port| port.name.as_str())));
-    for Port { name, shape, dtype, .. } in ports {
+    for tickwell_bundle::Tensor { name, shape, dtype } in ports.iter().map(|port| &port.tensor) {
         let outputs = app.outputs.iter().map(|output| &output.port);
         let candidates = outputs.filter(|output| output.shape == *shape && output.dtype == *dtype);
         let flags: Vec<String> = candidates.map(|output| format!("--state {name}={}", output.name)).collect();

@@ -18,7 +18,7 @@ const NEVER: Duration = Duration::from_secs(3600);
 const AGES: Duration = Duration::from_secs(60);
 
 fn port(name: &str, offset: usize) -> Port {
-    Port { name: name.into(), dtype: Dtype::F32, shape: vec![2], offset }
+    Port::new(name, Dtype::F32, &[2], offset)
 }
 
 fn schema() -> Schema {
