@@ -4,7 +4,8 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-const CRATES: [&str; 5] = ["runtime/plan", "runtime/tick", "runtime/bundle", "runtime/linux", "board/linux"];
+/// Dependencies run one way, so these hold every crate that the firmware needs.
+const SOURCES: [&str; 4] = ["runtime", "board", "Cargo.toml", "Cargo.lock"];
 
 fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {
     if path.is_dir() {
@@ -21,8 +22,8 @@ fn main() -> io::Result<()> {
     let (package, mut files) = (folder("CARGO_MANIFEST_DIR"), Vec::new());
     let root = package.ancestors().nth(2).unwrap_or(Path::new("/"));
     println!("cargo::rerun-if-changed=build.rs");
-    if CRATES.iter().all(|name| root.join(name).join("Cargo.toml").exists()) {
-        for name in CRATES.into_iter().chain(["Cargo.toml", "Cargo.lock"]) {
+    if root.join("board/firmware/Cargo.toml").exists() {
+        for name in SOURCES {
             println!("cargo::rerun-if-changed=../../{name}");
             collect(root.join(name), &mut files)?;
         }

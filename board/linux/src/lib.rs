@@ -7,8 +7,6 @@ mod actuators;
 #[cfg(feature = "buses")]
 mod buses;
 mod devices;
-#[doc(hidden)]
-pub mod firmware;
 mod frame;
 mod link;
 mod sensors;
@@ -21,5 +19,6 @@ mod voice;
 pub use devices::{ActuatorDriver, Devices, SensorDriver};
 #[doc(hidden)]
 pub use devices::{Opened, open};
+pub use link::configure_port;
 #[doc(hidden)]
 pub use simulated::{BindError, SimulatedImu};

@@ -32,7 +32,7 @@ pub(crate) fn open_device(path: impl AsRef<std::path::Path>, write: bool) -> io:
 }
 
 /// Sets a terminal to 8 data bits, no parity, 1 stop bit, no flow control, and no editing or echo.
-pub(crate) fn make_raw(port: &File, baud: u32) -> io::Result<()> {
+pub fn configure_port(port: &File, baud: u32) -> io::Result<()> {
     let mut settings = termios::tcgetattr(port)?;
     settings.make_raw();
     settings.control_modes -= ControlModes::CSTOPB | ControlModes::CRTSCTS;
@@ -67,7 +67,7 @@ fn open_file(path: &str, baud: Option<u32>, write: bool) -> io::Result<File> {
     })?;
     match baud {
         Some(_) if !file.is_terminal() => Err(io::Error::other("it is not a serial port")),
-        Some(baud) => make_raw(&file, baud).map(|()| file),
+        Some(baud) => configure_port(&file, baud).map(|()| file),
         None => Ok(file),
     }
 }

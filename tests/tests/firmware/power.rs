@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::io;
 use std::rc::Rc;
 
-use tickwell_board::firmware::update::{Area, Package, Phase, Slots};
+use tickwell_firmware::update::{Area, Package, Phase, Slots};
 
 const BYTES: usize = 128 << 10;
 const STATE: usize = 3;

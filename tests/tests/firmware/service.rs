@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::Duration;
 
-use tickwell_board::firmware::update::{Package, SecretKey};
+use tickwell_firmware::update::{Package, SecretKey};
 use tickwell_tests::{Sandbox, binary};
 
 use crate::{sandbox, write_stranger, write_variant};

@@ -7,7 +7,7 @@ use std::io::{self, BufRead, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use tickwell_board::firmware::update::Package;
+use tickwell_firmware::update::Package;
 use tickwell_models::internal::units::size_text;
 
 use crate::image::board::{StateCopy, open_disk, open_file};

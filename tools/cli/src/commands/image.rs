@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
-use tickwell_board::firmware::serial::{CHUNK_BYTES, Client, Request, Showing};
-use tickwell_board::firmware::update::{PACKAGE_MAGIC, Package, Phase, SlotView, Source, slot_name};
+use tickwell_firmware::serial::{CHUNK_BYTES, Client, Request, Showing};
+use tickwell_firmware::update::{PACKAGE_MAGIC, Package, Phase, SlotView, Source, slot_name};
 use tickwell_models::internal::units::size_text;
 
 use crate::atomic::{AtomicFile, Kind};

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tickwell_board::firmware::serial::{
+use tickwell_firmware::serial::{
     BATCH_ROWS, CHUNK_BYTES, Client, Description, Drill, Fetched, Request, get_outputs, put_input,
 };
 use tickwell_runtime::{Sensor, Sink};

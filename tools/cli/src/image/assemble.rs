@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use cpio::newc::{Builder, trailer};
 use sha2::{Digest, Sha256};
-use tickwell_board::firmware::update::{Package, Slots, Span};
-use tickwell_board::firmware::{PARTS, SETTINGS_FILE, Settings, hex};
+use tickwell_firmware::update::{Package, Slots, Span};
+use tickwell_firmware::{PARTS, SETTINGS_FILE, Settings, hex};
 use tickwell_models::internal::units::{size_bytes, size_text};
 use tickwell_runtime::internal::app;
 use tickwell_runtime::{OnMismatch, Stepper};

@@ -4,9 +4,9 @@ use std::fs::{self, File, OpenOptions};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use tickwell_board::firmware::serial::Client;
-use tickwell_board::firmware::update::{Mismatch, Package, Slots, Span, is_destroyed};
-use tickwell_board::firmware::{SOCKET_FILE, Settings};
+use tickwell_firmware::serial::Client;
+use tickwell_firmware::update::{Mismatch, Package, Slots, Span, is_destroyed};
+use tickwell_firmware::{SOCKET_FILE, Settings};
 use tickwell_runtime::Stepper;
 use tickwell_runtime::internal::store::offline;
 

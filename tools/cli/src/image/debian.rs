@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use sha2::{Digest, Sha256};
-use tickwell_board::firmware::hex;
+use tickwell_firmware::hex;
 
 use super::profile::Arch;
 use super::{Cache, at};

@@ -9,8 +9,8 @@ use std::os::unix::fs::FileExt;
 use fatfs::{FatType, FileSystem, FormatVolumeOptions, FsOptions};
 use gpt::partition::Partition;
 use gpt::partition_types::{EFI, OperatingSystem, Type};
-use tickwell_board::firmware::update::{Slots, Span};
-use tickwell_board::firmware::{PARTITION_PREFIX, PARTS, SETTINGS_FILE, Settings, hex};
+use tickwell_firmware::update::{Slots, Span};
+use tickwell_firmware::{PARTITION_PREFIX, PARTS, SETTINGS_FILE, Settings, hex};
 
 use super::MIB;
 

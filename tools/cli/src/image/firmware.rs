@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
 use sha2::{Digest, Sha256};
-use tickwell_board::firmware::hex;
+use tickwell_firmware::hex;
 
 use super::profile::Arch;
 use super::{Cache, at};
@@ -20,7 +20,7 @@ const PROFILE: [&str; 18] = [
     "lto=true",
     "strip=true",
     // Any setting for a package makes it lose the profile's `strip`.
-    "package.tickwell-board.strip=true",
+    "package.tickwell-firmware.strip=true",
     "overflow-checks=true",
     "package.tickwell-plan.overflow-checks=false",
     "package.tickwell-plan.opt-level=3",
@@ -128,14 +128,7 @@ fn build(arch: Arch, cache: &Path, destination: &Path) -> Result {
     write_sources(&sources).map_err(at(&sources))?;
     let mut cargo = program("cargo");
     let built = if SOURCES.is_empty() {
-        cargo.args([
-            "install",
-            "--locked",
-            "--force",
-            "tickwell-board",
-            "--version",
-            env!("CARGO_PKG_VERSION"),
-        ]);
+        cargo.args(["install", "--locked", "--force", NAME, "--version", env!("CARGO_PKG_VERSION")]);
         cargo.arg("--root").arg(cache);
         cache.join("bin").join(NAME)
     } else {
@@ -187,6 +180,6 @@ fn write_sources(folder: &Path) -> io::Result<()> {
 fn workspace(manifest: &[u8]) -> io::Result<Vec<u8>> {
     let mut manifest: toml::Table = toml::from_slice(manifest).map_err(io::Error::other)?;
     manifest.remove("profile");
-    manifest["workspace"]["members"] = vec!["board/linux"].into();
+    manifest["workspace"]["members"] = vec!["board/firmware"].into();
     Ok(manifest.to_string().into())
 }

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tickwell_board::SimulatedImu;
-use tickwell_board::firmware::update::{
+use tickwell_bundle::{App, Dtype};
+use tickwell_firmware::update::{
     Mismatch, PACKAGE_BYTES, PACKAGE_MAGIC, Package, PublicKey, SecretKey, Source, Terms, record_vectors,
 };
-use tickwell_bundle::{App, Dtype};
 use tickwell_models::internal::{decode_text, is_demo, units};
 use tickwell_runtime::Sensor;
 

@@ -11,12 +11,10 @@ use tickwell_runtime::internal::app;
 use tickwell_runtime::{Bundle, Sensor, Sink, Step};
 
 use super::{Event, tell};
-use crate::firmware::serial::server::{Answer, answer, listen};
-use crate::firmware::serial::{
-    BATCH_ROWS, CHUNK_BYTES, Description, Request, get_inputs, get_u64, output_row,
-};
-use crate::firmware::update::Source;
-use crate::firmware::{lock, now, refusal};
+use crate::serial::server::{Answer, answer, listen};
+use crate::serial::{BATCH_ROWS, CHUNK_BYTES, Description, Request, get_inputs, get_u64, output_row};
+use crate::update::Source;
+use crate::{lock, now, refusal};
 
 /// Outputs are kept until there are this many rows or this many bytes.
 const KEPT_ROWS: usize = 4 * BATCH_ROWS;

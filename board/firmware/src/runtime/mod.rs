@@ -18,7 +18,7 @@ use tickwell_runtime::{Bundle, ErrorKind, Handle, Options, Pace, Runner, Sensor,
 use self::rows::Rows;
 use super::update::{Package, PublicKey, Source, Span, is_destroyed, self_test};
 use super::{about, refusal, spawn};
-use crate::{Devices, SimulatedImu};
+use tickwell_board::{Devices, SimulatedImu};
 
 // The files of a run, in the scratch folder.
 pub(super) const CONTROL_SOCKET: &str = "control.sock";
@@ -117,7 +117,7 @@ fn run(job: &Job) -> io::Result<()> {
     drop(package);
     let source = if job.task == Task::Rehearsal { Source::Link } else { terms.source };
     // As in `tickwell run`, neither a recording nor a simulation moves anything.
-    let open = || crate::devices::open(Devices::new(&bundle)).map_err(refusal);
+    let open = || tickwell_board::open(Devices::new(&bundle)).map_err(refusal);
     let devices = matches!(source, Source::Sensors | Source::Timer).then(open).transpose()?;
 
     let mut options = Options::default();

@@ -9,13 +9,13 @@ use std::time::Duration;
 use rustix::fs::{OFlags, fcntl_setfl};
 use tickwell_runtime::internal::{ask, previous_record};
 
-use crate::firmware::console::{self, say};
-use crate::firmware::runtime::{CONTROL_SOCKET, RECORD_FILE, ROWS_SOCKET, TRACE_FILE};
-use crate::firmware::serial::server::{Answer, answer, listen, open_port, serve};
-use crate::firmware::serial::{CHUNK_BYTES, Client, Fetched, Request};
-use crate::firmware::site::Site;
-use crate::firmware::update::PACKAGE_BYTES;
-use crate::firmware::{refusal, spawn};
+use crate::console::{self, say};
+use crate::runtime::{CONTROL_SOCKET, RECORD_FILE, ROWS_SOCKET, TRACE_FILE};
+use crate::serial::server::{Answer, answer, listen, open_port, serve};
+use crate::serial::{CHUNK_BYTES, Client, Fetched, Request};
+use crate::site::Site;
+use crate::update::PACKAGE_BYTES;
+use crate::{refusal, spawn};
 
 const REOPEN_PAUSE: Duration = Duration::from_secs(1);
 const NOT_RUNNING: &str = "no app is running; `tickwell image show` says why";

@@ -11,7 +11,7 @@ use tickwell_bundle::App;
 use tickwell_runtime::{Bundle, OnMismatch};
 
 use super::{Area, PublicKey, SecretKey};
-use crate::firmware::{field, hex, refusal};
+use crate::{field, hex, refusal};
 
 /// The first bytes of every update.
 pub const PACKAGE_MAGIC: [u8; 8] = *b"TWUPDATE";

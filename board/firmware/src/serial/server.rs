@@ -13,21 +13,21 @@ use serde::Serialize;
 
 use super::Request;
 use super::packet::{Decoder, Kind, Packet};
-use crate::firmware::{about, refusal, spawn};
+use crate::{about, refusal, spawn};
 
 const BACKLOG: i32 = 8;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// The head and the body of an answer.
-pub(in crate::firmware) type Answer = io::Result<(serde_json::Value, Vec<u8>)>;
+pub(crate) type Answer = io::Result<(serde_json::Value, Vec<u8>)>;
 
 /// An answer with no body.
-pub(in crate::firmware) fn answer(head: impl Serialize) -> Answer {
+pub(crate) fn answer(head: impl Serialize) -> Answer {
     Ok((serde_json::to_value(head)?, Vec::new()))
 }
 
 /// Opens a serial port for both directions, for this process alone. Reads and writes do not wait.
-pub(in crate::firmware) fn open_port(path: &Path, baud: u32) -> io::Result<File> {
+pub(crate) fn open_port(path: &Path, baud: u32) -> io::Result<File> {
     let not_a_port = || refusal("it is neither a serial port nor a socket");
     if !fs::metadata(path)?.file_type().is_char_device() {
         return Err(not_a_port());
@@ -41,11 +41,11 @@ pub(in crate::firmware) fn open_port(path: &Path, baud: u32) -> io::Result<File>
         return Err(not_a_port());
     }
     port.try_lock().map_err(|_| refusal("it is in use by another process"))?;
-    crate::link::make_raw(&port, baud).map(|()| port)
+    tickwell_board::configure_port(&port, baud).map(|()| port)
 }
 
 /// Answers requests until the stream ends.
-pub(in crate::firmware) fn serve(
+pub(crate) fn serve(
     mut stream: impl Read + Write,
     mut handle: impl FnMut(Request, Vec<u8>) -> Answer,
 ) -> io::Result<()> {
@@ -75,7 +75,7 @@ pub(in crate::firmware) fn serve(
 }
 
 /// Serves each connection to a socket that only its owner can open, with a copy of `handle`.
-pub(in crate::firmware) fn listen(
+pub(crate) fn listen(
     path: &Path,
     handle: impl FnMut(Request, Vec<u8>) -> Answer + Clone + Send + 'static,
 ) -> io::Result<()> {

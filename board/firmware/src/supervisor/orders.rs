@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use super::child::Vitals;
 use super::{START_PATIENCE, Supervisor};
-use crate::firmware::console::say;
-use crate::firmware::runtime::Task;
-use crate::firmware::serial::server::{Answer, answer};
-use crate::firmware::serial::{Drill, Request, Showing};
-use crate::firmware::update::Phase;
-use crate::firmware::{now, refusal, spawn};
+use crate::console::say;
+use crate::runtime::Task;
+use crate::serial::server::{Answer, answer};
+use crate::serial::{Drill, Request, Showing};
+use crate::update::Phase;
+use crate::{now, refusal, spawn};
 
 /// Time for the answer to a drill to get out.
 const DRILL_DELAY: Duration = Duration::from_millis(500);

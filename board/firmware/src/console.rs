@@ -68,7 +68,7 @@ pub(super) fn flush() {
 }
 
 macro_rules! say {
-    ($($argument:tt)*) => { $crate::firmware::console::queue(&format!($($argument)*)) };
+    ($($argument:tt)*) => { $crate::console::queue(&format!($($argument)*)) };
 }
 
 pub(super) use say;

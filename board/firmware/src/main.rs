@@ -4,5 +4,5 @@
 static ALLOCATOR: tickwell_runtime::CountingAllocator = tickwell_runtime::CountingAllocator::new();
 
 fn main() -> std::process::ExitCode {
-    tickwell_board::firmware::main()
+    tickwell_firmware::main()
 }

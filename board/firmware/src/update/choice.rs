@@ -7,7 +7,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use super::Area;
-use crate::firmware::{field, refusal};
+use crate::{field, refusal};
 
 const MAGIC: [u8; 8] = *b"TWCHOICE";
 const VERSION: u32 = 1;

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::child::Vitals;
-use crate::firmware::runtime::Beat;
-use crate::firmware::update::Terms;
+use crate::runtime::Beat;
+use crate::update::Terms;
 
 /// Why the update is to be kept, or why not, once its trial has lasted long enough from the first tick.
 pub(super) fn verdict(terms: &Terms, vitals: &Vitals) -> Option<Result<String, String>> {
@@ -29,7 +29,7 @@ pub(super) fn verdict(terms: &Terms, vitals: &Vitals) -> Option<Result<String, S
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::firmware::update::{Mismatch, Source};
+    use crate::update::{Mismatch, Source};
 
     #[test]
     fn an_update_is_kept_only_if_it_lasts_holds_its_budget_and_accepts_its_input() {

@@ -14,7 +14,7 @@ use super::area::copy;
 use super::choice::{Choice, Record};
 use super::package::HEADER_BYTES;
 use super::{Area, Package, Phase, PublicKey, Source};
-use crate::firmware::{about, refusal};
+use crate::{about, refusal};
 
 /// `A` or `B`.
 pub fn slot_name(index: usize) -> char {
@@ -58,7 +58,7 @@ pub struct Slots<A> {
 }
 
 impl<A: Area> Slots<A> {
-    /// Takes an area for each of [`PARTS`](crate::firmware::PARTS), and writes nothing.
+    /// Takes an area for each of [`PARTS`](crate::PARTS), and writes nothing.
     pub fn open([choice, a, b, state, undo]: [A; 5], key: PublicKey) -> io::Result<Self> {
         Ok(Self { record: Record::read(choice)?, apps: [a, b], state, undo, key })
     }

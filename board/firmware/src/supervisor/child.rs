@@ -13,9 +13,9 @@ use std::thread::{JoinHandle, sleep};
 use std::time::Duration;
 
 use super::watchdog::Watchdog;
-use crate::firmware::console::say;
-use crate::firmware::runtime::{Beat, Event, Job, Task};
-use crate::firmware::{RUN, lock, myself, now, spawn};
+use crate::console::say;
+use crate::runtime::{Beat, Event, Job, Task};
+use crate::{RUN, lock, myself, now, spawn};
 
 const POLL: Duration = Duration::from_millis(5);
 /// Enough for the store's last checkpoint.

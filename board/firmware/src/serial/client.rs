@@ -14,7 +14,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use super::Request;
 use super::packet::{Decoder, Kind, PACKET_BYTES, Packet};
 use super::server::open_port;
-use crate::firmware::refusal;
+use crate::refusal;
 
 /// After this much silence, a request is sent again.
 const RESEND: Duration = Duration::from_secs(1);

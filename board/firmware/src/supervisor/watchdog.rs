@@ -9,8 +9,8 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use crate::firmware::console::say;
-use crate::firmware::{Settings, lock};
+use crate::console::say;
+use crate::{Settings, lock};
 
 /// `_IOWR('W', 6, int)`, in linux/watchdog.h.
 const WDIOC_SETTIMEOUT: u32 = 0xc004_5706;
