@@ -6,7 +6,7 @@ use std::io::{self, ErrorKind, Read};
 
 use tickwell_bundle::{Dtype, limits};
 
-use crate::app::elements;
+use tickwell_bundle::shape::elements;
 
 /// The first bytes of every `.npy` file.
 pub const MAGIC: &[u8; 6] = b"\x93NUMPY";

@@ -1,9 +1,9 @@
 //! What follows from an app's audio ports: its rate, and that they all keep the same time.
 
-use tickwell_bundle::{App, Meaning, Port, Quantity};
+use tickwell_bundle::{App, Meaning, Port, Quantity, text};
 
-use super::problem::Problem;
-use crate::manifest::{Manifest, units};
+use crate::manifest::Manifest;
+use crate::problem::Problem;
 
 /// An audio port's share of one tick.
 struct Block<'a> {
@@ -31,7 +31,7 @@ pub(super) fn period_ns(manifest: &Manifest, app: &App) -> Result<Option<u64>, P
     let Some((odd, tables)) =
         others.find(|(block, _)| block.samples * first.rate_hz != first.samples * block.rate_hz)
     else {
-        return Ok(units::period_ns(first.rate_hz as f64 / first.samples as f64).ok());
+        return Ok(text::period_ns(first.rate_hz as f64 / first.samples as f64).ok());
     };
     let [odd_text, first_text] = [&odd, &first]
         .map(|Block { name, samples, rate_hz }| format!("`{name}` has {samples} samples at {rate_hz} Hz"));

@@ -5,20 +5,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tickwell_bundle::shape::elements;
+use tickwell_bundle::text::{quoted, shape_text, suggest};
 use tickwell_bundle::{Dtype, limits};
 
-use super::constant::{elements, misfit};
-use super::pairing::Stem;
-use super::problem::{At, Problem, quoted, suggest};
-use super::shape::{compatible, fit, pattern, pattern_text, shape_text};
-use super::{Constant, Recorded};
+use super::Recorded;
+use super::pairing::{Pair, Proposal, could_feed, propose};
+use super::shape::{fit, pattern, pattern_text};
+use crate::constant::{Constant, misfit};
+use crate::manifest::{ByInput, Request};
 use crate::onnx::Declared;
+use crate::problem::{At, Problem};
 
 /// Elements in one input. Past this, no arena could hold it.
 const MAX_ELEMENTS: usize = (limits::ARENA_BYTES / 4) as usize;
-
-/// Entries by the name of an input.
-pub(crate) type ByInput<T> = Vec<(At<String>, At<T>)>;
 
 /// What feeds an input.
 pub(super) enum Feed {
@@ -27,15 +27,6 @@ pub(super) enum Feed {
     State(String),
     /// Pinned: one value for all elements, or all of them in row-major order.
     Const(Vec<f64>),
-}
-
-/// What the manifest and the options ask for.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Request {
-    /// `None` asks for proposals.
-    pub state: Option<ByInput<String>>,
-    pub shapes: ByInput<Vec<usize>>,
-    pub constants: ByInput<Constant>,
 }
 
 /// A model's ports, and what is known about feeding them.
@@ -70,7 +61,7 @@ impl Binder<'_> {
             return Binder { recorded: Some(&Recorded { file: recorded.file.clone(), rows }), ..*self }
                 .bind(notes);
         }
-        let pairs = self.pairs(notes);
+        let pairs = self.pairs(notes)?;
         let is_fed = |input: &&Declared| {
             (input.read || pairs.contains_key(&input.name)) && !self.wired.contains(&input.name)
         };
@@ -96,7 +87,7 @@ impl Binder<'_> {
 
     /// The input that an array without a name must be for.
     fn only_live_input(&self, recorded: &Recorded) -> Result<String, Problem> {
-        let pairs = Binder { recorded: None, ..*self }.pairs(&mut Vec::new());
+        let pairs = Binder { recorded: None, ..*self }.pairs(&mut Vec::new())?;
         let is_live =
             |input: &&Declared| input.read && !pairs.contains_key(&input.name) && self.is_free(&input.name);
         match self.inputs.iter().filter(is_live).map(|input| input.name.as_str()).collect::<Vec<_>>()[..] {
@@ -149,43 +140,40 @@ impl Binder<'_> {
     }
 
     /// The output that feeds each state input.
-    pub fn pairs(&self, notes: &mut Vec<String>) -> BTreeMap<String, String> {
+    fn pairs(&self, notes: &mut Vec<String>) -> Result<BTreeMap<String, String>, Problem> {
         if let Some(state) = &self.request.state {
-            return state.iter().map(|(input, output)| (input.value.clone(), output.value.clone())).collect();
+            return Ok(state
+                .iter()
+                .map(|(input, output)| (input.value.clone(), output.value.clone()))
+                .collect());
         }
-        let free: Vec<&Declared> =
-            self.inputs.iter().filter(|input| input.read && self.is_free(&input.name)).collect();
-        let mut proposed = self.proposals(&free);
-        // `wav_in` and `wav_out` look like a pair too, but a model must take or give something.
-        let takes_nothing = proposed.len() == free.len() && self.recorded.is_none() && self.wired.is_empty();
-        if takes_nothing && names(self.outputs).all(|name| proposed.iter().any(|pair| pair.1 == name)) {
-            proposed.drain(..proposed.len().min(1));
+        let Proposal { pairs, doubtful } = self.propose();
+        let flags = |pairs: &[Pair<'_>]| {
+            let flags =
+                pairs.iter().map(|pair| format!("--state {}{}={}", self.prefix, pair.input, pair.output));
+            flags.collect::<Vec<_>>().join(" ")
+        };
+        if !doubtful.is_empty() {
+            let names = quoted(doubtful.iter().map(|pair| pair.input).collect::<BTreeSet<_>>());
+            let sure = if pairs.is_empty() { String::new() } else { format!("likely: {}; ", flags(&pairs)) };
+            return Err(Problem::new(format!(
+                "names do not settle whether {names} is state, or what feeds it"
+            ))
+            .help(format!(
+                "give every pair that is state, as flags or in the model's `state`\n{sure}possible: {}",
+                flags(&doubtful)
+            )));
         }
-        if !proposed.is_empty() {
-            let flags: Vec<String> =
-                proposed.iter().map(|(i, o)| format!("--state {}{i}={o}", self.prefix)).collect();
-            notes.push(format!("state paired by name: {}", flags.join(" ")));
+        if !pairs.is_empty() {
+            notes.push(format!("state paired by name: {}", flags(&pairs)));
         }
-        proposed.into_iter().map(|(input, output)| (input.into(), output.into())).collect()
+        Ok(pairs.iter().map(|pair| (pair.input.into(), pair.output.into())).collect())
     }
 
-    /// Pairs whose names match each other and nothing else, and whose types and shapes allow it.
-    fn proposals<'a>(&'a self, inputs: &[&'a Declared]) -> Vec<(&'a str, &'a str)> {
-        let outputs: Vec<_> =
-            self.outputs.iter().map(|output| (output, Stem::of_output(&output.name))).collect();
-        let mut pairs = Vec::new();
-        for input in inputs {
-            let stem = Stem::of_input(&input.name);
-            let matching: BTreeSet<&str> = (outputs.iter())
-                .filter(|(output, other)| stem.continues_as(other) && could_feed(output, input))
-                .map(|(output, _)| output.name.as_str())
-                .collect();
-            if let (Some(&output), 1) = (matching.first(), matching.len()) {
-                pairs.push((input.name.as_str(), output));
-            }
-        }
-        let is_sole = |output: &str| pairs.iter().filter(|pair| pair.1 == output).count() == 1;
-        pairs.iter().copied().filter(|pair| is_sole(pair.1)).collect()
+    pub fn propose(&self) -> Proposal<'_> {
+        let free: Vec<_> =
+            self.inputs.iter().filter(|input| input.read && self.is_free(&input.name)).collect();
+        propose(&free, self.outputs, self.recorded.is_some() || !self.wired.is_empty())
     }
 
     fn unfed(&self, unfed: &[&Declared], pairs: &BTreeMap<String, String>, recorded: &Recorded) -> Problem {
@@ -306,12 +294,6 @@ pub(super) fn known(name: &At<String>, kind: &str, ports: &[Declared]) -> Result
     Err(problem.help(suggest(&name.value, &format!("{kind}s"), names(ports))))
 }
 
-pub(super) fn could_feed(output: &Declared, input: &Declared) -> bool {
-    output.name != input.name
-        && output.dtype.is_none_or(|dtype| Some(dtype) == input.dtype)
-        && compatible(output.shape.as_deref(), input.shape.as_deref())
-}
-
 fn requested(input: &Declared, given: &At<Vec<usize>>) -> Result<Vec<usize>, Problem> {
     match input.shape.as_deref() {
         Some(declared) if declared.len() != given.value.len() => {
@@ -327,12 +309,7 @@ fn requested(input: &Declared, given: &At<Vec<usize>>) -> Result<Vec<usize>, Pro
 /// One value if all are the same, and otherwise all of them, so that equal constants are spelled alike.
 fn pinned(input: &Declared, shape: &[usize], constant: &At<Constant>) -> Result<Vec<f64>, Problem> {
     let name = &input.name;
-    let Some(mut tile) = constant.value.tile(shape) else {
-        let (found, wanted) = (shape_text(&constant.value.shape), shape_text(shape));
-        let problem =
-            constant.problem(format!("a constant of shape {found} does not fit input `{name}` ({wanted})"));
-        return Err(problem.help("give one number, or a list that broadcasts to that shape"));
-    };
+    let mut tile = constant.tile(name, shape)?;
     for value in &mut tile {
         if let Some(why) = misfit(input.dtype.unwrap_or(Dtype::F32), *value) {
             return Err(constant.problem(format!("input `{name}` cannot be pinned to {value}, which {why}")));

@@ -7,13 +7,14 @@ use std::fmt::{self, Write};
 use std::path::Path;
 
 use tickwell_bundle::Dtype;
+use tickwell_bundle::shape::elements;
 
-use super::bind::{Binder, Request, could_feed};
-use super::elements;
+use super::bind::Binder;
 use super::files::{self, Files};
+use super::pairing::could_feed;
 use super::shape::pattern_text;
 use crate::Error;
-use crate::manifest::is_plain;
+use crate::manifest::{Request, is_plain};
 use crate::onnx::{Declared, Model};
 
 /// The most outputs that are offered as the next value of one input.
@@ -61,7 +62,8 @@ pub fn draft(path: &Path, file: &str) -> Result<String, Error> {
         recording_overrides: false,
     };
     let name = plain(&path.file_stem().unwrap_or_default().to_string_lossy());
-    let (draft, mut text) = (Draft { name, pairs: binder.pairs(&mut Vec::new()), binder }, String::new());
+    let pairs = binder.propose().pairs.iter().map(|pair| (pair.input.into(), pair.output.into())).collect();
+    let (draft, mut text) = (Draft { name, pairs, binder }, String::new());
     draft.write(&mut text, file).map_err(|error| fail(error.to_string()))?;
     Ok(text)
 }
@@ -155,7 +157,8 @@ impl Draft<'_> {
         }
         for output in self.given() {
             writeln!(text, "\n# [output.{}] # {}", key(&output.name), declared(output))?;
-            writeln!(text, "# safe = 0 # what an actuator gets after a fault")?;
+            writeln!(text, "# safe = 0 # what an actuator gets while there is no command; it needs one")?;
+            writeln!(text, "# range = [-1.0, 1.0] # a result outside it is rejected")?;
             columns(text, output)?;
         }
         Ok(())

@@ -6,22 +6,25 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use tickwell_bundle::{App, Bundle, Parts, Sources};
+use tickwell_bundle::text::suggest;
+use tickwell_bundle::{App, Bundle, Parts, Sources, text};
 use tickwell_plan::Plan;
 
-use super::bind::{ByInput, Feed, Request};
+use super::bind::Feed;
 use super::files::{self, Files, MANIFEST};
-use super::health::{self, Ports};
 use super::member::Member;
 use super::options::Recipe;
-use super::problem::{At, Problem, suggest};
+use super::ports::{self, Ports};
 use super::shape::pattern_text;
 use super::wiring::Wiring;
-use super::{Constant, Declaration, Options, Recorded, audio, identity, lowering};
-use crate::manifest::{Manifest, ModelTable, units};
+use super::{Compiled, Options, Recorded, audio, identity, lowering, ramp};
+use crate::Error;
+use crate::constant::Constant;
+use crate::error::Declaration;
+use crate::manifest::{ByInput, Manifest, ModelTable, Request};
 use crate::onnx::{Declared, Model, ModelError};
+use crate::problem::{At, Problem};
 use crate::program::Program;
-use crate::{Compiled, Error};
 
 /// What a model without a manifest is called among the sources.
 pub(super) const BARE_MODEL: &str = "main";
@@ -75,7 +78,7 @@ impl<'a> Job<'a> {
     fn manifest(&mut self) -> Result<Manifest, Problem> {
         let mut manifest = match self.files.kept.get(MANIFEST) {
             Some(bytes) => {
-                self.text = crate::manifest::decode(bytes)?;
+                self.text = text::decode(bytes).map_err(|error| Problem::new(error.to_string()))?;
                 Manifest::parse(&self.text)?
             }
             None => {
@@ -93,7 +96,7 @@ impl<'a> Job<'a> {
         overlay_all(&mut manifest, &options.state, &options.shapes, &options.constants)?;
         manifest.precision = options.precision.unwrap_or(manifest.precision);
         if let Some(rate_hz) = options.rate_hz {
-            manifest.tick.period_ns = Some(units::period_ns(rate_hz).map_err(Problem::new)?);
+            manifest.tick.period_ns = Some(text::period_ns(rate_hz).map_err(Problem::new)?);
         }
         Ok(manifest)
     }
@@ -148,15 +151,12 @@ impl<'a> Job<'a> {
             name: manifest.name.clone(),
             model_id: identity::of(wiring, &self.files),
             precision: manifest.precision,
-            inputs: inputs.iter().map(|port| health::input(manifest, port)).collect::<Result<_, _>>()?,
+            inputs: inputs.iter().map(|port| ports::input(manifest, port)).collect::<Result<_, _>>()?,
             unread: members.iter().flat_map(Member::unread).map(String::from).collect(),
-            outputs: (outputs
-                .iter()
-                .zip(&signals)
-                .map(|(port, signal)| health::output(manifest, port, signal)))
-            .collect::<Result<_, _>>()?,
-            state: (state.iter().zip(fed_by).map(|(port, fed_by)| health::state(manifest, port, fed_by)))
+            outputs: (outputs.iter().zip(&wiring.outputs))
+                .map(|(port, (_, source))| ports::output(wiring, port, *source, &signals[source]))
                 .collect::<Result<_, _>>()?,
+            state: ports::state(manifest, state, fed_by)?,
             memories: program.memories.iter().map(|(settings, _)| settings.clone()).collect(),
             tick: manifest.tick,
             fault: manifest.fault,
@@ -166,7 +166,11 @@ impl<'a> Job<'a> {
         app.tick.period_ns = app.tick.period_ns.or(audio::period_ns(manifest, &app)?);
         manifest.devices.attach(&mut app)?;
         let sizes = Plan::verify(plan.as_slice()).map_err(|error| Problem::new(error.to_string()))?.sizes();
-        let initial_state = &health::initial_state(manifest, &app.state, sizes.state, &mut self.files)?;
+        let initial_state = &mut ports::initial_state(manifest, &app.state, sizes.state, &mut self.files)?;
+        ramp::start(wiring, &signals, &app, initial_state, &mut self.notes)?;
+        if initial_state.iter().all(|value| value.to_bits() == 0) {
+            initial_state.clear();
+        }
         let sources = &Sources {
             recipe: recipe(manifest, members).to_bytes(),
             files: std::mem::take(&mut self.files.kept),

@@ -3,15 +3,16 @@
 use std::collections::BTreeMap;
 
 use tickwell_bundle::Dtype;
+use tickwell_bundle::shape::{elements, squeeze};
+use tickwell_bundle::text::shape_text;
 
 use super::bind::Feed;
 use super::member::Member;
-use super::problem::{At, Problem};
-use super::shape::{fit, pattern, pattern_text, shape_text};
+use super::shape::{fit, pattern, pattern_text};
 use super::wiring::{Inlet, Source, Step, Wiring};
-use super::{elements, squeeze};
 use crate::graph::{self, Refusal, Value, require};
 use crate::onnx::{Argument, Declared, ModelError};
+use crate::problem::{At, Problem};
 use crate::program::{Program, Slot};
 use crate::stages::{Kind, Signal, recall};
 
@@ -23,8 +24,8 @@ struct Lowering<'a> {
     pending: Vec<(usize, Slot)>,
 }
 
-/// The program, and the signal behind each of its outputs.
-pub(super) fn lower(wiring: &Wiring<'_>) -> Result<(Program, Vec<Signal>), Problem> {
+/// The program, and the signal from each source.
+pub(super) fn lower(wiring: &Wiring<'_>) -> Result<(Program, BTreeMap<Source, Signal>), Problem> {
     let mut lowering =
         Lowering { wiring, program: Program::default(), signals: BTreeMap::new(), pending: Vec::new() };
     wiring.inputs.iter().enumerate().try_for_each(|(index, inlet)| lowering.input(index, inlet))?;
@@ -36,9 +37,8 @@ pub(super) fn lower(wiring: &Wiring<'_>) -> Result<(Program, Vec<Signal>), Probl
     }
     lowering.program.graph.stage = "".into();
     lowering.close_loops()?;
-    let outputs = wiring.outputs.iter().map(|(name, source)| lowering.output(name, *source));
-    let outputs = outputs.collect::<Result<_, _>>()?;
-    Ok((lowering.program, outputs))
+    wiring.outputs.iter().try_for_each(|(name, source)| lowering.output(name, *source))?;
+    Ok((lowering.program, lowering.signals))
 }
 
 fn about(kind: &str, name: &At<String>) -> impl Fn(Refusal) -> Problem {
@@ -60,11 +60,10 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn output(&mut self, name: &At<String>, source: Source) -> Result<Signal, Problem> {
+    fn output(&mut self, name: &At<String>, source: Source) -> Result<(), Problem> {
         let signal = &self.signals[&source];
         self.program.graph.origin = name.value.as_str().into();
-        self.program.output(&name.value, signal.dtype, &signal.value).map_err(about("output", name))?;
-        Ok(signal.clone())
+        self.program.output(&name.value, signal.dtype, &signal.value).map_err(about("output", name))
     }
 
     fn sources(&self, step: Step) -> Vec<Signal> {

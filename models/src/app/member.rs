@@ -6,9 +6,9 @@ use tickwell_bundle::Quantity;
 
 use super::Recorded;
 use super::bind::{Binder, Feed, known};
-use super::problem::{At, Problem};
 use crate::manifest::{Manifest, ModelTable};
 use crate::onnx::{Declared, Model, ModelError};
+use crate::problem::{At, Problem};
 
 pub(super) struct Member<'a> {
     pub table: &'a ModelTable,

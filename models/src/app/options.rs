@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use tickwell_bundle::Precision;
 
-use super::Constant;
+use crate::constant::Constant;
 
 /// How to compile. Each entry overrides the manifest's entry of the same name.
 ///
@@ -46,4 +46,18 @@ impl Recipe {
     pub fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a recipe has only string keys")
     }
+}
+
+/// The arrays of the file that is to feed a model.
+#[derive(Clone, Debug)]
+pub struct Recorded {
+    /// The file's name, for messages.
+    pub file: String,
+    /// The shape of one tick of each array.
+    pub rows: BTreeMap<String, Vec<usize>>,
+}
+
+impl Recorded {
+    /// The name of a file's only array, when the file gives it none.
+    pub const UNNAMED: &str = "";
 }

@@ -1,6 +1,7 @@
 //! Matches the rows of a recording to the shapes that a model declares.
 
-use super::constant::squeeze;
+use tickwell_bundle::shape::squeeze;
+use tickwell_bundle::text::shape_text;
 
 /// A declared shape; `None` is a symbolic dimension.
 pub(super) type Pattern = [Option<usize>];
@@ -37,16 +38,8 @@ pub(super) fn pattern(shape: &[usize]) -> Vec<Option<usize>> {
 
 /// As `--shape` spells it, with `?` for a symbolic dimension.
 pub(super) fn pattern_text(pattern: &Pattern) -> String {
-    if pattern.is_empty() {
-        return "scalar".into();
-    }
     let sizes: Vec<String> = pattern.iter().map(|size| size.map_or("?".into(), |n| n.to_string())).collect();
-    sizes.join("x")
-}
-
-/// As `--shape` spells it.
-pub fn shape_text(shape: &[usize]) -> String {
-    pattern_text(&pattern(shape))
+    shape_text(&sizes)
 }
 
 #[cfg(test)]

@@ -4,14 +4,14 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use tickwell_bundle::{Bundle, MAGIC, Parts, Sources};
+use tickwell_bundle::{Bundle, MAGIC, Parts, Sources, text};
 
 use super::files::{self, Files, MANIFEST};
 use super::job::Job;
 use super::options::Recipe;
-use super::{Options, Recorded};
-use crate::manifest::units;
-use crate::{Compiled, Error};
+use super::{Compiled, Options, Recorded};
+use crate::Error;
+use crate::manifest::Manifest;
 
 const DEMO_MANIFEST: &[u8] = include_bytes!("../../apps/demo/app.toml");
 const DEMO_MODEL: &[u8] = include_bytes!("../../apps/demo/head.onnx");
@@ -79,7 +79,7 @@ fn bundle(path: &Path, options: &Options) -> Result<Compiled, Error> {
         Ok(bundle) if keeps_plan(&bundle, options) => {
             let bundle = match options.rate_hz {
                 Some(rate_hz) => {
-                    paced(&bundle, units::period_ns(rate_hz).map_err(Error::new)?).map_err(fail)?
+                    paced(&bundle, text::period_ns(rate_hz).map_err(Error::new)?).map_err(fail)?
                 }
                 None => bundle,
             };
@@ -104,7 +104,19 @@ fn bundle(path: &Path, options: &Options) -> Result<Compiled, Error> {
 
 fn keeps_plan(bundle: &Bundle, options: &Options) -> bool {
     let binds = !(options.state.is_empty() && options.shapes.is_empty() && options.constants.is_empty());
-    !binds && options.precision.is_none_or(|precision| precision == bundle.app().precision)
+    !binds
+        && !predates_limits(bundle)
+        && options.precision.is_none_or(|precision| precision == bundle.app().precision)
+}
+
+/// In format version 1, outputs had no range and rate limits started at zero. Only a rebuild gives those.
+fn predates_limits(bundle: &Bundle) -> bool {
+    let has_limits = || {
+        let manifest =
+            Manifest::parse(&text::decode(bundle.sources().ok()?.files.get(MANIFEST)?).ok()?).ok()?;
+        Some(manifest.stages.iter().any(|stage| stage.kind.limits()))
+    };
+    bundle.version() == 1 && has_limits() == Some(true)
 }
 
 fn recipe(sources: &Sources) -> Result<Recipe, tickwell_bundle::Error> {

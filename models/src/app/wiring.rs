@@ -4,12 +4,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use tickwell_bundle::text::{quoted, suggest};
 use tickwell_bundle::{Dtype, Quantity};
 
 use super::bind::Feed;
 use super::member::Member;
-use super::problem::{At, Problem, quoted, suggest};
 use crate::manifest::{Manifest, Tensor};
+use crate::problem::{At, Problem};
 use crate::stages::Kind;
 use crate::stages::recall::PARTS;
 

@@ -5,7 +5,7 @@ use tickwell_bundle::{Metric, RECALL_VERSION, RecallLayout, limits};
 use super::PRECISIONS;
 use super::stages::{Keys, number};
 use super::table::{Item, optional};
-use crate::app::problem::Problem;
+use crate::problem::Problem;
 use crate::stages::{Adapt, Kind, Recall, Rule};
 
 type Result<T> = std::result::Result<T, Problem>;

@@ -11,15 +11,14 @@ mod table;
 mod tensors;
 #[cfg(test)]
 mod tests;
-pub mod units;
 
 use tickwell_bundle::{FaultPolicy, Precision, StoreSettings, TickSettings};
 use toml::de::DeTable;
 
 use self::table::{Item, Table, optional};
-pub(crate) use self::tensors::{Initial, Range, Tensor};
-use crate::app::bind::{ByInput, Request};
-use crate::app::problem::{At, Problem};
+pub(crate) use self::tensors::{Initial, Tensor};
+use crate::constant::Constant;
+use crate::problem::{At, Problem};
 use crate::stages::Stage;
 
 const MAX_MODELS: usize = 32;
@@ -56,20 +55,16 @@ pub(crate) struct ModelTable {
     precision: Option<At<Precision>>,
 }
 
-/// The text of a manifest as editors save it: UTF-8, or UTF-16 with a byte-order mark.
-pub(crate) fn decode(bytes: &[u8]) -> Result<String, Problem> {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => {
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>().ok()
-        }
-        _ => None,
-    };
-    let text = match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    };
-    text.ok_or_else(|| Problem::new("the manifest is not valid Unicode text").help("save it as UTF-8"))
+/// Entries by the name of an input.
+pub(crate) type ByInput<T> = Vec<(At<String>, At<T>)>;
+
+/// What the manifest and the options ask for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Request {
+    /// `None` asks for proposals.
+    pub state: Option<ByInput<String>>,
+    pub shapes: ByInput<Vec<usize>>,
+    pub constants: ByInput<Constant>,
 }
 
 impl Manifest {

@@ -1,10 +1,9 @@
 //! The manifest's `[tick]`, `[fault]` and `[store]` tables.
 
-use tickwell_bundle::{Action, Escalation, FaultPolicy, StoreSettings, TickSettings, limits};
+use tickwell_bundle::{Action, Escalation, FaultPolicy, StoreSettings, TickSettings, limits, text};
 
 use super::table::{Item, optional};
-use super::units;
-use crate::app::problem::Problem;
+use crate::problem::Problem;
 
 const ACTIONS: [(&str, Action); 5] = [
     ("hold", Action::Hold),
@@ -24,7 +23,7 @@ pub(super) fn tick(table: &Item<'_>, fault: &FaultPolicy) -> Result<TickSettings
             .help("keep one of the two"));
     }
     let from_rate =
-        optional(&rate_hz, |item| units::period_ns(item.number()?).map_err(|why| item.problem(why)))?;
+        optional(&rate_hz, |item| text::period_ns(item.number()?).map_err(|why| item.problem(why)))?;
     let slots = |item: &Item<'_>| {
         let (slots, needed): (u32, u32) = (item.integer(limits::RING)?, fault.rewind_ticks + 2);
         if slots < needed {

@@ -2,12 +2,14 @@
 
 use std::ops::RangeInclusive;
 
+use tickwell_bundle::text::suggest;
+
 use super::learning;
 use super::table::{Item, Table, optional};
 use super::tensors::{self, SAMPLE_RATE_HZ};
-use crate::app::Constant;
-use crate::app::problem::{At, Problem, suggest};
+use crate::constant::Constant;
 use crate::graph::MAX_ELEMENTS;
+use crate::problem::{At, Problem};
 use crate::stages::{
     Convention, Framing, History, Kind, Layout, Log, LogMel, Pick, Scale, Stage, Taper, Window,
 };

@@ -5,9 +5,11 @@ use std::ops::RangeInclusive;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::units;
-use crate::app::Constant;
-use crate::app::problem::{At, Problem, suggest};
+use tickwell_bundle::text;
+use tickwell_bundle::text::suggest;
+
+use crate::constant::Constant;
+use crate::problem::{At, Problem};
 
 /// One key and its value.
 #[derive(Clone)]
@@ -144,17 +146,17 @@ impl<'a> Item<'a> {
     }
 
     pub fn duration_ns(&self, allowed: RangeInclusive<u64>) -> Result<u64, Problem> {
-        let value = units::duration_ns(self.text().unwrap_or_default());
+        let value = text::duration_ns(self.text().unwrap_or_default());
         let value = value.map_err(|help| self.expected("a duration").help(help))?;
-        self.within(value, allowed, units::duration_text)
+        self.within(value, allowed, text::duration_text)
     }
 
     pub fn size_bytes(&self, allowed: RangeInclusive<u64>) -> Result<u64, Problem> {
         let value = match self.as_integer() {
             Some(bytes) => Ok(u64::try_from(bytes).unwrap_or(0)),
-            None => units::size_bytes(self.text().unwrap_or_default()),
+            None => text::size_bytes(self.text().unwrap_or_default()),
         };
-        self.within(value.map_err(|help| self.expected("a size").help(help))?, allowed, units::size_text)
+        self.within(value.map_err(|help| self.expected("a size").help(help))?, allowed, text::size_text)
     }
 
     fn within(

@@ -2,12 +2,13 @@
 
 use std::ops::RangeInclusive;
 
+use tickwell_bundle::text::suggest;
 use tickwell_bundle::units::{self, Dimension, Unit};
 use tickwell_bundle::{Meaning, Quantity};
 
 use super::table::{Item, optional};
-use crate::app::Constant;
-use crate::app::problem::{At, Problem, suggest};
+use crate::constant::{Constant, Range};
+use crate::problem::{At, Problem};
 
 pub(super) const SAMPLE_RATE_HZ: RangeInclusive<u64> = 1..=10_000_000;
 const DELAY: RangeInclusive<u64> = 0..=1 << 20;
@@ -26,12 +27,7 @@ pub(crate) struct Tensor {
     pub range: Option<Range>,
     pub safe: Option<At<Constant>>,
     pub initial: Option<At<Initial>>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Range {
-    pub low: At<Constant>,
-    pub high: At<Constant>,
+    pub keep: Option<At<bool>>,
 }
 
 #[derive(Debug)]
@@ -51,6 +47,7 @@ impl Tensor {
             range: None,
             safe: None,
             initial: None,
+            keep: None,
         }
     }
 }
@@ -80,20 +77,36 @@ pub(super) fn input(table: &Item<'_>) -> Result<Tensor, Problem> {
 }
 
 pub(super) fn output(table: &Item<'_>) -> Result<Tensor, Problem> {
-    let [from, safe, delay, meant @ ..] =
-        table.table()?.keys(["from", "safe", "delay", "quantity", "unit", "columns", "sample_rate_hz"])?;
+    let [from, safe, bounds, delay, meant @ ..] = table.table()?.keys([
+        "from",
+        "safe",
+        "range",
+        "delay",
+        "quantity",
+        "unit",
+        "columns",
+        "sample_rate_hz",
+    ])?;
     let safe = optional(&safe, |item| Ok(item.at(item.constant()?)))?;
     let (from, delay) = (optional(&from, Item::name)?, optional(&delay, |item| item.integer(DELAY))?);
-    Ok(Tensor { from, meaning: meaning(meant)?, delay, safe, ..Tensor::named(table) })
+    Ok(Tensor {
+        from,
+        meaning: meaning(meant)?,
+        delay,
+        safe,
+        range: optional(&bounds, range)?,
+        ..Tensor::named(table)
+    })
 }
 
 pub(super) fn state(table: &Item<'_>) -> Result<Tensor, Problem> {
-    let [bounds, initial] = table.table()?.keys(["range", "initial"])?;
+    let [bounds, initial, keep] = table.table()?.keys(["range", "initial", "keep"])?;
+    let keep = optional(&keep, |item| Ok(item.at(item.flag()?)))?;
     let initial = optional(&initial, |item| match item.text() {
         Ok(file) => Ok(item.at(Initial::File(file.into()))),
         Err(_) => Ok(item.at(Initial::Values(item.constant()?))),
     })?;
-    Ok(Tensor { range: optional(&bounds, range)?, initial, ..Tensor::named(table) })
+    Ok(Tensor { range: optional(&bounds, range)?, initial, keep, ..Tensor::named(table) })
 }
 
 fn meaning([quantity, named_unit, columns, rate]: [Option<Item<'_>>; 4]) -> Result<Meaning, Problem> {

@@ -108,7 +108,7 @@ fn mistakes_point_at_their_line() {
         ("[store]\nbytes_per_day = \"lots\"", "100MB"),
         ("[input]\nrange = [0, 1]", "[input.NAME]"),
         ("[input.x]\nrange = [0, 1, 2]", "[low, high]"),
-        ("[output.y]\nrange = [0, 1]", "`safe`"),
+        ("[output.y]\ninitial = 1", "`safe`"),
         ("[store", "not valid TOML"),
     ] {
         let text = format!("{MODEL}{rest}\n");
@@ -116,17 +116,6 @@ fn mistakes_point_at_their_line() {
         let place = format!("app.toml:{}:", text.lines().count());
         assert!(message.contains(&place) && message.contains(words), "{rest}\n{message}");
     }
-}
-
-#[test]
-fn encodings_give_the_same_text() {
-    let marked = format!("\u{feff}# é\r\n{MODEL}");
-    let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
-    for bytes in [marked.as_bytes(), &little, &big] {
-        assert_eq!(decode(bytes).unwrap(), marked[3..]);
-    }
-    assert!(decode(b"name = \"\xe9\"").is_err());
 }
 
 #[test]

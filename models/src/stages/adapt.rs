@@ -8,8 +8,8 @@ use tickwell_bundle::layer::{ERRORS, FROZEN, ROOT, UPDATES, WEIGHTS};
 use tickwell_plan::Op;
 
 use super::{Result, Site};
-use crate::app::problem::Problem;
 use crate::graph::Value;
+use crate::problem::Problem;
 
 /// The root has the square of this many elements.
 const MOST_RLS_INPUTS: usize = 1024;

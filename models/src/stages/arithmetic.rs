@@ -1,13 +1,13 @@
 //! Stages that work on each element by itself, and remember nothing.
 
+use tickwell_bundle::text::suggest;
 use tickwell_bundle::units::{self, Unit};
 use tickwell_plan::Op;
 
 use super::{Result, Signal, Site, Stage};
-use crate::app::problem::{At, suggest};
-use crate::app::{Constant, shape_text};
+use crate::constant::{Constant, Range};
 use crate::graph::Value;
-use crate::manifest::Range;
+use crate::problem::At;
 
 /// `(x − subtract) / divide · multiply + add`
 #[derive(Debug)]
@@ -39,12 +39,7 @@ impl Scale {
 
 /// Values which, repeated end to end, give one for each element of `x`.
 fn tile(s: &Site<'_>, x: &Value, constant: &At<Constant>) -> Result<Vec<f64>> {
-    constant.value.tile(x.shape()).ok_or_else(|| {
-        let (found, name, wanted) =
-            (shape_text(&constant.value.shape), &s.stage.from[0].value, shape_text(x.shape()));
-        let problem = constant.problem(format!("values of shape {found} do not fit `{name}` ({wanted})"));
-        problem.help("give one number, one for each column, or one for each element")
-    })
+    constant.tile(&s.stage.from[0].value, x.shape())
 }
 
 /// A constant that broadcasts to `x`.

@@ -1,9 +1,11 @@
 //! Stages that only move elements. They cost nothing until something computes on their result.
 
+use tickwell_bundle::shape::elements;
+use tickwell_bundle::text::shape_text;
+
 use super::{Result, Site};
-use crate::app::problem::At;
-use crate::app::{elements, shape_text};
 use crate::graph::Value;
+use crate::problem::At;
 
 /// What `select` keeps of an axis. It is never empty.
 #[derive(Debug)]

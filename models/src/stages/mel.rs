@@ -5,8 +5,8 @@ use std::f32::consts::LOG10_E;
 use tickwell_plan::Op;
 
 use super::{Framing, Result, Site, spectral};
-use crate::app::problem::Problem;
 use crate::graph::Value;
+use crate::problem::Problem;
 
 /// Slaney's scale is linear up to this frequency, with this many hertz to a mel.
 const KNEE_HZ: f64 = 1000.0;

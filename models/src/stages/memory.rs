@@ -3,9 +3,12 @@
 use tickwell_plan::Op;
 
 use super::{Result, Site, arithmetic, arrange};
-use crate::app::Constant;
-use crate::app::problem::At;
+use crate::constant::Constant;
 use crate::graph::Value;
+use crate::problem::At;
+
+/// Follows a stage's name in that of its flag for `fill = "first"`, which is 0 before the first tick.
+pub(crate) const FILLED: &str = ".filled";
 
 /// How a history of several signals is laid out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,7 +33,7 @@ pub(crate) struct History {
 ///
 /// The flag is state like any other, so a rewind or a resumed run needs no special care.
 fn or_first(s: &mut Site<'_>, kept: &Value, first: &Value) -> Result<Value> {
-    let (filled, slot) = s.state(".filled", &[1])?;
+    let (filled, slot) = s.state(FILLED, &[1])?;
     let (filled, one) = (s.reshape(&filled, &[])?, s.scalar(1.0)?);
     s.program.keep(slot, &one)?;
     Ok(s.select(&filled, kept, first)?)

@@ -5,6 +5,7 @@
 mod adapt;
 mod arithmetic;
 mod arrange;
+pub(crate) mod inverse;
 mod mel;
 mod memory;
 pub(crate) mod recall;
@@ -16,19 +17,20 @@ mod tests;
 use std::ops::{Deref, DerefMut};
 
 use tickwell_bundle::Dtype;
+use tickwell_bundle::shape::squeeze;
+use tickwell_bundle::text::shape_text;
 use tickwell_bundle::units::Unit;
 
 pub(crate) use self::adapt::{Adapt, Rule};
 pub(crate) use self::arithmetic::Scale;
 pub(crate) use self::arrange::Pick;
 pub(crate) use self::mel::{Convention, Log, LogMel};
-pub(crate) use self::memory::{History, Layout};
+pub(crate) use self::memory::{FILLED, History, Layout};
 pub(crate) use self::recall::Recall;
 pub(crate) use self::spectral::{Framing, Taper, Window};
-use crate::app::problem::{At, Problem};
-use crate::app::{Constant, shape_text, squeeze};
+use crate::constant::{Constant, Range};
 use crate::graph::{Graph, Value};
-use crate::manifest::Range;
+use crate::problem::{At, Problem};
 use crate::program::{Program, Slot};
 
 type Result<T> = std::result::Result<T, Problem>;
@@ -113,6 +115,11 @@ impl Kind {
                 | Window { .. }
                 | History(_)
         )
+    }
+
+    /// Whether it bounds a value or its rate of change.
+    pub fn limits(&self) -> bool {
+        matches!(self, Self::Clamp(_) | Self::RateLimit { .. })
     }
 
     /// Whether a stage of this kind is named after state that it keeps.

@@ -2,12 +2,12 @@
 
 use std::f64::consts::TAU;
 
+use tickwell_bundle::shape::squeeze;
 use tickwell_plan::Op;
 
 use super::{Result, Site, memory};
-use crate::app::problem::At;
-use crate::app::squeeze;
 use crate::graph::Value;
+use crate::problem::At;
 
 /// Below this sum of squared windows, a sample cannot be recovered. PyTorch's `istft` has the same bound.
 const LEAST_COVER: f64 = 1e-11;

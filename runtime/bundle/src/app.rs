@@ -41,6 +41,14 @@ pub struct App {
     pub devices: Devices,
 }
 
+impl App {
+    /// The outputs that an actuator takes unless it names others: those with a safe value, or all if none has one.
+    pub fn commands(&self) -> impl Iterator<Item = &Output> {
+        let any_is_safe = self.outputs.iter().any(|output| output.safe.is_some());
+        self.outputs.iter().filter(move |output| output.safe.is_some() || !any_is_safe)
+    }
+}
+
 /// A SHA-256 of the source model and of what gives its state a meaning. Displays as hexadecimal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -89,6 +97,13 @@ pub struct Bounds {
     pub high: Values,
 }
 
+impl Bounds {
+    /// Whether the element at `index` may have this value.
+    pub fn contains(&self, index: usize, value: f32) -> bool {
+        (self.low.at(index)..=self.high.at(index)).contains(&value)
+    }
+}
+
 /// A tensor that a sensor feeds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -110,6 +125,8 @@ pub struct Output {
     pub port: Port,
     /// What [`Action::Safe`] gives, and what is held before the first good tick. Zero if absent.
     pub safe: Option<Values>,
+    /// A tick that would take it outside these is rejected. `safe` lies inside them.
+    pub range: Option<Bounds>,
     /// What its numbers stand for.
     #[serde(default, skip_serializing_if = "Meaning::is_empty")]
     pub meaning: Meaning,
@@ -125,6 +142,17 @@ pub struct State {
     pub fed_by: String,
     /// A tick that would take it outside these is rejected.
     pub range: Option<Bounds>,
+    /// Whether it survives a time in which the actuators were at their safe values. Other state starts afresh.
+    #[serde(default)]
+    pub keep: bool,
+}
+
+impl Output {
+    /// The first element whose safe value lies outside its range.
+    pub fn safe_outside_range(&self) -> Option<usize> {
+        let (safe, range) = self.safe.as_ref().zip(self.range.as_ref())?;
+        (0..self.port.elements()).find(|&index| !range.contains(index, safe.at(index)))
+    }
 }
 
 /// Pacing and scheduling of the tick thread.

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tickwell_plan::{Invalid, Plan, Sizes};
 
 use crate::container::{Container, Tag};
-use crate::{App, Error, KernelInfo, limits, validate};
+use crate::{App, Error, KernelInfo, limits, v1, validate};
 
 const APP: Tag = *b"APP ";
 const PLAN: Tag = *b"PLAN";
@@ -114,7 +114,10 @@ impl Bundle {
                 "its description takes {length} bytes, over the limit of {limit}"
             )));
         }
-        let app = from_json(&file, APP)?;
+        let mut app = from_json(&file, APP)?;
+        if file.version() == 1 {
+            v1::upgrade(&mut app);
+        }
         validate::app(&app, sizes, words(&file, INITIAL_STATE)?).map_err(Error::Invalid)?;
         Ok(Self { file, app, sizes, weight_bytes, kernel_count })
     }
@@ -129,6 +132,11 @@ impl Bundle {
     /// The bundle file. The same parts always give the same bytes.
     pub fn as_bytes(&self) -> &[u8] {
         self.file.bytes()
+    }
+
+    /// The format version of the file.
+    pub fn version(&self) -> u32 {
+        self.file.version()
     }
 
     /// The description.

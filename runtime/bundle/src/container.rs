@@ -8,12 +8,10 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use crate::{Error, limits};
+use crate::{Error, VERSION, limits};
 
 /// The first bytes of every bundle.
 pub const MAGIC: [u8; 8] = *b"TWBUNDLE";
-/// The version of the bundle format that this build reads and writes.
-pub const VERSION: u32 = 1;
 
 const VERSION_AT: usize = 8;
 const CHECKSUM_AT: usize = 12;
@@ -91,12 +89,16 @@ impl Container {
             return Err(Error::Damaged("its checksum does not match".into()));
         }
         // After the checksum, so that a flipped bit is not mistaken for a later release.
-        if words[VERSION_AT / 4] != VERSION {
+        if !(1..=VERSION).contains(&words[VERSION_AT / 4]) {
             return Err(Error::Version(words[VERSION_AT / 4]));
         }
         let sections =
             table(bytes).ok_or_else(|| Error::Damaged("its section table does not fit the file".into()))?;
         Ok(Self { words, sections })
+    }
+
+    pub fn version(&self) -> u32 {
+        self.words[VERSION_AT / 4]
     }
 
     pub fn bytes(&self) -> &[u8] {

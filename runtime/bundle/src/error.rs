@@ -1,5 +1,8 @@
 //! Why bytes are not a usable bundle. Messages give the remedy, and callers add the file's name.
 
+/// The version of the bundle format that this build writes. It reads the earlier ones too.
+pub const VERSION: u32 = 2;
+
 /// Why a bundle cannot be read or made.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -15,9 +18,9 @@ pub enum Error {
     Damaged(String),
     /// A later release wrote it.
     #[error(
-        "the bundle has format version {0}, and this tickwell reads version {ours}; \
+        "the bundle has format version {0}, and this tickwell reads up to version {ours}; \
          update tickwell, or compile the app with this one",
-        ours = crate::VERSION
+        ours = VERSION
     )]
     Version(u32),
     /// It is whole, but its plan is for another release. [`crate::Sources`] can still be read.

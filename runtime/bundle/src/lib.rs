@@ -15,7 +15,10 @@ pub mod limits;
 mod meaning;
 mod port;
 mod recall;
+pub mod shape;
+pub mod text;
 pub mod units;
+mod v1;
 mod validate;
 
 pub use app::{
@@ -23,8 +26,8 @@ pub use app::{
     Values,
 };
 pub use bundle::{Bundle, Parts, Sources};
-pub use container::{MAGIC, VERSION};
-pub use error::Error;
+pub use container::MAGIC;
+pub use error::{Error, VERSION};
 pub use meaning::{Meaning, Quantity};
 pub use port::{KernelInfo, Port, Tensor, ViewError};
 pub use recall::{Metric, RECALL_VERSION, Recall, RecallLayout};

@@ -8,7 +8,7 @@ use std::ops::{Range, RangeInclusive};
 
 use tickwell_plan::{SLACK, Sizes};
 
-use crate::{Action, App, Bounds, Port, Values, limits};
+use crate::{Action, App, Bounds, Port, Values, limits, shape};
 
 /// What a region may hold for each port besides its elements, so that only shapes can make it large.
 const PADDING_FLOATS: usize = 1024;
@@ -29,6 +29,10 @@ pub(crate) fn app(app: &App, sizes: Sizes, initial_state: &[f32]) -> Checked {
     }
     for output in &app.outputs {
         output.safe.iter().try_for_each(|safe| values(&output.port, safe))?;
+        output.range.iter().try_for_each(|range| bounds(&output.port, range))?;
+        if output.safe_outside_range().is_some() {
+            return Err(format!("the safe value of `{}` is outside its range", output.port.name));
+        }
     }
     let meanings = app.inputs.iter().map(|input| (&input.port, &input.meaning));
     for (port, meaning) in meanings.chain(app.outputs.iter().map(|output| (&output.port, &output.meaning))) {
@@ -131,7 +135,7 @@ fn region<'a>(
         if port.shape.contains(&0) {
             return Err(fault("has no elements"));
         }
-        let elements = port.shape.iter().try_fold(1, |product: usize, &size| product.checked_mul(size));
+        let elements = shape::elements(&port.shape);
         let end = elements.and_then(|n| n.checked_add(port.offset)).filter(|&end| end <= length);
         places.push(port.offset..end.ok_or_else(|| fault("lies outside the plan's memory"))?);
     }

@@ -18,7 +18,14 @@ fn renamed(input: &str, output: &str, shape: &[i64]) -> Vec<u8> {
 #[test]
 fn pairs_are_proposed_from_names_and_printed() {
     let sandbox = summing();
-    for (input, output) in [("h_in", "h_out"), ("c", "c_out"), ("h0", "hn"), ("state", "stateN")] {
+    for (input, output) in [
+        ("h_in", "h_out"),
+        ("c", "c_out"),
+        ("h0", "hn"),
+        ("state", "stateN"),
+        ("h0", "h1"),
+        ("state_ins", "state_outs"),
+    ] {
         sandbox.write("m.onnx", renamed(input, output, &[1, 2]));
         sandbox
             .run("run m.onnx --input x.npz --output y.npz")
@@ -58,6 +65,28 @@ fn a_filter_keeps_its_signal_live() {
     sandbox.write("m.onnx", graph.output("wav_out", &[4]).output("cache_out", &[4]).bytes());
     let report = sandbox.run("inspect m.onnx --json").ok().json();
     assert_eq!([&report["inputs"][0]["name"], &report["state"][0]["name"]], ["wav_in", "cache_in"]);
+}
+
+#[test]
+fn a_signal_that_passes_through_is_not_taken_for_state() {
+    let sandbox = Sandbox::new();
+    let write = |pairs: &[(&str, &str)]| {
+        let add = |graph: Graph, (input, output): &(&str, &str)| {
+            graph.input(input, &[2]).node("Neg", &[input], &[output]).output(output, &[2])
+        };
+        sandbox.write("m.onnx", pairs.iter().fold(Graph::default(), add).bytes());
+    };
+    let (emb, h, x) = (("emb", "emb_out"), ("h0", "h1"), ("x", "y"));
+    for pairs in [[emb, h], [h, emb]] {
+        write(&pairs);
+        let report = sandbox.run("inspect m.onnx --json").ok().json();
+        assert_eq!([&report["inputs"][0]["name"], &report["state"][0]["name"]], ["emb", "h0"]);
+    }
+    write(&[x, emb, h]);
+    sandbox.run("inspect m.onnx").refused(&["likely: --state h0=h1", "possible: --state emb=emb_out"]);
+    sandbox.run("inspect m.onnx --state h0=h1").ok();
+    write(&[("s", "s_out"), ("z", "s_next"), x]);
+    sandbox.run("inspect m.onnx").refused(&["--state s=s_out --state s=s_next"]);
 }
 
 #[test]

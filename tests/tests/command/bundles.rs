@@ -143,10 +143,10 @@ fn every_flipped_byte_and_every_cut_is_refused() {
         }
     }
     let mut later = bundle;
-    later[8] = 2;
+    later[8] = 99;
     seal(&mut later);
     sandbox.write("later.bundle", later);
-    sandbox.run("inspect later.bundle").refused(&["version 2", "update tickwell"]);
+    sandbox.run("inspect later.bundle").refused(&["version 99", "update tickwell"]);
 }
 
 #[test]

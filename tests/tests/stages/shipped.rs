@@ -73,3 +73,32 @@ fn dtln_adds_four_frames_under_a_mask_of_ones() {
     sandbox.write("w/model_2.onnx", second.bytes());
     assert_transparent(&sandbox, 128, 4.0);
 }
+
+#[test]
+fn the_robots_send_their_targets_and_never_their_actions() {
+    let policy = |observed: i64, joints: i64| {
+        (Graph::default().input("obs", &[1, observed]))
+            .weights("w", &[observed, joints], &vec![1.0; (observed * joints) as usize])
+            .node("MatMul", &["obs", "w"], &["actions"])
+            .output("actions", &[1, joints])
+    };
+    let recurrent = |graph: Graph, [input, output]: [&str; 2]| {
+        graph.input(input, &[1]).node("Identity", &[input], &[output]).output(output, &[1])
+    };
+    let b2w = [["h_in", "h_out"], ["c_in", "c_out"]].into_iter().fold(policy(60, 16), recurrent);
+    for (name, file, model, targets) in [
+        ("g1", "policy.onnx", policy(480, 29), &["joint_pos_target"][..]),
+        ("b2w", "policy_force_new.onnx", b2w, &["leg_pos_target", "wheel_vel_target"]),
+    ] {
+        let sandbox = shipped(name);
+        sandbox.write(file, model.bytes());
+        sandbox.write(
+            "app.toml",
+            [sandbox.read("app.toml"), b"[actuator.motors]\nkind = 'driver'".into()].concat(),
+        );
+        sandbox.run("compile app.toml -o b").ok();
+        let bundle = tickwell_bundle::Bundle::open(&sandbox.path("b")).unwrap();
+        assert_eq!(bundle.app().devices.actuators[0].from, targets);
+        assert!(bundle.app().commands().all(|output| output.safe.is_some() && output.range.is_some()));
+    }
+}

@@ -7,8 +7,8 @@ use tickwell_bundle::devices::Devices;
 use toml::de::DeTable;
 
 use super::{DeviceTables, parse};
-use crate::app::problem::Problem;
 use crate::manifest::table::Table;
+use crate::problem::Problem;
 
 /// A flag's value in TOML. Lists are joined by `+`.
 fn toml_value(key: &str, value: &str) -> String {

@@ -10,12 +10,13 @@ use tickwell_bundle::devices::{
     Actuator, ActuatorKind, Bus, Clock, Devices, Encoding, Format, Gap, GapAction, Link, OnStale, Overrun,
     Place, Sensor, SensorKind,
 };
+use tickwell_bundle::text;
+use tickwell_bundle::text::suggest;
 use tickwell_bundle::{App, Input, Quantity, limits};
 
 pub use self::flags::attach_flags;
 use super::table::{Item, optional};
-use super::units;
-use crate::app::problem::{At, Problem, suggest};
+use crate::problem::{At, Problem};
 
 const SENSOR_KEYS: &str = "kind feeds rate_hz stale_after on_stale";
 /// Each kind, with its own keys.
@@ -217,7 +218,7 @@ fn sensor(keys: &Keys<'_>) -> Result<Sensor, Problem> {
         feeds: keys.read("feeds", names)?.unwrap_or_default(),
         units: keys.read("units", unit_names)?.unwrap_or_default(),
         period_ns: keys
-            .read("rate_hz", |item| units::period_ns(item.number()?).map_err(|why| item.problem(why)))?,
+            .read("rate_hz", |item| text::period_ns(item.number()?).map_err(|why| item.problem(why)))?,
         stale_after_ns: keys.read("stale_after", duration)?,
         on_stale: keys.read("on_stale", |item| item.choice(&actions))?.unwrap_or_default(),
     })
@@ -324,7 +325,7 @@ impl DeviceTables {
         }
         for (index, actuator) in devices.actuators.iter_mut().enumerate() {
             if self.find(Place::Actuator(index), "from").is_none() {
-                actuator.from = app.outputs.iter().map(|output| output.port.name.clone()).collect();
+                actuator.from = app.commands().map(|output| output.port.name.clone()).collect();
             }
         }
         devices

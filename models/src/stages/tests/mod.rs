@@ -4,6 +4,7 @@ mod audio;
 mod mistakes;
 mod networks;
 mod plain;
+mod ramps;
 
 use tickwell_bundle::Bundle;
 use tickwell_plan::{Frame, Isa, Plan, SLACK};

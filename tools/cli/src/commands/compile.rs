@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use tickwell_bundle::Port;
-use tickwell_models::internal::{shape_text, units};
+use tickwell_bundle::text::{shape_text, size_text};
 
 use crate::atomic::{AtomicFile, Kind};
 use crate::recording::ReadFlags;
@@ -32,7 +32,7 @@ pub fn run(args: Args) -> Result {
     let accuracy = accuracy::measure(&args.target, &loaded, recording.as_ref())?;
     let (app, bytes) = (loaded.bundle.app(), loaded.bundle.as_bytes());
     file.write(|file| file.write_all(bytes))?;
-    out!("wrote {}: `{}`, {}", args.output.display(), app.name, units::size_text(bytes.len() as u64));
+    out!("wrote {}: `{}`, {}", args.output.display(), app.name, size_text(bytes.len() as u64));
     let (inputs, state) =
         (app.inputs.iter().map(|input| &input.port), app.state.iter().map(|state| &state.port));
     out!("live inputs: {}; state: {}", listed(inputs), listed(state));

@@ -4,8 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Component, Path, PathBuf};
 
-use tickwell_models::Options;
-use tickwell_models::internal::draft;
+use tickwell_models::{Options, draft};
 
 use crate::atomic::extension;
 use crate::{Failure, Result, note, out};

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 use serde_json::json;
+use tickwell_bundle::text::{duration_text, shape_text, size_text};
 use tickwell_bundle::{Bounds, Bundle, Dtype, Meaning, ModelId, Port, Precision, Values};
-use tickwell_models::internal::units::{duration_text, size_text};
-use tickwell_models::internal::{self, Declaration, shape_text};
+use tickwell_models::Declaration;
 use tickwell_runtime::internal::memory::{WorstCase, worst_case};
 
 use crate::accuracy::{self, Accuracy};
@@ -72,6 +72,8 @@ struct Tensor<'a> {
     range: Option<&'a Bounds>,
     #[serde(skip_serializing_if = "Option::is_none")]
     safe: Option<&'a Values>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keep: Option<bool>,
     #[serde(flatten)]
     meaning: Option<&'a Meaning>,
 }
@@ -113,7 +115,7 @@ struct Memory {
 impl<'a> Tensor<'a> {
     fn new(port: &'a Port) -> Self {
         let tickwell_bundle::Tensor { name, dtype, shape } = &port.tensor;
-        Self { name, dtype: *dtype, shape, fed_by: None, range: None, safe: None, meaning: None }
+        Self { name, dtype: *dtype, shape, fed_by: None, range: None, safe: None, keep: None, meaning: None }
     }
 
     fn row(&self) -> Row {
@@ -122,8 +124,9 @@ impl<'a> Tensor<'a> {
             .range
             .map(|range| format!("from {} to {}", values_text(&range.low), values_text(&range.high)));
         let safe = self.safe.map(|safe| format!("safe at {}", values_text(safe)));
+        let keep = (self.keep == Some(true)).then(|| "kept".into());
         let meaning = self.meaning.into_iter().flat_map(meaning_texts);
-        let remarks: Vec<String> = meaning.chain([fed_by, range, safe]).flatten().collect();
+        let remarks: Vec<String> = meaning.chain([fed_by, range, safe, keep]).flatten().collect();
         [self.name.into(), dtype_text(Some(self.dtype)).into(), shape_text(self.shape), remarks.join(", ")]
     }
 }
@@ -134,6 +137,7 @@ impl<'a> Report<'a> {
         let state = |state: &'a tickwell_bundle::State| Tensor {
             fed_by: Some(&state.fed_by),
             range: state.range.as_ref(),
+            keep: Some(state.keep),
             ..Tensor::new(&state.port)
         };
         let recall = |settings| worst_case(settings).map(|worst_case| Recall { settings, worst_case });
@@ -157,7 +161,12 @@ impl<'a> Report<'a> {
             outputs: app
                 .outputs
                 .iter()
-                .map(|o| Tensor { safe: o.safe.as_ref(), meaning: Some(&o.meaning), ..Tensor::new(&o.port) })
+                .map(|o| Tensor {
+                    safe: o.safe.as_ref(),
+                    range: o.range.as_ref(),
+                    meaning: Some(&o.meaning),
+                    ..Tensor::new(&o.port)
+                })
                 .collect(),
             state: app.state.iter().map(state).collect(),
             unread: &app.unread,
@@ -206,7 +215,7 @@ impl<'a> Report<'a> {
 
 /// What the model's file declares. The refusal itself goes to standard error.
 fn print_refused(error: &tickwell_models::Error, as_json: bool) {
-    let declared = internal::declared(error);
+    let declared = error.declared();
     if as_json {
         let side = |index: usize| declared.map(|sides| &sides[index]);
         return out!(

@@ -5,8 +5,11 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tickwell_bundle::Dtype;
+use tickwell_bundle::shape::{elements, squeeze};
+use tickwell_bundle::text::shape_text;
 
 use crate::Error;
+use crate::problem::{At, Problem};
 
 /// A number or a nested list of numbers, to be broadcast to a tensor's shape.
 ///
@@ -81,6 +84,24 @@ impl Constant {
     }
 }
 
+impl At<Constant> {
+    /// As [`Constant::tile`], for the tensor of this name.
+    pub fn tile(&self, name: &str, shape: &[usize]) -> Result<Vec<f64>, Problem> {
+        self.value.tile(shape).ok_or_else(|| {
+            let (found, wanted) = (shape_text(&self.value.shape), shape_text(shape));
+            let problem = self.problem(format!("values of shape {found} do not fit `{name}` ({wanted})"));
+            problem.help("give one number, one for each column, or a list that broadcasts to that shape")
+        })
+    }
+}
+
+/// `[low, high]`
+#[derive(Debug)]
+pub(crate) struct Range {
+    pub low: At<Constant>,
+    pub high: At<Constant>,
+}
+
 /// Why a tensor of this type cannot hold `value`, if it cannot.
 pub(crate) fn misfit(dtype: Dtype, value: f64) -> Option<&'static str> {
     match dtype {
@@ -91,16 +112,6 @@ pub(crate) fn misfit(dtype: Dtype, value: f64) -> Option<&'static str> {
         Dtype::I32 => (f64::from(value as i32) != value).then_some("does not fit a 32-bit integer"),
         _ => (value.abs() >= (1u64 << 53) as f64).then_some("is beyond 2^53"),
     }
-}
-
-/// The product of the dimensions, unless it overflows.
-pub fn elements(shape: &[usize]) -> Option<usize> {
-    shape.iter().try_fold(1, |product: usize, &size| product.checked_mul(size))
-}
-
-/// The shape without its axes of size 1. Shapes that agree in this hold their elements in the same order.
-pub fn squeeze(shape: &[usize]) -> Vec<usize> {
-    shape.iter().copied().filter(|&size| size != 1).collect()
 }
 
 #[cfg(test)]

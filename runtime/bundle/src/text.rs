@@ -1,6 +1,10 @@
-//! Durations, sizes and rates as people write them, in a manifest or a flag.
+//! Durations, sizes, shapes and names as people write and read them: in a manifest, a flag or a message.
 
-use tickwell_bundle::limits;
+use std::io::{self, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::limits;
 
 const TIME: [(&str, f64); 8] = [
     ("ns", 1.0),
@@ -74,6 +78,45 @@ pub fn size_text(bytes: u64) -> String {
     scaled(bytes, &[SIZE[1], SIZE[2], SIZE[4], SIZE[5], SIZE[6]])
 }
 
+/// A shape as `--shape` spells it.
+pub fn shape_text(shape: &[impl ToString]) -> String {
+    if shape.is_empty() {
+        return "scalar".into();
+    }
+    shape.iter().map(ToString::to_string).collect::<Vec<_>>().join("x")
+}
+
+/// Help for a name that is not among `known`: the nearest one if any is near, and otherwise the list.
+pub fn suggest<'a>(name: &str, kind: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let distance = |other: &str| strsim::osa_distance(&name.to_lowercase(), &other.to_lowercase());
+    let is_near = |other: &&str| distance(other) <= name.len().max(other.len()) / 3;
+    match known.iter().copied().filter(is_near).min_by_key(|other| distance(other)) {
+        Some(nearest) => format!("did you mean `{nearest}`?"),
+        None if known.is_empty() => format!("there are no {kind}"),
+        None => format!("the {kind} are {}", quoted(known)),
+    }
+}
+
+/// Names for a message, cut short if there are many.
+pub fn quoted<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    const SHOWN: usize = 24;
+    let mut names = names.into_iter();
+    let shown: Vec<String> = names.by_ref().take(SHOWN).map(|name| format!("`{name}`")).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        rest => format!("{} and {rest} more", shown.join(", ")),
+    }
+}
+
+/// The text of a file as editors save it. Bytes that are no character become U+FFFD.
+pub fn decode(bytes: &[u8]) -> io::Result<String> {
+    let mut text = String::new();
+    let mut builder = DecodeReaderBytesBuilder::new();
+    builder.encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(bytes).read_to_string(&mut text)?;
+    Ok(text)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -92,6 +135,17 @@ mod tests {
         for rate in [0.0, -1.0, f64::NAN, f64::INFINITY, 2e6, 1e-9] {
             assert!(period_ns(rate).is_err(), "{rate}");
         }
+    }
+
+    #[test]
+    fn encodings_give_the_same_text() {
+        let marked = "\u{feff}# é\r\nname = 1";
+        let little: Vec<u8> = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [marked.as_bytes(), &marked.as_bytes()[3..], &little, &big] {
+            assert_eq!(decode(bytes).unwrap(), marked[3..]);
+        }
+        assert_eq!(decode(b"# \xe9\n").unwrap(), "# \u{fffd}\n");
     }
 
     #[test]

@@ -2,16 +2,16 @@
 
 use std::io::{self, Cursor};
 
-use tickwell_bundle::{Bounds, Dtype, Input, Meaning, Output, Port, Quantity, State, Values, limits};
+use tickwell_bundle::text::{shape_text, suggest};
+use tickwell_bundle::{Bounds, Dtype, Input, Meaning, Output, Port, Quantity, State, Values, layer, limits};
 
-use super::Constant;
-use super::constant::misfit;
 use super::files::{Files, initial_role};
-use super::problem::{At, Problem, suggest};
-use super::shape::shape_text;
-use crate::manifest::{Initial, Manifest, Range, Tensor};
+use super::wiring::{Source, Step, Wiring};
+use crate::constant::{Constant, Range, misfit};
+use crate::manifest::{Initial, Manifest, Tensor};
 use crate::npy;
-use crate::stages::Signal;
+use crate::problem::{At, Problem};
+use crate::stages::{Kind, Signal};
 
 /// The ports of each kind, as compiled.
 pub(super) struct Ports<'a> {
@@ -45,22 +45,68 @@ impl Ports<'_> {
     }
 }
 
-fn table<'a>(tables: &'a [Tensor], port: &Port) -> Option<&'a Tensor> {
+pub(super) fn table<'a>(tables: &'a [Tensor], port: &Port) -> Option<&'a Tensor> {
     tables.iter().find(|table| table.name.value == port.name)
 }
 
 pub(super) fn input(manifest: &Manifest, port: &Port) -> Result<Input, Problem> {
     Ok(Input {
         port: port.clone(),
-        range: range(&manifest.inputs, port)?,
+        range: stated_range(&manifest.inputs, port)?,
         meaning: meaning(&manifest.inputs, port, None)?,
     })
 }
 
-pub(super) fn output(manifest: &Manifest, port: &Port, signal: &Signal) -> Result<Output, Problem> {
-    let safe = table(&manifest.outputs, port).and_then(|table| table.safe.as_ref());
-    let safe = safe.map(|safe| held(port, safe)).transpose()?;
-    Ok(Output { port: port.clone(), safe, meaning: meaning(&manifest.outputs, port, Some(signal))? })
+pub(super) fn output(
+    wiring: &Wiring<'_>,
+    port: &Port,
+    source: Source,
+    signal: &Signal,
+) -> Result<Output, Problem> {
+    let tables = &wiring.manifest.outputs;
+    let safe = table(tables, port).and_then(|table| table.safe.as_ref());
+    let range = match stated_range(tables, port)? {
+        None => clamped_range(wiring, port, source, safe.is_some())?,
+        stated => stated,
+    };
+    let meaning = meaning(tables, port, Some(signal))?;
+    let output =
+        Output { port: port.clone(), safe: safe.map(|safe| held(port, safe)).transpose()?, range, meaning };
+    match (output.safe_outside_range(), safe, &output.safe, &output.range) {
+        (Some(at), Some(safe), Some(values), Some(Bounds { low, high })) => {
+            let (name, value, low, high) = (&port.name, values.at(at), low.at(at), high.at(at));
+            let message =
+                format!("element {at} of `{name}` is safe at {value}, outside its range of {low} to {high}");
+            Err(safe
+                .problem(message)
+                .help("give a value inside it, or give the output a `range` that holds both"))
+        }
+        _ => Ok(output),
+    }
+}
+
+/// The range of the clamp that `source` is, or that it follows through rate limits.
+fn clamped_range(
+    wiring: &Wiring<'_>,
+    port: &Port,
+    mut source: Source,
+    has_safe: bool,
+) -> Result<Option<Bounds>, Problem> {
+    let mut starts_at_zero = false;
+    while let Source::Stage(index) = source {
+        match &wiring.manifest.stages[index].kind {
+            Kind::Clamp(range) => {
+                let range = bounds(range, port)?;
+                let holds_zero = || (0..port.elements()).all(|at| range.contains(at, 0.0));
+                return Ok((!starts_at_zero || holds_zero()).then_some(range));
+            }
+            // With no safe value to start from, it may have to cross from zero into the range.
+            Kind::RateLimit { from_first, .. } => starts_at_zero |= !has_safe && !from_first,
+            _ => break,
+        }
+        source = wiring.reads[&Step::Stage(index)][0];
+    }
+    Ok(None)
 }
 
 /// What an output's table leaves out comes from its `signal`.
@@ -87,18 +133,29 @@ fn meaning(tables: &[Tensor], port: &Port, signal: Option<&Signal>) -> Result<Me
     }
 }
 
-pub(super) fn state(manifest: &Manifest, port: &Port, fed_by: &str) -> Result<State, Problem> {
-    Ok(State { port: port.clone(), fed_by: fed_by.into(), range: range(&manifest.state, port)? })
+pub(super) fn state(manifest: &Manifest, ports: &[Port], fed_by: &[String]) -> Result<Vec<State>, Problem> {
+    let mut state = Vec::new();
+    for (port, fed_by) in ports.iter().zip(fed_by) {
+        let range = stated_range(&manifest.state, port)?;
+        state.push(State { port: port.clone(), fed_by: fed_by.clone(), range, keep: false });
+    }
+    layer::keep_learned(&mut state);
+    for State { port, keep, .. } in &mut state {
+        *keep = table(&manifest.state, port)
+            .and_then(|table| table.keep.as_ref())
+            .map_or(*keep, |keep| keep.value);
+    }
+    Ok(state)
 }
 
-/// The state region of `length` floats at a cold start, or nothing if the manifest leaves it zero.
+/// The state region of `length` floats at a cold start.
 pub(super) fn initial_state(
     manifest: &Manifest,
     state: &[State],
     length: usize,
     files: &mut Files,
 ) -> Result<Vec<f32>, Problem> {
-    let mut region = Vec::new();
+    let mut region = vec![0.0; length];
     for State { port, range, .. } in state {
         let Some(initial) = table(&manifest.state, port).and_then(|table| table.initial.as_ref()) else {
             continue;
@@ -112,13 +169,9 @@ pub(super) fn initial_state(
             }
         };
         let values = held(port, &At { value, span: initial.span.clone() })?;
-        region.resize(length, 0.0);
         for (index, slot) in region[port.offset..][..port.elements()].iter_mut().enumerate() {
             *slot = values.at(index);
-            if range
-                .as_ref()
-                .is_some_and(|range| !(range.low.at(index)..=range.high.at(index)).contains(slot))
-            {
+            if range.as_ref().is_some_and(|range| !range.contains(index, *slot)) {
                 return Err(
                     initial.problem(format!("`{}` would start at {slot}, outside its range", port.name))
                 );
@@ -154,13 +207,14 @@ fn array(bytes: &[u8], port: &Port) -> io::Result<Constant> {
     Ok(constant)
 }
 
-fn range(tables: &[Tensor], port: &Port) -> Result<Option<Bounds>, Problem> {
-    let Some(Range { low, high }) = table(tables, port).and_then(|table| table.range.as_ref()) else {
-        return Ok(None);
-    };
-    let side = |side| {
-        let values = tile(port, side)?.into_iter().map(|value| (value as f32).clamp(f32::MIN, f32::MAX));
-        Ok::<_, Problem>(Values(values.collect()))
+fn stated_range(tables: &[Tensor], port: &Port) -> Result<Option<Bounds>, Problem> {
+    table(tables, port).and_then(|table| table.range.as_ref()).map(|range| bounds(range, port)).transpose()
+}
+
+fn bounds(Range { low, high }: &Range, port: &Port) -> Result<Bounds, Problem> {
+    let side = |side: &At<Constant>| {
+        let values = side.tile(&port.name, &port.shape)?.into_iter();
+        Ok::<_, Problem>(Values(values.map(|value| (value as f32).clamp(f32::MIN, f32::MAX)).collect()))
     };
     let bounds = Bounds { low: side(low)?, high: side(high)? };
     for index in 0..bounds.low.0.len().max(bounds.high.0.len()) {
@@ -171,7 +225,7 @@ fn range(tables: &[Tensor], port: &Port) -> Result<Option<Bounds>, Problem> {
             return Err(problem.help("write it as [low, high]"));
         }
     }
-    Ok(Some(bounds))
+    Ok(bounds)
 }
 
 /// Values that the port itself is to hold.
@@ -183,14 +237,5 @@ fn held(port: &Port, constant: &At<Constant>) -> Result<Values, Problem> {
             None => Ok(value as f32),
         }
     };
-    tile(port, constant)?.into_iter().map(convert).collect::<Result<_, _>>().map(Values)
-}
-
-fn tile(port: &Port, constant: &At<Constant>) -> Result<Vec<f64>, Problem> {
-    constant.value.tile(&port.shape).ok_or_else(|| {
-        let (found, wanted) = (shape_text(&constant.value.shape), shape_text(&port.shape));
-        let problem =
-            constant.problem(format!("values of shape {found} do not fit `{}` ({wanted})", port.name));
-        problem.help("give one number, one for each column, or one for each element")
-    })
+    constant.tile(&port.name, &port.shape)?.into_iter().map(convert).collect::<Result<_, _>>().map(Values)
 }

@@ -1,0 +1,215 @@
+//! Starts each rate limit where its actuator already is: at the safe value of the output that it leads to.
+//!
+//! Safe values are traced back from the outputs, element by element, through every stage that moves, scales or
+//! limits. The trace ends at a model, and at a stage that makes another quantity. Only the initial state is set, so
+//! the model's identity does not change.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tickwell_bundle::{App, Output, State};
+
+use super::ports::table;
+use super::wiring::{Source, Step, Wiring};
+use crate::problem::Problem;
+use crate::stages::inverse::Inverse;
+use crate::stages::{FILLED, Kind, Signal, Stage};
+
+/// What an element of a signal must be for the outputs to be at their safe values.
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    /// It reaches no output that has one.
+    Free,
+    /// This value, for the output of this index.
+    Value(f64, usize),
+    /// No one value is known to do.
+    Unclear(usize),
+}
+
+impl Need {
+    fn and(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Free, need) | (need, Self::Free) | (need @ Self::Unclear(_), _) => need,
+            (Self::Value(a, _), Self::Value(b, _)) if is_close(a, b) => self,
+            (_, Self::Value(_, output) | Self::Unclear(output)) => Self::Unclear(output),
+        }
+    }
+}
+
+/// Safe values are 32-bit floats, and each scale rounds.
+fn is_close(a: f64, b: f64) -> bool {
+    (a - b).abs() <= 1e-6 * (1.0 + a.abs())
+}
+
+struct Trace<'a> {
+    wiring: &'a Wiring<'a>,
+    signals: &'a BTreeMap<Source, Signal>,
+    outputs: &'a [Output],
+    /// For each stage that has been reached, the need of each element of its result.
+    needs: BTreeMap<usize, Vec<Need>>,
+    /// The stages whose needs have changed since they were passed on.
+    pending: BTreeSet<usize>,
+}
+
+/// Writes where each rate limit starts into `initial`, the state region.
+pub(super) fn start(
+    wiring: &Wiring<'_>,
+    signals: &BTreeMap<Source, Signal>,
+    app: &App,
+    initial: &mut [f32],
+    notes: &mut Vec<String>,
+) -> Result<(), Problem> {
+    let stages = &wiring.manifest.stages;
+    if !stages.iter().any(|stage| stage.kind.limits()) {
+        return Ok(());
+    }
+    let mut trace =
+        Trace { wiring, signals, outputs: &app.outputs, needs: BTreeMap::new(), pending: BTreeSet::new() };
+    trace.run()?;
+    let state = |name: &str| app.state.iter().find(|state| state.port.name == name);
+    for (&index, needs) in &trace.needs {
+        let stage @ Stage { name, kind: Kind::RateLimit { .. }, .. } = &stages[index] else { continue };
+        let Some(last) = state(&name.value) else { continue };
+        trace.start_limit(stage, last, needs, &mut initial[last.port.offset..])?;
+        if let Some(filled) = state(&format!("{}{FILLED}", name.value)) {
+            initial[filled.port.offset] = 1.0;
+            notes.push(format!(
+                "stage `{}` starts from the safe value of its output, not from its first sample",
+                name.value
+            ));
+        }
+    }
+    Ok(())
+}
+
+impl Trace<'_> {
+    fn run(&mut self) -> Result<(), Problem> {
+        for (index, (output, (_, source))) in self.outputs.iter().zip(&self.wiring.outputs).enumerate() {
+            if let Some(safe) = &output.safe {
+                (0..output.port.elements())
+                    .for_each(|at| self.require(*source, at, Need::Value(safe.at(at).into(), index)));
+            }
+        }
+        // A need changes at most twice, so this ends even where signals loop.
+        while let Some(stage) = self.pending.pop_last() {
+            self.pass_back(stage)?;
+        }
+        Ok(())
+    }
+
+    fn require(&mut self, source: Source, at: usize, need: Need) {
+        let (Source::Stage(stage), false) = (source, need == Need::Free) else { return };
+        let needs = self
+            .needs
+            .entry(stage)
+            .or_insert_with(|| vec![Need::Free; self.signals[&source].value.elements()]);
+        let both = match needs[at].and(need) {
+            Need::Value(value, output) if !value.is_finite() => Need::Unclear(output),
+            both => both,
+        };
+        if std::mem::replace(&mut needs[at], both) != both {
+            self.pending.insert(stage);
+        }
+    }
+
+    fn pass_back(&mut self, index: usize) -> Result<(), Problem> {
+        let (stage, reads) = (&self.wiring.manifest.stages[index], &self.wiring.reads[&Step::Stage(index)]);
+        let sources: Vec<Signal> = reads.iter().map(|source| self.signals[source].clone()).collect();
+        let (inverse, needs) = (stage.inverse(&sources)?, self.needs[&index].clone());
+        if let Inverse::Delays = inverse {
+            // These start at zero themselves, so that is the only value that they can pass on at once.
+            let delayed = |need: &Need| match *need {
+                Need::Value(value, output) if value != 0.0 => Need::Unclear(output),
+                need => need,
+            };
+            let need = needs.iter().map(delayed).fold(Need::Free, Need::and);
+            for (&source, signal) in reads.iter().zip(&sources) {
+                (0..signal.value.elements()).for_each(|at| self.require(source, at, need));
+            }
+        }
+        for (at, need) in needs.into_iter().enumerate() {
+            match (&inverse, need) {
+                (Inverse::Delays | Inverse::Opaque, _) => break,
+                (Inverse::Copies(places), _) => self.require(reads[places[at].0], places[at].1, need),
+                (Inverse::Affine { gain, .. }, _) if gain.at(at) == 0.0 => {}
+                (Inverse::Affine { gain, offset }, Need::Value(value, output)) => {
+                    self.require(reads[0], at, Need::Value((value - offset.at(at)) / gain.at(at), output));
+                }
+                (Inverse::Within { low, high }, Need::Value(value, output)) => {
+                    let nearest = value.clamp(low.at(at), high.at(at));
+                    if !is_close(value, nearest) {
+                        self.allow_beyond(stage, output)?;
+                    }
+                    self.require(reads[0], at, Need::Value(nearest, output));
+                }
+                _ => self.require(reads[0], at, need),
+            }
+        }
+        Ok(())
+    }
+
+    /// A safe value may lie beyond a limit on the way to its output only if the output's own `range` says so.
+    fn allow_beyond(&self, stage: &Stage, output: usize) -> Result<(), Problem> {
+        let port = &self.outputs[output].port;
+        let unbounded = table(&self.wiring.manifest.outputs, port).filter(|table| table.range.is_none());
+        let Some(safe) = unbounded.and_then(|table| table.safe.as_ref()) else { return Ok(()) };
+        let message = format!(
+            "the safe value of `{}` is outside the range that stage `{}` allows",
+            port.name, stage.name.value
+        );
+        Err(safe
+            .problem(message)
+            .help("give a value inside it, or give the output a `range` that holds both"))
+    }
+
+    fn start_limit(
+        &self,
+        stage: &Stage,
+        last: &State,
+        needs: &[Need],
+        values: &mut [f32],
+    ) -> Result<(), Problem> {
+        let (name, stated) = (&stage.name.value, table(&self.wiring.manifest.state, &last.port));
+        if let Some(keep) = stated.and_then(|table| table.keep.as_ref()).filter(|keep| keep.value) {
+            let problem = keep
+                .problem(format!("if it were kept, `{name}` would jump from the safe value to its old one"));
+            return Err(problem.help("remove this key"));
+        }
+        let initial = stated.and_then(|table| table.initial.as_ref());
+        let remedy = format!("say where it starts, with `initial` under [state.{name}]");
+        for (at, (need, value)) in needs.iter().zip(values).enumerate() {
+            let output = |index: usize| &self.outputs[index].port.name;
+            match (*need, initial) {
+                (Need::Value(wanted, _), None) => *value = wanted as f32,
+                (Need::Value(wanted, index), Some(initial)) if !is_close(wanted, (*value).into()) => {
+                    let message = format!(
+                        "starting at {value}, `{name}` would make `{}` jump from its safe value",
+                        output(index)
+                    );
+                    return Err(initial
+                        .problem(message)
+                        .help(format!("remove this key, and it starts at {}", wanted as f32)));
+                }
+                (Need::Unclear(index), None) => {
+                    let message = format!(
+                        "the safe value of `{}` does not settle where stage `{name}` starts",
+                        output(index)
+                    );
+                    return Err(stage.name.problem(message).help(remedy));
+                }
+                (Need::Free, None) if matches!(stage.kind, Kind::RateLimit { from_first: true, .. }) => {
+                    let message =
+                        format!("only some elements of stage `{name}` have a safe value to start from");
+                    return Err(stage.name.problem(message).help(format!("remove `fill`, or {remedy}")));
+                }
+                _ => {}
+            }
+            if !value.is_finite() || last.range.as_ref().is_some_and(|range| !range.contains(at, *value)) {
+                let message = format!(
+                    "to ramp from the safe value, `{name}` would start at {value}, outside its range"
+                );
+                return Err(stage.name.problem(message));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,109 @@
+//! Stages run backwards: what a stage must read in order to give a certain result.
+
+use super::{Kind, Pick, Result, Scale, Signal, Stage, arithmetic};
+use crate::constant::Constant;
+use crate::problem::At;
+
+/// How each element of a stage's result depends on the stage's sources.
+pub(crate) enum Inverse {
+    /// It is a copy of this element of this source.
+    Copies(Vec<(usize, usize)>),
+    /// It is `gain · x + offset` of the same element of the source.
+    Affine { gain: Tiled, offset: Tiled },
+    /// It is the same element of the source, while that lies in this range.
+    Within { low: Tiled, high: Tiled },
+    /// It is some element of a source, from this tick or an earlier one.
+    Delays,
+    /// It is another quantity altogether.
+    Opaque,
+}
+
+/// Values that repeat along a signal.
+pub(crate) struct Tiled(Vec<f64>);
+
+impl Tiled {
+    pub fn at(&self, index: usize) -> f64 {
+        self.0[index % self.0.len()]
+    }
+}
+
+impl Stage {
+    /// The stage must have been lowered with these sources.
+    pub fn inverse(&self, sources: &[Signal]) -> Result<Inverse> {
+        let (shape, one) = (sources[0].value.shape(), |value: f64| Tiled(vec![value]));
+        let tiled = |constant: &At<Constant>| constant.tile(&self.from[0].value, shape).map(Tiled);
+        let affine = |gain| Inverse::Affine { gain: one(gain), offset: one(0.0) };
+        Ok(match &self.kind {
+            Kind::Select { axis, pick } => Inverse::Copies(selected(
+                shape,
+                axis.as_ref().map_or(shape.len() - 1, |axis| axis.value),
+                &pick.value,
+            )),
+            Kind::Join { axis } => {
+                Inverse::Copies(joined(sources, axis.as_ref().map_or(0, |axis| axis.value)))
+            }
+            Kind::Transpose(axes) => Inverse::Copies(transposed(shape, &axes.value)),
+            Kind::Reshape(_) | Kind::RateLimit { .. } => affine(1.0),
+            Kind::Scale(scale) => scaled(scale, sources[0].value.elements(), tiled)?,
+            Kind::Convert { from, to } => {
+                let (from, to) = arithmetic::units(self, sources, *from, to)?;
+                affine(from.factor_to(to))
+            }
+            Kind::Clamp(range) => Inverse::Within { low: tiled(&range.low)?, high: tiled(&range.high)? },
+            Kind::Wrap { low, high } => {
+                Inverse::Within { low: one((*low).into()), high: one((*high).into()) }
+            }
+            Kind::Previous { .. } | Kind::Window { .. } | Kind::History(_) => Inverse::Delays,
+            _ => Inverse::Opaque,
+        })
+    }
+}
+
+fn scaled(scale: &Scale, elements: usize, tiled: impl Fn(&At<Constant>) -> Result<Tiled>) -> Result<Inverse> {
+    let or =
+        |constant: &Option<At<Constant>>, neutral| constant.as_ref().map_or(Ok(Tiled(vec![neutral])), &tiled);
+    let (subtract, divide) = (or(&scale.subtract, 0.0)?, or(&scale.divide, 1.0)?);
+    let (multiply, add) = (or(&scale.multiply, 1.0)?, or(&scale.add, 0.0)?);
+    let gain = Tiled((0..elements).map(|at| multiply.at(at) / divide.at(at)).collect());
+    let offset = Tiled((0..elements).map(|at| add.at(at) - subtract.at(at) * gain.at(at)).collect());
+    Ok(Inverse::Affine { gain, offset })
+}
+
+fn product(sizes: &[usize]) -> usize {
+    sizes.iter().product()
+}
+
+fn selected(shape: &[usize], axis: usize, pick: &Pick) -> Vec<(usize, usize)> {
+    let picked = match pick {
+        Pick::Slice(range) => range.clone().collect(),
+        Pick::Indices(indices) => indices.clone(),
+    };
+    let inner = product(&shape[axis + 1..]);
+    let rows =
+        (0..product(&shape[..axis])).flat_map(|outer| picked.iter().map(move |at| outer * shape[axis] + at));
+    rows.flat_map(|row| (row * inner..(row + 1) * inner).map(|at| (0, at))).collect()
+}
+
+/// Joining flattened signals puts elements where joining along the first axis does.
+fn joined(sources: &[Signal], axis: usize) -> Vec<(usize, usize)> {
+    let mut places = Vec::new();
+    for outer in 0..product(&sources[0].value.shape()[..axis]) {
+        for (index, source) in sources.iter().enumerate() {
+            let run = product(&source.value.shape()[axis..]);
+            places.extend((outer * run..(outer + 1) * run).map(|at| (index, at)));
+        }
+    }
+    places
+}
+
+fn transposed(shape: &[usize], axes: &[usize]) -> Vec<(usize, usize)> {
+    let mut places = vec![(0, 0)];
+    for &axis in axes {
+        let stride = product(&shape[axis + 1..]);
+        places = places
+            .iter()
+            .flat_map(|&(_, at)| (0..shape[axis]).map(move |step| (0, at + step * stride)))
+            .collect();
+    }
+    places
+}
