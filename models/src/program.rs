@@ -29,12 +29,12 @@ pub(crate) struct Slot(usize);
 impl Program {
     pub fn input(&mut self, name: &str, dtype: Dtype, shape: &[usize]) -> Result<Value> {
         let offset = append(&mut self.inputs, name, dtype, shape)?;
-        self.graph.source(shape, Region::Input, offset)
+        self.graph.source(shape, dtype, Region::Input, offset)
     }
 
     pub fn output(&mut self, name: &str, dtype: Dtype, value: &Value) -> Result<()> {
         let offset = append(&mut self.outputs, name, dtype, value.shape())?;
-        self.graph.sink(value, Region::Output, offset)
+        self.graph.sink(value, dtype, Region::Output, offset)
     }
 
     /// A new state tensor, as the previous tick left it.
@@ -47,7 +47,7 @@ impl Program {
     ) -> Result<(Value, Slot)> {
         let offset = append(&mut self.state, name, dtype, shape)?;
         self.fed_by.push(fed_by.into());
-        Ok((self.graph.source(shape, Region::State, offset)?, Slot(self.state.len() - 1)))
+        Ok((self.graph.source(shape, dtype, Region::State, offset)?, Slot(self.state.len() - 1)))
     }
 
     pub fn port(&self, slot: &Slot) -> &Port {
@@ -63,7 +63,7 @@ impl Program {
             value.shape(),
             port.shape
         );
-        self.graph.sink(value, Region::NextState, port.offset)
+        self.graph.sink(value, port.dtype, Region::NextState, port.offset)
     }
 
     /// The words of a verified plan, and a line about each of its calls.
@@ -75,7 +75,7 @@ impl Program {
 }
 
 fn end(ports: &[Port]) -> usize {
-    ports.last().map_or(0, |last| last.offset + last.elements())
+    ports.last().map_or(0, |last| last.words().end)
 }
 
 /// Ports start on cache lines, so that a producer that writes into one is aligned.

@@ -109,11 +109,9 @@ class Builder:
     def integers(
         self, shape: Shape, low: int, high: int, dtype: Any = np.int64, live: bool | None = None
     ) -> str:
-        """From `low` to `high`, both included. Narrow ones come in as 32 bits."""
-        if np.dtype(dtype).kind != "b" and np.dtype(dtype).itemsize < 4 and live is not False:
-            wide = self.integers(shape, low, high, np.int32, live)
-            return self.node("Cast", wide, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-        return self.tensor(lambda: np.asarray(self.numbers.integers(low, high + 1, shape), dtype), live)
+        """From `low` to `high`, both included."""
+        draw = self.numbers.integers
+        return self.tensor(lambda: np.asarray(draw(low, high, shape, endpoint=True), dtype), live)
 
     def booleans(self, shape: Shape, live: bool | None = None) -> str:
         return self.integers(shape, 0, 1, np.bool_, live)

@@ -22,6 +22,8 @@ BINARY = os.environ.get("TICKWELL_BIN", str(Path(__file__).resolve().parents[2] 
 FIRST_SEED = int(os.environ.get("TICKWELL_SEED", "0"))
 SEEDS = range(FIRST_SEED, FIRST_SEED + int(os.environ.get("TICKWELL_ROUNDS", "1")))
 TOLERANCE = 1e-4
+# The other integers widen, and so does a half float whose type the model does not declare.
+KEPT_TYPES = np.uint8, np.int8, np.int32, np.int64, np.bool_, np.float32
 
 Results = dict[str, Array]
 ort.set_default_logger_severity(4)
@@ -70,8 +72,12 @@ def difference(b: Builder, model: onnx.ModelProto, wanted: Results, tolerance: f
     for name, want in wanted.items():
         if got[name].shape != want.shape:
             return f"{name} has shape {got[name].shape}, not {want.shape}"
-        slack = tolerance * max(1.0, float(np.abs(want).max())) if want.dtype.kind == "f" else 0
-        wrong = ~(np.abs(got[name].astype(np.float64) - want) <= slack)
+        if want.dtype in KEPT_TYPES and got[name].dtype != want.dtype:
+            return f"{name} has type {got[name].dtype}, not {want.dtype}"
+        wrong = got[name] != want
+        if want.dtype.kind == "f":
+            slack = tolerance * max(1.0, float(np.abs(want).max()))
+            wrong = ~(np.abs(got[name].astype(np.float64) - want) <= slack)
         if wrong.any():
             place, faults = np.argwhere(wrong)[0].tolist(), json.loads(done.stdout).get("faults")
             return f"{name}{place} is {got[name][wrong][0]}, not {want[wrong][0]} (faults: {faults})"

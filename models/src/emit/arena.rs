@@ -9,10 +9,10 @@ use tickwell_plan::format::Region;
 use super::layout::Layouts;
 use crate::graph::{Kind, Result, require};
 
-/// The largest arena, in floats.
+/// The largest arena, in words.
 const MAX_ARENA: usize = 1 << 27;
 
-/// Where a node's own buffer starts.
+/// Where a node's own buffer starts, in words.
 pub(super) type Home = (Region, usize);
 
 #[derive(Clone, Debug)]
@@ -28,7 +28,7 @@ pub(super) fn plan(layouts: &Layouts<'_>, reuse: bool) -> Result<(Vec<Home>, usi
     let mut homes: Vec<Home> = (graph.nodes.iter())
         .map(|node| match node.kind {
             Kind::Source { region, offset } => (region, offset),
-            Kind::Constant(_) => (Region::Weights, 0),
+            Kind::Constant(_) | Kind::Integers(_) => (Region::Weights, 0),
             _ => (Region::Scratch, 0),
         })
         .collect();
@@ -40,7 +40,7 @@ pub(super) fn plan(layouts: &Layouts<'_>, reuse: bool) -> Result<(Vec<Home>, usi
         {
             let index = *buffer_of.entry(root).or_insert_with(|| {
                 buffers.push(Buffer {
-                    size: graph[root].space.elements().next_multiple_of(LANES),
+                    size: graph[root].dtype.words(graph[root].space.elements()).next_multiple_of(LANES),
                     life: step..=step,
                 });
                 buffers.len() - 1

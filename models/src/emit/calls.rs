@@ -2,12 +2,12 @@
 
 use bytemuck::NoUninit;
 use tickwell_bundle::KernelInfo;
-use tickwell_plan::format::{self, AXES, Call, Combine, DEPTH, Form, LANE, Operand, Region, Tap};
+use tickwell_plan::format::{self, AXES, Call, Combine, DEPTH, Form, LANE, Operand, Region, Tap, Typed};
 use tickwell_plan::{LANES, Op, Precision};
 
 use super::arena::Home;
-use super::job::{Job, JobId};
-use super::layout::Layouts;
+use super::job::Job;
+use super::layout::{JobId, Layouts};
 use super::operands::{Bound, Nest};
 use super::schedule::{self, OUT, Schedule};
 use super::weights::{Weights, fit_columns, flush_subnormals, precision_for};
@@ -46,6 +46,7 @@ impl<'a> Emitter<'a> {
         let (job, node) = (Job::new(self.layouts, id), &self.layouts.graph[id.node]);
         let schedule = schedule::best(&job, node);
         let nest = Nest::new(&job, &schedule);
+        let typed = |o: &[Operand], index: usize| Typed { dtype: job.walks[index].dtype, operand: o[index] };
         match &node.kind {
             Kind::Contract(contract) => self.contract(&job, &schedule, node, contract),
             Kind::Recurrent(layer) => self.recurrent(&nest, node, layer),
@@ -64,13 +65,34 @@ impl<'a> Emitter<'a> {
                 self.plain(format::Kind::Ask, "recall", &nest, node, kernel)
             }
             Kind::Lookup { .. } => {
-                let kernel = |o: &[Operand]| format::Lookup { out: o[0], table: o[1], index: o[2] };
-                self.plain(format::Kind::Lookup, "lookup", &nest, node, kernel)
+                let lookup = |o: &[Operand]| format::Lookup { out: o[0], table: o[1], index: o[2] };
+                if job.is_all_floats() {
+                    return self.plain(format::Kind::Lookup, "lookup", &nest, node, lookup);
+                }
+                let kernel = |o: &[Operand]| format::TypedLookup { dtype: node.dtype, lookup: lookup(o) };
+                self.plain(format::Kind::TypedLookup, "lookup", &nest, node, kernel)
             }
-            Kind::Assemble(_) | Kind::Source { .. } | Kind::Constant(_) => {
+            &Kind::Integer { op, .. } => {
+                let kernel =
+                    |o: &[Operand]| format::Integer { op, out: typed(o, 0), x: typed(o, 1), y: typed(o, 2) };
+                self.plain(
+                    format::Kind::Integer,
+                    &format!("integer-{op:?}").to_lowercase(),
+                    &nest,
+                    node,
+                    kernel,
+                )
+            }
+            Kind::Assemble(_) if job.is_all_floats() => {
                 let kernel = |o: &[Operand]| format::Transfer { out: o[0], source: o[1] };
                 self.plain(format::Kind::Transfer, "copy", &nest, node, kernel)
             }
+            Kind::Assemble(_) | Kind::Convert(_) => {
+                let kernel = |o: &[Operand]| format::Convert { out: typed(o, 0), source: typed(o, 1) };
+                let name = format!("{}-to-{}", job.walks[1].dtype, node.dtype);
+                self.plain(format::Kind::Convert, &name, &nest, node, kernel)
+            }
+            Kind::Source { .. } | Kind::Constant(_) | Kind::Integers(_) => Ok(()),
         }
     }
 
@@ -81,11 +103,17 @@ impl<'a> Emitter<'a> {
 
     fn bind(&mut self, nest: &Nest<'_>, operand: usize) -> Result<Bound> {
         let node = nest.job.walks[operand].node;
-        let Some(data) = self.layouts.graph.constant_data(node) else {
-            return Ok(nest.live(operand, self.homes[self.layouts.of[node.0].root.0]));
+        let home = match &self.layouts.graph[node].kind {
+            Kind::Constant(data) => {
+                let packed = nest.pack(operand, data, LANE, false)?;
+                return self.store(&packed.values, packed.strides, Precision::F32);
+            }
+            Kind::Integers(data) => {
+                (Region::Weights, self.weights.add_words(bytemuck::cast_slice(data).to_vec())?)
+            }
+            _ => self.homes[self.layouts.of[node.0].root.0],
         };
-        let packed = nest.pack(operand, data, LANE, false)?;
-        self.store(&packed.values, packed.strides, Precision::F32)
+        Ok(nest.live(operand, home))
     }
 
     fn bind_all(&mut self, nest: &Nest<'_>) -> Result<Vec<Bound>> {

@@ -1,19 +1,15 @@
 //! One loop nest in terms of memory: a node, or one piece of an assembly, under given layouts.
 
-use super::layout::Layouts;
-use crate::graph::{Access, Kind, NodeId, offsets};
+use tickwell_plan::Dtype;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct JobId {
-    pub node: NodeId,
-    /// 0 but for assemblies.
-    pub piece: usize,
-}
+use super::layout::{JobId, Layouts};
+use crate::graph::{Access, Kind, NodeId, offsets};
 
 /// An operand, with a stride for each loop of the job.
 #[derive(Clone, Debug)]
 pub(super) struct Walk {
     pub node: NodeId,
+    pub dtype: Dtype,
     pub offset: i64,
     pub strides: Vec<i64>,
     /// Constants are repacked to suit the kernel, so only which loops move them matters.
@@ -73,9 +69,14 @@ impl Job {
                 layouts.graph[access.node].space.resolve(access.base, &access.steps, &layout.strides);
             strides.resize(extents.len(), 0);
             let constant = layouts.graph.constant_data(access.node).is_some();
-            Walk { node: access.node, offset: layout.offset + start, strides, constant }
+            let dtype = layouts.graph[access.node].dtype;
+            Walk { node: access.node, dtype, offset: layout.offset + start, strides, constant }
         };
         Self { walks: accesses.into_iter().map(walk).collect(), extents }
+    }
+
+    pub fn is_all_floats(&self) -> bool {
+        self.walks.iter().all(|walk| walk.dtype == Dtype::F32)
     }
 
     pub fn unit_axis(&self) -> Axis {

@@ -1,6 +1,7 @@
 //! From the graph to a plan: layouts, places in one arena, kernel calls and packed weights.
 
 mod arena;
+mod axis_order;
 mod calls;
 mod job;
 mod layout;
@@ -35,7 +36,7 @@ impl Choices {
 pub(crate) fn emit(graph: &Graph, sizes: Sizes, choices: Choices) -> Result<(Vec<u32>, Vec<KernelInfo>)> {
     let mut layouts = Layouts::row_major(graph);
     if choices.choose_layouts {
-        layouts.choose();
+        axis_order::choose(&mut layouts);
     }
     if choices.place_producers {
         placement::run(&mut layouts);

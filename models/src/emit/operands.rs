@@ -69,11 +69,12 @@ impl<'a> Nest<'a> {
         self.axes[axes].iter().map(|axis| axis.extent).collect()
     }
 
-    /// An operand that is computed during the tick, in a buffer that starts at `home`.
+    /// An operand that is computed during the tick, in a buffer that starts at word `home`.
     pub fn live(&self, operand: usize, (region, home): (Region, usize)) -> Bound {
         let skipped = self.first_lane as i64 * self.axes[LANE].strides[operand];
         let strides = self.axes.iter().map(|axis| axis.strides[operand]).collect();
-        Bound { region, offset: home as i64 + self.job.walks[operand].offset + skipped, strides }
+        let walk = &self.job.walks[operand];
+        Bound { region, offset: (home * 4 / walk.dtype.bytes()) as i64 + walk.offset + skipped, strides }
     }
 
     /// Packs a constant with `inner` innermost, the summed axes next, and the rest as their loops

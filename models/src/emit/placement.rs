@@ -1,8 +1,9 @@
 //! Has producers write straight into the concatenation, padded buffer, output or state slot that
 //! they would be copied to, unless the strides there cost more than the copy.
 
-use super::job::{Job, JobId};
-use super::layout::{Layout, Layouts};
+use super::axis_order::cost_around;
+use super::job::Job;
+use super::layout::{JobId, Layout, Layouts};
 use crate::graph::Kind;
 
 /// Calling a kernel at all, in the scheduler's cycles.
@@ -13,9 +14,9 @@ pub(super) fn run(layouts: &mut Layouts<'_>) {
     for id in layouts.order.clone().into_iter().rev() {
         for copy in layouts.jobs_of(id).collect::<Vec<_>>() {
             let Some((producer, inside)) = layout_inside(layouts, copy) else { continue };
-            let before = layouts.cost_around(producer) + CALL;
+            let before = cost_around(layouts, producer) + CALL;
             let own = std::mem::replace(&mut layouts.of[producer.0], inside);
-            if layouts.cost_around(producer) > before {
+            if cost_around(layouts, producer) > before {
                 layouts.of[producer.0] = own;
             }
         }
@@ -27,7 +28,8 @@ fn layout_inside(layouts: &Layouts<'_>, copy: JobId) -> Option<(crate::graph::No
     let Kind::Assemble(pieces) = &layouts.graph[copy.node].kind else { return None };
     let (from, extents) = (&pieces[copy.piece].from, &pieces[copy.piece].extents);
     let space = &layouts.graph[from.node].space;
-    if !layouts.is_free(from.node) || from.base != 0 || !space.is_bijective(from, extents) {
+    let converts = layouts.graph[from.node].dtype != layouts.graph[copy.node].dtype;
+    if converts || !layouts.is_free(from.node) || from.base != 0 || !space.is_bijective(from, extents) {
         return None;
     }
     let to = Job::new(layouts, copy).walks.swap_remove(0);

@@ -66,7 +66,9 @@ pub(super) fn best(job: &Job, node: &Node) -> Schedule {
             };
             vec![Schedule { cost: s.vectors() * 2.0 * traffic(job, &s.lane, 0..job.walks.len()), ..s }]
         }
-        Kind::Assemble(_) | Kind::Source { .. } | Kind::Constant(_) => transfers(job),
+        Kind::Assemble(_) if job.is_all_floats() => transfers(job),
+        Kind::Assemble(_) | Kind::Convert(_) | Kind::Integer { .. } => by_elements(job),
+        Kind::Source { .. } | Kind::Constant(_) | Kind::Integers(_) => Vec::new(),
     };
     candidates
         .into_iter()
@@ -147,6 +149,16 @@ fn element_wise(job: &Job, axes: Vec<Axis>, work: f64) -> impl Iterator<Item = S
             ..s
         }
     })
+}
+
+/// The kernels for other types than `f32` start afresh on each row, and vectorise only what is contiguous.
+fn by_elements(job: &Job) -> Vec<Schedule> {
+    let costed = |s: Schedule| {
+        let per_lane: f64 = s.lane.strides.iter().map(|&stride| if stride == 1 { 0.4 } else { 1.5 }).sum();
+        Schedule { cost: s.repeats() * (2.0 * RESTART + s.lane.extent as f64 * per_lane), ..s }
+            .with_rows(|_| true)
+    };
+    lane_choices(job, job.axes(0..job.extents.len(), OUT)).map(costed).collect()
 }
 
 fn transfers(job: &Job) -> Vec<Schedule> {

@@ -59,6 +59,11 @@ impl Weights {
             Precision::F16 => fill(&mut words, values, |value| f16::from_f32(value).to_bits()),
             Precision::Int8 => fill(&mut words, values, |value| value.round() as i8),
         }
+        Ok((self.add_words(words)? * 4 / precision.bytes()) as i64)
+    }
+
+    /// Returns the word at which they start, which is aligned for their type.
+    pub fn add_words(&mut self, words: Vec<u32>) -> Result<usize> {
         let hash = self.hasher.hash_one(&words);
         let at = match self.by_hash.get(&hash) {
             Some(&at) if self.words[at..].starts_with(&words) => at,
@@ -75,7 +80,7 @@ impl Weights {
                 at
             }
         };
-        Ok((at * 4 / precision.bytes()) as i64)
+        Ok(at)
     }
 
     /// At least one word, for unused operands to point at, and the slack.

@@ -1,7 +1,7 @@
 //! Operations that compute. One whose operands are all constants is computed here and now.
 
-use tickwell_plan::Op;
 use tickwell_plan::format::{Cell, Combine, Function};
+use tickwell_plan::{Dtype, Op};
 
 use super::{
     Access, Contract, Graph, Kind, Node, Recurrent, Result, Space, Step, Value, broadcast_shapes,
@@ -32,14 +32,16 @@ impl<'a> Term<'a> {
 impl Graph {
     pub(super) fn compute(&mut self, shape: &[usize], kind: Kind) -> Result<Value> {
         let count = checked_elements(shape)?;
-        let node = Node { space: Space::new(shape), kind, origins: Vec::new(), stage: self.stage.clone() };
+        let dtype = if let Kind::Lookup { table, .. } = &kind { self[table.node].dtype } else { Dtype::F32 };
+        let node =
+            Node { space: Space::new(shape), dtype, kind, origins: Vec::new(), stage: self.stage.clone() };
         if node.operands().all(|access| self.constant_data(access.node).is_some()) {
             let depth = if let Kind::Contract(k) = &node.kind { k.depth.iter().product() } else { 1 };
             self.spend(count.saturating_mul(depth))?;
             let data = eval::node(self, &node, &|id| self.constant_data(id).unwrap_or_default())?;
             return self.constant(shape, data);
         }
-        let id = self.push(shape, node.kind)?;
+        let id = self.push_typed(shape, dtype, node.kind)?;
         Ok(self.whole(id))
     }
 
@@ -54,7 +56,7 @@ impl Graph {
     /// `scale · x + shift`.
     pub fn affine(&mut self, x: &Value, scale: f32, shift: f32) -> Result<Value> {
         if scale == 1.0 && shift == 0.0 {
-            Ok(x.clone())
+            self.floats(x)
         } else {
             self.unary(Op::Affine.with(scale, shift), x)
         }
@@ -65,13 +67,18 @@ impl Graph {
         self.affine(x, scale, -0.0)
     }
 
-    /// Broadcasts as NumPy does.
+    /// Broadcasts as NumPy does. It computes in floats, but compares and picks integers at their full width.
     pub fn binary(&mut self, op: Op, x: &Value, y: &Value) -> Result<Value> {
+        let y_is_data = !matches!(op, Op::KeepIf | Op::DropIf);
+        if op.only_picks() && (self.is_wide(x) || y_is_data && self.is_wide(y)) {
+            return self.integer(op, if op.compares() { Dtype::F32 } else { Dtype::I64 }, x, y);
+        }
         let shape = broadcast_shapes(x.shape(), y.shape())?;
         if checked_elements(&shape)? == 0 {
             return Ok(Value::empty(&shape));
         }
-        let (x, y) = (self.settle(x)?, self.settle(y)?);
+        let (x, y) = (self.floats(x)?, self.floats(y)?);
+        let (x, y) = (self.settle(&x)?, self.settle(&y)?);
         let (x, y) = (self.broadcast(&x, &shape)?, self.broadcast(&y, &shape)?);
         let (left, right) = (self.access(&x)?, self.access(&y)?);
         let (p, q) =
@@ -130,6 +137,11 @@ impl Graph {
 
     /// `yes` where `condition` is not 0, and `no` elsewhere. A NaN on the side not taken stays out.
     pub fn select(&mut self, condition: &Value, yes: &Value, no: &Value) -> Result<Value> {
+        if self.is_wide(yes) || self.is_wide(no) {
+            let kept = self.integer(Op::KeepIf, Dtype::I64, yes, condition)?;
+            let rest = self.integer(Op::DropIf, Dtype::I64, no, condition)?;
+            return self.integer(Op::Add, Dtype::I64, &kept, &rest);
+        }
         let (kept, rest) =
             (self.binary(Op::KeepIf, yes, condition)?, self.binary(Op::DropIf, no, condition)?);
         self.binary(Op::Add, &kept, &rest)
@@ -222,6 +234,9 @@ impl Graph {
             (0..x.rank()).filter(|axis| axes.contains(axis) && x.shape()[*axis] != 1).collect();
         if axes.is_empty() {
             return Ok(x.clone());
+        }
+        if combine.op().only_picks() && self.is_wide(x) {
+            return self.reduce_integers(combine.op(), self.dtype(x), x, &axes);
         }
         let shape: Vec<usize> =
             (0..x.rank()).map(|k| if axes.contains(&k) { 1 } else { x.shape()[k] }).collect();

@@ -1,4 +1,4 @@
-//! What each kind of node means, element by element, with sums in double precision.
+//! What each kind of float node means, element by element, with sums in double precision.
 //!
 //! The compiler folds constants with it, and tests hold the passes and the kernels to it.
 
@@ -25,6 +25,9 @@ pub(crate) fn node<'data>(
     match &node.kind {
         Kind::Source { .. } => refuse!("an input has no value before the tick"),
         Kind::Ask { .. } => refuse!("a memory has no answer before the tick"),
+        Kind::Integers(_) | Kind::Convert(_) | Kind::Integer { .. } => {
+            refuse!("it is not a tensor of floats")
+        }
         Kind::Constant(data) => Ok(data.to_vec()),
         Kind::Map { source, steps } => {
             steps.iter().try_fold(evaluator.read(source, dims), |x, step| evaluator.step(x, step, dims))

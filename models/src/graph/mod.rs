@@ -12,13 +12,15 @@ mod movement;
 mod node;
 mod pieces;
 mod space;
+mod typed;
 mod value;
 
 use std::rc::Rc;
 
 pub(crate) use compute::Term;
-pub(crate) use node::{Contract, Kind, Node, NodeId, Piece, Recurrent, Step};
-pub(crate) use space::{Access, Space, offsets, row_major};
+pub(crate) use node::{Contract, Kind, Node, Piece, Recurrent, Step};
+pub(crate) use space::{Access, NodeId, Space, offsets, row_major};
+use tickwell_plan::Dtype;
 use tickwell_plan::format::Region;
 pub(crate) use value::{Value, broadcast_shapes};
 
@@ -95,13 +97,17 @@ impl std::ops::IndexMut<NodeId> for Graph {
 
 impl Graph {
     pub fn push(&mut self, dims: &[usize], kind: Kind) -> Result<NodeId> {
+        self.push_typed(dims, Dtype::F32, kind)
+    }
+
+    fn push_typed(&mut self, dims: &[usize], dtype: Dtype, kind: Kind) -> Result<NodeId> {
         require!(
             self.nodes.len() < MAX_NODES,
             "unrolled, the model passes the limit of {MAX_NODES} operations"
         );
         checked_elements(dims)?;
         let (origins, stage) = (vec![self.origin.clone()], self.stage.clone());
-        self.nodes.push(Node { space: Space::new(dims), kind, origins, stage });
+        self.nodes.push(Node { space: Space::new(dims), dtype, kind, origins, stage });
         Ok(NodeId(self.nodes.len() - 1))
     }
 
@@ -115,13 +121,13 @@ impl Graph {
         Ok(())
     }
 
-    /// A tensor that lies in row-major order at `offset` of a region that the caller fills.
-    pub fn source(&mut self, shape: &[usize], region: Region, offset: usize) -> Result<Value> {
-        self.flat(shape, Kind::Source { region, offset })
+    /// A tensor that lies in row-major order at word `offset` of a region that the caller fills.
+    pub fn source(&mut self, shape: &[usize], dtype: Dtype, region: Region, offset: usize) -> Result<Value> {
+        self.flat(shape, dtype, Kind::Source { region, offset })
     }
 
     pub fn constant(&mut self, shape: &[usize], data: impl Into<Rc<[f32]>>) -> Result<Value> {
-        self.flat(shape, Kind::Constant(data.into()))
+        self.flat(shape, Dtype::F32, Kind::Constant(data.into()))
     }
 
     /// A constant whose element at each row-major position is `element(position)`.
@@ -136,20 +142,22 @@ impl Graph {
     }
 
     /// Nodes with a fixed layout have one axis, so that every reshape of them is a view.
-    fn flat(&mut self, shape: &[usize], kind: Kind) -> Result<Value> {
+    fn flat(&mut self, shape: &[usize], dtype: Dtype, kind: Kind) -> Result<Value> {
         let count = checked_elements(shape)?;
         if count == 0 {
             return Ok(Value::empty(shape));
         }
-        let node = self.push(&[count], kind)?;
+        let node = self.push_typed(&[count], dtype, kind)?;
         Ok(Value::view(shape, Access { node, base: 0, steps: row_major(shape) }))
     }
 
-    /// Hands `value` to the caller at `offset` of a region.
-    pub fn sink(&mut self, value: &Value, region: Region, offset: usize) -> Result<()> {
+    /// Hands `value` to the caller at word `offset` of a region.
+    pub fn sink(&mut self, value: &Value, dtype: Dtype, region: Region, offset: usize) -> Result<()> {
         if value.elements() > 0 {
-            let pieces = self.few_pieces(value)?;
-            let node = self.push(value.shape(), Kind::Assemble(pieces))?;
+            let value =
+                if dtype.is_float() && self.is_wide(value) { self.floats(value)? } else { value.clone() };
+            let pieces = self.few_pieces(&value)?;
+            let node = self.push_typed(value.shape(), dtype, Kind::Assemble(pieces))?;
             self.sinks.push(Sink { node, region, offset });
         }
         Ok(())

@@ -51,7 +51,7 @@ impl Graph {
         if value.elements() == 0 {
             Ok(value.clone())
         } else {
-            Ok(Value::view(value.shape(), self.access(value)?))
+            Ok(Value::view(value.shape(), self.stored(value)?))
         }
     }
 
@@ -261,7 +261,7 @@ impl Graph {
         let shape = [&value.shape()[..axis], index.shape(), &value.shape()[axis + 1..]].concat();
         let index = self.splice_axes(index, index.rank()..index.rank(), &vec![1; after])?;
         let index = self.broadcast(&index, &shape)?;
-        let mut table = self.access(value)?;
+        let mut table = self.stored(value)?;
         let step = table.steps[axis];
         table.steps.splice(axis..=axis, vec![0; shape.len() - axis - after]);
         table.steps.push(step);
@@ -275,7 +275,7 @@ impl Graph {
             index.rank() == value.rank() && (0..index.rank()).all(inside),
             "its indices' shape exceeds its data's"
         );
-        let mut table = self.access(value)?;
+        let mut table = self.stored(value)?;
         let step = std::mem::take(&mut table.steps[axis]);
         table
             .steps

@@ -3,15 +3,15 @@
 use std::rc::Rc;
 
 use tickwell_plan::format::{Cell, Combine, Function, Region};
+use tickwell_plan::{Dtype, Op};
 
-use super::{Access, Space};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct NodeId(pub usize);
+use super::space::{Access, Space};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Node {
     pub space: Space,
+    /// `f32`, but for sources, assemblies, lookups and the kinds that say otherwise.
+    pub dtype: Dtype,
     pub kind: Kind,
     /// The ONNX nodes whose work it does.
     pub origins: Vec<Rc<str>>,
@@ -27,6 +27,16 @@ pub(crate) enum Kind {
         offset: usize,
     },
     Constant(Rc<[f32]>),
+    /// A constant of `i64`s, some of which a float would not hold.
+    Integers(Rc<[i64]>),
+    /// A cast to the node's type.
+    Convert(Access),
+    /// Element-wise arithmetic on 64-bit integers, which wraps around in the node's type.
+    Integer {
+        op: Op,
+        x: Access,
+        y: Access,
+    },
     /// Element-wise steps, applied to `source` in order.
     Map {
         source: Access,
@@ -120,7 +130,8 @@ impl Recurrent {
 macro_rules! operands {
     ($kind:expr, $iter:ident $(, $mutable:tt)?) => {
         match $kind {
-            Kind::Source { .. } | Kind::Constant(_) => vec![],
+            Kind::Source { .. } | Kind::Constant(_) | Kind::Integers(_) => vec![],
+            Kind::Integer { x, y, .. } => vec![x, y],
             Kind::Map { source, steps } => {
                 std::iter::once(source).chain(steps.$iter().flat_map(|step| &$($mutable)? step.other)).collect()
             }
@@ -134,7 +145,7 @@ macro_rules! operands {
                 let Recurrent { gates, first_hidden, extra, .. } = &$($mutable)? **k;
                 vec![gates, first_hidden, extra]
             }
-            Kind::Normalize { source, .. } => vec![source],
+            Kind::Normalize { source, .. } | Kind::Convert(source) => vec![source],
             Kind::Lookup { table, index, .. } => vec![table, index],
             Kind::Ask { question, .. } => vec![question],
         }
@@ -142,6 +153,11 @@ macro_rules! operands {
 }
 
 impl Kind {
+    /// Whether its elements are there before the tick, in row-major order.
+    pub fn is_given(&self) -> bool {
+        matches!(self, Self::Source { .. } | Self::Constant(_) | Self::Integers(_))
+    }
+
     pub fn operands_mut(&mut self) -> std::vec::IntoIter<&mut Access> {
         operands!(self, iter_mut, mut).into_iter()
     }
@@ -169,7 +185,7 @@ impl Node {
         }
     }
 
-    /// What it computes, over the loops of `reader` in place of its own. For maps and contractions.
+    /// What it computes, over the loops of `reader` in place of its own. For element-wise nodes and contractions.
     pub fn kind_through(&self, reader: &Access) -> Kind {
         let mut kind = self.kind.clone();
         kind.operands_mut().for_each(|access| *access = access.through(&self.space, reader));

@@ -4,7 +4,8 @@
 //! Two differences of codes are then equal only if the differences of coordinates are, so an access
 //! that is affine in codes is affine in memory whatever layout the node is given later.
 
-use super::NodeId;
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct NodeId(pub usize);
 
 /// The dimensions of a node, and their packing.
 #[derive(Clone, Debug, PartialEq)]

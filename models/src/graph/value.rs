@@ -78,6 +78,12 @@ impl Value {
         }
     }
 
+    /// The nodes that its elements come from, some more than once.
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        let pieces = if let Form::Pieces(patchwork) = &self.form { &patchwork.pieces[..] } else { &[] };
+        self.as_view().into_iter().chain(pieces.iter().map(|piece| &piece.from)).map(|access| access.node)
+    }
+
     pub fn pieces(&self) -> Vec<Piece> {
         match &self.form {
             Form::Pieces(patchwork) => patchwork.pieces.clone(),
@@ -110,7 +116,8 @@ impl Graph {
     }
 
     /// An access over the value's shape, to a copy if its elements are not evenly spaced in one node.
-    pub fn access(&mut self, value: &Value) -> Result<Access> {
+    /// They keep their type.
+    pub fn stored(&mut self, value: &Value) -> Result<Access> {
         require!(value.elements() > 0, "it computes on an empty tensor");
         let patchwork = match &value.form {
             Form::View(access) => return Ok(access.clone()),
@@ -121,20 +128,19 @@ impl Graph {
         }
         let copy = if let Some(data) = self.known(value)? {
             self.constant(value.shape(), data)?
+        } else if let Some(data) = self.known_integers(value)? {
+            self.integers(value.shape(), data.into())?
         } else {
             let pieces = self.few_pieces(value)?;
-            let node = self.push(value.shape(), Kind::Assemble(pieces))?;
+            let node = self.push_typed(value.shape(), self.dtype(value), Kind::Assemble(pieces))?;
             self.whole(node)
         };
-        let access = self.access(&copy)?;
+        let access = self.stored(&copy)?;
         Ok(patchwork.assembled.get_or_init(|| access).clone())
     }
 
     pub fn is_known(&self, value: &Value) -> bool {
-        match &value.form {
-            Form::View(access) => self.constant_data(access.node).is_some(),
-            Form::Pieces(all) => all.pieces.iter().all(|piece| self.constant_data(piece.from.node).is_some()),
-        }
+        value.nodes().all(|node| self.constant_data(node).is_some())
     }
 
     /// The value's elements in row-major order, if they are all constants.
@@ -184,7 +190,7 @@ impl Graph {
     /// else becomes a lookup in a table.
     pub(super) fn few_pieces(&mut self, value: &Value) -> Result<Vec<Piece>> {
         let pieces = value.pieces();
-        let mut nodes: Vec<NodeId> = pieces.iter().map(|piece| piece.from.node).collect();
+        let mut nodes: Vec<NodeId> = value.nodes().collect();
         nodes.sort_unstable();
         nodes.dedup();
         let are_few = |pieces: &[Piece]| pieces.len() <= 8 + 2 * nodes.len() + value.elements() / 256;
@@ -203,7 +209,7 @@ impl Graph {
             });
             total += space.elements() as i64;
         }
-        let table = self.push(&[total as usize], Kind::Assemble(parts))?;
+        let table = self.push_typed(&[total as usize], self.dtype(value), Kind::Assemble(parts))?;
         let mut elements = self.list(value)?;
         for (node, code) in &mut elements {
             let (start, strides) = &starts[nodes.partition_point(|other| other < node)];

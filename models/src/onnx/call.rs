@@ -130,8 +130,13 @@ impl Call<'_> {
         tensor.value(self.graph)
     }
 
-    /// An input that must hold integers or booleans.
+    /// An input that must hold integers or booleans, as floats.
     pub fn indices(&mut self, index: usize) -> Result<Value> {
+        self.whole_numbers(index).and_then(|x| self.graph.floats(&x))
+    }
+
+    /// An input that must hold integers or booleans, at its full width.
+    pub fn whole_numbers(&mut self, index: usize) -> Result<Value> {
         let tensor = self.tensor(index)?;
         require!(tensor.ty.range().is_some(), "input {index} is a {}, and should be an integer", tensor.ty);
         tensor.value(self.graph)

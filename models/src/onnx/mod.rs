@@ -9,6 +9,7 @@ mod control;
 mod file;
 mod loops;
 mod lower;
+mod numbers;
 mod ports;
 mod rules;
 mod tensor;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use tickwell_bundle::Dtype;
+use tract_onnx::pb::tensor_proto::DataType;
 use tract_onnx::pb::tensor_shape_proto::dimension;
 use tract_onnx::pb::{ValueInfoProto, type_proto};
 
@@ -26,14 +27,14 @@ impl Model {
 
     /// The type in which the plan holds an input that is not pinned.
     pub fn input_type(&self, name: &str) -> Result<Dtype, ModelError> {
-        self.input_element(name).and_then(dtype).map_err(|why| refused("input", name, why))
+        self.input(name).and_then(declared_dtype).map_err(|why| refused("input", name, why))
     }
 
-    fn input_element(&self, name: &str) -> graph::Result<Type> {
+    fn input(&self, name: &str) -> graph::Result<&ValueInfoProto> {
         let Some(info) = self.graph.input.iter().find(|info| info.name == name) else {
             refuse!("there is none")
         };
-        element_type(info)
+        Ok(info)
     }
 
     pub fn outputs(&self) -> Vec<Declared> {
@@ -65,20 +66,20 @@ fn declared(info: &ValueInfoProto, read: bool) -> Declared {
     let shape = tensor_type(info).and_then(|tensor| tensor.shape.as_ref());
     Declared {
         name: info.name.clone(),
-        dtype: element_type(info).and_then(dtype).ok(),
+        dtype: declared_dtype(info).ok(),
         shape: shape.map(|shape| shape.dim.iter().map(|dim| fixed(&dim.value)).collect()),
         read,
     }
 }
 
-fn dtype(ty: Type) -> graph::Result<Dtype> {
-    Ok(match ty {
-        Type::Float => Dtype::F32,
-        Type::Bool => Dtype::Bool,
-        Type::Integer { bits: ..32, .. } | Type::Integer { bits: 32, signed: true } => Dtype::I32,
-        Type::Integer { .. } => Dtype::I64,
-        Type::Double => refuse!("it is in double precision; export the model in float32"),
-    })
+/// The type of the port that `info` declares, for a tensor of type `ty`.
+fn dtype(info: &ValueInfoProto, ty: Type) -> graph::Result<Dtype> {
+    let is_half = tensor_type(info).is_some_and(|tensor| tensor.elem_type == DataType::Float16 as i32);
+    if is_half && ty == Type::Float { Ok(Dtype::F16) } else { ty.dtype() }
+}
+
+fn declared_dtype(info: &ValueInfoProto) -> graph::Result<Dtype> {
+    dtype(info, element_type(info)?)
 }
 
 fn refused(kind: &str, name: &str, Refusal(reason): Refusal) -> ModelError {
@@ -92,7 +93,7 @@ pub(super) fn feed(
     walker: &mut Walker<'_>,
 ) -> Result<(), ModelError> {
     for (name, argument) in arguments {
-        let tensor = model.input_element(name).and_then(|ty| match argument {
+        let tensor = model.input(name).and_then(element_type).and_then(|ty| match argument {
             Argument::Value(value) => Tensor::typed(&mut walker.graph, ty, value),
             Argument::Pinned(shape, values) => pinned(&mut walker.graph, ty, shape, values),
         });
@@ -126,13 +127,13 @@ pub(super) fn drain(
     let mut seen = HashSet::new();
     let distinct = model.graph.output.iter().zip(results).filter(|(info, _)| seen.insert(&info.name));
     distinct
-        .map(|(info, item)| result(graph, item).map_err(|why| refused("output", &info.name, why)))
+        .map(|(info, item)| result(graph, info, item).map_err(|why| refused("output", &info.name, why)))
         .collect()
 }
 
-fn result(graph: &mut Graph, item: &Item) -> graph::Result<(Dtype, Value)> {
+fn result(graph: &mut Graph, info: &ValueInfoProto, item: &Item) -> graph::Result<(Dtype, Value)> {
     let Item::Tensor(tensor) = item else {
         refuse!("it is a sequence; export the model with tensors as its outputs")
     };
-    Ok((dtype(tensor.ty)?, tensor.value(graph)?))
+    Ok((dtype(info, tensor.ty)?, tensor.value(graph)?))
 }

@@ -1,13 +1,13 @@
 //! What flows along an ONNX edge, with its element type.
 //!
-//! Shapes and indices must stay exact while the compiler works on them, so constants that are not
-//! `f32` keep their full width until a kernel needs them.
+//! Constants that are not `f32` are kept apart from the graph, so that rules can read them as shapes,
+//! axes and indices.
 
 use std::fmt;
 use std::rc::Rc;
 
 use half::{bf16, f16};
-use tickwell_plan::EXACT_INTEGERS;
+use tickwell_plan::Dtype;
 use tract_onnx::pb::TensorProto;
 use tract_onnx::pb::tensor_proto::DataType;
 
@@ -27,6 +27,7 @@ pub(super) enum Type {
 
 impl Type {
     pub const I64: Self = Self::Integer { bits: 64, signed: true };
+    pub const U64: Self = Self::Integer { bits: 64, signed: false };
 
     /// From `TensorProto.DataType`.
     pub fn from_code(code: i64) -> Result<Self> {
@@ -46,6 +47,19 @@ impl Type {
             DataType::Int64 => Self::I64,
             DataType::Uint64 => integer(64, false),
             other => refuse!("the element type {} is not supported", other.as_str_name()),
+        })
+    }
+
+    /// The type that a plan holds it in: its own, or else the next wider.
+    pub fn dtype(self) -> Result<Dtype> {
+        Ok(match self {
+            Self::Float => Dtype::F32,
+            Self::Bool => Dtype::Bool,
+            Self::Integer { bits: ..=8, signed: false } => Dtype::U8,
+            Self::Integer { bits: ..=8, signed: true } => Dtype::I8,
+            Self::Integer { bits: ..32, .. } | Self::Integer { bits: 32, signed: true } => Dtype::I32,
+            Self::Integer { .. } => Dtype::I64,
+            Self::Double => refuse!("it is in double precision; export the model in float32"),
         })
     }
 
@@ -121,9 +135,15 @@ impl Tensor {
 
     /// A result of the graph, as a tensor of type `ty`.
     pub fn typed(graph: &mut Graph, ty: Type, value: Value) -> Result<Self> {
-        if ty != Type::Float
-            && let Some(data) = graph.known(&value)?
+        if ty == Type::Float {
+            return Ok(Self::float(if graph.is_wide(&value) { graph.floats(&value)? } else { value }));
+        }
+        if let Type::Integer { .. } = ty
+            && let Some(data) = graph.known_integers(&value)?
         {
+            return Ok(Self::integers(ty, value.shape(), data));
+        }
+        if let Some(data) = graph.known(&value)? {
             return Self::from_doubles(graph, ty, value.shape(), data.into_iter().map(f64::from).collect());
         }
         require!(
@@ -153,14 +173,7 @@ impl Tensor {
         match &self.body {
             Body::Value(value) => Ok(value.clone()),
             Body::Doubles(shape, data) => graph.table(shape, |at| data[at] as f32),
-            Body::Integers(shape, data) => {
-                if let Some(large) = data.iter().find(|x| x.unsigned_abs() >= EXACT_INTEGERS as u64) {
-                    refuse!(
-                        "it needs the integer {large} during the tick, and only those within ±2^24 are exact there"
-                    );
-                }
-                graph.table(shape, |at| data[at] as f32)
-            }
+            Body::Integers(shape, data) => graph.integers(shape, data.clone()),
         }
     }
 

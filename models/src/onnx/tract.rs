@@ -1,9 +1,9 @@
 //! Hands tract one node, as a model of its own, and lowers the decluttered graph that comes back.
 //!
 //! Floats go in as bare shapes, even the constants: tract's rewrites take a number near 0 or 1 for
-//! that number, and would drop an epsilon. Integers go in whole, which is all that it needs to infer
-//! shapes and to fold the arithmetic that exporters do on them. Models repeat themselves, so its
-//! answers are kept.
+//! that number, and would drop an epsilon. So do the integers that a node computes on, so that
+//! constants and live values share one arithmetic. Shapes, axes and indices go in whole. Models repeat
+//! themselves, so its answers are kept.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -17,10 +17,17 @@ use tract_onnx::tract_hir::internal::{self as hir, *};
 use super::call::{Call, Outputs};
 use super::tensor::{Body, Item, Tensor, Type};
 use super::{lower, vet};
-use crate::graph::{self, Graph, Refusal, Result, checked_elements, refuse};
+use crate::graph::{Graph, Refusal, Result, refuse};
 
 /// A constant with more elements than this is a weight or a table, and no shape.
 const SMALL: usize = 64;
+
+/// Whether tract is given the values of a node's constant integers. It always gets the axes of a reduction.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Integers {
+    Shown,
+    Hidden,
+}
 
 pub(super) struct Bridge {
     onnx: Onnx,
@@ -73,11 +80,11 @@ impl Bridge {
         Self { onnx: tract_onnx::onnx(), model: ModelProto::default(), answers: HashMap::new() }
     }
 
-    pub fn run(&mut self, call: &mut Call<'_>) -> Outputs {
+    pub fn run(&mut self, call: &mut Call<'_>, integers: Integers) -> Outputs {
         let given = (0..call.inputs.len()).filter(|&index| call.has(index));
         let inputs = given.map(|index| call.tensor(index)).collect::<Result<Vec<_>>>()?;
         vet::node(call)?;
-        let results = self.lower(call, &inputs).map_err(|Refusal(reason)| {
+        let results = self.lower(call, &inputs, integers).map_err(|Refusal(reason)| {
             let shapes: Vec<String> =
                 inputs.iter().map(|input| format!("{} {:?}", input.ty, input.shape())).collect();
             Refusal(format!("{reason}; its inputs are {}", shapes.join(", ")))
@@ -91,11 +98,17 @@ impl Bridge {
         Ok(wanted.map_while(|item| item).collect())
     }
 
-    fn lower(&mut self, call: &mut Call<'_>, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    fn lower(&mut self, call: &mut Call<'_>, inputs: &[Tensor], integers: Integers) -> Result<Vec<Tensor>> {
         // A node that is folded whole meets no rewrite, and some need their floats to give a shape.
         let folds = call.is_known() && inputs.first().is_some_and(|first| first.ty != Type::Float);
-        let constants =
-            inputs.iter().map(|input| to_tract(call.graph, input, folds)).collect::<Result<Vec<_>>>()?;
+        let data = if call.node.op_type.starts_with("Reduce") { 1 } else { inputs.len() };
+        let constant = |(index, input): (usize, &Tensor)| match input.ty {
+            Type::Integer { .. } if integers == Integers::Hidden && index < data && input.elements() > 0 => {
+                Ok(None)
+            }
+            _ => to_tract(call.graph, input, folds),
+        };
+        let constants = inputs.iter().enumerate().map(constant).collect::<Result<Vec<_>>>()?;
         let live = inputs.iter().zip(&constants).filter(|(_, constant)| constant.is_none());
         let sources: Vec<Tensor> = live.map(|(input, _)| input.clone()).collect();
         let question = Question::new(call, inputs, &constants);
@@ -166,19 +179,6 @@ fn datum_type(ty: Type) -> Result<DatumType> {
     })
 }
 
-pub(super) fn element_type(datum: DatumType) -> Result<Type> {
-    Ok(match datum {
-        DatumType::F16 | DatumType::F32 => Type::Float,
-        DatumType::F64 => Type::Double,
-        DatumType::Bool => Type::Bool,
-        DatumType::TDim => Type::I64,
-        _ if datum.is_integer() => {
-            Type::Integer { bits: 8 * datum.size_of() as u32, signed: datum.is_signed() }
-        }
-        _ => refuse!("the element type {datum:?} is not supported"),
-    })
-}
-
 /// `None` for what tract is to see only the shape of.
 fn to_tract(graph: &mut Graph, tensor: &Tensor, folds: bool) -> Result<Option<hir::Tensor>> {
     Ok(match &tensor.body {
@@ -190,17 +190,5 @@ fn to_tract(graph: &mut Graph, tensor: &Tensor, folds: bool) -> Result<Option<hi
         Body::Integers(shape, data) => {
             Some(hir::Tensor::from_shape(shape, data)?.cast_to_dt(datum_type(tensor.ty)?)?.into_owned())
         }
-    })
-}
-
-pub(super) fn from_tract(graph: &mut Graph, tensor: &hir::Tensor) -> graph::Result<Tensor> {
-    fn elements<T: Datum>(tensor: &hir::Tensor) -> Result<Vec<T>> {
-        Ok(tensor.cast_to::<T>()?.try_as_plain_ram()?.as_slice::<T>()?.to_vec())
-    }
-    graph.spend(checked_elements(tensor.shape())?)?;
-    Ok(match element_type(tensor.datum_type())? {
-        Type::Float => Tensor::float(graph.constant(tensor.shape(), elements::<f32>(tensor)?)?),
-        Type::Double => Tensor::from_doubles(graph, Type::Double, tensor.shape(), elements(tensor)?)?,
-        ty => Tensor::integers(ty, tensor.shape(), elements::<i64>(tensor)?),
     })
 }

@@ -5,7 +5,7 @@
 
 use super::call::{Attributes, Call, distinct_axes, position};
 use super::tensor::Tensor;
-use crate::graph::{Result, broadcast_shapes, checked_elements, refuse, require};
+use crate::graph::{Result, broadcast_shapes, checked_elements, require};
 
 pub(super) fn node(c: &mut Call<'_>) -> Result<()> {
     let (first, node) = (c.tensor(0)?, c.node);
@@ -20,9 +20,6 @@ pub(super) fn node(c: &mut Call<'_>) -> Result<()> {
         "Tile" => {
             require!(list(c, 1)?.len() == rank, "it needs a count for each of {rank} axes");
             c.known_shape(1)?.iter().zip(shape).map(|(times, length)| times * length).collect()
-        }
-        "Div" if c.known_integers(1).is_ok_and(|divisors| divisors.contains(&0)) => {
-            refuse!("it divides an integer by 0")
         }
         "Gather" | "GatherElements" => gather(c, &first)?,
         "Concat" => concat(c, &first)?,

@@ -12,7 +12,8 @@ use super::call::Call;
 use super::control::Function;
 use super::rules::{self, How};
 use super::tensor::{Item, Tensor, Type};
-use super::{Model, ModelError, tract};
+use super::tract::{self, Integers};
+use super::{Model, ModelError};
 use crate::graph::{Graph, Refusal, Result, refuse, require};
 
 /// The deepest nesting of subgraphs and function calls.
@@ -168,10 +169,15 @@ impl<'a> Walker<'a> {
             return Ok(vec![Item::Refused; node.output.len()]);
         }
         let mut call = Call { graph: &mut self.graph, node, inputs, opset: self.opset };
-        let exact = call.is_known() && call.tensor(0).is_ok_and(|first| first.ty != Type::Float);
+        let needs_doubles = call.is_known()
+            && matches!(
+                [0, 1].map(|index| call.tensor(index).map(|input| input.ty)),
+                [Ok(Type::Integer { .. }), Ok(Type::Float | Type::Double)] | [Ok(Type::Double), _]
+            );
         match how {
-            How::Tract => self.tract.run(&mut call),
-            How::Arithmetic(_) if exact => self.tract.run(&mut call),
+            How::Tract => self.tract.run(&mut call, Integers::Hidden),
+            How::Moved => self.tract.run(&mut call, Integers::Shown),
+            How::Arithmetic(_) if needs_doubles => self.tract.run(&mut call, Integers::Shown),
             How::Own(rule) | How::Arithmetic(rule) => rule(&mut call),
             How::Control(rule) => {
                 let inputs = call.inputs;

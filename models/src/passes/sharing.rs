@@ -1,8 +1,9 @@
 //! Computes an element-wise result once where an exporter wrote it out twice.
 
 use std::collections::HashMap;
+use std::mem::discriminant;
 
-use crate::graph::{Graph, Kind, NodeId, Result};
+use crate::graph::{Graph, Kind, NodeId, Result, Step};
 
 pub(super) fn run(graph: &mut Graph) -> Result<()> {
     let mut first_of = HashMap::new();
@@ -10,13 +11,18 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
     for id in graph.order() {
         let node = &mut graph[id];
         node.kind.operands_mut().for_each(|access| access.node = twin[access.node.0]);
-        if let Kind::Map { steps, .. } = &node.kind {
-            let functions: Vec<_> = (steps.iter().map(|step| (step.function, step.swapped)))
-                .map(|(f, swapped)| (f.op, f.p.to_bits(), f.q.to_bits(), swapped))
-                .collect();
-            let key = (node.dims().to_vec(), functions, node.operands().cloned().collect::<Vec<_>>());
-            twin[id.0] = *first_of.entry(key).or_insert(id);
-        }
+        let steps = match &node.kind {
+            Kind::Map { steps, .. } => steps.clone(),
+            Kind::Integer { op, .. } => vec![Step::unary(*op)],
+            Kind::Convert(_) => Vec::new(),
+            _ => continue,
+        };
+        let functions: Vec<_> = (steps.iter().map(|step| (step.function, step.swapped)))
+            .map(|(f, swapped)| (f.op, f.p.to_bits(), f.q.to_bits(), swapped))
+            .collect();
+        let operands: Vec<_> = node.operands().cloned().collect();
+        let key = (discriminant(&node.kind), node.dtype, node.dims().to_vec(), functions, operands);
+        twin[id.0] = *first_of.entry(key).or_insert(id);
     }
     Ok(())
 }

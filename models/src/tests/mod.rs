@@ -7,7 +7,7 @@ mod verifier;
 
 use tickwell_bundle::KernelInfo;
 use tickwell_plan::format::Region;
-use tickwell_plan::{Frame, Isa, Plan, SLACK, Sizes};
+use tickwell_plan::{Dtype, Frame, Isa, Plan, SLACK, Sizes};
 
 use crate::emit::{Choices, emit};
 use crate::graph::{Graph, Kind, Value, eval};
@@ -27,13 +27,13 @@ struct Case {
 
 impl Case {
     fn input(&mut self, shape: &[usize], values: impl Iterator<Item = f32>) -> Value {
-        let value = self.graph.source(shape, Region::Input, self.input.len()).unwrap();
+        let value = self.graph.source(shape, Dtype::F32, Region::Input, self.input.len()).unwrap();
         self.input.extend(values.take(value.elements()));
         value
     }
 
     fn output(&mut self, value: &Value) {
-        self.graph.sink(value, Region::Output, self.outputs).unwrap();
+        self.graph.sink(value, Dtype::F32, Region::Output, self.outputs).unwrap();
         self.outputs += value.elements();
     }
 

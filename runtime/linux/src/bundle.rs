@@ -67,12 +67,18 @@ impl Bundle {
         &self.0.state
     }
 
-    /// Floats in a row of inputs.
+    /// Words in a row of inputs.
     pub fn input_len(&self) -> usize {
         self.0.plan.sizes().input
     }
 
-    /// Floats in a row of outputs.
+    /// A row of inputs, all zero, that a step reads where it lies. It may be a little longer than
+    /// [`input_len`](Self::input_len), since kernels load whole vectors. A step copies a row that is too short for that.
+    pub fn input_row(&self) -> Vec<f32> {
+        vec![0.0; self.0.plan.input_reach()]
+    }
+
+    /// Words in a row of outputs.
     pub fn output_len(&self) -> usize {
         self.0.plan.sizes().output
     }

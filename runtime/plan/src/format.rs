@@ -3,10 +3,14 @@
 //! Every call is a [`Call`], then the struct that its [`Kind`] names, then that kind's list. A call
 //! runs one loop nest of six axes, and reaches each tensor through an [`Operand`], which has a
 //! stride for each axis. So slices, transposes, broadcasts and convolution windows cost nothing.
+//! Elements are `f32` unless a call names another type.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::tensor::Precision;
+pub use crate::op::Function;
+use crate::op::Op;
+use crate::tensor::{Dtype, Precision};
+use crate::words::{word_enum, word_struct};
 
 /// The axis that vectors run along.
 pub const LANE: usize = 0;
@@ -41,33 +45,6 @@ pub struct Header {
     pub code: u32,
     /// Where the weights start. They run to the end of the plan, and end with [`crate::SLACK`].
     pub weights_at: u32,
-}
-
-/// An enum that is stored as one word.
-macro_rules! word_enum {
-    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, bytemuck::NoUninit, bytemuck::CheckedBitPattern)]
-        #[repr(u32)]
-        pub enum $name { $($(#[$about])* $variant,)* }
-
-        impl $name {
-            /// Every variant.
-            pub const ALL: &[Self] = &[$(Self::$variant,)*];
-        }
-    };
-}
-pub(crate) use word_enum;
-
-/// A struct of words, not all of whose bit patterns are valid.
-macro_rules! word_struct {
-    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $field:ident: $type:ty,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, bytemuck::NoUninit, bytemuck::CheckedBitPattern)]
-        #[repr(C)]
-        #[allow(missing_docs, reason = "the struct's formula names its fields")]
-        pub struct $name { $($(#[$about])* pub $field: $type,)* }
-    };
 }
 
 word_enum! {
@@ -105,6 +82,12 @@ word_enum! {
         Lookup,
         /// An [`Ask`].
         Ask,
+        /// A [`Convert`].
+        Convert,
+        /// An [`Integer`].
+        Integer,
+        /// A [`TypedLookup`].
+        TypedLookup,
     }
 }
 
@@ -143,6 +126,16 @@ impl Combine {
             Self::Max => f32::NEG_INFINITY,
             Self::Min => f32::INFINITY,
             Self::Product => 1.0,
+        }
+    }
+
+    /// What joins two partial results.
+    pub const fn op(self) -> Op {
+        match self {
+            Self::MulAdd => Op::Add,
+            Self::Max => Op::Max,
+            Self::Min => Op::Min,
+            Self::Product => Op::Mul,
         }
     }
 }
@@ -193,15 +186,6 @@ impl Operand {
 }
 
 word_struct! {
-    /// An operation with its two parameters.
-    Function {
-        op: crate::Op,
-        p: f32,
-        q: f32,
-    }
-}
-
-word_struct! {
     /// `out = source`.
     Transfer {
         out: Operand,
@@ -237,7 +221,7 @@ word_struct! {
         scaled: u32,
         /// How many of the addends are used.
         addend_count: u32,
-        /// One for which [`crate::Op::is_activation`] holds.
+        /// One for which [`Op::is_activation`] holds.
         activation: Function,
         out: Operand,
         a: Operand,
@@ -310,5 +294,41 @@ word_struct! {
         memory: u32,
         out: Operand,
         source: Operand,
+    }
+}
+
+word_struct! {
+    /// An operand whose offset and strides count elements of `dtype`.
+    Typed {
+        dtype: Dtype,
+        operand: Operand,
+    }
+}
+
+word_struct! {
+    /// `out = source`, in another type. A float is rounded to a float type, and truncated to an integer
+    /// type, which must hold the result. An integer is rounded to a float type, and wraps around in another.
+    Convert {
+        out: Typed,
+        source: Typed,
+    }
+}
+
+word_struct! {
+    /// `out = op(x, y)`, by [`Op::apply_to_integers`] and then [`Dtype::wrap`]. A float operand is truncated
+    /// to the nearest `i64`.
+    Integer {
+        op: Op,
+        out: Typed,
+        x: Typed,
+        y: Typed,
+    }
+}
+
+word_struct! {
+    /// A [`Lookup`] whose table and result are of `dtype`.
+    TypedLookup {
+        dtype: Dtype,
+        lookup: Lookup,
     }
 }

@@ -12,21 +12,24 @@ mod op;
 mod plan;
 mod tensor;
 mod verify;
+mod words;
 
 pub use half::f16;
 pub use isa::Isa;
+pub use kernels::ask::Oracle;
 pub use kernels::keys::{KEY_GROUP, Keys};
 pub use op::{EXACT_INTEGERS, Op};
-pub use plan::{Fault, Frame, Oracle, Plan, Sizes};
+pub use plan::{Fault, Frame, Plan, Sizes};
 pub use tensor::{Dtype, Element, Precision, Scalar, Span, Unfit};
 pub use verify::Invalid;
 
-/// Version of the plan format. A bundle whose plan has another must be rebuilt from its sources.
-pub const VERSION: u32 = 1;
+/// Version of the plan format. Each has added kinds of call, so the plans of earlier ones still run.
+pub const VERSION: u32 = 2;
 
 /// Floats in a vector, on every instruction set: one cache line.
 pub const LANES: usize = 16;
 
-/// Each slice of a [`Frame`] is this many floats longer than [`Sizes`] says, because kernels read
+/// Each slice of a [`Frame`] is this many words longer than [`Sizes`] says, because kernels read
 /// whole vectors. They never write there, and what they read there reaches no result.
+/// The input may do with less: see [`Plan::input_reach`].
 pub const SLACK: usize = LANES;

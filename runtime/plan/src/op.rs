@@ -3,7 +3,7 @@
 //! [`Op::apply`] is the reference: the compiler folds constants with it, the vector code is tested
 //! against it, and operations too rare to vectorise run through it lane by lane.
 
-use crate::format::{Function, word_enum};
+use crate::words::{word_enum, word_struct};
 
 /// Integers of smaller magnitude than this are exact in an `f32`, as is the test for it.
 pub const EXACT_INTEGERS: f32 = 16_777_216.0;
@@ -44,6 +44,15 @@ word_enum! {
     }
 }
 
+word_struct! {
+    /// An operation with its two parameters.
+    Function {
+        op: Op,
+        p: f32,
+        q: f32,
+    }
+}
+
 impl Op {
     /// Whether it takes a second tensor.
     pub const fn is_binary(self) -> bool {
@@ -53,6 +62,16 @@ impl Op {
     /// Whether a contraction can apply it to its sums while they are still in registers.
     pub const fn is_activation(self) -> bool {
         matches!(self, Self::Identity | Self::Clamp | Self::HardSwish | Self::Prelu)
+    }
+
+    /// Whether it gives 0 or 1 for how its arguments compare.
+    pub const fn compares(self) -> bool {
+        matches!(self, Self::Less | Self::LessOrEqual | Self::Equal | Self::NotEqual)
+    }
+
+    /// Whether its result is one of its arguments, 0 or 1, and so is exact in any type that they are.
+    pub const fn only_picks(self) -> bool {
+        self.compares() || matches!(self, Self::Min | Self::Max | Self::KeepIf | Self::DropIf)
     }
 
     /// This operation with parameters.
@@ -119,6 +138,43 @@ impl Op {
         };
         result as f32
     }
+
+    /// The result for two integers, which wraps around. Quotients are truncated. `None` for a division by
+    /// zero, and for an operation that only floats have.
+    #[inline(always)]
+    pub fn apply_to_integers(self, x: i64, y: i64) -> Option<i64> {
+        Some(match self {
+            Self::Identity => x,
+            Self::Abs => x.wrapping_abs(),
+            Self::Square => x.wrapping_mul(x),
+            Self::Sign => x.signum(),
+            Self::Add => x.wrapping_add(y),
+            Self::Sub => x.wrapping_sub(y),
+            Self::Mul => x.wrapping_mul(y),
+            Self::Div if y != 0 => x.wrapping_div(y),
+            Self::Fmod if y != 0 => x.wrapping_rem(y),
+            Self::Pow => return integer_power(x, y),
+            Self::Min => x.min(y),
+            Self::Max => x.max(y),
+            Self::Less => (x < y).into(),
+            Self::LessOrEqual => (x <= y).into(),
+            Self::Equal => (x == y).into(),
+            Self::NotEqual => (x != y).into(),
+            Self::KeepIf => x * i64::from(y != 0),
+            Self::DropIf => x * i64::from(y == 0),
+            _ => return None,
+        })
+    }
+}
+
+fn integer_power(base: i64, exponent: i64) -> Option<i64> {
+    // The reciprocal truncates to 0 unless the base is ±1, and is then the base.
+    let base = if exponent < 0 { 1_i64.checked_div(base)? } else { base };
+    let bits = exponent.unsigned_abs();
+    let step = |power: i64, bit: u32| {
+        power.wrapping_mul(power).wrapping_mul(if bits >> bit & 1 == 1 { base } else { 1 })
+    };
+    Some((0..u64::BITS - bits.leading_zeros()).rev().fold(1, step))
 }
 
 impl From<Op> for Function {

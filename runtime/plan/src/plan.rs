@@ -3,13 +3,14 @@
 use fearless_simd::Simd;
 use stable_deref_trait::StableDeref;
 
-use crate::format::{Call, Header, Kind, Region};
-use crate::isa::with_simd;
+use crate::SLACK;
+use crate::format::{Call, Header, Kind, Region, TypedLookup};
+use crate::isa::{Isa, with_simd};
+use crate::kernels::ask::Oracle;
 use crate::kernels::{self, Memory};
-use crate::verify::{self, HEADER_WORDS, Invalid};
-use crate::{Isa, SLACK};
+use crate::verify::{self, HEADER_WORDS, Invalid, Proof};
 
-/// The memory that a plan needs, in floats, without [`SLACK`].
+/// The memory that a plan needs, in words, without [`SLACK`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
     /// All inputs.
@@ -50,7 +51,7 @@ pub enum Fault {
         /// The call that met it.
         kernel: u32,
     },
-    /// An integer grew too large to be exact, or was divided by zero.
+    /// An integer was divided by zero, or a number does not fit the type that it is needed in.
     IntegerOverflow {
         /// The call that computed it.
         kernel: u32,
@@ -62,49 +63,34 @@ pub enum Fault {
     },
 }
 
-/// The memories that a plan may ask. They are too large to be state of the plan's own.
-pub trait Oracle {
-    /// Where to put the question to a memory, if there is such a one.
-    fn question(&mut self, memory: usize) -> Option<&mut [f32]>;
-    /// Its answer to that question.
-    fn answer(&mut self, memory: usize) -> Option<&[f32]>;
-}
-
-/// No memories.
-impl Oracle for () {
-    fn question(&mut self, _: usize) -> Option<&mut [f32]> {
-        None
-    }
-
-    fn answer(&mut self, _: usize) -> Option<&[f32]> {
-        None
-    }
-}
-
 /// A verified plan. `W` owns or borrows its words.
 #[derive(Debug)]
 pub struct Plan<W> {
     words: W,
-    header: Header,
-    kernels: usize,
+    proof: Proof,
 }
 
 impl<W: StableDeref<Target = [u32]>> Plan<W> {
     /// Checks that `words` are a plan whose calls all stay inside their regions.
     pub fn verify(words: W) -> Result<Self, Invalid> {
-        let (header, kernels) = verify::plan(&words)?;
-        Ok(Self { words, header, kernels })
+        Ok(Self { proof: verify::plan(&words)?, words })
     }
 
     /// The memory that it needs.
     pub fn sizes(&self) -> Sizes {
-        let Header { input, output, state, scratch, .. } = self.header;
+        let Header { input, output, state, scratch, .. } = self.proof.header;
         Sizes {
             input: input as usize,
             output: output as usize,
             state: state as usize,
             scratch: scratch as usize,
         }
+    }
+
+    /// How many words of its input a run may read: the input's size, and slack if a vector kernel reads near
+    /// its end. A row that is this long can be lent to a run where it lies.
+    pub fn input_reach(&self) -> usize {
+        self.proof.input_reach
     }
 
     /// What it was made from.
@@ -114,22 +100,22 @@ impl<W: StableDeref<Target = [u32]>> Plan<W> {
 
     /// How many kernel calls a run makes.
     pub fn kernels(&self) -> usize {
-        self.kernels
+        self.proof.kernels
     }
 
     /// The size of its weights.
     pub fn weight_bytes(&self) -> usize {
-        size_of_val(&self.words[self.header.weights_at as usize..])
+        size_of_val(&self.words[self.proof.header.weights_at as usize..])
     }
 
     /// Computes one tick.
     pub fn run(&self, isa: Isa, frame: Frame<'_>) -> Result<(), Fault> {
-        run(&self.words, &self.header, isa, frame, &mut (), None)
+        run(&self.words, &self.proof, isa, frame, &mut (), None)
     }
 
     /// As [`Self::run`], for a plan that may ask memories.
     pub fn run_asking(&self, isa: Isa, frame: Frame<'_>, oracle: &mut dyn Oracle) -> Result<(), Fault> {
-        run(&self.words, &self.header, isa, frame, oracle, None)
+        run(&self.words, &self.proof, isa, frame, oracle, None)
     }
 
     /// As [`Self::run_asking`], and calls `done` with a kernel's index once it has finished: first for kernel 0,
@@ -141,24 +127,25 @@ impl<W: StableDeref<Target = [u32]>> Plan<W> {
         oracle: &mut dyn Oracle,
         done: &mut dyn FnMut(usize) -> usize,
     ) -> Result<(), Fault> {
-        run(&self.words, &self.header, isa, frame, oracle, Some(done))
+        run(&self.words, &self.proof, isa, frame, oracle, Some(done))
     }
 }
 
 type Observer<'a> = Option<&'a mut dyn FnMut(usize) -> usize>;
 
-/// Not generic, so that the kernels are compiled once, here. `words` and `header` come from a `Plan`.
+/// Not generic, so that the kernels are compiled once, here. `words` and `proof` come from a `Plan`.
 #[inline(never)]
 fn run(
     words: &[u32],
-    header: &Header,
+    proof: &Proof,
     isa: Isa,
     frame: Frame<'_>,
     oracle: &mut dyn Oracle,
     done: Observer<'_>,
 ) -> Result<(), Fault> {
+    let header = &proof.header;
     let fits = |slice: &[f32], size: u32| slice.len() >= size as usize + SLACK;
-    if !(fits(frame.input, header.input)
+    if !(frame.input.len() >= proof.input_reach
         && fits(frame.state, header.state)
         && fits(frame.next_state, header.state)
         && fits(frame.output, header.output)
@@ -191,7 +178,9 @@ unsafe fn run_calls<S: Simd>(
 ) -> Result<(), Fault> {
     let mut code = Decoder(code);
     let (mut kernel, mut awaited) = (0, 0);
+    let check = |succeeded: bool, fault: Fault| succeeded.then_some(()).ok_or(fault);
     while !code.0.is_empty() {
+        let (overflow, stray_index) = (Fault::IntegerOverflow { kernel }, Fault::IndexOutOfRange { kernel });
         // SAFETY: the verifier has decoded the same words in the same way, and checked each call's operands.
         unsafe {
             let call: &Call = code.one();
@@ -201,20 +190,18 @@ unsafe fn run_calls<S: Simd>(
                 Kind::Recurrent => kernels::recurrent(simd, memory, call, code.one()),
                 Kind::Normalize => kernels::normalize(simd, memory, call, code.one()),
                 Kind::Map => {
-                    if !kernels::map(simd, memory, call, code.one(), code.list(call.list)) {
-                        return Err(Fault::IntegerOverflow { kernel });
-                    }
+                    check(kernels::map(simd, memory, call, code.one(), code.list(call.list)), overflow)?;
                 }
                 Kind::Ask => {
-                    if !kernels::ask(memory, call, code.one(), oracle) {
-                        return Err(Fault::Unanswered { kernel });
-                    }
+                    check(kernels::ask(memory, call, code.one(), oracle), Fault::Unanswered { kernel })?
                 }
-                Kind::Lookup => {
-                    if !kernels::lookup(memory, call, code.one()) {
-                        return Err(Fault::IndexOutOfRange { kernel });
-                    }
+                Kind::Lookup => check(kernels::lookup(memory, call, 4, code.one()), stray_index)?,
+                Kind::TypedLookup => {
+                    let k: &TypedLookup = code.one();
+                    check(kernels::lookup(memory, call, k.dtype.bytes(), &k.lookup), stray_index)?;
                 }
+                Kind::Convert => check(kernels::convert(memory, call, code.one()), overflow)?,
+                Kind::Integer => check(kernels::integer(memory, call, code.one()), overflow)?,
             }
         }
         if kernel as usize == awaited

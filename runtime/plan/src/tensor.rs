@@ -76,6 +76,16 @@ impl Dtype {
         }
     }
 
+    /// The low bits of `x`, as an integer type reads them. Other types leave it as it is.
+    pub const fn wrap(self, x: i64) -> i64 {
+        match self {
+            Self::U8 => x as u8 as i64,
+            Self::I8 => x as i8 as i64,
+            Self::I32 => x as i32 as i64,
+            Self::I64 | Self::Bool | Self::F32 | Self::F16 => x,
+        }
+    }
+
     /// Its name in Rust, in JSON and in messages.
     pub const fn name(self) -> &'static str {
         match self {
@@ -94,7 +104,7 @@ impl Dtype {
     pub fn fit(self, value: Scalar) -> Result<Scalar, Unfit> {
         let whole = match (self, value) {
             (Self::F32, _) => return Ok(value.to_f32().into()),
-            (Self::F16, _) => return Ok(f16::from_f64(value.to_f64()).to_f64().into()),
+            (Self::F16, _) => return Ok(f16::from_f64_const(value.to_f64()).to_f64_const().into()),
             (_, Scalar::Int(x)) => Some(x),
             // A larger float may be what is left of an integer that was rounded.
             (_, Scalar::Float(x)) => (x.abs() <= EXACT_IN_F64 && x as i64 as f64 == x).then_some(x as i64),
@@ -323,7 +333,7 @@ impl Span {
         let bytes = &self.bytes(row)[index * self.dtype.bytes()..][..self.dtype.bytes()];
         match self.dtype {
             Dtype::F32 => read::<f32>(bytes).into(),
-            Dtype::F16 => f16::from_bits(read(bytes)).to_f32().into(),
+            Dtype::F16 => f16::from_bits(read(bytes)).to_f32_const().into(),
             Dtype::U8 | Dtype::Bool => Scalar::Int(bytes[0].into()),
             Dtype::I8 => Scalar::Int(bytes[0].cast_signed().into()),
             Dtype::I32 => Scalar::Int(read::<i32>(bytes).into()),
@@ -336,7 +346,7 @@ impl Span {
     pub fn set(self, row: &mut [f32], index: usize, value: Scalar) -> Result<(), Unfit> {
         let bits = match self.dtype.fit(value)? {
             Scalar::Int(x) => x,
-            Scalar::Float(x) if self.dtype == Dtype::F16 => f16::from_f64(x).to_bits().into(),
+            Scalar::Float(x) if self.dtype == Dtype::F16 => f16::from_f64_const(x).to_bits().into(),
             Scalar::Float(x) => (x as f32).to_bits().into(),
         };
         let width = self.dtype.bytes();

@@ -4,20 +4,21 @@
 //! nest. Each kernel's operands are checked over the axes that the kernel walks for them, and the
 //! strides that its vector loads assume are checked too.
 
+use core::cell::Cell;
 use core::fmt;
 
 use bytemuck::CheckedBitPattern;
 
 use crate::format::{
-    AXES, Ask, Call, Combine, Contract, DEPTH, Form, Header, Kind, LANE, Lookup, MAX_STEPS, Map, Normalize,
-    OUTER, Operand, ROW, Recurrent, Region, Step, Tap, Transfer,
+    AXES, Ask, Call, Combine, Contract, Convert, DEPTH, Form, Header, Integer, Kind, LANE, Lookup, MAX_STEPS,
+    Map, Normalize, OUTER, Operand, ROW, Recurrent, Region, Step, Tap, Transfer, Typed, TypedLookup,
 };
-use crate::tensor::Precision;
+use crate::tensor::{Dtype, Precision};
 use crate::{SLACK, VERSION};
 
 pub(crate) const HEADER_WORDS: usize = size_of::<Header>() / 4;
 
-/// No region has more floats than this, so that offsets fit in 32 bits even for byte-wide weights.
+/// No region has more words than this, so that offsets fit in 32 bits even for byte-wide weights.
 const MAX_REGION: u32 = 1 << 29;
 /// No call has more loop iterations than this, so that every run ends.
 const MAX_WORK: u64 = 1 << 38;
@@ -43,7 +44,7 @@ impl fmt::Display for Invalid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Version { found } => {
-                write!(f, "the plan has format {found}, and this build runs format {VERSION}")
+                write!(f, "the plan has format {found}, and this build runs formats 1 to {VERSION}")
             }
             Self::Header => f.write_str("the plan's header does not match its length"),
             Self::Kernel { index } => {
@@ -55,11 +56,19 @@ impl fmt::Display for Invalid {
 
 impl core::error::Error for Invalid {}
 
-/// Returns the header and the number of calls.
-pub(crate) fn plan(words: &[u32]) -> Result<(Header, usize), Invalid> {
+/// What is known of a plan once it has verified.
+#[derive(Debug)]
+pub(crate) struct Proof {
+    pub header: Header,
+    pub kernels: usize,
+    /// See [`crate::Plan::input_reach`].
+    pub input_reach: usize,
+}
+
+pub(crate) fn plan(words: &[u32]) -> Result<Proof, Invalid> {
     let mut reader = Reader(words);
     let header: Header = *reader.one().ok_or(Invalid::Header)?;
-    if header.version != VERSION {
+    if !(1..=VERSION).contains(&header.version) {
         return Err(Invalid::Version { found: header.version });
     }
     let weights =
@@ -72,12 +81,12 @@ pub(crate) fn plan(words: &[u32]) -> Result<(Header, usize), Invalid> {
         return Err(Invalid::Header);
     }
     reader.0 = &reader.0[..header.code as usize];
-    let mut index = 0;
+    let (mut index, input_reach) = (0, Cell::new(header.input as usize));
     while !reader.0.is_empty() {
-        call(&mut reader, lengths).ok_or(Invalid::Kernel { index })?;
+        call(&mut reader, lengths, &input_reach).ok_or(Invalid::Kernel { index })?;
         index += 1;
     }
-    Ok((header, index as usize))
+    Ok(Proof { header, kernels: index as usize, input_reach: input_reach.get() })
 }
 
 struct Reader<'a>(&'a [u32]);
@@ -94,20 +103,23 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn call(reader: &mut Reader<'_>, lengths: [u32; 6]) -> Option<()> {
+fn call(reader: &mut Reader<'_>, lengths: [u32; 6], input_reach: &Cell<usize>) -> Option<()> {
     let call: &Call = reader.one()?;
     let work =
         call.extents.iter().try_fold(u64::from(call.list.max(1)), |work, &n| work.checked_mul(n.into()))?;
     if !(1..=MAX_WORK).contains(&work) || call.extents.iter().any(|&extent| extent > MAX_REGION) {
         return None;
     }
-    let nest = Nest { extents: call.extents, lengths };
+    let nest = Nest { extents: call.extents, lengths, input_reach };
     let sound = match call.kind {
         Kind::Transfer => reader.one().map(|k: &Transfer| nest.writes(&k.out) && nest.reads(&k.source))?,
         Kind::Normalize => reader.one().map(|k: &Normalize| nest.writes(&k.out) && nest.reads(&k.source))?,
-        Kind::Lookup => reader
+        Kind::Lookup => nest.lookup(reader.one()?, Dtype::F32),
+        Kind::TypedLookup => reader.one().map(|k: &TypedLookup| nest.lookup(&k.lookup, k.dtype))?,
+        Kind::Convert => reader.one().map(|k: &Convert| nest.typed(&k.out, &[k.source]))?,
+        Kind::Integer => reader
             .one()
-            .map(|k: &Lookup| nest.writes(&k.out) && nest.reads(&k.table) && nest.reads(&k.index))?,
+            .map(|k: &Integer| k.op.apply_to_integers(1, 1).is_some() && nest.typed(&k.out, &[k.x, k.y]))?,
         Kind::Ask => reader.one().map(|k: &Ask| nest.writes(&k.out) && nest.reads(&k.source))?,
         Kind::Map => nest.map(reader.one()?, reader.list(call.list)?),
         Kind::Contract => nest.contract(reader.one()?, reader.list(call.list)?),
@@ -116,26 +128,42 @@ fn call(reader: &mut Reader<'_>, lengths: [u32; 6]) -> Option<()> {
     sound.then_some(())
 }
 
-struct Nest {
+struct Nest<'a> {
     extents: [u32; AXES],
-    /// By [`Region`], in floats.
+    /// By [`Region`], in words.
     lengths: [u32; 6],
+    /// Raised to cover each vector that is loaded from the input.
+    input_reach: &'a Cell<usize>,
 }
 
-impl Nest {
-    /// Whether the operand, moved by `shift` elements, stays in its region over the whole nest.
-    /// With 29-bit extents and 32-bit strides the sums cannot overflow 128 bits.
-    fn holds(&self, operand: &Operand, shift: i32, precision: Precision) -> bool {
+fn is_writable(operand: &Operand) -> bool {
+    matches!(operand.region, Region::NextState | Region::Output | Region::Scratch)
+}
+
+impl Nest<'_> {
+    /// The word after the last that the operand reaches, if it stays in its region over the whole nest. It is
+    /// moved by `shift` elements of `width` bytes. With 29-bit extents and 32-bit strides, 128 bits hold the sums.
+    fn end(&self, operand: &Operand, shift: i32, width: usize) -> Option<usize> {
         let start = i128::from(operand.offset) + i128::from(shift);
         let spans =
             || operand.strides.iter().zip(self.extents).map(|(&s, n)| i128::from(s) * i128::from(n - 1));
         let lowest = start + spans().filter(|&span| span < 0).sum::<i128>();
         let highest = start + spans().filter(|&span| span > 0).sum::<i128>();
-        lowest >= 0 && highest < self.elements(operand.region, precision)
+        (lowest >= 0 && highest < self.elements(operand.region, width))
+            .then(|| ((highest as usize + 1) * width).div_ceil(4))
     }
 
-    fn elements(&self, region: Region, precision: Precision) -> i128 {
-        i128::from(self.lengths[region as usize]) * (4 / precision.bytes()) as i128
+    fn elements(&self, region: Region, width: usize) -> i128 {
+        i128::from(self.lengths[region as usize]) * 4 / width as i128
+    }
+
+    /// Whether the operand stays in its region. It may be read by the vector, and so into the slack.
+    fn holds(&self, operand: &Operand, shift: i32, precision: Precision) -> bool {
+        let Some(end) = self.end(operand, shift, precision.bytes()) else { return false };
+        if operand.region == Region::Input {
+            self.input_reach.set(self.input_reach.get().max(end + SLACK));
+        }
+        true
     }
 
     fn reads(&self, operand: &Operand) -> bool {
@@ -143,7 +171,18 @@ impl Nest {
     }
 
     fn writes(&self, operand: &Operand) -> bool {
-        matches!(operand.region, Region::NextState | Region::Output | Region::Scratch) && self.reads(operand)
+        is_writable(operand) && self.reads(operand)
+    }
+
+    /// For the kernels that go element by element.
+    fn typed(&self, out: &Typed, sources: &[Typed]) -> bool {
+        let is_inside = |typed: &Typed| self.end(&typed.operand, 0, typed.dtype.bytes()).is_some();
+        is_writable(&out.operand) && is_inside(out) && sources.iter().all(is_inside)
+    }
+
+    fn lookup(&self, k: &Lookup, dtype: Dtype) -> bool {
+        let index = Typed { dtype: Dtype::F32, operand: k.index };
+        self.typed(&Typed { dtype, operand: k.out }, &[Typed { dtype, operand: k.table }, index])
     }
 
     fn map(&self, k: &Map, steps: &[Step]) -> bool {
@@ -178,7 +217,7 @@ impl Nest {
         self.extents[DEPTH] as usize == gates
             && self.extents[OUTER + 1..DEPTH].iter().all(|&extent| extent == 1)
             && i128::from(k.weights) + units * units * gates as i128
-                <= self.elements(Region::Weights, k.precision)
+                <= self.elements(Region::Weights, k.precision.bytes())
             && [&k.scale, &k.gates, &k.first_hidden, &k.extra].into_iter().all(|operand| self.reads(operand))
             && self.writes(&k.hidden)
             && self.writes(&k.last_cell)

@@ -7,7 +7,8 @@ use tract_onnx::tract_core::ops::{cast, logic, math};
 
 use super::Core;
 use crate::graph::{Graph, Result, Value};
-use crate::onnx::rules::{convert, exact};
+use crate::onnx::numbers::{apply, convert};
+use crate::onnx::tensor::Type;
 
 pub(super) fn lower(core: &mut Core<'_>) -> Result<Option<Vec<Value>>> {
     let node = core.node;
@@ -26,16 +27,14 @@ pub(super) fn lower(core: &mut Core<'_>) -> Result<Option<Vec<Value>>> {
     Ok(result.map(|value| vec![value]))
 }
 
+/// The functions that only floats have.
 const UNARY: &[(&str, Op)] = &[
-    ("Abs", Op::Abs),
     ("Exp", Op::Exp),
     ("Ln", Op::Ln),
-    ("Square", Op::Square),
     ("Sqrt", Op::Sqrt),
     ("Ceil", Op::Ceil),
     ("Floor", Op::Floor),
     ("RoundHalfToEven", Op::Round),
-    ("Sign", Op::Sign),
     ("IsNan", Op::IsNan),
     ("Erf", Op::Erf),
     ("Sigmoid", Op::Sigmoid),
@@ -57,8 +56,11 @@ fn unary(core: &mut Core<'_>, op: &ElementWiseOp) -> Result<Option<Value>> {
     let (x, name, ty) = (core.value(0)?, op.0.name(), core.ty);
     let graph = &mut *core.graph;
     let result = match &*name {
-        "Neg" => graph.scaled(&x, -1.0).and_then(|x| exact(graph, ty, &x)),
-        "Square" => graph.unary(Op::Square, &x).and_then(|x| exact(graph, ty, &x)),
+        "Neg" => graph.scalar(-1.0).and_then(|factor| apply(graph, ty, Op::Mul, &x, &factor)),
+        "Square" => apply(graph, ty, Op::Square, &x, &x),
+        "Abs" => apply(graph, ty, Op::Abs, &x, &x),
+        "Sign" => apply(graph, ty, Op::Sign, &x, &x),
+        _ if matches!(ty, Type::Integer { .. }) => return Ok(None),
         "Not" => graph.binary_with(Op::Equal, &x, 0.0),
         "Recip" => graph.reciprocal(&x),
         _ => {
@@ -83,19 +85,13 @@ fn is_infinite(graph: &mut Graph, x: &Value, test: &math::IsInf) -> Result<Value
 
 fn binary(core: &mut Core<'_>, name: &str) -> Result<Option<Value>> {
     let (x, y) = (core.value(0)?, core.value(1)?);
-    let is_float = core.ty.range().is_none();
     let (op, x, y) = match name {
         "Add" => (Op::Add, x, y),
         "Sub" => (Op::Sub, x, y),
         "SubF" => (Op::Sub, y, x),
         "Mul" => (Op::Mul, x, y),
-        // Decluttering turns an integer's product with a power of two into this.
-        "ShiftLeft" if core.graph.is_known(&y) => {
-            let two = core.graph.scalar(2.0)?;
-            (Op::Mul, x, core.graph.binary(Op::Pow, &two, &y)?)
-        }
-        "Div" if is_float => (Op::Div, x, y),
-        "Pow" if is_float => (Op::Pow, x, y),
+        "Div" => (Op::Div, x, y),
+        "Pow" => (Op::Pow, x, y),
         "Min" | "And" => (Op::Min, x, y),
         "Max" | "Or" => (Op::Max, x, y),
         "Eq" => (Op::Equal, x, y),
@@ -106,7 +102,5 @@ fn binary(core: &mut Core<'_>, name: &str) -> Result<Option<Value>> {
         "GTE" => (Op::LessOrEqual, y, x),
         _ => return Ok(None),
     };
-    let result = core.graph.binary(op, &x, &y)?;
-    let grows = matches!(op, Op::Add | Op::Sub | Op::Mul);
-    Ok(Some(if grows { exact(core.graph, core.ty, &result)? } else { result }))
+    apply(core.graph, core.ty, op, &x, &y).map(Some)
 }

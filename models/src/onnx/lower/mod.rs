@@ -6,11 +6,10 @@ mod reduction;
 
 use std::collections::HashMap;
 
-use tract_onnx::tract_core::internal::{OutletId, TypedModel, TypedNode};
+use tract_onnx::tract_core::internal::{self as tract, Datum, DatumType, OutletId, TypedModel, TypedNode};
 
 use super::tensor::{Tensor, Type};
-use super::tract::{element_type, from_tract};
-use crate::graph::{Graph, Refusal, Result, Value, refuse, require};
+use crate::graph::{Graph, Refusal, Result, Value, checked_elements, refuse, require};
 
 /// One operation, with its inputs.
 struct Core<'a> {
@@ -77,4 +76,29 @@ fn operation(graph: &mut Graph, node: &TypedNode, inputs: Vec<Tensor>) -> Result
         Tensor::typed(graph, element_type(*datum_type)?, value)
     };
     values.into_iter().zip(&node.outputs).map(typed).collect()
+}
+
+fn element_type(datum: DatumType) -> Result<Type> {
+    Ok(match datum {
+        DatumType::F16 | DatumType::F32 => Type::Float,
+        DatumType::F64 => Type::Double,
+        DatumType::Bool => Type::Bool,
+        DatumType::TDim => Type::I64,
+        _ if datum.is_integer() => {
+            Type::Integer { bits: 8 * datum.size_of() as u32, signed: datum.is_signed() }
+        }
+        _ => refuse!("the element type {datum:?} is not supported"),
+    })
+}
+
+fn from_tract(graph: &mut Graph, tensor: &tract::Tensor) -> Result<Tensor> {
+    fn elements<T: Datum>(tensor: &tract::Tensor) -> Result<Vec<T>> {
+        Ok(tensor.cast_to::<T>()?.try_as_plain_ram()?.as_slice::<T>()?.to_vec())
+    }
+    graph.spend(checked_elements(tensor.shape())?)?;
+    Ok(match element_type(tensor.datum_type())? {
+        Type::Float => Tensor::float(graph.constant(tensor.shape(), elements::<f32>(tensor)?)?),
+        Type::Double => Tensor::from_doubles(graph, Type::Double, tensor.shape(), elements(tensor)?)?,
+        ty => Tensor::integers(ty, tensor.shape(), elements::<i64>(tensor)?),
+    })
 }

@@ -94,5 +94,6 @@ fn triangle(core: &mut Core<'_>, upper: bool) -> Result<Value> {
     };
     let mask = core.graph.table(&[rows, columns], keeps)?;
     let kept = core.graph.binary(Op::KeepIf, &x, &mask)?;
-    core.graph.unary(Op::Affine.with(1.0, 0.0), &kept)
+    // A float that is dropped becomes −0.
+    if core.graph.is_wide(&kept) { Ok(kept) } else { core.graph.unary(Op::Affine.with(1.0, 0.0), &kept) }
 }

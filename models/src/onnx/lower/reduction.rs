@@ -1,11 +1,13 @@
 //! tract's reductions.
 
+use tickwell_plan::Op;
 use tickwell_plan::format::Combine;
 use tract_onnx::tract_core::ops::nn::{Reduce, Reducer};
 
 use super::Core;
-use crate::graph::{Result, Value, refuse};
-use crate::onnx::rules::{place_of, total};
+use crate::graph::{Result, Value};
+use crate::onnx::numbers::{apply, total};
+use crate::onnx::rules::place_of;
 use crate::onnx::tensor::Type;
 
 pub(super) fn lower(core: &mut Core<'_>) -> Result<Option<Vec<Value>>> {
@@ -20,7 +22,11 @@ pub(super) fn lower(core: &mut Core<'_>) -> Result<Option<Vec<Value>>> {
         Reducer::Prod => total(graph, ty, Combine::Product, &x, axes),
         Reducer::Sum => total(graph, ty, Combine::MulAdd, &x, axes),
         Reducer::Mean if ty == Type::Float => graph.mean(&x, axes),
-        Reducer::Mean => refuse!("only means of floats are supported"),
+        Reducer::Mean => {
+            let sum = total(graph, Type::I64, Combine::MulAdd, &x, axes)?;
+            let count = graph.integers(&[], [(x.elements() / sum.elements().max(1)) as i64].into())?;
+            apply(graph, ty, Op::Div, &sum, &count)
+        }
         Reducer::MeanOfSquares => return Ok(None),
     };
     Ok(Some(vec![result?]))

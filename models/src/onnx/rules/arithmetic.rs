@@ -2,80 +2,12 @@
 
 use half::{bf16, f16};
 use tickwell_plan::Op;
-use tickwell_plan::format::Combine;
 use tract_onnx::pb::tensor_proto::DataType;
 
-use crate::graph::{Graph, Result, Value, require};
+use crate::graph::{Result, Value, require};
 use crate::onnx::call::{Attributes, Call, Outputs, all_floats};
-use crate::onnx::tensor::{Body, Item, Tensor, Type, wrap};
-
-/// A result of arithmetic in type `ty`. An integer that is no longer exact fails the tick.
-pub(in crate::onnx) fn exact(graph: &mut Graph, ty: Type, x: &Value) -> Result<Value> {
-    match ty {
-        Type::Float | Type::Double | Type::Bool => Ok(x.clone()),
-        Type::Integer { bits, signed } => {
-            require!(
-                signed && bits >= 32,
-                "arithmetic in {ty} wraps around, which is not supported; cast it to int32"
-            );
-            graph.unary(Op::Exact, x)
-        }
-    }
-}
-
-/// Combines numbers of type `ty` over `axes`, which stay.
-pub(in crate::onnx) fn total(
-    graph: &mut Graph,
-    ty: Type,
-    combine: Combine,
-    x: &Value,
-    axes: &[usize],
-) -> Result<Value> {
-    match combine {
-        Combine::Max | Combine::Min => graph.reduce(combine, x, axes),
-        Combine::MulAdd if ty.range().is_some() => {
-            // Each sign apart, so that no partial sum can be larger than one that is checked.
-            let mut part = |op: Op| {
-                graph
-                    .binary_with(op, x, 0.0)
-                    .and_then(|x| graph.sum(&x, axes))
-                    .and_then(|x| exact(graph, ty, &x))
-            };
-            let (gains, losses) = (part(Op::Max)?, part(Op::Min)?);
-            graph.binary(Op::Add, &gains, &losses)
-        }
-        _ => graph.reduce(combine, x, axes).and_then(|total| exact(graph, ty, &total)),
-    }
-}
-
-pub(in crate::onnx) fn convert(graph: &mut Graph, x: &Tensor, to: Type) -> Result<Tensor> {
-    match (&x.body, to) {
-        _ if x.ty == to => return Ok(x.clone()),
-        (Body::Integers(shape, data), Type::Integer { .. }) => {
-            return Ok(Tensor::integers(to, shape, data.iter().map(|&x| wrap(x, to))));
-        }
-        _ => {}
-    }
-    if let Some(data) = x.doubles(graph)? {
-        return Tensor::from_doubles(graph, to, x.shape(), data);
-    }
-    let value = x.value(graph)?;
-    let value = match (x.ty.range(), to.range()) {
-        _ if to == Type::Bool => graph.binary_with(Op::NotEqual, &value, 0.0)?,
-        (_, None) => value,
-        (Some(from), Some((least, greatest))) if least <= from.0 && from.1 <= greatest => value,
-        (from, Some((least, greatest))) => {
-            let whole = if from.is_some() { value } else { graph.unary(Op::Trunc, &value)? };
-            // Out of its type's range a cast wraps or is undefined: make that fail the tick.
-            let inside = graph.unary(Op::Clamp.with(least as f32, greatest as f32), &whole)?;
-            let (fits, failure) = (graph.binary(Op::Equal, &whole, &inside)?, graph.scalar(f32::INFINITY)?);
-            let wide = least <= -(1 << 24);
-            let checked = if wide { whole } else { graph.select(&fits, &whole, &failure)? };
-            graph.unary(Op::Exact, &checked)?
-        }
-    };
-    Tensor::typed(graph, to, value)
-}
+use crate::onnx::numbers::{apply, convert, modulo};
+use crate::onnx::tensor::{Item, Tensor, Type};
 
 pub(super) fn cast(c: &mut Call<'_>) -> Outputs {
     let (x, code) = (c.tensor(0)?, c.int("to", 0));
@@ -96,48 +28,42 @@ pub(super) fn cast(c: &mut Call<'_>) -> Outputs {
 }
 
 pub(super) fn divide(c: &mut Call<'_>) -> Outputs {
-    let (ty, mut x, y) = (c.tensor(0)?.ty, c.value(0)?, c.value(1)?);
-    if ty.range().is_some() {
-        let rest = c.binary(Op::Fmod, &x, &y)?;
-        x = c.binary(Op::Sub, &x, &rest)?;
-    }
-    let quotient = c.binary(Op::Div, &x, &y).and_then(|quotient| exact(c, ty, &quotient))?;
-    c.one(quotient)
+    let (ty, x, y) = operands(c)?;
+    apply(c, ty, Op::Div, &x, &y).and_then(|quotient| c.one(quotient))
 }
 
 pub(super) fn remainder(c: &mut Call<'_>) -> Outputs {
-    let (ty, x, y) = (c.tensor(0)?.ty, c.value(0)?, c.value(1)?);
-    let mut rest = c.binary(Op::Fmod, &x, &y)?;
-    if !c.flag("fmod") {
-        // It takes the divisor's sign.
-        let signs = c.unary(Op::Sign, &y).and_then(|sign| c.binary(Op::Mul, &rest, &sign))?;
-        let shift =
-            c.binary_with(Op::Less, &signs, 0.0).and_then(|opposed| c.binary(Op::KeepIf, &y, &opposed))?;
-        rest = c.binary(Op::Add, &rest, &shift)?;
-    }
-    let rest = exact(c, ty, &rest)?;
+    let (ty, x, y) = operands(c)?;
+    let rest = if c.flag("fmod") { apply(c, ty, Op::Fmod, &x, &y)? } else { modulo(c, ty, &x, &y)? };
     c.one(rest)
 }
 
 pub(super) fn power(c: &mut Call<'_>) -> Outputs {
     let (ty, x, y) = (c.tensor(0)?.ty, c.value(0)?, c.value(1)?);
-    let mut power = c.binary(Op::Pow, &x, &y)?;
-    if ty.range().is_some() {
-        require!(c.tensor(1)?.ty.range().is_some(), "an integer's power must be an integer");
-        power = c.unary(Op::Trunc, &power).and_then(|power| exact(c, ty, &power))?;
-    }
-    c.one(power)
+    require!(
+        ty.range().is_none() || c.tensor(1)?.ty.range().is_some(),
+        "an integer's power must be an integer"
+    );
+    apply(c, ty, Op::Pow, &x, &y).and_then(|power| c.one(power))
+}
+
+/// Two inputs of one type.
+fn operands(c: &mut Call<'_>) -> Result<(Type, Value, Value)> {
+    let (ty, other) = (c.tensor(0)?.ty, c.tensor(1)?.ty);
+    require!(ty == other, "its inputs are of the types {ty} and {other}, and should be of one");
+    Ok((ty, c.value(0)?, c.value(1)?))
 }
 
 pub(super) fn clip(c: &mut Call<'_>) -> Outputs {
     let mut x = c.value(0)?;
     let mut bounds = [c.float("min", f32::NEG_INFINITY), c.float("max", f32::INFINITY)];
-    let both_known = (1..=2).all(|index| c.tensor(index).map_or(true, |bound| bound.is_known(c)));
+    let fuses = c.tensor(0)?.ty.range().is_none()
+        && (1..=2).all(|index| c.tensor(index).map_or(true, |bound| bound.is_known(c)));
     for (index, op) in
         [(1, Op::Max), (2, Op::Min)].into_iter().filter(|(index, _)| c.has(*index)).collect::<Vec<_>>()
     {
         match c.tensor(index)?.doubles(c)?.as_deref() {
-            Some(&[bound]) if both_known => bounds[index - 1] = bound as f32,
+            Some(&[bound]) if fuses => bounds[index - 1] = bound as f32,
             _ => {
                 x = c
                     .value(index)

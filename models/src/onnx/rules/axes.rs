@@ -62,7 +62,7 @@ pub(super) fn slice(c: &mut Call<'_>) -> Outputs {
 
 /// A window of constant length at a live place. Where ONNX would cut it short, the tick fails.
 fn sliding_slice(c: &mut Call<'_>) -> Outputs {
-    let (x, start, end) = (c.value(0)?, c.indices(1)?, c.indices(2)?);
+    let (x, start, end) = (c.value(0)?, c.whole_numbers(1)?, c.whole_numbers(2)?);
     let (axes, steps) = (list(c, "axes", 3)?.unwrap_or(vec![0]), list(c, "steps", 4)?.unwrap_or(vec![1]));
     let (&[axis], &[step], 1, 1) = (axes.as_slice(), steps.as_slice(), start.elements(), end.elements())
     else {

@@ -3,9 +3,9 @@
 //! A live index that is out of range fails the tick, and a constant one is refused.
 
 use tickwell_plan::format::Combine;
-use tickwell_plan::{EXACT_INTEGERS, Op};
+use tickwell_plan::{Dtype, EXACT_INTEGERS, Op};
 
-use crate::graph::{Graph, Kind, NodeId, Result, Value, require};
+use crate::graph::{Graph, Kind, NodeId, Result, Value, checked_elements, require};
 
 /// The numbers below `length`, along `axis` of a tensor of `rank` axes.
 pub(super) fn counting(g: &mut Graph, length: usize, axis: usize, rank: usize) -> Result<Value> {
@@ -45,20 +45,19 @@ pub(super) fn gather(g: &mut Graph, x: &Value, axis: usize, index: &Value) -> Re
 
 /// A live integer as an element of a node, and the constant that was added to that.
 fn origin(g: &mut Graph, x: &Value) -> Result<((NodeId, i64), i64)> {
-    let (mut access, mut added) = (g.reshape(x, &[]).and_then(|x| g.access(&x))?, 0);
-    // A sum made in floats is never reached, since the cast from it truncates.
-    while let Kind::Map { source, steps } = &g[access.node].kind
-        && let [step] = steps.as_slice()
+    let (mut access, mut added) = (g.reshape(x, &[]).and_then(|x| g.stored(&x))?, 0);
+    // In a narrower type, a sum soon wraps around.
+    while matches!(g[access.node].kind, Kind::Integer { .. })
+        && matches!(g[access.node].dtype, Dtype::I32 | Dtype::I64)
+        && let Kind::Integer { op, x, y } = g[access.node].kind_through(&access)
     {
-        let f = step.function;
-        match f.op {
-            Op::Exact => {}
-            Op::Affine if f.p == 1.0 && f.q.fract() == 0.0 && f.q.abs() < EXACT_INTEGERS => {
-                added += f.q as i64
-            }
+        (access, added) = match (op, g.uniform(&x), g.uniform(&y)) {
+            (Op::Identity, ..) => (x, added),
+            (Op::Add, _, Some(constant)) => (x, added + constant as i64),
+            (Op::Add, Some(constant), _) => (y, added + constant as i64),
+            (Op::Sub, _, Some(constant)) => (x, added - constant as i64),
             _ => break,
-        }
-        access = source.through(&g[access.node].space, &access);
+        };
     }
     Ok(((access.node, access.base), added))
 }
@@ -71,9 +70,9 @@ pub(super) fn sliding_run(g: &mut Graph, start: &Value, end: &Value, step: i64) 
         return Ok(None);
     }
     let count = ((after - before).max(0) as usize).div_ceil(step as usize);
-    let run = counting(g, count, 0, 1).and_then(|run| g.scaled(&run, step as f32))?;
-    let run = g.unary(Op::Exact, &run)?;
-    g.reshape(start, &[]).and_then(|start| g.binary(Op::Add, &start, &run)).map(Some)
+    g.spend(checked_elements(&[count])?)?;
+    let run = g.integers(&[count], (0..count as i64).map(|at| at * step).collect())?;
+    g.reshape(start, &[]).and_then(|start| g.integer(Op::Add, Dtype::I64, &start, &run)).map(Some)
 }
 
 /// The first or last index along `axis` at which `found` is not 0. With none, the tick fails.

@@ -36,7 +36,6 @@ use std::sync::LazyLock;
 use tract_onnx::pb::attribute_proto::AttributeType;
 use tract_onnx::pb::{AttributeProto, NodeProto};
 
-pub(super) use self::arithmetic::{convert, exact, total};
 pub(super) use self::indices::place_of;
 use super::call::{Call, Outputs};
 use super::file::is_standard;
@@ -49,15 +48,18 @@ type Rule = fn(&mut Call<'_>) -> Outputs;
 
 #[derive(Clone, Copy)]
 pub(super) enum How {
+    /// By tract, which sees only the shapes of the integers that it computes on.
     Tract,
+    /// By tract, which only moves elements, and so may move constants itself.
+    Moved,
     Own(Rule),
-    /// By its rule, but by tract on constant integers and doubles, whose every bit counts.
+    /// By its rule, but by tract on constants among which is a double or, for an integer, a float.
     Arithmetic(Rule),
     /// It has subgraphs to walk.
     Control(fn(&mut Walker<'_>, &NodeProto, Vec<Option<Item>>) -> Outputs),
 }
 
-use How::{Arithmetic, Control, Own, Tract};
+use How::{Arithmetic, Control, Moved, Own, Tract};
 
 const WINDOW: &str = "auto_pad dilations kernel_shape pads strides";
 const RNN: &str = "activation_alpha activation_beta activations clip direction hidden_size layout";
@@ -162,21 +164,21 @@ const STANDARD: &[Row] = &[
     ("Size", &[], Own(basic::size)),
     ("Range", &["stash_type"], Own(basic::range)),
     ("EyeLike", &["dtype k"], Own(basic::eye)),
-    ("Reshape", &["allowzero"], Tract),
+    ("Reshape", &["allowzero"], Moved),
     ("Squeeze", &["axes"], Own(axes::squeeze)),
     ("Unsqueeze", &["axes"], Own(axes::unsqueeze)),
-    ("Flatten Concat Gather GatherElements", &["axis"], Tract),
-    ("Transpose", &["perm"], Tract),
+    ("Flatten Concat Gather GatherElements", &["axis"], Moved),
+    ("Transpose", &["perm"], Moved),
     ("Slice", &["axes starts ends"], Own(axes::slice)),
-    ("Split", &["axis split num_outputs"], Tract),
-    ("Expand Tile", &[], Tract),
+    ("Split", &["axis split num_outputs"], Moved),
+    ("Expand Tile", &[], Moved),
     ("GatherND", &["batch_dims"], Own(select::gather_nd)),
     ("OneHot", &["axis"], Own(select::one_hot)),
     ("Compress", &["axis"], Own(select::compress)),
     ("NonZero", &[], Own(select::non_zero)),
     ("ReverseSequence", &["batch_axis time_axis"], Own(select::reverse_sequence)),
-    ("Trilu", &["upper"], Tract),
-    ("DepthToSpace", &["blocksize mode"], Tract),
+    ("Trilu", &["upper"], Moved),
+    ("DepthToSpace", &["blocksize mode"], Moved),
     ("SpaceToDepth", &["blocksize mode"], Own(image::space_to_depth)),
     ("CenterCropPad", &["axes"], Own(pad::center_crop)),
     ("Pad", &["mode pads value"], Own(pad::pad)),

@@ -16,7 +16,7 @@ fn pool(g: &mut Graph, combine: Combine, x: &Value, windows: &[Window]) -> Resul
 }
 
 pub(super) fn max(c: &mut Call<'_>) -> Outputs {
-    let x = c.value(0)?;
+    let x = c.value(0).and_then(|x| c.graph.floats(&x))?;
     let windows = window::windows(c, &x, None)?;
     let y = pool(c, Combine::Max, &x, &windows)?;
     let mut results = c.one(y.clone())?;

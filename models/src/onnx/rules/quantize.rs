@@ -3,9 +3,10 @@
 use tickwell_plan::format::Combine;
 use tickwell_plan::{EXACT_INTEGERS, Op};
 
-use super::{conv, convert, product};
+use super::{conv, product};
 use crate::graph::{Graph, Result, Value, refuse, require};
 use crate::onnx::call::{Attributes, Call, Outputs, all_floats};
+use crate::onnx::numbers::convert;
 use crate::onnx::tensor::Type;
 
 const U8: Type = Type::Integer { bits: 8, signed: false };
@@ -47,7 +48,7 @@ fn saturate(g: &mut Graph, steps: &Value, zero: &Value, ty: Type) -> Result<Valu
 }
 
 pub(super) fn quantize(c: &mut Call<'_>) -> Outputs {
-    let x = c.value(0)?;
+    let x = c.tensor(0).and_then(|x| convert(c, &x, Type::Float))?.value(c)?;
     let ty = match c.int("output_dtype", 0) {
         _ if c.has(2) => c.tensor(2)?.ty,
         0 => U8,

@@ -5,9 +5,9 @@
 use tickwell_plan::Op;
 use tickwell_plan::format::Combine;
 
-use super::{exact, total};
 use crate::graph::{Graph, Result, Value, require};
 use crate::onnx::call::{Attributes, Call, Outputs, distinct_axes, position};
+use crate::onnx::numbers::{apply, total};
 use crate::onnx::tensor::Type;
 
 pub(super) fn transformed(c: &mut Call<'_>) -> Outputs {
@@ -15,8 +15,9 @@ pub(super) fn transformed(c: &mut Call<'_>) -> Outputs {
     let stated = if c.has(1) { c.known_integers(1)? } else { c.ints("axes").unwrap_or_default() };
     let keeps_all = stated.is_empty() && c.flag("noop_with_empty_axes");
     let axes = if keeps_all { Vec::new() } else { distinct_axes(stated, x.rank())? };
-    let sum_of =
-        |g: &mut Graph, op: Op| g.unary(op, &x).and_then(|x| total(g, ty, Combine::MulAdd, &x, &axes));
+    let sum_of = |g: &mut Graph, op: Op| {
+        apply(g, ty, op, &x, &x).and_then(|x| total(g, ty, Combine::MulAdd, &x, &axes))
+    };
     let y = match node.op_type.as_str() {
         "ReduceL1" => sum_of(c, Op::Abs)?,
         "ReduceSumSquare" => sum_of(c, Op::Square)?,
@@ -74,7 +75,7 @@ pub(super) fn cumulative(c: &mut Call<'_>) -> Outputs {
     if c.flag("exclusive") {
         x = c.scalar(identity).and_then(|identity| c.pad(&x, axis, (1, -1), &identity))?;
     }
-    let y = running(c, &x, axis, |g, a, b| g.binary(op, a, b).and_then(|y| exact(g, ty, &y)))?;
+    let y = running(c, &x, axis, |g, a, b| apply(g, ty, op, a, b))?;
     let y = order(c, y)?;
     c.one(y)
 }

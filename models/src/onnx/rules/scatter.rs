@@ -8,9 +8,10 @@ use tickwell_plan::format::Combine;
 use tickwell_plan::{LANES, Op};
 
 use super::indices::{self, counting};
-use super::{exact, total};
 use crate::graph::{Result, Value, offsets, refuse, require, row_major};
 use crate::onnx::call::{Attributes, Call, Outputs};
+use crate::onnx::numbers::{apply, total};
+use crate::onnx::tensor::Type;
 
 pub(super) fn elements(c: &mut Call<'_>) -> Outputs {
     let (data, index, updates) = (c.value(0)?, c.indices(1)?, c.value(2)?);
@@ -58,14 +59,17 @@ pub(super) fn cache(c: &mut Call<'_>) -> Outputs {
         cache.shape()
     );
     shape[0] = cache.shape()[0];
-    let starts =
-        if c.has(2) { c.indices(2).and_then(|starts| c.reshape(&starts, &shape))? } else { c.scalar(0.0)? };
-    let index =
-        counting(c, update.shape()[axis], axis, rank).and_then(|run| c.binary(Op::Add, &starts, &run))?;
+    let starts = if c.has(2) {
+        c.whole_numbers(2).and_then(|starts| c.reshape(&starts, &shape))?
+    } else {
+        c.scalar(0.0)?
+    };
+    let index = counting(c, update.shape()[axis], axis, rank)
+        .and_then(|run| apply(c, Type::I64, Op::Add, &starts, &run))?;
     let index = match c.text("mode", "linear").as_str() {
         "linear" => index,
         "circular" => {
-            c.unary(Op::Exact, &index).and_then(|index| c.binary_with(Op::Fmod, &index, length as f32))?
+            c.scalar(length as f32).and_then(|length| apply(c, Type::I64, Op::Fmod, &index, &length))?
         }
         other => refuse!("the mode `{other}` is not supported"),
     };
@@ -117,10 +121,10 @@ fn compare(c: &mut Call<'_>, data: &Value, axis: usize, index: &Value, updates: 
     };
     let places = counting(c, data.shape()[axis], axis + 1, rank + 1)?;
     let hits = ahead(c, index).and_then(|index| c.binary(Op::Equal, &index, &places))?;
-    if let Some((op, combine)) = reduction(c)? {
+    if let Some(combine) = reduction(c)? {
         let (updates, nothing) = (ahead(c, updates)?, c.scalar(combine.identity())?);
         let met = c.select(&hits, &updates, &nothing).and_then(|met| total(c, ty, combine, &met, &[0]))?;
-        return c.index(&met, 0, 0).and_then(|met| c.binary(op, data, &met)).and_then(|y| exact(c, ty, &y));
+        return c.index(&met, 0, 0).and_then(|met| apply(c, ty, combine.op(), data, &met));
     }
     // Where each index stands for a long run of elements, copying runs beats choosing element by element.
     let length = data.shape()[axis];
@@ -144,13 +148,13 @@ fn compare(c: &mut Call<'_>, data: &Value, axis: usize, index: &Value, updates: 
     c.gather_elements(updates, axis, &sources).and_then(|new| c.select(&last, &new, data))
 }
 
-fn reduction(c: &Call<'_>) -> Result<Option<(Op, Combine)>> {
+fn reduction(c: &Call<'_>) -> Result<Option<Combine>> {
     Ok(match c.text("reduction", "none").as_str() {
         "none" => None,
-        "add" => Some((Op::Add, Combine::MulAdd)),
-        "mul" => Some((Op::Mul, Combine::Product)),
-        "max" => Some((Op::Max, Combine::Max)),
-        "min" => Some((Op::Min, Combine::Min)),
+        "add" => Some(Combine::MulAdd),
+        "mul" => Some(Combine::Product),
+        "max" => Some(Combine::Max),
+        "min" => Some(Combine::Min),
         other => refuse!("the reduction `{other}` is not supported"),
     })
 }
@@ -158,7 +162,7 @@ fn reduction(c: &Call<'_>) -> Result<Option<(Op, Combine)>> {
 /// Update `i` goes to the row-major position `targets[i]`.
 fn write(c: &mut Call<'_>, data: &Value, targets: &[usize], updates: &Value) -> Result<Value> {
     let (mut elements, updates, ty) = (c.list(data)?, c.list(updates)?, c.tensor(0)?.ty);
-    if let Some((op, _)) = reduction(c)? {
+    if let Some(combine) = reduction(c)? {
         // Updates that meet at one place go in successive rounds.
         let (mut rounds, mut met) = (Vec::<Vec<usize>>::new(), HashMap::new());
         for (index, target) in targets.iter().enumerate() {
@@ -170,7 +174,7 @@ fn write(c: &mut Call<'_>, data: &Value, targets: &[usize], updates: &Value) -> 
             let (old, new): (Vec<_>, Vec<_>) =
                 round.iter().map(|&index| (elements[targets[index]], updates[index])).unzip();
             let (old, new) = (c.unlist(&[round.len()], &old)?, c.unlist(&[round.len()], &new)?);
-            let combined = c.binary(op, &old, &new).and_then(|combined| exact(c, ty, &combined))?;
+            let combined = apply(c, ty, combine.op(), &old, &new)?;
             round
                 .iter()
                 .zip(c.list(&combined)?)

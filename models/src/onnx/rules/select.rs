@@ -61,7 +61,8 @@ pub(super) fn one_hot(c: &mut Call<'_>) -> Outputs {
     let &[depth] = c.known_numbers(1)?.as_slice() else { refuse!("its depth should be one number") };
     require!(depth >= 1.0 && values.elements() == 2, "it needs a positive depth and two values");
     let (axis, depth) = (c.axis(-1, index.rank() + 1)?, depth as usize);
-    let index = c.unary(Op::Trunc, &index).and_then(|index| c.splice_axes(&index, axis..axis, &[1]))?;
+    let index = if c.is_wide(&index) { index } else { c.unary(Op::Trunc, &index)? };
+    let index = c.splice_axes(&index, axis..axis, &[1])?;
     let all = counting(c, depth, axis, index.rank())?;
     let from_end = c.affine(&all, 1.0, -(depth as f32))?;
     let (plain, negative) = (c.binary(Op::Equal, &index, &all)?, c.binary(Op::Equal, &index, &from_end)?);

@@ -1,8 +1,26 @@
 //! The one call that leaves the plan: a question to a memory that its caller keeps.
 
 use super::{Memory, ORIGIN};
-use crate::Oracle;
 use crate::format::{Ask, Call, DEPTH, LANE};
+
+/// The memories that a plan may ask. They are too large to be state of the plan's own.
+pub trait Oracle {
+    /// Where to put the question to a memory, if there is such a one.
+    fn question(&mut self, memory: usize) -> Option<&mut [f32]>;
+    /// Its answer to that question.
+    fn answer(&mut self, memory: usize) -> Option<&[f32]>;
+}
+
+/// No memories.
+impl Oracle for () {
+    fn question(&mut self, _: usize) -> Option<&mut [f32]> {
+        None
+    }
+
+    fn answer(&mut self, _: usize) -> Option<&[f32]> {
+        None
+    }
+}
 
 /// Returns false if there is no answer of the right length.
 ///

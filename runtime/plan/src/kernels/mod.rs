@@ -8,7 +8,7 @@
 //! [`Memory`] must hold regions of the verified lengths, each followed by its slack. A kernel then
 //! touches only elements of its nest, and up to 15 floats after one when it loads a vector.
 
-mod ask;
+pub(crate) mod ask;
 mod contract;
 mod dot;
 mod epilogue;
@@ -21,6 +21,7 @@ mod recurrent;
 pub(crate) mod roofs;
 pub(crate) mod scan;
 mod transfer;
+mod typed;
 mod vector;
 
 pub(crate) use ask::ask;
@@ -30,6 +31,7 @@ pub(crate) use map::map;
 pub(crate) use normalize::normalize;
 pub(crate) use recurrent::recurrent;
 pub(crate) use transfer::transfer;
+pub(crate) use typed::{convert, integer};
 
 use crate::format::{Call, DEPTH, LANE, OUTER, OUTER_AXES, Operand, ROW, Region};
 

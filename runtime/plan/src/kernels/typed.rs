@@ -1,0 +1,243 @@
+//! Casts and integer arithmetic, on operands of any type.
+//!
+//! A block of lanes is widened to `f32` or `i64`, worked on, and narrowed again. So the code grows with
+//! the number of types and not with its square. These kernels touch nothing outside their nests.
+
+use half::f16;
+
+use super::{Memory, Outer};
+use crate::format::{Call, Convert, Integer, LANE, ROW, Typed};
+use crate::op::Op;
+use crate::tensor::Dtype;
+
+/// The most lanes in a block.
+const BLOCK: usize = 128;
+
+/// Returns false if a float is beyond the integer type that it is cast to.
+///
+/// # Safety
+/// See [the module](super).
+pub(crate) unsafe fn convert(memory: &Memory, call: &Call, k: &Convert) -> bool {
+    /// # Safety
+    /// As above.
+    unsafe fn through<W: Wide>(memory: &Memory, call: &Call, k: &Convert) -> bool {
+        let mut values = [W::default(); BLOCK];
+        // SAFETY: blocks lie in the nest.
+        blocks(call).all(|block| unsafe {
+            block.load(memory, &k.source, &mut values);
+            block.store(memory, &k.out, &values)
+        })
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        match k.out.dtype.is_float() || k.source.dtype.is_float() {
+            true => through::<f32>(memory, call, k),
+            false => through::<i64>(memory, call, k),
+        }
+    }
+}
+
+/// Returns false if it divides by zero.
+///
+/// # Safety
+/// See [the module](super).
+pub(crate) unsafe fn integer(memory: &Memory, call: &Call, k: &Integer) -> bool {
+    let (mut x, mut y) = ([0_i64; BLOCK], [0_i64; BLOCK]);
+    // SAFETY: blocks lie in the nest.
+    blocks(call).all(|block| unsafe {
+        block.load(memory, &k.x, &mut x);
+        block.load(memory, &k.y, &mut y);
+        apply(k.op, &mut x[..block.lanes], &y) && block.store(memory, &k.out, &x)
+    })
+}
+
+/// The common operations get a loop each, in which the choice of operation folds away.
+fn apply(op: Op, x: &mut [i64], y: &[i64]) -> bool {
+    #[inline(always)]
+    fn each(op: Op, x: &mut [i64], y: &[i64]) -> bool {
+        x.iter_mut().zip(y).all(|(x, &y)| op.apply_to_integers(*x, y).map(|result| *x = result).is_some())
+    }
+    match op {
+        Op::Add => each(Op::Add, x, y),
+        Op::Sub => each(Op::Sub, x, y),
+        Op::Mul => each(Op::Mul, x, y),
+        Op::Less => each(Op::Less, x, y),
+        Op::Equal => each(Op::Equal, x, y),
+        _ => each(op, x, y),
+    }
+}
+
+/// Neighbouring lanes of one row.
+#[derive(Clone, Copy)]
+struct Block {
+    outer: Outer,
+    row: usize,
+    first: usize,
+    lanes: usize,
+}
+
+fn blocks(call: &Call) -> impl Iterator<Item = Block> {
+    let (rows, lanes) = (call.extent(ROW), call.extent(LANE));
+    call.outer_loops(false).flat_map(move |outer| (0..rows).map(move |row| (outer, row))).flat_map(
+        move |(outer, row)| {
+            (0..lanes).step_by(BLOCK).map(move |first| Block {
+                outer,
+                row,
+                first,
+                lanes: BLOCK.min(lanes - first),
+            })
+        },
+    )
+}
+
+/// Evaluates `$body` with `$T` as the type that a `Dtype` is stored in.
+macro_rules! with_stored {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        with_stored!($dtype, $T, $body, F32: f32, F16: f16, U8: u8, I8: i8, I32: i32, I64: i64, Bool: Flag)
+    };
+    ($dtype:expr, $T:ident, $body:expr, $($variant:ident: $type:ty),*) => {
+        match $dtype {$(Dtype::$variant => {
+            type $T = $type;
+            $body
+        })*}
+    };
+}
+
+impl Block {
+    /// # Safety
+    /// The block is in a nest over which `from` was verified.
+    unsafe fn load<W: Wide>(self, memory: &Memory, from: &Typed, values: &mut [W; BLOCK]) {
+        with_stored!(from.dtype, T => {
+            let start = memory.typed::<T>(&from.operand, self.outer).to(self.row, self.first);
+            for (lane, value) in (0..).zip(&mut values[..self.lanes]) {
+                // SAFETY: the caller's promise. A region is only aligned to words.
+                *value = W::widen(unsafe { start.at.offset(lane * start.lane).read_unaligned() });
+            }
+        })
+    }
+
+    /// Returns whether the type could hold every value.
+    ///
+    /// # Safety
+    /// The block is in a nest over which `to` was verified.
+    unsafe fn store<W: Wide>(self, memory: &Memory, to: &Typed, values: &[W; BLOCK]) -> bool {
+        let values = &values[..self.lanes];
+        with_stored!(to.dtype, T => {
+            let start = memory.typed::<T>(&to.operand, self.outer).to(self.row, self.first);
+            for (lane, value) in (0..).zip(values) {
+                // SAFETY: the caller's promise. A region is only aligned to words.
+                unsafe { start.at.offset(lane * start.lane).write_unaligned(value.narrow()) };
+            }
+            values.iter().fold(true, |all, value| all & value.fits::<T>())
+        })
+    }
+}
+
+/// What a block is worked on as.
+trait Wide: Copy + Default {
+    fn widen<T: Stored>(element: T) -> Self;
+    fn narrow<T: Stored>(self) -> T;
+    fn fits<T: Stored>(self) -> bool;
+}
+
+impl Wide for f32 {
+    fn widen<T: Stored>(element: T) -> Self {
+        element.to_float()
+    }
+
+    fn narrow<T: Stored>(self) -> T {
+        T::from_float(self)
+    }
+
+    fn fits<T: Stored>(self) -> bool {
+        T::holds(self)
+    }
+}
+
+impl Wide for i64 {
+    fn widen<T: Stored>(element: T) -> Self {
+        element.to_integer()
+    }
+
+    fn narrow<T: Stored>(self) -> T {
+        T::from_integer(self)
+    }
+
+    fn fits<T: Stored>(self) -> bool {
+        true
+    }
+}
+
+/// An element in memory. Its conversions are Rust's `as`.
+trait Stored: Copy {
+    fn to_float(self) -> f32;
+    fn to_integer(self) -> i64;
+    fn from_float(x: f32) -> Self;
+    fn from_integer(x: i64) -> Self;
+
+    /// Whether a cast from this float is defined.
+    fn holds(_: f32) -> bool {
+        true
+    }
+}
+
+macro_rules! stored {
+    ($($type:ty: $holds:expr),*) => {$(
+        impl Stored for $type {
+            fn to_float(self) -> f32 { self as _ }
+            fn to_integer(self) -> i64 { self as _ }
+            fn from_float(x: f32) -> Self { x as _ }
+            fn from_integer(x: i64) -> Self { x as _ }
+            fn holds(x: f32) -> bool { $holds(x) }
+        }
+    )*};
+}
+stored! {
+    f32: |_| true,
+    u8: |x| (x > -1.0) & (x < 256.0),
+    i8: |x| (x > -129.0) & (x < 128.0),
+    i32: |x| (i32::MIN as f32..-(i32::MIN as f32)).contains(&x),
+    i64: |x| (i64::MIN as f32..-(i64::MIN as f32)).contains(&x)
+}
+
+/// Converted in software, which gives the same bits on every CPU.
+impl Stored for f16 {
+    fn to_float(self) -> f32 {
+        self.to_f32_const()
+    }
+
+    fn to_integer(self) -> i64 {
+        self.to_float() as i64
+    }
+
+    fn from_float(x: f32) -> Self {
+        Self::from_f32_const(x)
+    }
+
+    fn from_integer(x: i64) -> Self {
+        Self::from_float(x as f32)
+    }
+}
+
+/// A boolean that may hold any byte, since a plan must be safe on any input.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Flag(u8);
+
+impl Stored for Flag {
+    fn to_float(self) -> f32 {
+        (self.0 != 0).into()
+    }
+
+    fn to_integer(self) -> i64 {
+        (self.0 != 0).into()
+    }
+
+    fn from_float(x: f32) -> Self {
+        Self((x != 0.0).into())
+    }
+
+    fn from_integer(x: i64) -> Self {
+        Self((x != 0).into())
+    }
+}
