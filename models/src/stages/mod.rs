@@ -216,6 +216,13 @@ impl Stage {
     pub fn lower(&self, program: &mut Program, sources: &[Signal]) -> Result<Signal> {
         program.graph.origin = self.name.value.as_str().into();
         program.graph.exact = true;
+        let mut sources = sources.to_vec();
+        if self.dtype(&sources) == Dtype::F32 {
+            for source in &mut sources {
+                source.value = program.graph.floats(&source.value).map_err(|why| self.blame(why.into()))?;
+            }
+        }
+        let sources = sources.as_slice();
         let mut site = Site { program, stage: self, sources, delay: 0 };
         let value = self.compute(&mut site);
         site.exact = false;

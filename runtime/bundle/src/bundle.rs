@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tickwell_plan::{Invalid, Plan, Sizes};
 
 use crate::container::{Container, Tag};
-use crate::{App, Error, KernelInfo, limits, v1, validate};
+use crate::{App, Error, KernelInfo, limits, v1, v1_ports, validate};
 
 const APP: Tag = *b"APP ";
 const PLAN: Tag = *b"PLAN";
@@ -118,6 +118,9 @@ impl Bundle {
         if file.version() == 1 {
             v1::upgrade(&mut app);
         }
+        if v1_ports::is_needed(&app, plan.words()) {
+            return Self::check(with_typed_ports(&file, app)?);
+        }
         validate::app(&app, sizes, words(&file, INITIAL_STATE)?).map_err(Error::Invalid)?;
         Ok(Self { file, app, sizes, weight_bytes, kernel_count })
     }
@@ -159,7 +162,7 @@ impl Bundle {
         self.weight_bytes
     }
 
-    /// The state region at a cold start: `sizes().state` finite floats, zero between ports.
+    /// The state region at a cold start: `sizes().state` words, valid in each port and zero between ports.
     pub fn initial_state(&self) -> Vec<f32> {
         match words(&self.file, INITIAL_STATE).expect("checked when the bundle was made") {
             [] => vec![0.0; self.sizes.state],
@@ -191,6 +194,22 @@ impl fmt::Debug for Bundle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Bundle").field("app", &self.app).field("sizes", &self.sizes).finish_non_exhaustive()
     }
+}
+
+/// The file with its version 1 plan rewritten, so that each port has its own type.
+fn with_typed_ports(file: &Container, mut app: App) -> Result<Container, Error> {
+    let (plan, initial) = (words(file, PLAN)?, words(file, INITIAL_STATE)?);
+    let new = v1_ports::retype(&mut app, plan, initial, from_json(file, KERNELS)?)
+        .ok_or_else(|| Error::Invalid("its tensors do not fit its plan".into()))?;
+    let (app, kernels) = (to_json(&app)?, to_json(&new.kernels)?);
+    let replace = |(tag, body)| match tag {
+        APP => (tag, app.as_slice()),
+        PLAN => (tag, bytemuck::cast_slice(&new.plan)),
+        INITIAL_STATE => (tag, bytemuck::cast_slice(&new.initial_state)),
+        KERNELS => (tag, kernels.as_slice()),
+        _ => (tag, body),
+    };
+    Container::build(&file.sections().map(replace).collect::<Vec<_>>())
 }
 
 fn words<T: bytemuck::Pod>(file: &Container, tag: Tag) -> Result<&[T], Error> {

@@ -19,6 +19,7 @@ pub mod shape;
 pub mod text;
 pub mod units;
 mod v1;
+mod v1_ports;
 mod validate;
 
 pub use app::{

@@ -8,10 +8,10 @@ use std::ops::{Range, RangeInclusive};
 
 use tickwell_plan::{SLACK, Sizes};
 
-use crate::{Action, App, Bounds, Port, Values, limits, shape};
+use crate::{Action, App, Bounds, Port, Values, limits};
 
 /// What a region may hold for each port besides its elements, so that only shapes can make it large.
-const PADDING_FLOATS: usize = 1024;
+const PADDING_WORDS: usize = 1024;
 
 type Checked<T = ()> = Result<T, String>;
 
@@ -29,6 +29,12 @@ pub(crate) fn app(app: &App, sizes: Sizes, initial_state: &[f32]) -> Checked {
     }
     for output in &app.outputs {
         output.safe.iter().try_for_each(|safe| values(&output.port, safe))?;
+        for &value in output.safe.iter().flat_map(|safe| &safe.0) {
+            let fits = output.port.dtype.fit(value.into());
+            fits.map_err(|unfit| {
+                format!("the safe value of `{}` does not fit it: {unfit}", output.port.name)
+            })?;
+        }
         output.range.iter().try_for_each(|range| bounds(&output.port, range))?;
         if output.safe_outside_range().is_some() {
             return Err(format!("the safe value of `{}` is outside its range", output.port.name));
@@ -42,7 +48,7 @@ pub(crate) fn app(app: &App, sizes: Sizes, initial_state: &[f32]) -> Checked {
     }
     crate::devices::Devices::check(app).map_err(|misfit| misfit.message)?;
     history(app.fault.rewind_ticks, &state)?;
-    initial(initial_state, &state, sizes.state)
+    initial(app, initial_state, &state, sizes.state)
 }
 
 fn name(of: &str, name: &str) -> Checked {
@@ -135,16 +141,20 @@ fn region<'a>(
         if port.shape.contains(&0) {
             return Err(fault("has no elements"));
         }
-        let elements = shape::elements(&port.shape);
-        let end = elements.and_then(|n| n.checked_add(port.offset)).filter(|&end| end <= length);
-        places.push(port.offset..end.ok_or_else(|| fault("lies outside the plan's memory"))?);
+        if port.words().end > length {
+            return Err(fault("lies outside the plan's memory"));
+        }
+        if port.offset % port.dtype.words(1) != 0 {
+            return Err(fault("is not aligned for its type"));
+        }
+        places.push(port.words());
     }
     places.sort_by_key(|place| place.start);
     if places.windows(2).any(|pair| pair[0].end > pair[1].start) {
         return Err(format!("two {kind} tensors overlap"));
     }
     let padding = length - places.iter().map(Range::len).sum::<usize>();
-    if padding > PADDING_FLOATS * (places.len() + 1) {
+    if padding > PADDING_WORDS * (places.len() + 1) {
         return Err(format!("its {kind} tensors do not account for the plan's memory"));
     }
     Ok(places)
@@ -169,11 +179,13 @@ fn bounds(port: &Port, Bounds { low, high }: &Bounds) -> Checked {
     Ok(())
 }
 
-fn initial(values: &[f32], places: &[Range<usize>], length: usize) -> Checked {
+fn initial(app: &App, values: &[f32], places: &[Range<usize>], length: usize) -> Checked {
     if values.is_empty() {
         return Ok(());
     }
-    if values.len() != length || values.iter().any(|value| !value.is_finite()) {
+    if values.len() != length
+        || app.state.iter().any(|state| state.port.span().first_invalid(values).is_some())
+    {
         return Err("its initial state does not fit the plan, or is not finite".into());
     }
     let starts = places.iter().map(|place| place.start).chain([length]);
