@@ -1,4 +1,4 @@
-//! The devices of one run, and the two traits that a program's own drivers implement.
+//! The devices of one run.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, io};
@@ -6,42 +6,16 @@ use std::{fmt, io};
 use tickwell_runtime::internal::{amend, app, error, run_merged};
 use tickwell_runtime::{Bundle, Error, ErrorKind, Runner, Sensor, Sink, Summary};
 
-use crate::actuators::{self, Actuators};
-use crate::sensors::{self, Counts, Supervised};
-
-/// An open sensor. It has a thread of its own, so it may block and allocate.
-pub trait SensorDriver: Send {
-    /// Fills `values` with a new sample and returns `true`, or returns `false` if there is none yet.
-    ///
-    /// The values are the elements of the sensor's `feeds`, in order and in its `units`. After `false`, it is
-    /// asked again within an eighth of its period. After an error, it is dropped and opened again.
-    fn read(&mut self, values: &mut [f32]) -> io::Result<bool>;
-}
-
-/// An open actuator. It has a thread of its own, but cannot be made safe while `write` blocks.
-pub trait ActuatorDriver: Send {
-    /// Applies the elements of the actuator's `from`, or their safe values. They are always finite.
-    ///
-    /// After an error, it is dropped and opened again.
-    fn write(&mut self, values: &[f32]) -> io::Result<()>;
-}
-
-pub(crate) fn no_driver() -> io::Error {
-    io::Error::other(
-        "only a program that gives it a driver through the tickwell-board crate can run this app live",
-    )
-}
-
-#[cfg(not(feature = "buses"))]
-pub(crate) fn no_buses() -> io::Error {
-    io::Error::other("this build has no I2C, SPI or GPIO; turn on the `buses` feature of tickwell-board")
-}
+use crate::actuators::Actuators;
+use crate::driver::{ActuatorDriver, OpenSource, OpenTarget, Polled, SensorDriver, poll_interval};
+use crate::kinds::{self, SensorSetup};
+use crate::sensors::{Counts, Supervised};
 
 /// The sensors and actuators that an app's manifest names.
 pub struct Devices {
     bundle: Bundle,
-    sensors: Vec<Option<sensors::Opener>>,
-    actuators: Vec<Option<actuators::Opener>>,
+    sensors: Vec<Option<OpenSource>>,
+    actuators: Vec<Option<OpenTarget>>,
 }
 
 fn position<'a>(side: &str, name: &str, mut names: impl Iterator<Item = &'a String>) -> Result<usize, Error> {
@@ -68,8 +42,8 @@ impl Devices {
     ) -> Result<(), Error> {
         let app = app(&self.bundle);
         let index = position("sensor", name, app.devices.sensors.iter().map(|sensor| &sensor.name))?;
-        let period_ns = app.devices.sensors[index].usual_period_ns(app);
-        self.sensors[index] = Some(Box::new(move || Ok(sensors::polled(open()?, period_ns))));
+        let pause = poll_interval(app.devices.sensors[index].usual_period_ns(app));
+        self.sensors[index] = Some(Box::new(move || Ok(Box::new(Polled(open()?, pause)))));
         Ok(())
     }
 
@@ -111,10 +85,10 @@ pub struct Opened {
 /// Opens every device, the actuators first.
 pub fn open(Devices { bundle, sensors, actuators }: Devices) -> Result<Opened, Error> {
     let actuators = Actuators::open(app(&bundle), actuators)?;
-    let open = |(index, own): (usize, Option<sensors::Opener>)| {
-        let (app, bundle) = (app(&bundle), bundle.clone());
-        let named = move || sensors::open(self::app(&bundle), &self::app(&bundle).devices.sensors[index]);
-        Supervised::open(app, &app.devices.sensors[index], own.unwrap_or(Box::new(named)))
+    let open = |(index, own): (usize, Option<OpenSource>)| {
+        let app = app(&bundle);
+        let setup = kinds::sensor(app, index).map_err(|misfit| misfit.message)?;
+        Supervised::open(app, &app.devices.sensors[index], SensorSetup { open: own.unwrap_or(setup.open), ..setup })
     };
     let sensors = sensors.into_iter().enumerate().map(open).collect::<Result<_, _>>();
     Ok(Opened { sensors: sensors.map_err(|why| error(ErrorKind::Sensor, why))?, actuators })
@@ -144,7 +118,7 @@ impl Opened {
         };
         amend(outcome, |summary| {
             for (report, counts) in summary.sensors.iter_mut().zip(&counts) {
-                let Counts { samples, malformed, reopens } = &**counts;
+                let Counts { samples, malformed, reopens, .. } = &**counts;
                 [report.samples, report.malformed, report.reopens] =
                     [samples, malformed, reopens].map(|n| n.load(Relaxed));
             }

@@ -3,10 +3,9 @@
 //! Each has a thread, and a queue straight from the tick thread. So its watchdog depends on neither the
 //! ticks, the sink nor another actuator. It is given its safe value before the run and after it.
 
-mod pins;
 mod watchdog;
 
-use std::io::{self, Write};
+use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,77 +13,16 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use tickwell_bundle::App;
-use tickwell_bundle::devices::{Actuator, ActuatorKind, Format};
 use tickwell_runtime::internal::{Outlet, error};
 use tickwell_runtime::{ActuatorReport, Error, ErrorKind, Runner, Summary};
 
-use self::pins::{Pulses, Pwm, Switch, SysfsPwm};
 use self::watchdog::{Counts, Guarded};
-use crate::voice::Voice;
-use crate::{ActuatorDriver, frame, link};
+use crate::report::Reporter;
+use crate::driver::OpenTarget;
+use crate::kinds;
 
 /// How long a device may block over its first safe value, and over its last.
 const GRACE: Duration = Duration::from_secs(5);
-
-pub(crate) trait Target: Send {
-    fn write(&mut self, time: Duration, values: &[f32]) -> io::Result<()>;
-}
-
-impl<D: ActuatorDriver> Target for D {
-    fn write(&mut self, _: Duration, values: &[f32]) -> io::Result<()> {
-        ActuatorDriver::write(self, values)
-    }
-}
-
-pub(crate) type Opener = Box<dyn FnMut() -> io::Result<Box<dyn Target>> + Send>;
-
-struct Messages {
-    sender: link::Sender,
-    is_text: bool,
-    bytes: Vec<u8>,
-}
-
-impl Target for Messages {
-    fn write(&mut self, time: Duration, values: &[f32]) -> io::Result<()> {
-        self.bytes.clear();
-        if self.is_text {
-            values.iter().try_for_each(|value| write!(self.bytes, "{value:?},"))?;
-            self.bytes.pop();
-            self.bytes.push(b'\n');
-        } else {
-            frame::encode(time.as_nanos().try_into().unwrap_or(u64::MAX), values, &mut self.bytes);
-        }
-        self.sender.send(&self.bytes)
-    }
-}
-
-/// `safe` is the first of its safe values.
-fn open(device: &ActuatorKind, safe: f32) -> io::Result<Box<dyn Target>> {
-    Ok(match *device {
-        ActuatorKind::Stream { ref link, ref format } => {
-            let is_text = matches!(format, Format::Text { .. });
-            Box::new(Messages { sender: link::Sender::open(link)?, is_text, bytes: Vec::new() })
-        }
-        ActuatorKind::Pwm { ref path, channel, period_ns, range, pulse_ns } => Box::new(Pwm(
-            SysfsPwm::open(path.as_ref(), channel, period_ns)?,
-            Pulses { period_ns, range, pulse_ns },
-        )),
-        ActuatorKind::Gpio { ref path, line, threshold, active_low } => {
-            gpio(path, line, Switch { threshold, active_low }, safe)?
-        }
-        ActuatorKind::Driver {} => return Err(crate::devices::no_driver()),
-    })
-}
-
-#[cfg(feature = "buses")]
-fn gpio(path: &str, line: u32, switch: Switch, safe: f32) -> io::Result<Box<dyn Target>> {
-    Ok(Box::new(pins::Gpio(crate::buses::output_pin(path, line, switch.is_high(safe))?, switch)))
-}
-
-#[cfg(not(feature = "buses"))]
-fn gpio(_: &str, _: u32, _: Switch, _: f32) -> io::Result<Box<dyn Target>> {
-    Err(crate::devices::no_buses())
-}
 
 /// The other threads' end of an actuator's.
 struct Worker {
@@ -107,13 +45,11 @@ fn work(mut guarded: Guarded, start: &Receiver<Outlet>, results: &Sender<io::Res
 }
 
 impl Worker {
-    fn open(app: &App, actuator: &Actuator, own: Option<Opener>) -> Result<Self, String> {
-        let (device, values) = (actuator.device.clone(), actuator.values(app));
-        let (is_stream, safe) = (own.is_none() && matches!(device, ActuatorKind::Stream { .. }), values[0].1);
-        let opener = own.unwrap_or_else(|| Box::new(move || open(&device, safe)));
-        let (voice, timeout) =
-            (|| Voice::new("actuator", &actuator.name), Duration::from_nanos(actuator.watchdog_ns(app)));
-        let guarded = Guarded::new(voice(), opener, values, timeout, is_stream);
+    fn open(app: &App, index: usize, own: Option<OpenTarget>) -> Result<Self, String> {
+        let (actuator, setup) = (&app.devices.actuators[index], kinds::actuator(app, index).map_err(|misfit| misfit.message)?);
+        let (reporter, timeout) =
+            (|| Reporter::new("actuator", &actuator.name), Duration::from_nanos(actuator.watchdog_ns(app)));
+        let guarded = Guarded::new(reporter(), own.unwrap_or(setup.open), actuator.values(app), timeout);
         let (counts, (start, started), (report, results)) =
             (guarded.counts.clone(), mpsc::channel(), mpsc::channel());
         let thread = std::thread::Builder::new()
@@ -122,9 +58,9 @@ impl Worker {
         let worker = Self { name: actuator.name.clone(), counts, start, results };
         match thread.and_then(|_| worker.result(Instant::now() + GRACE)) {
             Err(error) if error.kind() == io::ErrorKind::NotConnected => {
-                voice().say("note", "waits for a reader")
+                reporter().note("waits for a reader")
             }
-            opened => opened.map_err(|error| voice().cannot_open(&actuator.device, &error))?,
+            opened => opened.map_err(|error| reporter().cannot_open(&setup.description, &error))?,
         }
         Ok(worker)
     }
@@ -147,10 +83,10 @@ pub(crate) struct Actuators {
 
 impl Actuators {
     /// `own` has a program's opener for each actuator, where it gave one.
-    pub(crate) fn open(app: &App, own: Vec<Option<Opener>>) -> Result<Self, Error> {
+    pub(crate) fn open(app: &App, own: Vec<Option<OpenTarget>>) -> Result<Self, Error> {
         // All are tried, so that one that is missing does not keep another from its safe value.
         let opened: Vec<_> =
-            app.devices.actuators.iter().zip(own).map(|(one, own)| Worker::open(app, one, own)).collect();
+            own.into_iter().enumerate().map(|(index, own)| Worker::open(app, index, own)).collect();
         let workers =
             opened.into_iter().collect::<Result<_, _>>().map_err(|why| error(ErrorKind::Sink, why))?;
         Ok(Self { workers, is_running: false })

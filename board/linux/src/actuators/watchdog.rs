@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use tickwell_runtime::internal::{Delivery, Outlet};
 
-use super::{Opener, Target};
-use crate::voice::{RETRY, Voice};
+use crate::driver::{OpenTarget, Target};
+use crate::report::{RETRY, Reporter};
 
 #[derive(Default)]
 pub(super) struct Counts {
@@ -21,15 +21,13 @@ pub(super) struct Counts {
 }
 
 pub(super) struct Guarded {
-    open: Opener,
+    open: OpenTarget,
     target: Option<Box<dyn Target>>,
     /// Where each value lies in a row.
     places: Vec<usize>,
     safe: Vec<f32>,
     values: Vec<f32>,
     timeout: Duration,
-    /// How old an output may be and still be sent when a newer one waits.
-    backlog: Duration,
     /// Whether outputs drive it, rather than its safe value.
     is_driven: bool,
     /// When the safe value is next due.
@@ -37,17 +35,16 @@ pub(super) struct Guarded {
     /// The time of the last tick.
     time: Duration,
     was_lost: bool,
-    pub(super) voice: Voice,
+    pub(super) reporter: Reporter,
     pub(super) counts: Arc<Counts>,
 }
 
 impl Guarded {
     pub(super) fn new(
-        voice: Voice,
-        open: Opener,
+        reporter: Reporter,
+        open: OpenTarget,
         values: Vec<(usize, f32)>,
         timeout: Duration,
-        is_stream: bool,
     ) -> Self {
         let (places, safe): (Vec<_>, Vec<_>) = values.into_iter().unzip();
         Self {
@@ -57,12 +54,11 @@ impl Guarded {
             values: safe.clone(),
             safe,
             timeout,
-            backlog: if is_stream { timeout / 2 } else { Duration::ZERO },
             is_driven: false,
             deadline: Instant::now(),
             time: Duration::ZERO,
             was_lost: false,
-            voice,
+            reporter,
             counts: Arc::default(),
         }
     }
@@ -76,7 +72,7 @@ impl Guarded {
         (self.target, self.deadline) = (Some(target), Instant::now() + self.timeout.max(RETRY));
         if std::mem::take(&mut self.was_lost) {
             self.counts.reopens.fetch_add(1, Relaxed);
-            self.voice.say("note", "is back");
+            self.reporter.note("is back");
         }
         Ok(())
     }
@@ -84,16 +80,17 @@ impl Guarded {
     fn lose(&mut self, error: &io::Error) {
         self.target = None;
         if !std::mem::replace(&mut self.was_lost, true) {
-            self.voice.say("warning", format_args!("was lost ({error}), and is being reopened"));
+            self.reporter.warn(format_args!("was lost ({error}), and is being reopened"));
         }
     }
 
     fn deliver(&mut self, Delivery { step, row, age, is_newest }: Delivery<'_>) {
         self.time = step.time;
+        let takes_backlog = age < self.timeout / 2 && self.target.as_ref().is_some_and(|target| target.takes_backlog());
         let is_good = step.fault.is_none();
         // A rejected tick may carry the policy's safe value, but may as well repeat an old one.
         let is_wanted =
-            age < self.timeout && (is_newest || age < self.backlog) && (is_good || self.is_driven);
+            age < self.timeout && (is_newest || takes_backlog) && (is_good || self.is_driven);
         let Some(target) = self.target.as_mut().filter(|_| is_wanted) else { return };
         if is_good {
             (self.is_driven, self.deadline) = (true, Instant::now() + (self.timeout - age));
@@ -122,8 +119,8 @@ impl Guarded {
         }
         if has_timed_out {
             self.counts.timeouts.fetch_add(1, Relaxed);
-            self.voice
-                .say("warning", format_args!("had no good output for {:?}, and went safe", self.timeout));
+            self.reporter
+                .warn(format_args!("had no good output for {:?}, and went safe", self.timeout));
         }
     }
 

@@ -7,15 +7,15 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tickwell_bundle::devices::{Link, Sensor, SensorKind};
-use tickwell_bundle::units::{self, Dimension};
+use tickwell_bundle::devices::Sensor;
 use tickwell_bundle::{App, Input};
 use tickwell_runtime::Handle;
 use tickwell_runtime::internal::are_ticks_done;
 
 use super::gravity::GravityCheck;
-use super::{Opener, Reading, Source};
-use crate::voice::{RETRY, Voice};
+use crate::driver::{OpenSource, Reading, Source};
+use crate::kinds::{SensorSetup, Transport};
+use crate::report::{RETRY, Reporter};
 
 /// How long a first sample may take before the wait is mentioned.
 const FIRST_SAMPLE: Duration = Duration::from_secs(2);
@@ -23,6 +23,7 @@ const FIRST_SAMPLE: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(crate) struct Counts {
     pub(crate) samples: AtomicU64,
+    pub(crate) lost: AtomicU64,
     pub(crate) malformed: AtomicU64,
     pub(crate) reopens: AtomicU64,
 }
@@ -51,7 +52,7 @@ impl Timeline {
 }
 
 pub(crate) struct Supervised {
-    open: Opener,
+    open: OpenSource,
     source: Option<Box<dyn Source>>,
     /// A pipe whose writer has left. It stays open until it has been opened again, so that the next writer
     /// never finds it without a reader.
@@ -76,42 +77,37 @@ pub(crate) struct Supervised {
     can_reopen: bool,
     /// The run, once there is one.
     pub(crate) run: Option<Handle>,
-    voice: Voice,
+    reporter: Reporter,
     pub(crate) counts: Arc<Counts>,
 }
 
 /// What turns the device's values for input number `index` into the app's.
-fn factor(sensor: &Sensor, index: usize, input: &Input) -> f64 {
+fn factor(sensor: &Sensor, setup: &SensorSetup, index: usize, input: &Input) -> f64 {
     let Some(wanted) = input.meaning.effective_unit() else { return 1.0 };
-    let native = match (&sensor.device, wanted.dimension) {
-        (SensorKind::Iio { .. }, Dimension::MagneticField) => units::find("gauss", None),
-        (SensorKind::Iio { .. } | SensorKind::Lsm6dso { .. }, dimension) => Some(dimension.si()),
-        _ => None,
-    };
+    let native = (setup.native_unit)(wanted.dimension);
     sensor.unit(index, input).or(native).map_or(1.0, |unit| unit.factor_to(wanted))
 }
 
 impl Supervised {
-    pub(crate) fn open(app: &App, sensor: &Sensor, mut open: Opener) -> Result<Self, String> {
-        let voice = Voice::new("sensor", &sensor.name);
-        let source = open().map_err(|error| voice.cannot_open(&sensor.device, &error))?;
+    pub(crate) fn open(app: &App, sensor: &Sensor, mut setup: SensorSetup) -> Result<Self, String> {
+        let reporter = Reporter::new("sensor", &sensor.name);
+        let source = (setup.open)().map_err(|error| reporter.cannot_open(&setup.description, &error))?;
         let inputs = sensor.measured(app).into_iter().enumerate();
         let places = inputs.flat_map(|(index, input)| {
-            let factor = factor(sensor, index, input);
+            let factor = factor(sensor, &setup, index, input);
             (0..input.port.elements()).map(move |at| (input.port.offset + at, factor))
         });
         let places: Vec<_> = places.collect();
-        let is_pipe = matches!(sensor.device, SensorKind::Stream { link: Link::Pipe { .. }, .. });
-        let is_lossless = sensor.is_stdin() || (is_pipe && sensor.is_pcm());
+        let SensorSetup { open, transport, is_lossless, .. } = setup;
         // A link delivers in bursts, so a rate that was stated for it is a better clock than its arrivals.
-        let is_stream = matches!(sensor.device, SensorKind::Stream { .. });
+        let is_stream = transport != Transport::Direct;
         let period_ns =
             if is_lossless { sensor.usual_period_ns(app) } else { sensor.period_ns.filter(|_| is_stream) };
         Ok(Self {
             open,
             source: Some(source),
             spent: None,
-            is_pipe,
+            is_pipe: transport == Transport::Pipe,
             values: vec![0.0; places.len()],
             places,
             is_lossless,
@@ -123,9 +119,9 @@ impl Supervised {
             was_lost: false,
             has_mentioned_wait: false,
             has_mentioned_repeat: false,
-            can_reopen: !sensor.is_stdin(),
+            can_reopen: transport != Transport::Stdin,
             run: None,
-            voice,
+            reporter,
             counts: Arc::default(),
         })
     }
@@ -146,13 +142,13 @@ impl Supervised {
     fn mention_wait(&mut self) {
         if self.timeline.last.is_none() && !self.has_mentioned_wait && self.arrival.elapsed() > FIRST_SAMPLE {
             self.has_mentioned_wait = true;
-            self.voice.say("note", "has given no sample yet, and the ticks wait for one");
+            self.reporter.note("has given no sample yet, and the ticks wait for one");
         }
     }
 
     fn mention_doubts(&mut self, stamp: Option<i128>, row: &[f32]) {
         for doubt in self.gravity.iter_mut().filter_map(|check| check.add(row)) {
-            self.voice.say("warning", doubt);
+            self.reporter.warn(doubt);
         }
         // A stamp that is always 0 stands for none.
         let is_repeat =
@@ -160,7 +156,7 @@ impl Supervised {
         if is_repeat && !std::mem::replace(&mut self.has_mentioned_repeat, true) {
             let doubt =
                 "repeats a timestamp, so `dt` is a guess; send finer ones, or none and give its `rate_hz`";
-            self.voice.say("warning", doubt);
+            self.reporter.warn(doubt);
         }
     }
 
@@ -177,7 +173,7 @@ impl Supervised {
                 .place(stamp, self.period.filter(|_| waited <= self.outage).unwrap_or(waited));
         }
         self.counts.reopens.fetch_add(1, Relaxed);
-        self.voice.say("note", "is back");
+        self.reporter.note("is back");
         // Its clock may have started again, so the outage is measured on ours.
         self.timeline.last = self.timeline.last.map(|(time, _)| (time, None));
         self.timeline.place(stamp, waited)
@@ -192,10 +188,16 @@ impl tickwell_runtime::Sensor for Supervised {
             let refusal = match self.attempt() {
                 Ok(Reading::Sample(stamp)) => return Ok(Some(self.accept(stamp, row))),
                 Ok(Reading::Nothing) => continue,
+                Ok(Reading::Lost(count)) => {
+                    if self.counts.lost.fetch_add(count, Relaxed) == 0 {
+                        self.reporter.warn("made samples faster than they were read; those are counted as lost");
+                    }
+                    continue;
+                }
                 Ok(Reading::Malformed(what)) => {
                     if self.counts.malformed.fetch_add(1, Relaxed) == 0 {
-                        self.voice
-                            .say("warning", format_args!("sent {what}; such data is skipped and counted"));
+                        self.reporter
+                            .warn(format_args!("sent {what}; such data is skipped and counted"));
                     }
                     complaint.get_or_insert(what);
                     continue;
@@ -209,14 +211,14 @@ impl tickwell_runtime::Sensor for Supervised {
                 Err(error) => {
                     match std::mem::replace(&mut self.was_lost, true) {
                         false => self
-                            .voice
-                            .say("warning", format_args!("was lost ({error}), and is being reopened")),
+                            .reporter
+                            .warn(format_args!("was lost ({error}), and is being reopened")),
                         true => std::thread::sleep(RETRY),
                     }
                     continue;
                 }
             };
-            return Err(io::Error::other(format!("{}: {refusal}", self.voice.subject)));
+            return Err(io::Error::other(format!("{}: {refusal}", self.reporter.subject)));
         }
         Ok(None)
     }

@@ -2,96 +2,82 @@
 
 use std::net::SocketAddr;
 
+use serde::de::DeserializeOwned;
 use tickwell_bundle::App;
-use tickwell_bundle::devices::Devices;
-use toml::de::DeTable;
+use tickwell_bundle::devices::{Check, Place};
+use toml::{Table, Value};
 
-use super::{DeviceTables, parse};
-use crate::manifest::table::Table;
+use super::tables::{self, ActuatorTable};
 use crate::problem::Problem;
 
-/// A flag's value in TOML. Lists are joined by `+`.
-fn toml_value(key: &str, value: &str) -> String {
-    let is_name = ["kind", "path", "node", "trigger", "feeds", "from", "host"].contains(&key);
-    let one = |text: &str| {
-        let is_hex = text.strip_prefix("0x").is_some_and(|digits| u8::from_str_radix(digits, 16).is_ok());
-        match text.parse::<f64>().ok().filter(|number| number.is_finite()) {
-            Some(number) if !is_name => number.to_string(),
-            _ if !is_name && (is_hex || text.parse::<bool>().is_ok()) => text.into(),
-            _ => format!("\"{}\"", text.chars().map(|c| format!("\\U{:08x}", c as u32)).collect::<String>()),
-        }
+/// A flag's value in TOML. A kind's own keys stay text, which the kind reads.
+fn value(key: &str, text: &str) -> Value {
+    match key {
+        "feeds" | "units" | "from" => text.split('+').collect::<Vec<_>>().into(),
+        "rate_hz" => text.parse::<f64>().map_or(text.into(), Value::from),
+        "element" => text.parse::<i64>().map_or(text.into(), Value::from),
+        _ => text.into(),
+    }
+}
+
+/// The table that `KIND[:WHERE][,KEY=VALUE]...` stands for, with its `name` if it gives one.
+fn table(flag: &str) -> Result<Table, String> {
+    let mut parts = flag.split(',');
+    let first = parts.next().unwrap_or_default();
+    let (kind, target) = first.split_once(':').unwrap_or((first, ""));
+    let mut table = Table::from_iter([("kind".into(), kind.into())]);
+    let mut set = |key: &str, text: &str| match table.insert(key.into(), value(key, text)) {
+        Some(_) => Err(format!("`{key}` is given twice")),
+        None => Ok(()),
     };
-    match ["feeds", "units", "from", "channels", "range", "pulse"].contains(&key) && value.contains('+') {
-        true => format!("[{}]", value.split('+').map(one).collect::<Vec<_>>().join(", ")),
-        false => one(value),
+    match (kind, target.parse::<SocketAddr>()) {
+        _ if target.is_empty() => {}
+        ("udp", Ok(address)) => set("host", &address.ip().to_string()).and(set("port", &address.port().to_string()))?,
+        ("udp", Err(_)) => set("port", target)?,
+        _ => set("path", target)?,
     }
+    for part in parts {
+        let (key, text) = part.split_once('=').ok_or(format!("expected KEY=VALUE, not `{part}`"))?;
+        set(key, text)?;
+    }
+    Ok(table)
 }
 
-/// The tables that flags of the form `KIND[:WHERE][,KEY=VALUE]...` stand for.
-fn toml_tables(side: &str, flags: &[String]) -> Result<String, String> {
-    let (mut text, mut names) = (format!("[{side}]\n"), Vec::new());
+/// A name and a table for each flag. A device is named after its kind unless it says otherwise.
+fn read<T: DeserializeOwned>(side: &str, flags: &[String]) -> Result<Vec<(String, T)>, String> {
+    let mut devices: Vec<(String, T)> = Vec::new();
     for flag in flags {
-        let mut parts = flag.split(',');
-        let first = parts.next().unwrap_or_default();
-        let (kind, target) = first.split_once(':').unwrap_or((first, ""));
-        let mut entries = vec![("kind", kind.to_owned())];
-        match (kind, target.parse::<SocketAddr>()) {
-            _ if target.is_empty() => {}
-            ("udp", Ok(address)) => {
-                entries.extend([("host", address.ip().to_string()), ("port", address.port().to_string())])
-            }
-            ("udp", Err(_)) => entries.push(("port", target.into())),
-            _ => entries.push(("path", target.into())),
-        }
-        let mut name = (1..).map(|n| if n == 1 { kind.into() } else { format!("{kind}{n}") });
-        let mut name: String = name.find(|name| !names.contains(name)).unwrap_or_default();
-        for part in parts {
-            match part.split_once('=').ok_or(format!("expected KEY=VALUE, not `{part}`"))? {
-                ("name", value) => name = value.into(),
-                (key, value) => entries.push((key, value.into())),
-            }
-        }
-        text += &format!("[{side}.{}]\n", toml_value("kind", &name));
-        for (key, value) in entries {
-            text += &format!("{} = {}\n", toml_value("kind", key), toml_value(key, &value));
-        }
-        names.push(name);
+        let blame = |why: String| format!("--{side} {flag}: {why}");
+        let mut table = table(flag).map_err(blame)?;
+        let kind = table["kind"].as_str().unwrap_or_default();
+        let mut names = (1..).map(|n| if n == 1 { kind.into() } else { format!("{kind}{n}") });
+        let free: Option<String> = names.find(|name| devices.iter().all(|(other, _)| other != name));
+        let name = table.remove("name").and_then(|name| name.try_into().ok()).or(free).unwrap_or_default();
+        devices.push((name, table.try_into().map_err(|error| blame(Problem::from(error).message))?));
     }
-    Ok(text)
-}
-
-fn read(text: &str) -> Result<DeviceTables, String> {
-    let document = DeTable::parse(text).map_err(|_| "a key, or a device's name, is given twice")?;
-    let keys = Table::new(document.get_ref()).keys(["sensor", "actuator"]);
-    keys.and_then(|[sensors, actuators]| parse(&None, &sensors, &actuators)).map_err(
-        |Problem { message, help, .. }| {
-            message + &help.map(|help| format!("\nhelp: {help}")).unwrap_or_default()
-        },
-    )
+    Ok(devices)
 }
 
 /// Replaces the app's sensors with those of the flags, if there are any, and likewise its actuators.
-pub fn attach_flags(app: &mut App, sensors: &[String], actuators: &[String]) -> Result<(), String> {
-    // Each is read alone first, so that a mistake is blamed on its own flag.
-    for (side, flags) in [("sensor", sensors), ("actuator", actuators)] {
-        for flag in flags {
-            let alone = toml_tables(side, std::slice::from_ref(flag)).and_then(|text| read(&text));
-            alone.map_err(|why| format!("--{side} {flag}: {why}"))?;
-        }
-    }
-    let given =
-        read(&(toml_tables("sensor", sensors)? + &toml_tables("actuator", actuators)?))?.completed(app);
-    let devices = &mut app.devices;
+pub fn attach_flags(app: &mut App, sensors: &[String], actuators: &[String], check: Check) -> Result<(), String> {
     if !sensors.is_empty() {
-        let was_sensor = devices.clock_sensor().is_some();
-        devices.sensors = given.sensors;
-        // The sensor that the manifest named as its clock may be gone.
-        if was_sensor && devices.clock_sensor().is_none() {
-            devices.clock.by = Some(devices.sensors[0].name.clone());
+        let (given, had_clock) = (read("sensor", sensors)?, app.devices.clock_sensor().is_some());
+        app.devices.sensors = tables::sensors(given.iter().map(|(name, table)| (name.as_str(), table)), app);
+        // The sensor that was the manifest's clock may be gone.
+        if app.devices.clock_sensor().is_none() && (had_clock || app.devices.clock.by.is_none()) {
+            app.devices.clock.by = tables::audio_clock(app).or(had_clock.then(|| given[0].0.clone()));
         }
     }
     if !actuators.is_empty() {
-        devices.actuators = given.actuators;
+        let given = read::<ActuatorTable>("actuator", actuators)?;
+        app.devices.actuators = given.iter().map(|(name, table)| table.actuator(name, app)).collect();
     }
-    Devices::check(app).map_err(|misfit| misfit.message)
+    check(app).map_err(|misfit| {
+        let flag = match misfit.place {
+            Place::Sensor(index) => sensors.get(index).map(|flag| format!("--sensor {flag}: ")),
+            Place::Actuator(index) => actuators.get(index).map(|flag| format!("--actuator {flag}: ")),
+            Place::Clock => None,
+        };
+        flag.unwrap_or_default() + &misfit.message
+    })
 }

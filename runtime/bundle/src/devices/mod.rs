@@ -1,15 +1,15 @@
 //! The sensors and actuators that an app names, and how its ticks are clocked.
 //!
-//! `docs/devices.md` gives the meaning of each setting. One that is `None` was not given.
+//! A device is a kind and its keys, which only the host that has that kind can read.
+//! `docs/reference/devices.md` gives the meaning of each setting. One that is `None` was not given.
 #![allow(missing_docs, reason = "each item is a key of the manifest, under the same name")]
 
 mod check;
+mod v1;
 
-use std::fmt;
-use std::net::SocketAddr;
-
-pub use check::{Misfit, Place};
+pub use check::{Blame, Check, Misfit, Place, require};
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::{App, Input, Output, Quantity, units};
 
@@ -17,10 +17,37 @@ use crate::{App, Input, Output, Quantity, units};
 pub const TIMER: &str = "timer";
 /// The most sensors in an app, and the most actuators.
 pub const MOST_DEVICES: usize = 32;
-/// The most values in one line, frame or datagram.
-pub const MOST_VALUES: usize = 2048;
-/// The output data rates of an LSM6DSO, in the order of their register codes from 1.
-pub const LSM6DSO_RATES_HZ: [f64; 10] = [12.5, 26., 52., 104., 208., 416., 833., 1666., 3332., 6664.];
+/// The keys of a sensor of any kind.
+pub const SENSOR_KEYS: &[&str] = &["kind", "feeds", "units", "rate_hz", "stale_after", "on_stale"];
+/// The keys of an actuator of any kind.
+pub const ACTUATOR_KEYS: &[&str] = &["kind", "from", "element", "timeout"];
+
+/// A kind of device, with its own keys as the manifest gave them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "Stored")]
+pub struct Device {
+    pub kind: String,
+    pub keys: Map<String, Value>,
+}
+
+/// In format version 1, the keys lay beside the kind.
+#[derive(Deserialize)]
+struct Stored {
+    kind: String,
+    keys: Option<Map<String, Value>>,
+    #[serde(flatten)]
+    beside: Map<String, Value>,
+}
+
+impl From<Stored> for Device {
+    fn from(Stored { kind, keys, beside }: Stored) -> Self {
+        let (kind, keys) = match keys {
+            Some(keys) => (kind, keys),
+            None => v1::upgrade(kind, beside),
+        };
+        Self { kind, keys }
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -69,7 +96,7 @@ pub enum GapAction {
 #[serde(deny_unknown_fields)]
 pub struct Sensor {
     pub name: String,
-    pub device: SensorKind,
+    pub device: Device,
     /// Inputs, in the order that their values arrive. One of quantity `age` gets this sensor's age.
     pub feeds: Vec<String>,
     /// The unit that each input with values arrives in, or "" for the app's own. May be empty.
@@ -89,90 +116,15 @@ pub enum OnStale {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
-pub enum SensorKind {
-    Stream { link: Link, format: Format },
-    Lsm6dso { path: String, bus: Bus },
-    Iio { path: String, node: Option<String>, channels: Vec<String>, trigger: Option<String> },
-    Driver {},
-}
-
-/// What carries a stream of bytes.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
-pub enum Link {
-    Stdin {},
-    Serial { path: String, baud: u32 },
-    Pipe { path: String },
-    Udp { address: SocketAddr },
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
-pub enum Format {
-    /// `time` is the unit of a leading timestamp.
-    Text {
-        time: Option<String>,
-    },
-    Frames {},
-    Pcm {
-        encoding: Encoding,
-        channels: u16,
-    },
-}
-
-/// How a little-endian PCM sample is held.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Encoding {
-    U8,
-    S16,
-    S24,
-    S32,
-    F32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
-pub enum Bus {
-    I2c { address: u8 },
-    Spi {},
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Actuator {
     pub name: String,
-    pub device: ActuatorKind,
+    pub device: Device,
     /// Outputs, in the order that their values are sent.
     pub from: Vec<String>,
     /// Which one of those values is sent, if not all.
     pub element: Option<usize>,
     pub timeout_ns: Option<u64>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase", deny_unknown_fields)]
-pub enum ActuatorKind {
-    Stream {
-        link: Link,
-        format: Format,
-    },
-    /// The ends of `range` give pulses of `pulse_ns`.
-    Pwm {
-        path: String,
-        channel: u32,
-        period_ns: u64,
-        range: [f32; 2],
-        pulse_ns: [u64; 2],
-    },
-    Gpio {
-        path: String,
-        line: u32,
-        threshold: f32,
-        active_low: bool,
-    },
-    Driver {},
 }
 
 impl Devices {
@@ -183,11 +135,9 @@ impl Devices {
 
     /// The sensor whose samples release the ticks, or `None` if the timer does.
     pub fn clock_sensor(&self) -> Option<usize> {
-        let mut sensors = self.sensors.iter();
         match &self.clock.by {
-            Some(by) => sensors.position(|sensor| sensor.name == *by),
-            None if sensors.len() == 1 => Some(0),
-            None => sensors.position(Sensor::is_pcm),
+            Some(by) => self.sensors.iter().position(|sensor| sensor.name == *by),
+            None => (self.sensors.len() == 1).then_some(0),
         }
     }
 }
@@ -198,14 +148,6 @@ pub fn is_measured(input: &Input) -> bool {
 }
 
 impl Sensor {
-    pub fn is_pcm(&self) -> bool {
-        matches!(self.device, SensorKind::Stream { format: Format::Pcm { .. }, .. })
-    }
-
-    pub fn is_stdin(&self) -> bool {
-        matches!(self.device, SensorKind::Stream { link: Link::Stdin {}, .. })
-    }
-
     /// The inputs that it feeds, ages included.
     pub fn inputs<'a>(&self, app: &'a App) -> Vec<&'a Input> {
         self.feeds
@@ -217,6 +159,17 @@ impl Sensor {
     /// The inputs that take its values, in order.
     pub fn measured<'a>(&self, app: &'a App) -> Vec<&'a Input> {
         self.inputs(app).into_iter().filter(|input| is_measured(input)).collect()
+    }
+
+    /// How many values a sample has.
+    pub fn value_count(&self, app: &App) -> usize {
+        self.measured(app).iter().map(|input| input.port.elements()).sum()
+    }
+
+    /// The sample rate of the audio that it gives, if it gives nothing else.
+    pub fn audio_rate_hz(&self, app: &App) -> Option<u32> {
+        let [only] = self.measured(app)[..] else { return None };
+        only.meaning.sample_rate_hz.filter(|_| only.meaning.quantity == Some(Quantity::Audio))
     }
 
     /// The unit that the values of `input`, number `index` of [`Self::measured`], arrive in, if one is stated.
@@ -265,51 +218,5 @@ impl Actuator {
         let clock = app.devices.clock_sensor().map(|index| &app.devices.sensors[index]);
         let period_ns = clock.map_or(app.tick.period_ns, |sensor| sensor.usual_period_ns(app));
         self.timeout_ns.unwrap_or_else(|| patience_ns(period_ns))
-    }
-}
-
-impl fmt::Display for Link {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Stdin {} => f.write_str("standard input"),
-            Self::Serial { path, baud } => write!(f, "{path} at {baud} baud"),
-            Self::Pipe { path } => write!(f, "the pipe {path}"),
-            Self::Udp { address } => write!(f, "UDP {address}"),
-        }
-    }
-}
-
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Text { .. } => "text",
-            Self::Frames {} => "frames",
-            Self::Pcm { .. } => "PCM",
-        })
-    }
-}
-
-impl fmt::Display for SensorKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Stream { link, format } => write!(f, "{format} from {link}"),
-            Self::Lsm6dso { path, bus: Bus::I2c { address } } => {
-                write!(f, "LSM6DSO at {address:#x} on {path}")
-            }
-            Self::Lsm6dso { path, bus: Bus::Spi {} } => write!(f, "LSM6DSO on {path}"),
-            Self::Iio { path, .. } => write!(f, "IIO device {path}"),
-            Self::Driver {} => f.write_str("a program's own driver"),
-        }
-    }
-}
-
-impl fmt::Display for ActuatorKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Stream { link, format } => write!(f, "{format} to {link}"),
-            Self::Pwm { path, channel, .. } => write!(f, "PWM channel {channel} of {path}"),
-            Self::Gpio { path, line, .. } => write!(f, "GPIO line {line} of {path}"),
-            Self::Driver {} => f.write_str("a program's own driver"),
-        }
     }
 }

@@ -2,14 +2,22 @@
 //!
 //! The stream cannot be rewound, so a header is read chunk by chunk. Channels are averaged.
 
-use tickwell_bundle::devices::Encoding;
-
-use super::Reading;
-use super::stream::Decoder;
+use super::reader::Decoder;
+use crate::driver::Reading;
 
 /// A writer that cannot know its length gives 0, or about 2 or 4 GiB.
 const UNKNOWN_LENGTH: u64 = 0x7fff_0000;
 const LONGEST_FORMAT: u64 = 1024;
+
+/// How a little-endian sample is held.
+#[derive(Clone, Copy)]
+pub(super) enum Encoding {
+    U8,
+    S16,
+    S24,
+    S32,
+    F32,
+}
 
 #[derive(Clone, Copy)]
 enum Stage {
@@ -24,6 +32,7 @@ enum Stage {
     },
 }
 
+#[derive(Clone)]
 pub(super) struct Pcm {
     encoding: Encoding,
     channels: usize,
@@ -162,7 +171,7 @@ impl Decoder for Pcm {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sensors::stream::tests::decode;
+    use crate::kinds::stream::reader::tests::decode;
 
     fn header(tag: u16, channels: u16, rate: u32, bits: u16, data: u32) -> Vec<u8> {
         let halves = |halves: [u16; 2]| halves.map(u16::to_le_bytes).concat();

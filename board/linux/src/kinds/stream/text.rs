@@ -5,8 +5,8 @@
 
 use tickwell_bundle::units::{self, Dimension};
 
-use super::Reading;
-use super::stream::Decoder;
+use super::reader::Decoder;
+use crate::driver::Reading;
 use crate::table::{Separator, Stamp, number};
 
 const LINE_BYTES: usize = 64 << 10;
@@ -91,7 +91,7 @@ impl Decoder for Lines {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sensors::stream::tests::decode;
+    use crate::kinds::stream::reader::tests::decode;
 
     #[test]
     fn a_line_may_be_spelled_in_many_ways() {

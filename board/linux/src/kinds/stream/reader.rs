@@ -1,22 +1,14 @@
 //! A sensor that is a stream of bytes: a link, and a decoder for its format.
 
 use std::io;
-use std::time::Duration;
+use std::os::fd::OwnedFd;
 
-use tickwell_bundle::App;
-use tickwell_bundle::devices::{Format, Link, Sensor};
-
-use super::pcm::Pcm;
-use super::text::Lines;
-use super::{Reading, Source};
-use crate::frame::Frames;
-use crate::link::Receiver;
+use super::link::Link;
+use crate::driver::{Reading, Source};
+use crate::kinds::node;
 
 /// Enough for any datagram.
 const READ_BYTES: usize = 64 << 10;
-/// A port that gives bytes this soon after it was opened may be in the middle of a line. USB adapters
-/// hold bytes back for up to 16 ms.
-const SETTLING: Duration = Duration::from_millis(50);
 
 pub(crate) trait Decoder: Send {
     /// Reads from the start of `bytes`, and says how many it is done with. It must take some before
@@ -24,9 +16,9 @@ pub(crate) trait Decoder: Send {
     fn next(&mut self, bytes: &[u8], is_last: bool, values: &mut [f32]) -> (usize, Reading);
 }
 
-pub(super) struct Stream {
-    receiver: Receiver,
-    path: Option<String>,
+pub(super) struct Reader {
+    link: Link,
+    receiver: OwnedFd,
     decoder: Box<dyn Decoder>,
     chunk: Vec<u8>,
     /// What has come, of which the first `used` bytes are decoded.
@@ -34,43 +26,17 @@ pub(super) struct Stream {
     used: usize,
     /// Whether each read gives whole messages.
     is_datagrams: bool,
-    is_stdin: bool,
     has_ended: bool,
 }
 
-impl Stream {
-    pub(super) fn open(app: &App, sensor: &Sensor, link: &Link, format: &Format) -> io::Result<Self> {
-        let receiver = Receiver::open(link)?;
-        let decoder: Box<dyn Decoder> = match format {
-            Format::Text { time } => {
-                let is_midway = matches!(link, Link::Serial { .. }) && receiver.is_readable(SETTLING)?;
-                Box::new(Lines::new(time.as_deref(), is_midway))
-            }
-            Format::Frames {} => Box::new(Frames::default()),
-            Format::Pcm { encoding, channels } => {
-                let rate_hz = sensor.measured(app)[0].meaning.sample_rate_hz.unwrap_or(1);
-                let pads = app.outputs.iter().any(|output| output.meaning.sample_rate_hz.is_some());
-                Box::new(Pcm::new(*encoding, *channels, rate_hz, pads))
-            }
-        };
-        Ok(Self {
-            receiver,
-            path: match link {
-                Link::Serial { path, .. } | Link::Pipe { path } => Some(path.clone()),
-                Link::Stdin {} | Link::Udp { .. } => None,
-            },
-            decoder,
-            chunk: vec![0; READ_BYTES],
-            bytes: Vec::new(),
-            used: 0,
-            is_datagrams: matches!(link, Link::Udp { .. }) && !sensor.is_pcm(),
-            is_stdin: sensor.is_stdin(),
-            has_ended: false,
-        })
+impl Reader {
+    pub(super) fn new(link: Link, receiver: OwnedFd, decoder: Box<dyn Decoder>, is_datagrams: bool) -> Self {
+        let (chunk, bytes) = (vec![0; READ_BYTES], Vec::new());
+        Self { link, receiver, decoder, chunk, bytes, used: 0, is_datagrams, has_ended: false }
     }
 }
 
-impl Source for Stream {
+impl Source for Reader {
     fn read(&mut self, values: &mut [f32]) -> io::Result<Reading> {
         let is_last = self.is_datagrams || self.has_ended;
         let (used, reading) = self.decoder.next(&self.bytes[self.used..], is_last, values);
@@ -82,11 +48,12 @@ impl Source for Stream {
             return Ok(Reading::End);
         }
         self.bytes.drain(..std::mem::take(&mut self.used));
-        match self.receiver.read(&mut self.chunk)? {
-            Some(0) if self.is_stdin => self.has_ended = true,
+        match node::read(&self.receiver, &mut self.chunk)? {
+            Some(0) if self.link == Link::Stdin => self.has_ended = true,
+            Some(0) if matches!(self.link, Link::Udp { .. }) => {}
             Some(0) => return Err(io::Error::other("the other end closed it")),
             Some(len) => self.bytes.extend_from_slice(&self.chunk[..len]),
-            None => self.path.iter().try_for_each(|path| self.receiver.check_is_at(path))?,
+            None => self.link.check_leads_to(&self.receiver)?,
         }
         Ok(Reading::Nothing)
     }

@@ -1,0 +1,78 @@
+//! What an open device does for a run, whether a [kind](crate::kinds) or a program supplies it.
+
+use std::io;
+use std::time::Duration;
+
+/// An open sensor. It has a thread of its own, so it may block and allocate.
+pub trait SensorDriver: Send {
+    /// Fills `values` with a new sample and returns `true`, or returns `false` if there is none yet.
+    ///
+    /// The values are the elements of the sensor's `feeds`, in order and in its `units`. After `false`, it is
+    /// asked again within an eighth of its period. After an error, it is dropped and opened again.
+    fn read(&mut self, values: &mut [f32]) -> io::Result<bool>;
+}
+
+/// An open actuator. It has a thread of its own, but cannot be made safe while `write` blocks.
+pub trait ActuatorDriver: Send {
+    /// Applies the elements of the actuator's `from`, or their safe values. They are always finite.
+    ///
+    /// After an error, it is dropped and opened again.
+    fn write(&mut self, values: &[f32]) -> io::Result<()>;
+}
+
+/// What came of one attempt to read.
+pub(crate) enum Reading {
+    /// The values are filled. They may have a time on the device's own clock, in nanoseconds.
+    Sample(Option<i128>),
+    Nothing,
+    /// The device made this many samples that were never read.
+    Lost(u64),
+    /// Something that is no sample, and is passed over.
+    Malformed(String),
+    /// Something that shows that no sample will be right, and ends the run.
+    Refused(String),
+    End,
+}
+
+/// An open sensor. An error means that it is lost, and is to be dropped and opened again.
+pub(crate) trait Source: Send {
+    /// Returns within some tens of milliseconds, whether or not there is a sample.
+    fn read(&mut self, values: &mut [f32]) -> io::Result<Reading>;
+}
+
+/// An open actuator. An error means that it is lost, and is to be dropped and opened again.
+pub(crate) trait Target: Send {
+    fn write(&mut self, time: Duration, values: &[f32]) -> io::Result<()>;
+
+    /// Whether it can be given an output that a newer one waits behind, without making that one late.
+    fn takes_backlog(&self) -> bool {
+        false
+    }
+}
+
+pub(crate) type OpenSource = Box<dyn FnMut() -> io::Result<Box<dyn Source>> + Send>;
+pub(crate) type OpenTarget = Box<dyn FnMut() -> io::Result<Box<dyn Target>> + Send>;
+
+impl<D: ActuatorDriver> Target for D {
+    fn write(&mut self, _: Duration, values: &[f32]) -> io::Result<()> {
+        ActuatorDriver::write(self, values)
+    }
+}
+
+/// The pause between two polls of a sensor that has this period.
+pub(crate) fn poll_interval(period_ns: Option<u64>) -> Duration {
+    Duration::from_nanos(period_ns.map_or(1_000_000, |period| (period / 8).clamp(20_000, 5_000_000)))
+}
+
+/// A program's driver, and its [`poll_interval`].
+pub(crate) struct Polled<D>(pub(crate) D, pub(crate) Duration);
+
+impl<D: SensorDriver> Source for Polled<D> {
+    fn read(&mut self, values: &mut [f32]) -> io::Result<Reading> {
+        if self.0.read(values)? {
+            return Ok(Reading::Sample(None));
+        }
+        std::thread::sleep(self.1);
+        Ok(Reading::Nothing)
+    }
+}
