@@ -79,6 +79,11 @@ impl Settings {
         }
     }
 
+    /// The bytes of a settings file.
+    pub fn to_json(&self) -> io::Result<Vec<u8>> {
+        Ok((serde_json::to_string_pretty(self)? + "\n").into())
+    }
+
     /// From the settings file in `folder`.
     pub fn read(folder: &Path) -> io::Result<Self> {
         let path = folder.join(SETTINGS_FILE);

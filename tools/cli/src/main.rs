@@ -4,7 +4,6 @@ mod accuracy;
 mod atomic;
 mod commands;
 mod failure;
-mod image;
 mod npz;
 mod output;
 mod progress;

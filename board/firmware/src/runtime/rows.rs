@@ -90,7 +90,8 @@ impl Rows {
             capacity: (KEPT_BYTES / (4 * output_len + 1)).clamp(1, KEPT_ROWS),
         };
         let served = rows.clone();
-        listen(socket, move |request, body| match request {
+        // Only the supervisor comes here, and it has checked the key.
+        listen(socket, None, move |request, body| match request {
             Request::Describe => answer(&*served.description),
             Request::Feed => served.feed(&body),
             Request::Outputs { from_tick } => served.outputs(from_tick),

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::Request;
+use super::{Greeting, Request, auth};
+use crate::update::SecretKey;
 use super::packet::{Decoder, Kind, PACKET_BYTES, Packet};
 use super::server::open_port;
 use crate::refusal;
@@ -30,6 +31,9 @@ pub struct Client {
     port: File,
     decoder: Decoder,
     id: u64,
+    key: Option<SecretKey>,
+    /// The board's challenge, if it gave one, and when that was last used.
+    challenge: Option<(String, Instant)>,
     /// How long a byte takes on the line.
     byte_time: Duration,
     patience: Duration,
@@ -46,8 +50,9 @@ fn connect(path: &Path) -> io::Result<UnixStream> {
 }
 
 impl Client {
-    /// Opens a serial port or a Unix socket, and waits for the board to answer.
-    pub fn open(path: &Path, baud: u32) -> io::Result<Self> {
+    /// Opens a serial port or a Unix socket, and waits for the board to answer. Without its `key`, the board
+    /// can only be read.
+    pub fn open(path: &Path, baud: u32, key: Option<SecretKey>) -> io::Result<Self> {
         let (port, byte_time) = if fs::metadata(path)?.file_type().is_socket() {
             let stream = connect(path)?;
             stream.set_nonblocking(true)?;
@@ -57,10 +62,16 @@ impl Client {
         };
         // Far from any number that an earlier client used.
         let id = fastrand::u64(..1 << 63);
-        let mut client = Self { port, decoder: Decoder::default(), id, byte_time, patience: FIRST_PATIENCE };
-        client.tell(&Request::Hello, &[])?;
+        let decoder = Decoder::default();
+        let mut client = Self { port, decoder, id, key, challenge: None, byte_time, patience: FIRST_PATIENCE };
+        client.greet()?;
         client.patience = PATIENCE;
         Ok(client)
+    }
+
+    fn greet(&mut self) -> io::Result<()> {
+        self.challenge = self.ask::<Greeting>(&Request::Hello)?.challenge.map(|text| (text, Instant::now()));
+        Ok(())
     }
 
     /// A request whose answer says nothing more than that it worked.
@@ -82,10 +93,16 @@ impl Client {
         if body.len() > PACKET_BYTES - 1024 {
             return Err(refusal("a row of this app is over a packet's limit of 16 MiB"));
         }
+        if request.needs_key() && self.challenge.as_ref().is_some_and(|(_, used)| used.elapsed() > auth::LIFETIME / 4) {
+            self.greet()?;
+        }
         self.id += 1;
-        let head = serde_json::to_vec(request)?;
-        let bytes = Packet { kind: Kind::Request, id: self.id, head, body: body.into() }.encode();
-        let answer = self.send_until_answered(&bytes)?;
+        let mut packet = Packet { kind: Kind::Request, id: self.id, head: serde_json::to_vec(request)?, body: body.into() };
+        if let (true, Some(key), Some((challenge, used))) = (request.needs_key(), &self.key, &mut self.challenge) {
+            auth::sign(&mut packet, challenge, key);
+            *used = Instant::now();
+        }
+        let answer = self.send_until_answered(&packet.encode())?;
         match answer.kind {
             Kind::Refusal => Err(refusal(String::from_utf8_lossy(&answer.head))),
             _ => Ok((serde_json::from_slice(&answer.head)?, answer.body)),
@@ -111,7 +128,7 @@ impl Client {
             // A long answer may be on its way.
             let receiving = self.byte_time * len as u32;
             (resend_at, deadline) = (resend_at + receiving, deadline + receiving / 2);
-            let is_ours = |packet: &Packet| packet.id == self.id && packet.kind != Kind::Request;
+            let is_ours = |packet: &Packet| packet.id == self.id && !packet.kind.is_request();
             if let Some(answer) = self.decoder.take(&chunk[..len]).into_iter().find(is_ours) {
                 return Ok(answer);
             }

@@ -3,6 +3,7 @@
 //! The laptop asks and the board answers. A request that gets no answer is sent again, and the board answers a
 //! repeated request from memory, so each takes effect once however many bytes the line loses.
 
+mod auth;
 mod client;
 mod packet;
 pub(super) mod server;
@@ -41,6 +42,23 @@ pub enum Request {
     Outputs { from_tick: Option<u64> },
     Fetch { file: Fetched, previous: bool, offset: u64 },
     Drill { fault: Drill },
+}
+
+impl Request {
+    /// Whether it needs the board's key. Only those that are known to change nothing do not.
+    fn needs_key(&self) -> bool {
+        use tickwell_runtime::internal::Request::{ListSnapshots, Look, Status};
+        let reads = matches!(self, Self::Hello | Self::Show | Self::Describe | Self::Outputs { .. } | Self::Fetch { .. });
+        !reads && !matches!(self, Self::Ctl { command: Status | Look | ListSnapshots })
+    }
+}
+
+/// The answer to [`Request::Hello`].
+#[derive(Serialize, Deserialize)]
+struct Greeting {
+    firmware: String,
+    /// What requests that need the key are signed with. There is none if the other end checks no key.
+    challenge: Option<String>,
 }
 
 /// What can be fetched.

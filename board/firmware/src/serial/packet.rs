@@ -20,6 +20,14 @@ pub(super) enum Kind {
     Answer,
     /// Its head is the reason, as text.
     Refusal,
+    /// Its body ends with a signature.
+    SignedRequest,
+}
+
+impl Kind {
+    pub(super) fn is_request(self) -> bool {
+        matches!(self, Self::Request | Self::SignedRequest)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,7 +67,7 @@ impl Packet {
             return None;
         }
         let (head, body) = rest.split_at_checked(u32::from_le_bytes(field(header, 10)) as usize)?;
-        let kind = *[Kind::Request, Kind::Answer, Kind::Refusal].get(usize::from(header[1]))?;
+        let kind = *[Kind::Request, Kind::Answer, Kind::Refusal, Kind::SignedRequest].get(usize::from(header[1]))?;
         Some(Self { kind, id: u64::from_le_bytes(field(header, 2)), head: head.into(), body: body.into() })
     }
 }

@@ -11,7 +11,9 @@ use rustix::fs::Mode;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::Serialize;
 
-use super::Request;
+use super::auth::Verifier;
+use super::{Greeting, Request};
+use crate::update::PublicKey;
 use super::packet::{Decoder, Kind, Packet};
 use crate::{about, refusal, spawn};
 
@@ -44,26 +46,37 @@ pub(crate) fn open_port(path: &Path, baud: u32) -> io::Result<File> {
     tickwell_board::configure_port(&port, baud).map(|()| port)
 }
 
-/// Answers requests until the stream ends.
+fn respond(mut packet: Packet, verifier: Option<&mut Verifier>, handle: impl FnOnce(Request, Vec<u8>) -> Answer) -> Answer {
+    let unknown = |error| refusal(format!("the firmware does not know that request ({error})"));
+    let request: Request = serde_json::from_slice(&packet.head).map_err(unknown)?;
+    if matches!(request, Request::Hello) {
+        let challenge = verifier.map(|verifier| verifier.challenge(packet.id)).transpose()?;
+        return answer(Greeting { firmware: env!("CARGO_PKG_VERSION").into(), challenge });
+    }
+    if let Some(verifier) = verifier.filter(|_| request.needs_key()) {
+        verifier.verify(&mut packet)?;
+    }
+    handle(request, packet.body)
+}
+
+/// Answers requests until the stream ends. With a `key`, only its holder can change anything.
 pub(crate) fn serve(
     mut stream: impl Read + Write,
+    key: Option<PublicKey>,
     mut handle: impl FnMut(Request, Vec<u8>) -> Answer,
 ) -> io::Result<()> {
     let (mut decoder, mut chunk, mut last) = (Decoder::default(), vec![0; 64 << 10], (None, Vec::new()));
+    let mut verifier = key.map(Verifier::new);
     loop {
         let len = match stream.read(&mut chunk) {
             Ok(0) => return Ok(()),
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
             len => len?,
         };
-        for Packet { kind, id, head, body } in decoder.take(&chunk[..len]) {
-            if kind != Kind::Request {
-                continue;
-            }
+        for packet in decoder.take(&chunk[..len]).into_iter().filter(|packet| packet.kind.is_request()) {
+            let id = packet.id;
             if last.0 != Some(id) {
-                let unknown = |error| refusal(format!("the firmware does not know that request ({error})"));
-                let request = serde_json::from_slice(&head).map_err(unknown);
-                let (kind, head, body) = match request.and_then(|request| handle(request, body)) {
+                let (kind, head, body) = match respond(packet, verifier.as_mut(), &mut handle) {
                     Ok((head, body)) => (Kind::Answer, head.to_string(), body),
                     Err(error) => (Kind::Refusal, error.to_string(), Vec::new()),
                 };
@@ -77,6 +90,7 @@ pub(crate) fn serve(
 /// Serves each connection to a socket that only its owner can open, with a copy of `handle`.
 pub(crate) fn listen(
     path: &Path,
+    key: Option<PublicKey>,
     handle: impl FnMut(Request, Vec<u8>) -> Answer + Clone + Send + 'static,
 ) -> io::Result<()> {
     let bind = || {
@@ -94,7 +108,7 @@ pub(crate) fn listen(
     let accept = move || {
         for stream in listener.incoming() {
             let handle = handle.clone();
-            if stream.and_then(|stream| spawn("link", move || _ = serve(stream, handle))).is_err() {
+            if stream.and_then(|stream| spawn("link", move || _ = serve(stream, key, handle))).is_err() {
                 std::thread::sleep(ACCEPT_PAUSE);
             }
         }

@@ -14,7 +14,7 @@ use crate::runtime::{CONTROL_SOCKET, RECORD_FILE, ROWS_SOCKET, TRACE_FILE};
 use crate::serial::server::{Answer, answer, listen, open_port, serve};
 use crate::serial::{CHUNK_BYTES, Client, Fetched, Request};
 use crate::site::Site;
-use crate::update::PACKAGE_BYTES;
+use crate::update::{PACKAGE_BYTES, PublicKey};
 use crate::{refusal, spawn};
 
 const REOPEN_PAUSE: Duration = Duration::from_secs(1);
@@ -42,25 +42,26 @@ struct Link {
 pub(super) fn start(site: &Site, slot_bytes: Option<u64>, orders: Sender<Order>) -> io::Result<()> {
     let (scratch, upload_limit) = (site.scratch.clone(), slot_bytes.unwrap_or(PACKAGE_BYTES));
     let link = Link { orders, scratch, upload: Vec::new(), upload_limit, download: Vec::new() };
+    let key = site.settings.key;
     if let Some(path) = &site.socket {
         let mut link = link.clone();
-        listen(path, move |request, body| link.handle(request, body))?;
+        listen(path, Some(key), move |request, body| link.handle(request, body))?;
     }
     if let Some(path) = site.settings.link.clone() {
         let baud = site.settings.baud;
-        spawn("serial", move || link.serve_port(&path, baud))?;
+        spawn("serial", move || link.serve_port(&path, baud, key))?;
     }
     Ok(())
 }
 
 impl Link {
     /// A USB adapter may come late, and come again.
-    fn serve_port(mut self, path: &std::path::Path, baud: u32) {
+    fn serve_port(mut self, path: &std::path::Path, baud: u32, key: PublicKey) {
         let mut has_warned = false;
         loop {
             let served = open_port(path, baud).and_then(|port| {
                 fcntl_setfl(&port, OFlags::empty())?;
-                serve(port, |request, body| self.handle(request, body))
+                serve(port, Some(key), |request, body| self.handle(request, body))
             });
             if let (Err(error), false) = (served, has_warned) {
                 say!("warning: no link on {} for now: {error}", path.display());
@@ -72,7 +73,6 @@ impl Link {
 
     fn handle(&mut self, request: Request, body: Vec<u8>) -> Answer {
         match request {
-            Request::Hello => answer(serde_json::json!({ "firmware": env!("CARGO_PKG_VERSION") })),
             Request::Ctl { command } => {
                 let socket = Some(self.scratch.join(CONTROL_SOCKET)).filter(|socket| socket.exists());
                 let socket = socket.ok_or_else(|| refusal(NOT_RUNNING))?;
@@ -88,9 +88,7 @@ impl Link {
             }
             Request::Describe | Request::Outputs { .. } => self.pass_on(&request, &body),
             Request::Fetch { file, previous, offset } => self.fetch(file, previous, offset),
-            Request::Show | Request::BeginFeed | Request::EndFeed | Request::Drill { .. } => {
-                self.order(request, body)
-            }
+            _ => self.order(request, body),
         }
     }
 
@@ -101,7 +99,7 @@ impl Link {
     }
 
     fn pass_on(&self, request: &Request, body: &[u8]) -> Answer {
-        Client::open(&self.scratch.join(ROWS_SOCKET), 0)
+        Client::open(&self.scratch.join(ROWS_SOCKET), 0, None)
             .map_err(|_| refusal(NOT_RUNNING))?
             .exchange(request, body)
     }

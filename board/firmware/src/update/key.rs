@@ -16,7 +16,7 @@ fn parse(text: &str, prefix: &str) -> Option<[u8; 32]> {
     Some(std::array::from_fn(|at| (digits[2 * at] * 16 + digits[2 * at + 1]) as u8))
 }
 
-/// What a board checks updates with. It displays as its text.
+/// What a board checks updates and orders with. It displays as its text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct PublicKey(pub(super) [u8; 32]);
@@ -32,7 +32,7 @@ impl PublicKey {
         hex(&self.0[..4])
     }
 
-    pub(super) fn verifies(&self, message: &[u8], signature: &[u8; 64]) -> bool {
+    pub(crate) fn verifies(&self, message: &[u8], signature: &[u8; 64]) -> bool {
         let signature = Signature::from_bytes(signature);
         VerifyingKey::from_bytes(&self.0).is_ok_and(|key| key.verify_strict(message, &signature).is_ok())
     }
@@ -58,7 +58,7 @@ impl TryFrom<String> for PublicKey {
     }
 }
 
-/// What updates are signed with.
+/// What updates and orders are signed with.
 pub struct SecretKey(SigningKey);
 
 impl SecretKey {
@@ -82,7 +82,7 @@ impl SecretKey {
         PublicKey(self.0.verifying_key().to_bytes())
     }
 
-    pub(super) fn sign(&self, message: &[u8]) -> [u8; 64] {
+    pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
         self.0.sign(message).to_bytes()
     }
 }

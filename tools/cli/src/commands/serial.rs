@@ -7,13 +7,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tickwell_firmware::serial::{
     BATCH_ROWS, CHUNK_BYTES, Client, Description, Drill, Fetched, Request, get_outputs, put_input,
 };
+use tickwell_image::{LinkOptions, Observer};
 use tickwell_runtime::{Sensor, Sink};
 
+use super::image::Terminal;
 use crate::atomic::{AtomicFile, Kind};
-use crate::image::board::Baud;
-use crate::image::{Transfer, at};
 use crate::recording::{OutputFile, ReadFlags, Recording, Rows};
-use crate::{Failure, Result, note, out, progress};
+use crate::{Failure, Result, out, progress, warning};
 
 const TRACE: Kind = Kind::Marked { noun: "a trace", at: 0, mark: b"TWTRACE\0" };
 const RECORD: Kind = Kind::Marked { noun: "a flight record", at: 0, mark: b"TICKWREC" };
@@ -23,7 +23,7 @@ pub struct Args {
     /// The board's serial port, the socket of `image boot --serial`, or a running service's folder
     port: PathBuf,
     #[command(flatten)]
-    baud: Baud,
+    link: LinkOptions,
     #[command(subcommand)]
     command: Command,
 }
@@ -83,8 +83,8 @@ fn word<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_value(text.into())
 }
 
-pub fn run(Args { port, baud, command }: Args) -> Result {
-    let connect = || Ok::<_, Failure>(Link { client: baud.connect(&port)?, port: &port });
+pub fn run(Args { port, link, command }: Args) -> Result {
+    let connect = || Ok::<_, Failure>(Link { client: link.connect(&port)?, port: &port });
     match command {
         Command::Feed { input, output, ticks, reading } => {
             let recording = Recording::open(&input, reading)?;
@@ -121,7 +121,7 @@ impl Link<'_> {
         request: &Request,
         body: &[u8],
     ) -> Result<(T, Vec<u8>)> {
-        self.client.exchange(request, body).map_err(at(self.port))
+        self.client.exchange(request, body).map_err(|error| Failure::at(self.port, error))
     }
 
     fn describe(&mut self) -> Result<Description> {
@@ -179,7 +179,7 @@ impl Link<'_> {
         };
         let outcome: Result = progress::during(limit, || done.load(Ordering::Relaxed), watch);
         if missed > 0 {
-            note!("warning: {missed} ticks are missing, since the link is slower than the app");
+            warning!("{missed} ticks are missing, since the link is slower than the app");
         }
         let rows = done.into_inner();
         if rows > 0 {
@@ -192,15 +192,15 @@ impl Link<'_> {
     fn fetch(&mut self, file: Fetched, previous: bool) -> Result<Vec<u8>> {
         let (len, mut bytes): (usize, _) =
             self.exchange(&Request::Fetch { file, previous, offset: 0 }, &[])?;
-        let mut transfer = Transfer::new("fetching", len as u64);
-        transfer.advance(bytes.len());
+        let mut advance = Terminal.transfer("fetching", len as u64);
+        advance(bytes.len());
         while bytes.len() < len {
             let (_, more) =
                 self.exchange::<usize>(&Request::Fetch { file, previous, offset: bytes.len() as u64 }, &[])?;
             if more.is_empty() {
                 return Err(Failure::at(self.port, "the fetch was interrupted; try again"));
             }
-            transfer.advance(more.len());
+            advance(more.len());
             bytes.extend(more);
         }
         Ok(bytes)

@@ -5,10 +5,10 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::at;
-use super::debian::decompressed;
-use super::profile::Arch;
-use crate::{Failure, Result, note};
+use crate::error::{Error, Result, at};
+use crate::observer::Observer;
+use crate::debian::decompressed;
+use crate::profile::Arch;
 
 /// The files under a folder, by their names. Of several with one name, the first in order counts.
 pub struct Tree {
@@ -26,7 +26,7 @@ impl Tree {
     pub fn new(root: &Path) -> Result<Self> {
         let mut files = BTreeMap::new();
         for entry in walkdir::WalkDir::new(root).sort_by_file_name() {
-            let entry = entry?;
+            let entry = entry.map_err(Error::new)?;
             if entry.path().is_file() {
                 files.entry(entry.file_name().to_string_lossy().into()).or_insert(entry.into_path());
             }
@@ -36,16 +36,16 @@ impl Tree {
 
     pub fn read(&self, name: &str) -> Result<Vec<u8>> {
         let path =
-            self.files.get(name).ok_or_else(|| Failure::at(&self.root, format!("it holds no {name}")))?;
+            self.files.get(name).ok_or_else(|| Error::at(&self.root, format!("it holds no {name}")))?;
         fs::read(path).map_err(at(path))
     }
 
     /// The name of the kernel's file, and its bytes.
-    pub fn kernel(&self, arch: Arch) -> Result<(&str, Vec<u8>)> {
+    pub fn kernel(&self, arch: Arch, observer: &dyn Observer) -> Result<(&str, Vec<u8>)> {
         let is_kernel =
             |name: &&String| name.starts_with("vmlinuz") || ["Image", "bzImage"].contains(&name.as_str());
         let [name] = self.files.keys().filter(is_kernel).collect::<Vec<_>>()[..] else {
-            return Err(Failure::at(
+            return Err(Error::at(
                 &self.root,
                 "it must hold one kernel, named vmlinuz-VERSION, Image or bzImage",
             ));
@@ -53,33 +53,41 @@ impl Tree {
         let bytes = self.read(name)?;
         let has = |at: usize, magic: &[u8]| bytes.get(at..).is_some_and(|rest| rest.starts_with(magic));
         if !arch.pick(has(0x202, b"HdrS"), has(0x38, b"ARM\x64") || has(4, b"zimg")) {
-            return Err(Failure::at(&self.files[name], format!("it is not a Linux kernel for {arch}")));
+            return Err(Error::at(&self.files[name], format!("it is not a Linux kernel for {arch}")));
         }
         let config =
             self.read(&name.replace("vmlinuz", "config")).ok().filter(|_| name.starts_with("vmlinuz"));
         if config.is_some_and(|config| memchr::memmem::find(&config, b"\nCONFIG_PREEMPT_RT=y").is_none()) {
-            note!("warning: {name} is not a PREEMPT_RT kernel, so ticks may wake milliseconds late");
+            observer.warning(&format!("{name} is not a PREEMPT_RT kernel, so ticks may wake milliseconds late"));
         }
         Ok((name, bytes))
     }
 
     /// The modules `wanted` and those that they need, uncompressed, each after its needs.
-    pub fn modules(&self, wanted: &[String]) -> Result<Vec<(String, Vec<u8>)>> {
+    pub fn modules(&self, wanted: &[String]) -> Result<Modules> {
         let files: BTreeMap<_, _> =
             self.files.iter().filter_map(|(name, path)| Some((module_name(name)?, path))).collect();
         let built_in =
             String::from_utf8_lossy(&self.read("modules.builtin").unwrap_or_default()).into_owned();
         let mut walk =
-            Walk { files, seen: built_in.lines().filter_map(module_name).collect(), ordered: Vec::new() };
+            Walk { files, seen: built_in.lines().filter_map(module_name).collect(), modules: Modules::default() };
         wanted.iter().try_for_each(|name| walk.add(name))?;
-        Ok(walk.ordered)
+        Ok(walk.modules)
     }
+}
+
+#[derive(Default)]
+pub struct Modules {
+    /// Each name with its bytes.
+    pub ordered: Vec<(String, Vec<u8>)>,
+    /// Those that the kernel has neither as a file nor built in.
+    pub missing: Vec<String>,
 }
 
 struct Walk<'a> {
     files: BTreeMap<String, &'a PathBuf>,
     seen: BTreeSet<String>,
-    ordered: Vec<(String, Vec<u8>)>,
+    modules: Modules,
 }
 
 impl Walk<'_> {
@@ -89,9 +97,7 @@ impl Walk<'_> {
             return Ok(());
         }
         let Some(&path) = self.files.get(&name) else {
-            note!(
-                "warning: the kernel has no module {name}; unless it is built in, its hardware will not work"
-            );
+            self.modules.missing.push(name);
             return Ok(());
         };
         let mut bytes = Vec::new();
@@ -103,7 +109,7 @@ impl Walk<'_> {
             .and_then(|at| bytes[at + KEY.len()..].split(|&byte| byte == 0).next());
         let needs = String::from_utf8_lossy(needs.unwrap_or_default()).into_owned();
         needs.split_terminator(',').try_for_each(|need| self.add(need))?;
-        self.ordered.push((name, bytes));
+        self.modules.ordered.push((name, bytes));
         Ok(())
     }
 }
@@ -127,7 +133,7 @@ mod tests {
         fs::write(folder.path().join("modules.builtin"), "kernel/drivers/scsi/scsi_mod.ko\n").unwrap();
         let modules =
             Tree::new(folder.path()).unwrap().modules(&["usb_storage".into(), "xhci".into()]).unwrap();
-        let names: Vec<_> = modules.into_iter().map(|(name, _)| name).collect();
+        let names: Vec<_> = modules.ordered.into_iter().map(|(name, _)| name).collect();
         assert_eq!(names, ["usb_common", "usbcore", "usb_storage", "xhci"]);
     }
 }

@@ -4,19 +4,20 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use tickwell_models::internal::decode_text;
+use tickwell_bundle::text::decode;
 
-use super::at;
-use crate::{Failure, Result};
+use crate::error::{Error, Result, at};
 
 macro_rules! built_in {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../../board/profiles/", $name, ".toml")))),*] };
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../board/profiles/", $name, ".toml")))),*] };
 }
 
 /// Each name, with its text.
-pub const BUILT_IN: [(&str, &str); 5] =
+const BUILT_IN: [(&str, &str); 5] =
     built_in!("qemu-x86_64", "qemu-aarch64", "uefi-x86_64", "uefi-aarch64", "raspberry-pi-4");
 
+/// A board's architecture.
+#[allow(missing_docs, reason = "clap would show them")]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Arch {
@@ -27,11 +28,11 @@ pub enum Arch {
 
 impl Arch {
     /// `x86` or `arm`, whichever is this architecture's.
-    pub fn pick<T>(self, x86: T, arm: T) -> T {
+    pub(crate) fn pick<T>(self, x86: T, arm: T) -> T {
         if self == Self::X86_64 { x86 } else { arm }
     }
 
-    pub fn is_host(self) -> bool {
+    pub(crate) fn is_host(self) -> bool {
         self.to_string() == std::env::consts::ARCH
     }
 }
@@ -58,33 +59,47 @@ pub enum QemuDisk {
     Usb,
 }
 
-/// `docs/flash.md` has each key.
+/// What an image needs to know of a board. `docs/reference/images.md` has each key.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Profile {
+    /// That of its file.
     #[serde(skip)]
     pub name: String,
+    /// Its file.
     #[serde(skip)]
     pub text: String,
+    /// A line for a list.
     #[serde(default)]
     pub description: String,
-    pub arch: Arch,
-    pub boot: Boot,
+    /// Where its relative paths start.
+    #[serde(skip)]
+    pub(crate) folder: PathBuf,
+    pub(crate) arch: Arch,
+    pub(crate) boot: Boot,
     #[serde(default)]
-    pub kernel: Vec<String>,
+    pub(crate) kernel: Vec<String>,
     #[serde(default)]
-    pub cmdline: String,
-    pub link: Option<PathBuf>,
-    pub baud: Option<u32>,
-    pub cpu: u32,
-    pub hang_seconds: Option<u32>,
+    pub(crate) cmdline: String,
+    pub(crate) overlays: Option<Vec<PathBuf>>,
     #[serde(default)]
-    pub modules: Vec<String>,
+    pub(crate) config: Vec<String>,
+    pub(crate) link: Option<PathBuf>,
+    pub(crate) baud: Option<u32>,
+    pub(crate) cpu: u32,
+    pub(crate) hang_seconds: Option<u32>,
     #[serde(default)]
-    pub qemu_disk: QemuDisk,
+    pub(crate) modules: Vec<String>,
+    #[serde(default)]
+    pub(crate) qemu_disk: QemuDisk,
 }
 
 impl Profile {
+    /// The profiles of `board/profiles`.
+    pub fn built_in() -> Result<Vec<Self>> {
+        BUILT_IN.iter().map(|(name, text)| Self::parse(name, text.as_bytes())).collect()
+    }
+
     /// A built-in profile, or else a file.
     pub fn find(board: &Path) -> Result<Self> {
         if let Some((name, text)) = BUILT_IN.iter().find(|(name, _)| board == Path::new(name)) {
@@ -92,19 +107,20 @@ impl Profile {
         }
         if !board.is_file() {
             let names = BUILT_IN.map(|(name, _)| name).join(", ");
-            return Err(Failure::at(
+            return Err(Error::at(
                 board,
                 format!("no such board; choose one of {names}, or give a profile's file"),
             ));
         }
         let name = board.file_stem().unwrap_or_default().to_string_lossy();
-        Self::parse(&name, &std::fs::read(board).map_err(at(board))?)
+        let profile = Self::parse(&name, &std::fs::read(board).map_err(at(board))?)?;
+        Ok(Self { folder: board.parent().unwrap_or(board).into(), ..profile })
     }
 
-    pub fn parse(name: &str, bytes: &[u8]) -> Result<Self> {
-        let refuse = |why: &dyn fmt::Display| Failure::new(format!("the profile {name}: {why}"));
-        let text = decode_text(bytes)
-            .ok_or_else(|| refuse(&"it is not text; save it as UTF-8"))?
+    pub(crate) fn parse(name: &str, bytes: &[u8]) -> Result<Self> {
+        let refuse = |why: &dyn fmt::Display| Error::new(format!("the profile {name}: {why}"));
+        let text = decode(bytes)
+            .map_err(|error| refuse(&error))?
             .replace("\r\n", "\n");
         let profile: Self = toml::from_str(&text).map_err(|error| refuse(&error))?;
         let is_package = |name: &String| {

@@ -8,11 +8,11 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use super::assemble::{CMDLINE_FILE, INITRAMFS_FILE, KERNEL_FILE, PROFILE_FILE};
-use super::disk::Disk;
-use super::profile::{Arch, Boot, Profile, QemuDisk};
-use super::{at, board};
-use crate::{Failure, Result, note};
+use crate::board::open_disk;
+use crate::disk::{CMDLINE_FILE, Disk, INITRAMFS_FILE, KERNEL_FILE, PROFILE_FILE};
+use crate::error::{Error, Result, at};
+use crate::observer::Observer;
+use crate::profile::{Arch, Boot, Profile, QemuDisk};
 
 const POLL: Duration = Duration::from_millis(50);
 const LEAST_MEMORY_MIB: u64 = 512;
@@ -31,8 +31,10 @@ const ARM_UEFI: [&str; 4] = [
     "qemu/edk2-aarch64-code.fd",
 ];
 
+/// How to boot an image.
 #[derive(clap::Args)]
-pub struct Args {
+#[command(about = None, long_about = None)]
+pub struct BootOptions {
     /// The image. The guest writes to it, as a board does to its card
     image: PathBuf,
     /// Switch off after this long [default: at Ctrl-C]
@@ -57,7 +59,7 @@ fn value(path: &Path) -> Result<String> {
     let path = std::path::absolute(path).map_err(at(path))?;
     Ok(path
         .to_str()
-        .ok_or_else(|| Failure::at(&path, "QEMU needs a path in UTF-8; rename it"))?
+        .ok_or_else(|| Error::at(&path, "QEMU needs a path in UTF-8; rename it"))?
         .replace(',', ",,"))
 }
 
@@ -65,7 +67,7 @@ fn find_qemu(arch: Arch) -> Result<PathBuf> {
     let (name, path) = (format!("qemu-system-{arch}"), env::var_os("PATH").unwrap_or_default());
     env::split_paths(&path).map(|folder| folder.join(&name)).find(|file| file.is_file()).ok_or_else(|| {
         let packages = arch.pick("qemu-system-x86 ovmf", "qemu-system-arm qemu-efi-aarch64");
-        Failure::new(format!("{name} is not on the PATH; install it, as with `apt install {packages}`"))
+        Error::new(format!("{name} is not on the PATH; install it, as with `apt install {packages}`"))
     })
 }
 
@@ -76,44 +78,36 @@ fn find_uefi(qemu: &Path, arch: Arch) -> Option<PathBuf> {
     shares.flat_map(|share| names.iter().map(move |name| share.join(name))).find(|file| file.is_file())
 }
 
-pub fn run(args: Args) -> Result {
+/// Runs the image until its time is up or it `must_stop`, and copies the lines of its console to `console`.
+pub fn boot(args: &BootOptions, console: impl Write + Send + 'static, must_stop: impl FnMut() -> bool, observer: &dyn Observer) -> Result {
     if !fs::metadata(&args.image).map_err(at(&args.image))?.is_file() {
-        return Err(Failure::at(&args.image, "it is not an image file"));
+        return Err(Error::at(&args.image, "it is not an image file"));
     }
-    let disk = board::open_disk(&args.image, true)?;
-    let profile =
-        Profile::parse(&disk.settings.board, &disk.boot_file(PROFILE_FILE).map_err(at(&args.image))?)?;
+    let disk = open_disk(&args.image, true)?;
+    let boot_file = |name| disk.boot_file(name).map_err(at(&args.image));
+    let profile = Profile::parse(&disk.settings.board, &boot_file(PROFILE_FILE)?)?;
     let (program, scratch) = (find_qemu(profile.arch)?, tempfile::tempdir()?);
-    let mut qemu = Command::new(&program);
-    let cmdline =
-        String::from_utf8_lossy(&disk.boot_file(CMDLINE_FILE).map_err(at(&args.image))?).trim().to_owned();
+    let (mut qemu, cmdline) = (Command::new(&program), String::from_utf8_lossy(&boot_file(CMDLINE_FILE)?).trim().to_owned());
     machine(&mut qemu, profile.arch, &disk, &cmdline);
     ports(&mut qemu, &profile, args.serial.as_deref())?;
-    let uefi = find_uefi(&program, profile.arch);
-    match (profile.boot, uefi.filter(|_| !args.direct)) {
-        (Boot::Uefi, Some(code)) if profile.arch == Arch::Aarch64 => _ = qemu.arg("-bios").arg(code),
-        (Boot::Uefi, Some(code)) => {
-            _ = qemu.args(["-drive", &format!("if=pflash,format=raw,readonly=on,file={}", value(&code)?)])
-        }
-        (boot, _) => {
-            match boot {
-                Boot::RaspberryPi => {
-                    note!("note: QEMU is no Raspberry Pi, so only the kernel and what follows it are tried")
-                }
-                Boot::Uefi if !args.direct => {
-                    note!("note: QEMU's UEFI firmware is not installed, so the kernel is started directly")
-                }
-                Boot::Uefi => {}
+    match find_uefi(&program, profile.arch).filter(|_| profile.boot == Boot::Uefi && !args.direct) {
+        Some(code) if profile.arch == Arch::Aarch64 => _ = qemu.arg("-bios").arg(code),
+        Some(code) => _ = qemu.args(["-drive", &format!("if=pflash,format=raw,readonly=on,file={}", value(&code)?)]),
+        None => {
+            if profile.boot == Boot::RaspberryPi {
+                observer.note("note: QEMU is no Raspberry Pi, so only the kernel and what follows it are tried");
+            } else if !args.direct {
+                observer.note("note: QEMU's UEFI firmware is not installed, so the kernel is started directly");
             }
             for (flag, name) in [("-kernel", KERNEL_FILE), ("-initrd", INITRAMFS_FILE)] {
-                fs::write(scratch.path().join(name), disk.boot_file(name).map_err(at(&args.image))?)?;
+                fs::write(scratch.path().join(name), boot_file(name)?)?;
                 qemu.arg(flag).arg(scratch.path().join(name));
             }
             qemu.args(["-append", &format!("{cmdline} console={}", profile.arch.pick("ttyS0", "ttyAMA0"))]);
         }
     }
-    storage(&mut qemu, &args, profile.qemu_disk)?;
-    let outcome = watch(qemu.args(&args.more), args.seconds);
+    storage(&mut qemu, args, profile.qemu_disk)?;
+    let outcome = watch(qemu.args(&args.more), args.seconds, console, must_stop);
     args.serial.iter().for_each(|socket| _ = fs::remove_file(socket));
     outcome
 }
@@ -124,21 +118,14 @@ fn machine(qemu: &mut Command, arch: Arch, disk: &Disk, cmdline: &str) {
     let isolated = cmdline.split(' ').find_map(|word| word.strip_prefix("nohz_full=")?.parse::<u8>().ok());
     let cpus = (u32::from(isolated.unwrap_or(1)) + 1).to_string();
     let memory = (LEAST_MEMORY_MIB + 2 * (disk.layout.len() >> 20).saturating_sub(100)).to_string();
-    qemu.args([
-        "-nodefaults",
-        "-display",
-        "none",
-        "-nic",
-        "none",
-        "-machine",
-        arch.pick("q35", "virt,gic-version=max"),
-    ]);
+    qemu.args(["-nodefaults", "-display", "none", "-nic", "none"]);
+    qemu.args(["-machine", arch.pick("q35", "virt,gic-version=max")]);
     // KVM can be opened in many virtual machines where it then fails.
     qemu.args(["-accel", "tcg", "-cpu", cpu, "-smp", &cpus, "-m", &memory]);
     qemu.args(["-device", "i6300esb", "-action", "watchdog=reset"]);
 }
 
-fn storage(qemu: &mut Command, args: &Args, kind: QemuDisk) -> Result {
+fn storage(qemu: &mut Command, args: &BootOptions, kind: QemuDisk) -> Result {
     let mut drive = format!("node-name=disk,file.driver=file,file.filename={},driver=", value(&args.image)?);
     match &args.log_writes {
         None => drive += "raw",
@@ -162,10 +149,10 @@ fn ports(qemu: &mut Command, profile: &Profile, socket: Option<&Path>) -> Result
     let backend = match socket {
         // QEMU would remove whatever is there.
         Some(path) if fs::symlink_metadata(path).is_ok_and(|found| !found.file_type().is_socket()) => {
-            return Err(Failure::at(path, "a file that is not a socket is in the way; choose another path"));
+            return Err(Error::at(path, "a file that is not a socket is in the way; choose another path"));
         }
         Some(path) if profile.link.is_none() => {
-            return Err(Failure::at(path, "the image's profile has no `link` to offer"));
+            return Err(Error::at(path, "the image's profile has no `link` to offer"));
         }
         Some(path) => format!("socket,id=link,server=on,wait=off,path={}", value(path)?),
         None => "null,id=link".into(),
@@ -189,25 +176,25 @@ fn ports(qemu: &mut Command, profile: &Profile, socket: Option<&Path>) -> Result
     Ok(())
 }
 
-/// Shows the console until the time is up or a signal comes, and then pulls the plug.
-fn watch(qemu: &mut Command, seconds: Option<u32>) -> Result {
-    let (mut signals, start) = (crate::watch::stop_signals()?, Instant::now());
+/// Shows the console until the time is up or it must stop, and then pulls the plug.
+fn watch(qemu: &mut Command, seconds: Option<u32>, out: impl Write + Send + 'static, mut must_stop: impl FnMut() -> bool) -> Result {
+    let start = Instant::now();
     let mut guest = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let console = guest.stdout.take().expect("it is piped");
-    let shown = thread::spawn(move || show(console, io::stdout()));
+    let shown = thread::spawn(move || show(console, out));
     let is_over = || seconds.is_some_and(|seconds| start.elapsed().as_secs() >= seconds.into());
     let (mut is_stopped, mut ending) = (false, None);
     while !is_stopped && ending.is_none() && !is_over() {
         thread::sleep(POLL);
         ending = guest.try_wait()?;
-        is_stopped = signals.pending().next().is_some() || (ending.is_none() && shown.is_finished());
+        is_stopped = must_stop() || (ending.is_none() && shown.is_finished());
     }
     _ = guest.kill();
     let (status, has_spoken) = (guest.wait()?, shown.join().unwrap_or(false));
     match status.code() {
-        Some(1..) => Err(Failure::new(format!("QEMU failed ({status})"))),
+        Some(1..) => Err(Error::new(format!("QEMU failed ({status})"))),
         _ if is_stopped || has_spoken => Ok(()),
-        _ => Err(Failure::new("the firmware did not start in that time; give more --seconds, or --direct")),
+        _ => Err(Error::new("the firmware did not start in that time; give more --seconds, or --direct")),
     }
 }
 
@@ -233,7 +220,7 @@ fn show(console: impl Read, mut out: impl Write) -> bool {
             (Within::Escape, _) => Within::Text,
             (_, 0x1b) => Within::Escape,
             (_, b'\n') if !line.is_empty() => {
-                let text = String::from_utf8_lossy(&std::mem::take(&mut line)).into_owned();
+                let text = String::from_utf8_lossy(&std::mem::take(&mut line)).replace(char::is_control, "");
                 has_spoken |= text.contains("] tickwell: ");
                 if writeln!(out, "{text}").is_err() {
                     break;

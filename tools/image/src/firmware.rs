@@ -7,15 +7,16 @@ use std::{env, fs, io};
 use sha2::{Digest, Sha256};
 use tickwell_firmware::hex;
 
-use super::profile::Arch;
-use super::{Cache, at};
-use crate::{Failure, Result, note};
+use crate::error::{Error, Result, at};
+use crate::observer::Observer;
+use crate::folders::Cache;
+use crate::profile::Arch;
 
 pub const NAME: &str = "tickwell-firmware";
 /// Each path in the workspace, with its bytes. See `build.rs`.
 const SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/firmware_sources.rs"));
 /// What runs in a tick, or moves a whole bundle, is built for speed. The rest is built small.
-const PROFILE: [&str; 18] = [
+const PROFILE: &[&str] = &[
     "opt-level=\"s\"",
     "lto=true",
     "strip=true",
@@ -29,6 +30,7 @@ const PROFILE: [&str; 18] = [
     "package.tickwell-runtime.codegen-units=1",
     "package.tickwell-bundle.codegen-units=1",
     "package.tickwell-board.codegen-units=1",
+    "package.tickwell-firmware.codegen-units=1",
     "package.fearless_simd.opt-level=3",
     "package.libm.opt-level=3",
     "package.crc32fast.opt-level=3",
@@ -39,15 +41,15 @@ const PROFILE: [&str; 18] = [
 const INSTEAD: &str = "or give a firmware that was built elsewhere as --firmware FILE";
 
 /// `own`, or one that lies beside the command, or one from the cache, or a new one.
-pub fn find(arch: Arch, own: Option<&Path>) -> Result<Vec<u8>> {
+pub fn find(arch: Arch, own: Option<&Path>, observer: &dyn Observer) -> Result<Vec<u8>> {
     let beside = env::current_exe().ok().map(|command| command.with_file_name(format!("{NAME}-{arch}")));
     match own.map(PathBuf::from).or(beside.filter(|path| path.exists())) {
         Some(path) => read(&path, arch),
         None => {
-            let cache = Cache::open("firmware")?;
+            let cache = Cache::open("firmware", observer)?;
             let path = cache.path.join(format!("{NAME}-{arch}-{}", identity()));
             if !path.exists() {
-                build(arch, &cache.path, &path)?;
+                build(arch, &cache.path, &path, observer)?;
             }
             read(&path, arch)
         }
@@ -70,12 +72,12 @@ fn read(path: &Path, arch: Arch) -> Result<Vec<u8>> {
         field.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte))
     };
     if !bytes.starts_with(b"\x7fELF\x02\x01") || number(18, 2) != arch.pick(62, 183) {
-        return Err(Failure::at(path, format!("it is not a program for {arch}")));
+        return Err(Error::at(path, format!("it is not a program for {arch}")));
     }
     let mut segments =
         (0..number(56, 2)).map(|index| number(number(32, 8).saturating_add(index * number(54, 2)), 4));
     if segments.any(|kind| kind == INTERPRETER) {
-        return Err(Failure::at(
+        return Err(Error::at(
             path,
             "it needs shared libraries; link it with `-C target-feature=+crt-static`",
         ));
@@ -92,7 +94,7 @@ fn program(name: &str) -> Command {
 /// Checks for Rust's library and a linker for `target`, and gives the linker if cargo has to be told of it.
 fn check_tools(arch: Arch, target: &str) -> Result<Option<(String, String)>> {
     let refuse = |lack: String| {
-        Err(Failure::new(format!("the firmware for {arch} cannot be built: {lack}, {INSTEAD}")))
+        Err(Error::new(format!("the firmware for {arch} cannot be built: {lack}, {INSTEAD}")))
     };
     let Ok(library) = program("rustc").args(["--print", "target-libdir", "--target", target]).output() else {
         return refuse("install Rust".into());
@@ -120,10 +122,10 @@ fn check_tools(arch: Arch, target: &str) -> Result<Option<(String, String)>> {
     Ok(Some((variable, linker)))
 }
 
-fn build(arch: Arch, cache: &Path, destination: &Path) -> Result {
+fn build(arch: Arch, cache: &Path, destination: &Path, observer: &dyn Observer) -> Result {
     let target = format!("{arch}-unknown-linux-gnu");
     let linker = check_tools(arch, &target)?;
-    note!("building the firmware for {arch}, which takes a few minutes the first time");
+    observer.note(&format!("building the firmware for {arch}, which takes a few minutes the first time"));
     let (sources, products) = (cache.join("sources"), cache.join("target"));
     write_sources(&sources).map_err(at(&sources))?;
     let mut cargo = program("cargo");
@@ -146,7 +148,7 @@ fn build(arch: Arch, cache: &Path, destination: &Path) -> Result {
     );
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags).env("CARGO_BUILD_BUILD_DIR", &products).envs(linker);
     if !cargo.stdout(io::stderr()).status().is_ok_and(|status| status.success()) {
-        return Err(Failure::new(format!(
+        return Err(Error::new(format!(
             "cargo could not build the firmware for {arch}; mend what it says, {INSTEAD}"
         )));
     }

@@ -11,27 +11,29 @@ use std::process::{Command, Stdio};
 use sha2::{Digest, Sha256};
 use tickwell_firmware::hex;
 
-use super::profile::Arch;
-use super::{Cache, at};
-use crate::{Failure, Result, note};
+use crate::error::{Error, Result, at};
+use crate::observer::Observer;
+use crate::folders::Cache;
+use crate::profile::Arch;
 
 /// Where Debian keeps boot code that has no source.
 const FIRMWARE_COMPONENT: &str = "non-free-firmware";
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// The packages of one architecture.
-pub struct Packages {
+pub struct Packages<'a> {
+    observer: &'a dyn Observer,
     cache: Cache,
     arch: &'static str,
     refresh: bool,
     has_lists: bool,
 }
 
-impl Packages {
+impl<'a> Packages<'a> {
     /// With `refresh`, packages are fetched again even if they are in the cache.
-    pub fn new(arch: Arch, refresh: bool) -> Result<Self> {
+    pub fn new(arch: Arch, refresh: bool, observer: &'a dyn Observer) -> Result<Self> {
         let arch = arch.pick("amd64", "arm64");
-        Ok(Self { cache: Cache::open(&format!("debian-{arch}"))?, arch, refresh, has_lists: false })
+        Ok(Self { observer, cache: Cache::open(&format!("debian-{arch}"), observer)?, arch, refresh, has_lists: false })
     }
 
     /// The files of `own`, which is a .deb or a folder, or else of the first of `names` that there is.
@@ -45,20 +47,20 @@ impl Packages {
                 let tree = self.cache.path.join(hex(&hash.finalize()[..8]));
                 if !tree.exists() {
                     unpack(file, &tree).map_err(|error| {
-                        Failure::at(file, format!("{error}; {flag} takes a .deb or a folder"))
+                        Error::at(file, format!("{error}; {flag} takes a .deb or a folder"))
                     })?;
                 }
                 Ok(tree)
             }
             None if names.is_empty() => {
-                Err(Failure::new(format!("the profile names no package, so give {flag}")))
+                Err(Error::new(format!("the profile names no package, so give {flag}")))
             }
             None => {
                 let tree = self.cache.path.join(names.join(","));
                 if self.refresh || !tree.exists() {
                     self.fetch(names, &tree).map_err(|why| {
                         let (name, arch) = (&names[0], self.arch);
-                        Failure::new(format!(
+                        Error::new(format!(
                             "cannot get Debian's package {name} for {arch}: {why}\n\
                              help: download it some other way, and give it as {flag} FILE.deb"
                         ))
@@ -73,7 +75,7 @@ impl Packages {
         let mut apt = Apt::new(&self.cache.path.join("apt"), self.arch)?;
         let mut complaint = String::new();
         if !std::mem::replace(&mut self.has_lists, true) {
-            note!("reading this machine's apt sources for {}", self.arch);
+            self.observer.note(&format!("reading this machine's apt sources for {}", self.arch));
             complaint = apt.update()?;
         }
         let mut name = apt.resolve(names);
@@ -83,7 +85,7 @@ impl Packages {
         }
         let name =
             name.ok_or_else(|| io::Error::other(format!("no apt source of this machine has it{complaint}")))?;
-        note!("fetching {name}");
+        self.observer.note(&format!("fetching {name}"));
         let folder = tempfile::tempdir_in(&self.cache.path)?;
         run(apt.command("apt-get").args(["download", &name]).current_dir(&folder))?;
         let file =

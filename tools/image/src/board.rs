@@ -1,48 +1,73 @@
 //! A board, wherever it is: a disk or a service's folder at rest, or a running one at the end of a link.
 
 use std::fs::{self, File, OpenOptions};
+use std::io;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
 use tickwell_firmware::serial::Client;
 use tickwell_firmware::update::{Mismatch, Package, Slots, Span, is_destroyed};
-use tickwell_firmware::{SOCKET_FILE, Settings};
+use tickwell_firmware::{PARTS, SOCKET_FILE, Settings};
 use tickwell_runtime::Stepper;
 use tickwell_runtime::internal::store::offline;
 
-use super::assemble::folder_slots;
-use super::at;
-use super::disk::Disk;
-use crate::{Failure, Result};
+use crate::disk::Disk;
+use crate::error::{Error, Result, at};
+use crate::keys::link_key;
 
-#[derive(Clone, Copy, clap::Args)]
+/// How to reach a running board.
+#[derive(clap::Args)]
 #[command(about = None, long_about = None)]
-pub struct Baud {
+pub struct LinkOptions {
     /// The speed of the serial port
     #[arg(long, value_name = "N", default_value_t = 115_200, global = true, value_parser = clap::value_parser!(u32).range(300..))]
     baud: u32,
+    /// The secret key, which whatever changes a running board needs [default: ~/.config/tickwell/update.key]
+    #[arg(long, value_name = "FILE", global = true)]
+    key: Option<PathBuf>,
 }
 
-impl Baud {
+impl LinkOptions {
     /// Connects to a serial port, a socket, or the service that runs in a folder.
-    pub fn connect(self, port: &Path) -> Result<Client> {
+    pub fn connect(&self, port: &Path) -> Result<Client> {
         let path = if port.is_dir() { port.join(SOCKET_FILE) } else { PathBuf::from(port) };
-        Client::open(&path, self.baud).map_err(at(&path))
+        Client::open(&path, self.baud, link_key(self.key.as_deref())?).map_err(at(&path))
     }
 }
 
+/// What the stored state of a board at rest amounts to.
+#[derive(Serialize)]
+pub struct StateSummary {
+    /// The tick that the board would resume at.
+    pub tick: Option<u64>,
+    /// Whether it is beyond any app's use.
+    pub destroyed: bool,
+}
+
+impl StateSummary {
+    /// Of the bytes of a state partition.
+    pub fn of(state: &[u8]) -> Result<Self> {
+        let copy = StateCopy::new(state)?;
+        Ok(Self { tick: copy.tick(), destroyed: copy.is_destroyed() })
+    }
+}
+
+/// A board that is open.
+#[allow(missing_docs, reason = "the module's own line has them")]
 pub enum Board {
-    Running(Client),
+    Running(Box<Client>),
     AtRest { settings: Box<Settings>, slots: Box<Slots<Span>>, _lock: File },
 }
 
 impl Board {
-    pub fn open(path: &Path, baud: Baud, write: bool) -> Result<Self> {
+    /// Opens whatever is at `path`. One at rest is locked for as long as this lives.
+    pub fn open(path: &Path, link: &LinkOptions, write: bool) -> Result<Self> {
         let kind = fs::metadata(path).map_err(at(path))?.file_type();
         let (settings, slots, lock) = if kind.is_dir() {
             let (settings, lock) = (Settings::read(path)?, File::open(path).map_err(at(path))?);
             if lock.try_lock().is_err() {
-                return Ok(Self::Running(baud.connect(path)?));
+                return Ok(Self::Running(link.connect(path)?.into()));
             }
             let slots = folder_slots(path, &settings, write);
             (settings, slots, lock)
@@ -51,20 +76,26 @@ impl Board {
             let slots = disk.slots();
             (disk.settings, slots, disk.file)
         } else {
-            return Ok(Self::Running(baud.connect(path)?));
+            return Ok(Self::Running(link.connect(path)?.into()));
         };
         Ok(Self::AtRest { settings: settings.into(), slots: slots.map_err(at(path))?.into(), _lock: lock })
     }
+}
+
+/// The slots in a service's folder.
+pub fn folder_slots(folder: &Path, settings: &Settings, write: bool) -> io::Result<Slots<Span>> {
+    let [choice, a, b, state, undo] = PARTS.map(|part| Span::open(&folder.join(part), write));
+    Slots::open([choice?, a?, b?, state?, undo?], settings.key)
 }
 
 /// Opens a file or a block device. One that is to be written is kept from other commands, and from being mounted.
 pub fn open_file(path: &Path, write: bool) -> Result<File> {
     let kind = fs::metadata(path).map_err(at(path))?.file_type();
     if !kind.is_file() && !kind.is_block_device() {
-        return Err(Failure::at(path, "it is neither a disk nor a regular file"));
+        return Err(Error::at(path, "it is neither a disk nor a regular file"));
     }
     let busy = || {
-        Failure::at(
+        Error::at(
             path,
             "it is in use; stop the guest or the command that has it, and unmount its partitions",
         )
@@ -74,9 +105,9 @@ pub fn open_file(path: &Path, write: bool) -> Result<File> {
         |error| match error.raw_os_error() {
             Some(libc::EBUSY) => busy(),
             Some(libc::EACCES) if kind.is_block_device() => {
-                Failure::at(path, format!("{error}; run this with sudo"))
+                Error::at(path, format!("{error}; run this with sudo"))
             }
-            _ => Failure::at(path, error),
+            _ => Error::at(path, error),
         },
     )?;
     let locked = if write { file.try_lock() } else { file.try_lock_shared() };
@@ -119,13 +150,13 @@ impl StateCopy {
         opened.map_err(|error| {
             let text =
                 error.to_string().replace(&format!("the store {}", path.display()), "the board's state");
-            Failure::new(format!(
+            Error::new(format!(
                 "{}\nhelp: {remedy}",
                 text.split("; use another path").next().unwrap_or(&text)
             ))
         })?;
         match (fs::metadata(path)?.len(), limit) {
-            (needed, Some(limit)) if needed > limit => Err(Failure::new(format!(
+            (needed, Some(limit)) if needed > limit => Err(Error::new(format!(
                 "the state needs {needed} bytes, and its partition has {limit}; flash an image with a larger --state-size"
             ))),
             _ => Ok(()),

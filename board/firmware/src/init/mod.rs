@@ -1,6 +1,9 @@
 //! PID 1. It prepares the kernel, and then keeps a supervisor running. No failure here is fatal, since the
 //! kernel panics if PID 1 exits.
 
+mod cpus;
+mod serial_names;
+
 use std::fs::{self, File};
 use std::io;
 use std::panic::catch_unwind;
@@ -12,7 +15,7 @@ use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, WaitOptions, wait};
 
 use super::site::Settings;
-use super::{SUPERVISE, console, myself};
+use super::{SUPERVISE, console, myself, spawn};
 
 const RESTART_PAUSE: Duration = Duration::from_millis(500);
 
@@ -28,6 +31,7 @@ fn attempt(what: &str, result: io::Result<()>) {
 
 pub(super) fn run(started: Duration) -> ! {
     let _ = catch_unwind(prepare);
+    let _idle_limit = cpus::limit_idle_states().inspect_err(|error| say(&format!("warning: deep idle states stay on: {error}")));
     // Only the first supervisor has a first tick to time.
     let mut since_ns = started.as_nanos().to_string();
     loop {
@@ -56,6 +60,8 @@ fn prepare() {
         let mounted = mount(kind, place, kind, MountFlags::NOSUID, None);
         attempt(&format!("mount {place}"), mounted.map_err(Into::into));
     }
+    // A break on a serial console would let anyone on that line reboot the board.
+    attempt("turn off the SysRq key", fs::write("/proc/sys/kernel/sysrq", "0").or_else(unless_absent));
     let settings = match Settings::of_image() {
         Ok(settings) => settings,
         Err(error) => return attempt("read the settings", Err(error)),
@@ -65,7 +71,15 @@ fn prepare() {
     }
     // Throttling would stop a busy tick thread for 50 ms of each second. The watchdog covers a runaway one.
     attempt("turn off real-time throttling", fs::write("/proc/sys/kernel/sched_rt_runtime_us", "-1"));
-    say(&format!("{}; {}", move_interrupts(), set_governor()));
+    cpus::stop_siblings().iter().for_each(|line| say(line));
+    say(&format!("{}; {}", cpus::move_interrupts(), cpus::set_governor()));
+    let name_ports = || attempt("keep /dev/serial/by-id", serial_names::maintain());
+    attempt("start a thread", spawn("serial names", name_ports).map(drop));
+}
+
+/// For a setting that not every kernel has.
+fn unless_absent(error: io::Error) -> io::Result<()> {
+    if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) }
 }
 
 fn load(path: &str) -> io::Result<()> {
@@ -76,34 +90,5 @@ fn load(path: &str) -> io::Result<()> {
         // A profile lists drivers for hardware that not every board has.
         Ok(()) | Err(Errno::EXIST | Errno::NODEV) => Ok(()),
         Err(errno) => Err(errno.into()),
-    }
-}
-
-/// Writes `value` to the file `name` of each subfolder. Counts those where it reads back, and all.
-fn set_each(folder: &str, name: &str, value: &str) -> (usize, usize) {
-    let folders = fs::read_dir(folder).into_iter().flatten().flatten();
-    let files: Vec<_> = folders.map(|entry| entry.path().join(name)).filter(|file| file.exists()).collect();
-    let is_set = |file| {
-        let _ = fs::write(file, value);
-        fs::read_to_string(file).is_ok_and(|now| now.trim() == value)
-    };
-    (files.iter().filter(|file| is_set(*file)).count(), files.len())
-}
-
-/// The command line gives later interrupts the same CPU. Those that belong to one CPU cannot be moved.
-fn move_interrupts() -> String {
-    match fs::read_to_string("/sys/devices/system/cpu/isolated").unwrap_or_default().trim() {
-        "" => "no CPU is isolated, so the tick shares its own".into(),
-        isolated => {
-            let (moved, all) = set_each("/proc/irq", "smp_affinity_list", "0");
-            format!("CPU {isolated} is isolated; {moved} of {all} interrupts are on CPU 0")
-        }
-    }
-}
-
-fn set_governor() -> String {
-    match set_each("/sys/devices/system/cpu/cpufreq", "scaling_governor", "performance") {
-        (_, 0) => "there is no governor to set".into(),
-        (set, all) => format!("{set} of {all} governors are `performance`"),
     }
 }

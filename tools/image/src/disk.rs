@@ -12,8 +12,7 @@ use gpt::partition_types::{EFI, OperatingSystem, Type};
 use tickwell_firmware::update::{Slots, Span};
 use tickwell_firmware::{PARTITION_PREFIX, PARTS, SETTINGS_FILE, Settings, hex};
 
-use super::MIB;
-
+pub const MIB: u64 = 1 << 20;
 pub const SECTOR: u64 = 512;
 /// An image is made and flashed in memory.
 pub const IMAGE_BYTES: u64 = 3 << 30;
@@ -28,6 +27,12 @@ const ENTRY_SECTORS: u64 = 32;
 /// The first table's header.
 const HEADER: Range<usize> = 512..604;
 
+// Files of the boot partition that `image boot` reads.
+pub const PROFILE_FILE: &str = "board.toml";
+pub const KERNEL_FILE: &str = "vmlinuz";
+pub const INITRAMFS_FILE: &str = "initrd";
+pub const CMDLINE_FILE: &str = "cmdline.txt";
+
 /// The files of a boot partition, by their paths.
 pub type BootFiles = BTreeMap<String, Vec<u8>>;
 
@@ -37,29 +42,23 @@ fn labels() -> impl Iterator<Item = String> {
 
 /// Where the boot partition and each of [`PARTS`] lie, and the memory filesystem if there is one.
 #[derive(Clone, Debug)]
-pub struct Layout(pub [Range<u64>; 6], pub Option<Range<u64>>);
+pub struct Layout {
+    pub parts: [Range<u64>; 6],
+    pub fs: Option<Range<u64>>,
+}
 
 impl Layout {
-    pub fn new(files: &BootFiles, slot_bytes: u64, state_bytes: u64) -> io::Result<Self> {
+    /// There is no partition for the memory filesystem if `fs_bytes` is 0.
+    pub fn new(files: &BootFiles, slot_bytes: u64, state_bytes: u64, fs_bytes: u64) -> io::Result<Self> {
         let contents: u64 = files.values().map(|bytes| bytes.len() as u64).sum();
-        let boot_bytes = LEAST_BOOT_BYTES.max(contents + contents / 32 + 2 * MIB);
-        let mut end = MIB;
-        let layout = Self(
-            [boot_bytes, MIB, slot_bytes, slot_bytes, state_bytes, state_bytes].map(|bytes| {
-                let start = end;
-                end += bytes.min(IMAGE_BYTES).next_multiple_of(MIB);
-                start..end
-            }),
-            None,
-        );
-        layout.checked()
-    }
-
-    /// With a partition of `bytes` for the memory filesystem, unless that is 0.
-    pub fn with_fs(self, bytes: u64) -> io::Result<Self> {
-        let start = self.0[5].end;
-        Self(self.0, (bytes > 0).then(|| start..start + bytes.min(IMAGE_BYTES).next_multiple_of(MIB)))
-            .checked()
+        let (boot_bytes, mut end) = (LEAST_BOOT_BYTES.max(contents + contents / 32 + 2 * MIB), MIB);
+        let mut next = |bytes: u64| {
+            let start = end;
+            end += bytes.min(IMAGE_BYTES).next_multiple_of(MIB);
+            start..end
+        };
+        let parts = [boot_bytes, MIB, slot_bytes, slot_bytes, state_bytes, state_bytes].map(&mut next);
+        Self { parts, fs: (fs_bytes > 0).then(|| next(fs_bytes)) }.checked()
     }
 
     fn checked(self) -> io::Result<Self> {
@@ -73,17 +72,17 @@ impl Layout {
 
     /// The image's length, with room for the table's second copy.
     pub fn len(&self) -> u64 {
-        self.1.as_ref().unwrap_or(&self.0[5]).end + MIB
+        self.fs.as_ref().unwrap_or(&self.parts[5]).end + MIB
     }
 
     pub fn state(&self) -> Range<u64> {
-        self.0[4].clone()
+        self.parts[4].clone()
     }
 
     /// An image with this table and these boot files, whose other partitions are blank.
     pub fn image(&self, guid: [u8; 16], files: &BootFiles) -> io::Result<Vec<u8>> {
         let mut image = vec![0; self.len() as usize];
-        let boot = &mut image[self.0[0].start as usize..self.0[0].end as usize];
+        let boot = &mut image[self.parts[0].start as usize..self.parts[0].end as usize];
         write_boot(boot, u32::from_le_bytes([guid[0], guid[1], guid[2], guid[3]]), files)?;
         self.write_table(&mut image, guid).map_err(io::Error::other)?;
         Ok(image)
@@ -107,7 +106,7 @@ impl Layout {
         let config = gpt::GptConfig::new().writable(true).change_partition_count(true);
         let mut table = config.create_from_device(device, Some(text(0).parse()?))?;
         let mut partitions = BTreeMap::new();
-        for ((number, name), place) in (1..).zip(labels()).zip(self.0.iter().chain(&self.1)) {
+        for ((number, name), place) in (1..).zip(labels()).zip(self.parts.iter().chain(&self.fs)) {
             let own = Type { guid: OWN_TYPE.parse()?, os: OperatingSystem::None };
             let (part_type_guid, part_guid) = (if number == 1 { EFI } else { own }, text(number).parse()?);
             let (first_lba, last_lba) = (place.start / SECTOR, place.end / SECTOR - 1);
@@ -237,7 +236,7 @@ impl Disk {
             places.push(found.first_lba * SECTOR..end);
         }
         let fs = places.split_off(1 + PARTS.len()).pop();
-        let layout = Layout(places.try_into().map_err(|_| foreign())?, fs).checked()?;
+        let layout = Layout { parts: places.try_into().map_err(|_| foreign())?, fs }.checked()?;
         let settings = read_boot(&file, &layout, SETTINGS_FILE).map_err(|error| damaged(&error))?;
         Ok(Self { settings: Settings::parse(&settings)?, layout, file })
     }
@@ -253,12 +252,12 @@ impl Disk {
 }
 
 pub fn slots(file: &File, layout: &Layout, settings: &Settings) -> io::Result<Slots<Span>> {
-    let [_, choice, a, b, state, undo] = layout.0.clone().map(|place| Span::within(file, place));
+    let [_, choice, a, b, state, undo] = layout.parts.clone().map(|place| Span::within(file, place));
     Slots::open([choice?, a?, b?, state?, undo?], settings.key)
 }
 
 fn read_boot(file: &File, layout: &Layout, name: &str) -> io::Result<Vec<u8>> {
-    let (place, mut bytes) = (layout.0[0].clone(), Vec::new());
+    let (place, mut bytes) = (layout.parts[0].clone(), Vec::new());
     let limit = place.end - place.start;
     let filesystem = FileSystem::new(Window { file, place, position: 0 }, FsOptions::new())?;
     let opened =

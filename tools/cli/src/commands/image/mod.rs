@@ -1,0 +1,214 @@
+//! `tickwell image`: building, booting, signing, updating and looking into images.
+
+mod signing;
+mod terminal;
+
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use tickwell_bundle::text::size_text;
+use tickwell_firmware::serial::{Request, Showing};
+use tickwell_firmware::update::{PACKAGE_MAGIC, Package, Phase, SlotView, slot_name};
+use tickwell_image::{Board, BootOptions, Ingredients, LinkOptions, MARK, Profile, ServiceOptions, StateSummary, Updated};
+
+use self::signing::{Signed, Signing, Trial};
+pub use self::terminal::Terminal;
+use crate::atomic::{AtomicFile, Kind};
+use crate::{Failure, Result, out, output};
+
+const IMAGE: Kind = Kind::Marked { noun: "a tickwell image", at: MARK.0, mark: MARK.1 };
+const UPDATE: Kind = Kind::Marked { noun: "a signed update", at: 0, mark: &PACKAGE_MAGIC };
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Box<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Write a disk image that boots straight into an app
+    Build {
+        /// A profile from `tickwell image boards`, or the file of your own
+        #[arg(long, value_name = "NAME")]
+        board: PathBuf,
+        /// The image to write
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+        #[command(flatten)]
+        signing: Signing,
+        #[command(flatten)]
+        ingredients: Ingredients,
+    },
+    /// Run an image under QEMU, with its console on standard output
+    Boot(BootOptions),
+    /// Write a folder that runs an app as a service, for a board that keeps its own Linux
+    Service {
+        #[command(flatten)]
+        options: ServiceOptions,
+        #[command(flatten)]
+        signing: Signing,
+    },
+    /// Write a signed update of an app
+    Sign {
+        /// The update to write
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+        #[command(flatten)]
+        trial: Trial,
+        #[command(flatten)]
+        signing: Signing,
+    },
+    /// Put a signed update in a board's idle slot
+    Update {
+        /// An image, a disk, a service's folder, or a running board's serial port
+        board: PathBuf,
+        /// What `tickwell image sign` wrote
+        update: PathBuf,
+        #[command(flatten)]
+        link: LinkOptions,
+    },
+    /// Show a board's slots and state
+    Show {
+        /// An image, a disk, a service's folder, or a running board's serial port
+        board: PathBuf,
+        /// Copy the state to a new file, for `tickwell state` and --store
+        #[arg(long, value_name = "FILE")]
+        save_state: Option<PathBuf>,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        link: LinkOptions,
+    },
+    /// Write a new secret key, and print its public half
+    Keygen {
+        /// The file to make
+        key: PathBuf,
+    },
+    /// List the built-in profiles, or print one to start your own from
+    Boards {
+        /// The profile to print
+        name: Option<PathBuf>,
+    },
+}
+
+pub fn run(args: Args) -> Result {
+    match *args.command {
+        Command::Build { board, output, signing, ingredients } => {
+            build(&board, &output, &signing, &ingredients)?
+        }
+        Command::Boot(options) => {
+            let mut signals = crate::watch::stop_signals()?;
+            tickwell_image::boot(&options, io::stdout(), || signals.pending().next().is_some(), &Terminal)?;
+        }
+        Command::Service { options, signing } => {
+            options.check()?;
+            options.write(&signing.first_app()?.package, &Terminal)?;
+            out!("wrote {}; copy it to /opt/tickwell on the board, and there run", options.output.display());
+            out!("systemctl enable --now /opt/tickwell/tickwell.service");
+        }
+        Command::Sign { output, trial, signing } => {
+            let Signed { package, files } = signing.sign(&trial)?;
+            AtomicFile::prepare_as(UPDATE, &output, &files)?
+                .write(|file| file.write_all(package.as_bytes()))?;
+            let (title, key) = (title(&package)?, package.signer().short());
+            out!("wrote {}: {title}, signed with the key {key}", output.display());
+        }
+        Command::Update { board, update: file, link } => update(&board, &file, &link)?,
+        Command::Show { board, save_state, json, link } => show(&board, save_state.as_deref(), json, &link)?,
+        Command::Keygen { key } => out!("{}", tickwell_image::make_key(&key)?),
+        Command::Boards { name: Some(name) } => out!("{}", Profile::find(&name)?.text.trim_end()),
+        Command::Boards { name: None } => {
+            Profile::built_in()?.iter().for_each(|profile| out!("{:16}{}", profile.name, profile.description))
+        }
+    }
+    Ok(())
+}
+
+fn title(package: &Package) -> Result<String> {
+    Ok(format!("`{}` {}", package.bundle()?.name(), package.id()))
+}
+
+fn build(board: &Path, output: &Path, signing: &Signing, ingredients: &Ingredients) -> Result {
+    let profile = Profile::find(board)?;
+    let Signed { package, mut files } = signing.first_app()?;
+    files.extend(ingredients.files());
+    let file = AtomicFile::prepare_as(IMAGE, output, &files)?;
+    let image = ingredients.image(&profile, &package, &Terminal)?;
+    file.write(|file| file.write_all(&image.bytes))?;
+    let size = size_text(image.bytes.len() as u64);
+    out!("wrote {}: {} for {}, {size}", output.display(), title(&package)?, profile.name);
+    out!("{}; it trusts the key {}", image.contents, package.signer().short());
+    Ok(())
+}
+
+fn update(board: &Path, file: &Path, link: &LinkOptions) -> Result {
+    let (package, updated) = tickwell_image::update(board, file, link, &Terminal)?;
+    let title = title(&package)?;
+    match updated {
+        Updated::Staged(slot) => out!("{title} is in slot {slot}, and has its trial at the next start"),
+        Updated::OnTrial => out!("{title} is on trial, and is judged once the link has fed it"),
+        Updated::Kept(slot, outcome) => out!("{title} is in slot {slot}, and was {outcome}"),
+    }
+    Ok(())
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    showing: Showing,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<StateSummary>,
+}
+
+fn show(board: &Path, save_state: Option<&Path>, json: bool, link: &LinkOptions) -> Result {
+    let failed = |error| Failure::at(board, error);
+    let report = match Board::open(board, link, false)? {
+        Board::Running(_) if save_state.is_some() => {
+            return Err(Failure::at(board, "it is running; --save-state reads a board at rest"));
+        }
+        Board::Running(mut client) => Report { showing: client.ask(&Request::Show).map_err(failed)?, state: None },
+        Board::AtRest { settings, slots, _lock } => {
+            let state = slots.state().map_err(failed)?;
+            if let Some(path) = save_state {
+                let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
+                file.and_then(|mut file| file.write_all(&state)).map_err(|error| Failure::at(path, error))?;
+            }
+            let showing = Showing { board: settings.board, overview: slots.overview(), health: None };
+            Report { showing, state: Some(StateSummary::of(&state)?) }
+        }
+    };
+    if json {
+        return output::json(&report);
+    }
+    print(&report);
+    Ok(())
+}
+
+fn print(Report { showing: Showing { board, overview, health }, state }: &Report) {
+    out!("board     {board}, which trusts the key {}", overview.key.short());
+    for (index, slot) in overview.slots.iter().enumerate() {
+        let role = match overview.phase {
+            _ if overview.active == slot_name(index) => "active",
+            Phase::Settled => "idle",
+            Phase::Staged => "staged",
+            Phase::Trial => "on trial",
+        };
+        match slot {
+            SlotView::App { app, id, .. } => out!("slot {}    {role}: `{app}` {id}", slot_name(index)),
+            SlotView::Unusable { unusable } => out!("slot {}    {role}: {unusable}", slot_name(index)),
+        }
+    }
+    overview.last_update.iter().for_each(|outcome| out!("update    {outcome}"));
+    health.iter().for_each(|health| out!("health    {health}"));
+    match state {
+        Some(StateSummary { tick: Some(tick), .. }) => out!("state     at tick {tick}"),
+        Some(StateSummary { destroyed: true, .. }) => out!("state     destroyed, so the next start is cold"),
+        Some(_) => out!("state     none"),
+        None => {}
+    }
+}

@@ -1,0 +1,37 @@
+//! Building, booting, signing, updating and flashing disk images. `docs/reference/images.md` is the manual.
+//!
+//! Nothing here prints: what a user should hear of goes to an [`Observer`]. Options derive clap's `Args`, since
+//! messages name them by their flags.
+
+mod assemble;
+mod board;
+mod debian;
+mod disk;
+mod error;
+mod firmware;
+mod flash;
+mod folders;
+mod kernel;
+mod keys;
+mod loader;
+mod machine;
+mod observer;
+mod preload;
+mod profile;
+mod qemu;
+mod service;
+mod signing;
+mod update;
+
+pub use assemble::{Image, Ingredients};
+pub use board::{Board, LinkOptions, StateSummary};
+pub use disk::MARK;
+pub use error::Error;
+pub use flash::{Flash, FlashOptions};
+pub use keys::{key_path, make_key, public_key};
+pub use observer::Observer;
+pub use profile::{Arch, Profile};
+pub use qemu::{BootOptions, boot};
+pub use service::ServiceOptions;
+pub use signing::{is_update, read_update, sign};
+pub use update::{Updated, update};
