@@ -35,6 +35,7 @@ def boot_twice(board: str, simd: str) -> str:
     check(
         not re.search(b"tract[-_](core|onnx)|tickwell_fs|runtime/fs", firmware), "the firmware links too much"
     )
+    Path("other.key").write_text("tickwell-secret-key-1:" + "07" * 32)
     durable = 0
     starts: list[str] = []
     for _ in range(2):
@@ -47,6 +48,7 @@ def boot_twice(board: str, simd: str) -> str:
             starts.append(guest.says(r"first tick (\d+ ms) after PID 1")[1])
             durable = int(guest.says(rf"health: .* on (?:{simd}); durable to tick ([1-9]\d*) by io_uring")[1])
             check(guest.checkpoint() >= durable, "the link does not reach the app")
+            check("needs the key" in tickwell("serial link ctl reset --key other.key", 1), "any key will do")
             warnings = [line for line in guest.console if "warning" in line and "no watchdog" not in line]
             check(not warnings, "the firmware warned")
     sizes = f"{len(image) >> 20} MiB with {len(firmware) / 1e6:.2f} MB of firmware"
@@ -172,7 +174,8 @@ CHECKS: dict[str, Callable[[], str]] = {
     "broad": broad,
     "faults": faults,
     "updates": updates,
-    "power": lambda: check_power_cuts(build()),
+    "power": lambda: check_power_cuts(build(), is_short=False),
+    "power-short": lambda: check_power_cuts(build(), is_short=True),
     "flashed": flashed,
     "aarch64-boards": lambda: "; ".join(
         boot_twice(board, "neon") for board in ["uefi-aarch64", "raspberry-pi-4"]

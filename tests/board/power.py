@@ -127,7 +127,8 @@ def some(writes: Writes, lots: random.Random) -> Writes:
     return [write for write in writes if lots.random() < share]
 
 
-def check_power_cuts(image: str) -> str:
+def check_power_cuts(image: str, is_short: bool) -> str:
+    """A short run cuts once between each two flushes, and boots only the last kind of cut."""
     shutil.copy(image, "cut.img")
     last_tick = logged_run(image)
     stretches, lots = between_flushes(Path("writes.log").read_bytes()), random.Random(1)
@@ -145,7 +146,7 @@ def check_power_cuts(image: str) -> str:
 
     durable = examine("cut.img")
     for stretch in filter(None, stretches):
-        for _ in range(-(-LEAST_CUTS // (len(stretches) - 1))):
+        for _ in range(1 if is_short else -(-LEAST_CUTS // (len(stretches) - 1))):
             with with_writes(disk, some(stretch, lots)):
                 active, phase, tick = examine("cut.img")
                 check(
@@ -160,14 +161,13 @@ def check_power_cuts(image: str) -> str:
         durable = examine("cut.img")
     check(durable == ("B", "settled", last_tick), f"the log ends at {durable}, and not at tick {last_tick}")
 
-    check(len(samples) == 4, f"the cuts cover only {list(samples)}")
-    for kind, tick in samples.items():
+    check(len(samples) >= (2 if is_short else 4), f"the cuts cover only {list(samples)}")
+    booted = list(samples.items())[-1 if is_short else 0 :]
+    for kind, tick in booted:
         with Guest(f"{kind.replace(' ', '-')}.img") as guest:
             if kind.startswith("staged"):
                 guest.says("its self-test matched")
             else:
                 check(guest.resumes() == tick, f"a cut that was {kind} did not resume at tick {tick}")
             guest.says("health: tick")
-    return (
-        f"{seen.total()} cuts at {len(stretches) - 1} flushes are whole, and one of each boots: {dict(seen)}"
-    )
+    return f"{seen.total()} cuts at {len(stretches) - 1} flushes are whole; {len(booted)} booted: {dict(seen)}"

@@ -106,3 +106,17 @@ fn rejected_ticks_do_not_keep_an_actuator_from_its_safe_value() {
     run.stop();
     assert_eq!(motor.values(), [SAFE, 5.0, SAFE, 6.0, SAFE]);
 }
+
+#[test]
+fn a_line_that_is_slower_than_the_app_gets_only_the_newest_output() {
+    let sandbox = summing("[actuator.motor]\nkind = 'serial'\npath = 'motor'\nbaud = 300\ntimeout = '600s'\n");
+    make_pipe(&sandbox, "dial");
+    let mut motor = Wire::terminal(&sandbox, "motor");
+    let run = Live::start(&sandbox, "--sensor pipe:dial,stale_after=600s");
+    let mut dial = Wire::pipe(&sandbox, "dial", true);
+    dial.send("1\n".repeat(50));
+    motor.reaches(&[50.0]);
+    // The line would need eight seconds for all of them.
+    assert!(motor.values().len() < 50, "{:?}", motor.values());
+    run.stop();
+}

@@ -220,6 +220,56 @@ fn no_app_discards_the_state_of_another_outside_a_trial() {
     assert_eq!(sandbox.run("image show board --json").ok().json()["state"]["tick"], 30);
 }
 
+#[test]
+fn without_the_key_a_board_can_be_read_and_not_changed() {
+    let sandbox = installed("demo.bundle");
+    sandbox.run(&format!("image sign demo.bundle {LENIENT} -o app.update")).ok();
+    sandbox.write("imu.csv", "t,ax,ay,az,gx,gy,gz\n0,0,0,9.8,0,0,0\n0.005,0,0,9.8,0,0,0\n");
+    sandbox.run("image keygen other.key").ok();
+    fs::rename(sandbox.path(".config/tickwell/update.key"), sandbox.path("own.key")).unwrap();
+    let mut service = Service::start(&sandbox);
+    service.says("first tick");
+    let pid = || sandbox.run("serial board ctl status --json").ok().json()["pid"].clone();
+    let first_pid = pid();
+    let orders = ["ctl reset", "ctl rewind 1", "ctl checkpoint", "ctl teach label", "drill crash", "drill hang", "drill supervisor", "feed --input imu.csv"];
+    for line in orders.map(|order| format!("serial board {order}")).into_iter().chain(["image update board app.update".into()]) {
+        sandbox.run(&line).refused(&["needs the key", "--key"]);
+        sandbox.run(&format!("{line} --key other.key")).refused(&["needs the key"]);
+    }
+    assert_eq!(sandbox.run("image show board --json").ok().json()["slots"][1]["unusable"], "it is empty");
+    assert_eq!(pid(), first_pid);
+    sandbox.run("serial board watch --ticks 1 --output live.npz").ok();
+    sandbox.run("serial board ctl checkpoint --key own.key").ok();
+    service.stop();
+}
+
+#[test]
+fn an_order_that_was_captured_on_the_line_cannot_be_given_again() {
+    let sandbox = installed("demo.bundle");
+    let mut service = Service::start(&sandbox);
+    service.says("first tick");
+    let connect = || UnixStream::connect(sandbox.path("board/link.sock")).unwrap();
+    let (listener, mut board) = (UnixListener::bind(sandbox.path("tapped")).unwrap(), connect());
+    let tap = thread::spawn(move || {
+        let (mut laptop, mut captured, mut chunk) = (listener.accept().unwrap().0, Vec::new(), [0; 512]);
+        let (mut to_laptop, mut from_board) = (laptop.try_clone().unwrap(), board.try_clone().unwrap());
+        thread::spawn(move || std::io::copy(&mut from_board, &mut to_laptop));
+        while let Ok(len @ 1..) = laptop.read(&mut chunk) {
+            captured.extend(&chunk[..len]);
+            board.write_all(&chunk[..len]).unwrap();
+        }
+        captured
+    });
+    sandbox.run("serial tapped ctl reset").ok();
+    let (mut again, mut answers) = (connect(), Vec::new());
+    again.write_all(&tap.join().unwrap()).unwrap();
+    again.shutdown(std::net::Shutdown::Write).unwrap();
+    again.read_to_end(&mut answers).unwrap();
+    let answers = String::from_utf8_lossy(&answers);
+    assert!(answers.contains("needs the key") && !answers.contains("\"tick\""), "{answers}");
+    service.stop();
+}
+
 /// Offers the service's socket as `noisy`, with a bit flipped once in each direction.
 fn add_noise(sandbox: &Sandbox) {
     let (listener, board) =
