@@ -6,13 +6,13 @@ use std::sync::mpsc::{self, SyncSender};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use super::{lock, now, spawn};
+use crate::process::{lock, now, spawn};
 
 /// Lines beyond these are left out of the console, though not out of the log.
 const QUEUED_LINES: usize = 256;
 const LOG_LINES: usize = 2000;
 const LINE_CHARS: usize = 2000;
-const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 enum Item {
     Line(String),
@@ -63,7 +63,7 @@ pub(super) fn log() -> String {
 pub(super) fn flush() {
     let (mark, reached) = mpsc::sync_channel(1);
     if QUEUE.try_send(Item::Mark(mark)).is_ok() {
-        let _ = reached.recv_timeout(FLUSH_PATIENCE);
+        let _ = reached.recv_timeout(FLUSH_TIMEOUT);
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use tickwell_firmware::serial::{CHUNK_BYTES, Client, Request, Showing};
+use tickwell_firmware::serial::{CHUNK_BYTES, Client, Request, BoardStatus};
 use tickwell_firmware::update::{Package, Phase, SlotView, Source, slot_name};
 
 use crate::board::{Board, LinkOptions, StateCopy};
@@ -45,7 +45,7 @@ pub fn update(board: &Path, file: &Path, link: &LinkOptions, observer: &dyn Obse
 }
 
 fn send(client: &mut Client, package: &Package, observer: &dyn Observer) -> io::Result<Updated> {
-    let (bytes, trusted) = (package.as_bytes(), client.ask::<Showing>(&Request::Show)?.overview.key);
+    let (bytes, trusted) = (package.as_bytes(), client.ask::<BoardStatus>(&Request::Show)?.overview.key);
     // The board checks all this again, but an upload can take minutes.
     Package::verify(bytes.into(), Some(trusted)).map_err(|error| io::Error::other(format!("the update: {error}")))?;
     let mut advance = observer.transfer("sending", bytes.len() as u64);
@@ -58,7 +58,7 @@ fn send(client: &mut Client, package: &Package, observer: &dyn Observer) -> io::
     let trial = Duration::from_millis(package.terms().trial_ms);
     observer.note(&format!("waiting for its self-test and its trial of {trial:?}"));
     loop {
-        let overview = client.ask::<Showing>(&Request::Show)?.overview;
+        let overview = client.ask::<BoardStatus>(&Request::Show)?.overview;
         let (outcome, active) = (overview.last_update.unwrap_or_default(), &overview.slots[usize::from(overview.active == 'B')]);
         let is_kept = outcome.starts_with("kept") && matches!(active, SlotView::App { id, .. } if *id == package.id());
         match overview.phase {

@@ -14,8 +14,9 @@ use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, WaitOptions, wait};
 
-use super::site::Settings;
-use super::{SUPERVISE, console, myself, spawn};
+use crate::site::Settings;
+use crate::process::{SUPERVISE, command_for_role, spawn};
+use crate::console;
 
 const RESTART_PAUSE: Duration = Duration::from_millis(500);
 
@@ -43,7 +44,7 @@ pub(super) fn run(started: Duration) -> ! {
 
 /// Runs a supervisor to its end, and reaps any orphans meanwhile.
 fn supervise(since_ns: &str) -> io::Result<()> {
-    let supervisor = Pid::from_child(&myself(SUPERVISE).arg(since_ns).spawn()?);
+    let supervisor = Pid::from_child(&command_for_role(SUPERVISE).arg(since_ns).spawn()?);
     loop {
         match wait(WaitOptions::empty()) {
             Ok(Some((pid, _))) if pid == supervisor => break,

@@ -1,11 +1,12 @@
 //! The runtime process: one run of the app in one slot, or its self-test.
 //!
-//! It tells the supervisor of [`Event`]s on standard output, a line of JSON each. It stops in order when its
-//! standard input ends, so it also stops if the supervisor dies.
+//! It tells the supervisor of [`Event`]s as they happen. It stops in order when its standard input ends, so it
+//! also stops if the supervisor dies.
 
+mod events;
 mod rows;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -13,11 +14,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tickwell_runtime::internal::store::offline;
 use tickwell_runtime::internal::{self, Request, ask};
-use tickwell_runtime::{Bundle, ErrorKind, Handle, Options, Pace, Runner, Sensor, StoreReport};
+use tickwell_runtime::{Bundle, ErrorKind, Handle, Options, Pace, Runner, Sensor};
 
+use self::events::tell;
+pub(crate) use self::events::{Heartbeat, Event};
 use self::rows::Rows;
-use super::update::{Package, PublicKey, Source, Span, is_destroyed, self_test};
-use super::{about, refusal, spawn};
+use crate::update::{Package, PublicKey, Source, Span, is_destroyed, self_test};
+use crate::error::{about, refusal};
+use crate::process::spawn;
 use tickwell_board::{Devices, SimulatedImu};
 
 // The files of a run, in the scratch folder.
@@ -26,7 +30,7 @@ pub(super) const ROWS_SOCKET: &str = "rows.sock";
 pub(super) const RECORD_FILE: &str = "record";
 pub(super) const TRACE_FILE: &str = "trace";
 
-const BEAT: Duration = Duration::from_millis(250);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(250);
 /// They lie in memory, and are fetched over a slow line.
 const DIAGNOSTIC_BYTES: u64 = 1 << 20;
 /// In a drill, the tick that never ends.
@@ -50,51 +54,10 @@ pub(super) enum Task {
     /// The state belongs to an update that could not be rolled back.
     Unstored,
     /// From a cold start, on rows from the link, with no store.
-    Rehearsal,
+    Replay,
     /// As `Run`, until a tick never ends.
     Hang,
     SelfTest,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Event {
-    Started {
-        simd: String,
-        period: Option<Duration>,
-        is_fed_by_link: bool,
-    },
-    /// When the first tick's output was there, on the monotonic clock.
-    FirstTick(Duration),
-    /// The tick thread has just answered.
-    Beat(Box<Beat>),
-    Note(String),
-    Failed(String),
-}
-
-/// Most of it is the status of `tickwell ctl`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Beat {
-    pub(super) tick: u64,
-    pub(super) ticks: u64,
-    pub(super) rejected_ticks: u64,
-    pub(super) deadline_misses: u64,
-    pub(super) overruns: u64,
-    pub(super) step_ns: Longest,
-    pub(super) store: Option<StoreReport>,
-    /// The link feeds the app, and every row has had its tick.
-    #[serde(default)]
-    pub(super) is_waiting: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Longest {
-    pub(super) max: u64,
-}
-
-fn tell(event: &Event) {
-    let line = serde_json::to_string(event).unwrap_or_default() + "\n";
-    // If the supervisor has gone, the run is about to stop.
-    let _ = io::stdout().write_all(line.as_bytes());
 }
 
 macro_rules! note {
@@ -115,14 +78,14 @@ fn run(job: &Job) -> io::Result<()> {
             .map(|ticks| note!("its self-test matched on {ticks} ticks"));
     }
     drop(package);
-    let source = if job.task == Task::Rehearsal { Source::Link } else { terms.source };
+    let source = if job.task == Task::Replay { Source::Link } else { terms.source };
     // As in `tickwell run`, neither a recording nor a simulation moves anything.
     let open = || tickwell_board::open(Devices::new(&bundle)).map_err(refusal);
     let devices = matches!(source, Source::Sensors | Source::Timer).then(open).transpose()?;
 
     let mut options = Options::default();
     options.pace = if source == Source::Link { Pace::Max } else { Pace::Live };
-    options.store = (!matches!(job.task, Task::Unstored | Task::Rehearsal)).then(|| job.state.clone());
+    options.store = (!matches!(job.task, Task::Unstored | Task::Replay)).then(|| job.state.clone());
     let on_mismatch =
         if job.task == Task::Trial { terms.on_mismatch } else { terms.on_mismatch.outside_trial() };
     options.on_mismatch = on_mismatch.into();
@@ -142,13 +105,13 @@ fn run(job: &Job) -> io::Result<()> {
             Some(Box::new(SimulatedImu::new(&bundle, runner.first_tick()).map_err(refusal)?))
         }
         Source::Timer => {
-            Some(Box::new(Metronome { period: bundle.period().unwrap_or_default(), time: Duration::ZERO }))
+            Some(Box::new(Timer { period: bundle.period().unwrap_or_default(), time: Duration::ZERO }))
         }
         Source::Link => Some(Box::new(fed)),
     };
     let (simd, is_fed_by_link) = (internal::simd(&bundle).into(), source == Source::Link);
     tell(&Event::Started { simd, period: bundle.period(), is_fed_by_link });
-    attend(runner.handle(), job.scratch.join(CONTROL_SOCKET), rows.clone())?;
+    start_monitors(runner.handle(), job.scratch.join(CONTROL_SOCKET), rows.clone())?;
     let outcome = match (devices, sensor) {
         (Some(devices), sensor) => devices.run(runner, sensor, false, &mut rows),
         (None, Some(sensor)) => runner.run(sensor, &mut rows),
@@ -195,7 +158,7 @@ fn start(bundle: &Bundle, options: &mut Options, task: Task) -> io::Result<Runne
 }
 
 /// Starts the threads that stop the run and report on it.
-fn attend(run: Handle, control: PathBuf, rows: Rows) -> io::Result<()> {
+fn start_monitors(run: Handle, control: PathBuf, rows: Rows) -> io::Result<()> {
     spawn("stop", move || {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         run.stop();
@@ -204,15 +167,15 @@ fn attend(run: Handle, control: PathBuf, rows: Rows) -> io::Result<()> {
         loop {
             // Only the tick thread can answer this, so a hung one is not spoken for.
             if let Some(beat) = status(&control) {
-                tell(&Event::Beat(Box::new(Beat { is_waiting: rows.is_waiting(), ..beat })));
+                tell(&Event::Heartbeat(Box::new(Heartbeat { is_waiting: rows.is_waiting(), ..beat })));
             }
-            std::thread::sleep(BEAT);
+            std::thread::sleep(HEARTBEAT_INTERVAL);
         }
     };
     spawn("beat", beat).map(drop)
 }
 
-fn status(control: &Path) -> Option<Beat> {
+fn status(control: &Path) -> Option<Heartbeat> {
     serde_json::from_value(serde_json::to_value(ask(control, control, &Request::Status).ok()?).ok()?).ok()
 }
 
@@ -221,12 +184,12 @@ fn hang(ticks: u64) {
 }
 
 /// The sensor of an app with no input.
-struct Metronome {
+struct Timer {
     period: Duration,
     time: Duration,
 }
 
-impl Sensor for Metronome {
+impl Sensor for Timer {
     fn read(&mut self, _: &mut [f32]) -> io::Result<Option<Duration>> {
         let next = self.time + self.period;
         Ok(Some(std::mem::replace(&mut self.time, next)))

@@ -10,23 +10,25 @@ use std::time::Duration;
 use tickwell_runtime::internal::app;
 use tickwell_runtime::{Bundle, Sensor, Sink, Step};
 
-use super::{Event, tell};
+use super::events::{Event, tell};
 use crate::serial::server::{Answer, answer, listen};
-use crate::serial::{BATCH_ROWS, CHUNK_BYTES, Description, Request, get_inputs, get_u64, output_row};
+use crate::serial::{BATCH_ROWS, CHUNK_BYTES, Description, Request, get_inputs, output_row};
+use crate::bytes::get_u64;
 use crate::update::Source;
-use crate::{lock, now, refusal};
+use crate::process::{lock, now};
+use crate::error::refusal;
 
 /// Outputs are kept until there are this many rows or this many bytes.
 const KEPT_ROWS: usize = 4 * BATCH_ROWS;
 const KEPT_BYTES: usize = 8 << 20;
-const FEED_PATIENCE: Duration = Duration::from_secs(60);
+const FEED_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a request for outputs waits for one.
-const OUTPUT_PATIENCE: Duration = Duration::from_millis(200);
+const OUTPUT_TIMEOUT: Duration = Duration::from_millis(200);
 
 type Sample = (Duration, Vec<f32>);
 
 #[derive(Default)]
-struct Ledger {
+struct History {
     /// The latest outputs, as they are sent.
     rows: VecDeque<Vec<u8>>,
     fed: u64,
@@ -38,7 +40,7 @@ struct Ledger {
 /// The run's sink. Clones are the same one.
 #[derive(Clone)]
 pub(super) struct Rows {
-    shared: Arc<(Mutex<Ledger>, Condvar)>,
+    shared: Arc<(Mutex<History>, Condvar)>,
     samples: Option<Sender<Sample>>,
     description: Arc<Description>,
     capacity: usize,
@@ -58,16 +60,16 @@ impl Sensor for Fed {
 
 impl Sink for Rows {
     fn write(&mut self, step: &Step, output: &[f32]) -> io::Result<()> {
-        let mut ledger = lock(&self.shared.0);
-        if ledger.written == 0 {
+        let mut history = lock(&self.shared.0);
+        if history.written == 0 {
             tell(&Event::FirstTick(now()));
         }
-        if ledger.rows.len() == self.capacity {
-            ledger.rows.pop_front();
+        if history.rows.len() == self.capacity {
+            history.rows.pop_front();
         }
-        ledger.rows.push_back(output_row(step, output));
-        ledger.written += 1;
-        if ledger.written >= ledger.fed && std::mem::take(&mut ledger.is_awaited) {
+        history.rows.push_back(output_row(step, output));
+        history.written += 1;
+        if history.written >= history.fed && std::mem::take(&mut history.is_awaited) {
             self.shared.1.notify_all();
         }
         Ok(())
@@ -101,14 +103,14 @@ impl Rows {
     }
 
     pub(super) fn is_waiting(&self) -> bool {
-        let ledger = lock(&self.shared.0);
-        self.samples.is_some() && ledger.written == ledger.fed
+        let history = lock(&self.shared.0);
+        self.samples.is_some() && history.written == history.fed
     }
 
-    fn wait<T>(&self, most: Duration, is_done: impl Fn(&Ledger) -> bool, read: impl Fn(&Ledger) -> T) -> T {
-        let waits = |ledger: &mut Ledger| {
-            let waits = !is_done(ledger);
-            ledger.is_awaited |= waits;
+    fn wait<T>(&self, most: Duration, is_done: impl Fn(&History) -> bool, read: impl Fn(&History) -> T) -> T {
+        let waits = |history: &mut History| {
+            let waits = !is_done(history);
+            history.is_awaited |= waits;
             waits
         };
         let waited = self.shared.1.wait_timeout_while(lock(&self.shared.0), most, waits);
@@ -122,36 +124,36 @@ impl Rows {
             .ok_or_else(|| refusal("the board is back on its own sensors; feed it again"))?;
         let samples = get_inputs(body, self.description.input_len)?;
         let (count, most) = (samples.len(), self.capacity.min(BATCH_ROWS));
-        let mut ledger = lock(&self.shared.0);
-        if count > most || ledger.fed > ledger.written {
+        let mut history = lock(&self.shared.0);
+        if count > most || history.fed > history.written {
             return Err(refusal(format!("feed at most {most} rows at a time, from one program")));
         }
-        ledger.fed += count as u64;
-        let end = ledger.fed;
-        drop(ledger);
+        history.fed += count as u64;
+        let end = history.fed;
+        drop(history);
         samples
             .into_iter()
             .try_for_each(|sample| queue.send(sample))
             .map_err(|_| refusal("the run has ended"))?;
-        let read = |ledger: &Ledger| {
-            let rows = ledger.rows.iter().skip(ledger.rows.len().saturating_sub(count));
-            (ledger.written == end).then(|| rows.flatten().copied().collect())
+        let read = |history: &History| {
+            let rows = history.rows.iter().skip(history.rows.len().saturating_sub(count));
+            (history.written == end).then(|| rows.flatten().copied().collect())
         };
-        let rows = self.wait(FEED_PATIENCE, |ledger| ledger.written >= end, read);
+        let rows = self.wait(FEED_TIMEOUT, |history| history.written >= end, read);
         Ok((().into(), rows.ok_or_else(|| refusal("the app did not tick on every row"))?))
     }
 
     /// A packet's worth of the kept rows, from `from_tick` on. If that row is gone or is not given, the newest.
     fn outputs(&self, from_tick: Option<u64>) -> Answer {
-        let first = |ledger: &Ledger| {
-            let next = get_u64(ledger.rows.back()?, 0) + 1;
-            let kept = ledger.rows.iter().position(|row| Some(get_u64(row, 0)) == from_tick);
-            (from_tick != Some(next)).then(|| kept.unwrap_or(ledger.rows.len() - 1))
+        let first = |history: &History| {
+            let next = get_u64(history.rows.back()?, 0) + 1;
+            let kept = history.rows.iter().position(|row| Some(get_u64(row, 0)) == from_tick);
+            (from_tick != Some(next)).then(|| kept.unwrap_or(history.rows.len() - 1))
         };
-        let read = |ledger: &Ledger| {
-            let rows = ledger.rows.iter().skip(first(ledger).unwrap_or(usize::MAX));
+        let read = |history: &History| {
+            let rows = history.rows.iter().skip(first(history).unwrap_or(usize::MAX));
             rows.take(CHUNK_BYTES.div_ceil(20 + 4 * self.description.output_len)).flatten().copied().collect()
         };
-        Ok((().into(), self.wait(OUTPUT_PATIENCE, |ledger| first(ledger).is_some(), read)))
+        Ok((().into(), self.wait(OUTPUT_TIMEOUT, |history| first(history).is_some(), read)))
     }
 }

@@ -11,7 +11,8 @@ use sha2::{Digest, Sha256};
 
 use super::packet::{Kind, Packet};
 use crate::update::{PublicKey, SecretKey};
-use crate::{hex, refusal};
+use crate::bytes::hex;
+use crate::error::refusal;
 
 /// An update's signature is of 32 bytes, so neither kind can pass for the other.
 const CONTEXT: &[u8] = b"tickwell link 1";

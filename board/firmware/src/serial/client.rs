@@ -11,18 +11,19 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::{Greeting, Request, auth};
+use super::auth;
+use super::messages::{Greeting, Request};
 use crate::update::SecretKey;
 use super::packet::{Decoder, Kind, PACKET_BYTES, Packet};
 use super::server::open_port;
-use crate::refusal;
+use crate::error::refusal;
 
 /// After this much silence, a request is sent again.
 const RESEND: Duration = Duration::from_secs(1);
 /// How long a board that has never answered is waited for.
-const FIRST_PATIENCE: Duration = Duration::from_secs(10);
+const FIRST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a self-test, a slow command or a reboot.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 /// The longest path that a socket address holds.
 const ADDRESS_BYTES: usize = 107;
 
@@ -36,7 +37,7 @@ pub struct Client {
     challenge: Option<(String, Instant)>,
     /// How long a byte takes on the line.
     byte_time: Duration,
-    patience: Duration,
+    timeout: Duration,
 }
 
 fn connect(path: &Path) -> io::Result<UnixStream> {
@@ -63,9 +64,9 @@ impl Client {
         // Far from any number that an earlier client used.
         let id = fastrand::u64(..1 << 63);
         let decoder = Decoder::default();
-        let mut client = Self { port, decoder, id, key, challenge: None, byte_time, patience: FIRST_PATIENCE };
+        let mut client = Self { port, decoder, id, key, challenge: None, byte_time, timeout: FIRST_TIMEOUT };
         client.greet()?;
-        client.patience = PATIENCE;
+        client.timeout = TIMEOUT;
         Ok(client)
     }
 
@@ -111,7 +112,7 @@ impl Client {
 
     fn send_until_answered(&mut self, bytes: &[u8]) -> io::Result<Packet> {
         let sending = self.byte_time * bytes.len() as u32;
-        let (mut deadline, mut chunk) = (Instant::now() + self.patience + sending, vec![0; 64 << 10]);
+        let (mut deadline, mut chunk) = (Instant::now() + self.timeout + sending, vec![0; 64 << 10]);
         let (mut unsent, mut resend_at) = (bytes, deadline);
         while Instant::now() < deadline {
             if unsent.is_empty() && Instant::now() >= resend_at {
@@ -135,7 +136,7 @@ impl Client {
         }
         Err(refusal(format!(
             "no answer in {:?}; check that the board has booted, the cable, and --baud",
-            self.patience
+            self.timeout
         )))
     }
 }

@@ -3,7 +3,7 @@
 //! No length has to be believed, so the receiver is in step again at the next delimiter. Whatever lies between
 //! packets, such as console text, fails its checksum and is dropped.
 
-use crate::field;
+use crate::bytes::field;
 
 const VERSION: u8 = 1;
 const END: u8 = 0xc0;
@@ -104,7 +104,7 @@ mod tests {
     fn a_packet_has_the_documented_bytes() {
         // From Python's struct.pack("<BBQI", ...) and zlib.crc32.
         let packet = Packet { kind: Kind::Answer, id: 7, head: b"null".into(), body: vec![END, ESCAPE] };
-        assert_eq!(crate::hex(&packet.encode()), "c001010700000000000000040000006e756c6cdbdcdbddf52d9fbcc0");
+        assert_eq!(crate::bytes::hex(&packet.encode()), "c001010700000000000000040000006e756c6cdbdcdbddf52d9fbcc0");
     }
 
     #[test]

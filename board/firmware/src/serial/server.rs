@@ -12,10 +12,11 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::Serialize;
 
 use super::auth::Verifier;
-use super::{Greeting, Request};
+use super::messages::{Greeting, Request};
 use crate::update::PublicKey;
 use super::packet::{Decoder, Kind, Packet};
-use crate::{about, refusal, spawn};
+use crate::error::{about, refusal};
+use crate::process::spawn;
 
 const BACKLOG: i32 = 8;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);

@@ -14,34 +14,34 @@ use std::time::Duration;
 
 use super::watchdog::Watchdog;
 use crate::console::say;
-use crate::runtime::{Beat, Event, Job, Task};
-use crate::{RUN, lock, myself, now, spawn};
+use crate::runtime::{Heartbeat, Event, Job, Task};
+use crate::process::{RUN, lock, command_for_role, now, spawn};
 
 const POLL: Duration = Duration::from_millis(5);
 /// Enough for the store's last checkpoint.
-const STOP_PATIENCE: Duration = Duration::from_secs(7);
-const KILL_PATIENCE: Duration = Duration::from_secs(2);
+const STOP_TIMEOUT: Duration = Duration::from_secs(7);
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 /// A slow app is alive for this many periods after a tick.
 const GRACE_PERIODS: u32 = 2;
 
 /// What is known of a run. Times are on the monotonic clock.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Vitals {
+pub(super) struct Liveness {
     /// Known once the app has started.
     simd: Option<String>,
     pub(super) is_fed_by_link: bool,
     pub(super) first_tick_at: Option<Duration>,
     pub(super) alive_at: Option<Duration>,
-    pub(super) beat: Beat,
+    pub(super) beat: Heartbeat,
     advanced_at: Option<Duration>,
     has_beaten: bool,
     grace: Duration,
     failure: Option<String>,
 }
 
-impl Vitals {
+impl Liveness {
     /// Takes a beat, and says whether it shows a loop that is alive.
-    fn hear(&mut self, beat: Beat, at: Duration) -> bool {
+    fn hear(&mut self, beat: Heartbeat, at: Duration) -> bool {
         if beat.ticks > self.beat.ticks {
             self.advanced_at = Some(at);
         }
@@ -57,7 +57,7 @@ impl Vitals {
     }
 
     pub(super) fn health(&self) -> String {
-        let Beat { tick, rejected_ticks, deadline_misses, overruns, step_ns, store, .. } = &self.beat;
+        let Heartbeat { tick, rejected_ticks, deadline_misses, overruns, step_ns, store, .. } = &self.beat;
         let Some(simd) = self.simd.as_ref().filter(|_| self.has_beaten) else { return "starting".into() };
         let store = store.as_ref().map_or("the state is NOT stored".into(), |store| {
             let trouble =
@@ -76,7 +76,7 @@ impl Vitals {
 pub(super) struct Child {
     process: process::Child,
     listener: JoinHandle<()>,
-    vitals: Arc<Mutex<Vitals>>,
+    liveness: Arc<Mutex<Liveness>>,
     pub(super) task: Task,
     pub(super) started_at: Duration,
 }
@@ -92,31 +92,31 @@ impl Child {
         watchdog: Arc<Watchdog>,
         origin: Option<(&'static str, Duration)>,
     ) -> io::Result<Self> {
-        let mut command = myself(RUN);
+        let mut command = command_for_role(RUN);
         // In a group of its own, it outlasts Ctrl-C until the supervisor stops it in order.
         command.arg(serde_json::to_string(job)?).process_group(0);
         let mut process =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        let (events, text, vitals) =
-            (process.stdout.take(), process.stderr.take(), Arc::<Mutex<Vitals>>::default());
+        let (events, text, liveness) =
+            (process.stdout.take(), process.stderr.take(), Arc::<Mutex<Liveness>>::default());
         spawn("stderr", || lines(text).for_each(|line| say!("{}", String::from_utf8_lossy(&line))))?;
-        let heard = vitals.clone();
+        let heard = liveness.clone();
         let listener = spawn("events", move || {
             for event in lines(events).filter_map(|line| serde_json::from_slice(&line).ok()) {
                 hear(event, &heard, &watchdog, origin);
             }
         })?;
-        Ok(Self { process, listener, vitals, task: job.task, started_at: now() })
+        Ok(Self { process, listener, liveness, task: job.task, started_at: now() })
     }
 
-    pub(super) fn vitals(&self) -> Vitals {
-        lock(&self.vitals).clone()
+    pub(super) fn liveness(&self) -> Liveness {
+        lock(&self.liveness).clone()
     }
 
     /// How it ended, if it has.
     pub(super) fn ending(&mut self) -> Option<Result<(), String>> {
         let status = self.process.try_wait().ok()?.filter(|_| self.listener.is_finished())?;
-        let why = || lock(&self.vitals).failure.clone().unwrap_or(format!("the runtime died ({status})"));
+        let why = || lock(&self.liveness).failure.clone().unwrap_or(format!("the runtime died ({status})"));
         Some(if status.success() { Ok(()) } else { Err(why()) })
     }
 
@@ -124,10 +124,10 @@ impl Child {
     pub(super) fn wait(
         &mut self,
         most: Duration,
-        is_enough: fn(&Vitals) -> bool,
+        is_enough: fn(&Liveness) -> bool,
     ) -> Option<Result<(), String>> {
         let deadline = now() + most;
-        while self.ending().is_none() && !is_enough(&lock(&self.vitals)) && now() < deadline {
+        while self.ending().is_none() && !is_enough(&lock(&self.liveness)) && now() < deadline {
             sleep(POLL);
         }
         self.ending()
@@ -139,7 +139,7 @@ impl Child {
             return;
         }
         drop(self.process.stdin.take());
-        match self.wait(STOP_PATIENCE, |_| false) {
+        match self.wait(STOP_TIMEOUT, |_| false) {
             Some(Ok(())) => {}
             Some(Err(why)) => say!("warning: {why}"),
             None => self.kill(),
@@ -148,7 +148,7 @@ impl Child {
 
     pub(super) fn kill(&mut self) {
         let _ = self.process.kill();
-        self.wait(KILL_PATIENCE, |_| false);
+        self.wait(KILL_TIMEOUT, |_| false);
     }
 }
 
@@ -160,7 +160,7 @@ pub(super) fn is_store_held(state: &Path) -> bool {
 }
 
 pub(super) fn wait_for_store(state: &Path) -> io::Result<()> {
-    let deadline = now() + STOP_PATIENCE;
+    let deadline = now() + STOP_TIMEOUT;
     while is_store_held(state) {
         if now() > deadline {
             return Err(io::Error::other(STORE_IS_HELD));
@@ -170,26 +170,26 @@ pub(super) fn wait_for_store(state: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn hear(event: Event, vitals: &Mutex<Vitals>, watchdog: &Watchdog, origin: Option<(&str, Duration)>) {
-    let mut vitals = lock(vitals);
+fn hear(event: Event, liveness: &Mutex<Liveness>, watchdog: &Watchdog, origin: Option<(&str, Duration)>) {
+    let mut liveness = lock(liveness);
     match event {
         Event::Started { simd, period, is_fed_by_link } => {
-            (vitals.simd, vitals.is_fed_by_link) = (Some(simd), is_fed_by_link);
-            vitals.grace = period.unwrap_or_default() * GRACE_PERIODS;
+            (liveness.simd, liveness.is_fed_by_link) = (Some(simd), is_fed_by_link);
+            liveness.grace = period.unwrap_or_default() * GRACE_PERIODS;
         }
         Event::FirstTick(at) => {
-            vitals.first_tick_at = Some(at);
-            if let Some((what, since)) = origin.filter(|_| !vitals.is_fed_by_link) {
+            liveness.first_tick_at = Some(at);
+            if let Some((what, since)) = origin.filter(|_| !liveness.is_fed_by_link) {
                 say!("first tick {} ms after {what} started", at.saturating_sub(since).as_millis());
             }
         }
-        Event::Beat(beat) => {
-            if vitals.hear(*beat, now()) {
+        Event::Heartbeat(beat) => {
+            if liveness.hear(*beat, now()) {
                 watchdog.feed();
             }
         }
         Event::Note(text) => say!("{text}"),
-        Event::Failed(why) => vitals.failure = Some(why),
+        Event::Failed(why) => liveness.failure = Some(why),
     }
 }
 
@@ -199,8 +199,8 @@ mod tests {
 
     #[test]
     fn only_a_loop_that_advances_or_has_nothing_to_do_is_alive() {
-        let beat = |ticks, is_waiting| Beat { ticks, is_waiting, ..Beat::default() };
-        let mut vitals = Vitals { grace: Duration::from_secs(2), ..Vitals::default() };
+        let beat = |ticks, is_waiting| Heartbeat { ticks, is_waiting, ..Heartbeat::default() };
+        let mut liveness = Liveness { grace: Duration::from_secs(2), ..Liveness::default() };
         let cases = [
             (0, false, false),
             (1, false, true),
@@ -213,7 +213,7 @@ mod tests {
         ];
         for (second, (ticks, is_waiting, is_alive)) in (0..).zip(cases) {
             assert_eq!(
-                vitals.hear(beat(ticks, is_waiting), Duration::from_secs(second)),
+                liveness.hear(beat(ticks, is_waiting), Duration::from_secs(second)),
                 is_alive,
                 "at {second} s"
             );

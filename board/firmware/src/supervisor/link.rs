@@ -15,7 +15,8 @@ use crate::serial::server::{Answer, answer, listen, open_port, serve};
 use crate::serial::{CHUNK_BYTES, Client, Fetched, Request};
 use crate::site::Site;
 use crate::update::{PACKAGE_BYTES, PublicKey};
-use crate::{refusal, spawn};
+use crate::error::refusal;
+use crate::process::spawn;
 
 const REOPEN_PAUSE: Duration = Duration::from_secs(1);
 const NOT_RUNNING: &str = "no app is running; `tickwell image show` says why";

@@ -22,14 +22,15 @@ use std::time::Duration;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use self::child::{Child, STORE_IS_HELD, Vitals, is_store_held, wait_for_store};
+use self::child::{Child, STORE_IS_HELD, Liveness, is_store_held, wait_for_store};
 use self::link::Order;
 use self::watchdog::Watchdog;
-use super::console::say;
-use super::runtime::{Job, Task};
-use super::site::Site;
-use super::update::{Area, Overview, Phase, Slots, Span, Terms, slot_name};
-use super::{now, refusal};
+use crate::console::say;
+use crate::runtime::{Job, Task};
+use crate::site::Site;
+use crate::update::{Area, Overview, Phase, Slots, Span, Terms, slot_name};
+use crate::process::now;
+use crate::error::refusal;
 
 const LOOK: Duration = Duration::from_millis(50);
 const HEALTH_INTERVAL: Duration = Duration::from_secs(5);
@@ -37,9 +38,9 @@ const FIRST_HEALTH: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// How long an app may take over its self-test, or to reach its first tick.
-const START_PATIENCE: Duration = Duration::from_secs(60);
-/// A board that is left in a rehearsal goes back to its sensors after this long.
-const FEED_PATIENCE: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+/// A board that is left in a replay goes back to its sensors after this long.
+const FEED_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Supervisor {
     site: Site,
@@ -77,7 +78,7 @@ pub(super) fn run(site: Site) -> io::Result<()> {
     while !is_stopping.load(Ordering::Relaxed) {
         supervisor.look();
         if let Ok(Order { request, body, answer }) = ordered.recv_timeout(LOOK) {
-            let _ = answer.send(supervisor.obey(request, body));
+            let _ = answer.send(supervisor.carry_out(request, body));
         }
     }
     supervisor.stop();
@@ -132,7 +133,7 @@ impl Supervisor {
     }
 
     fn health(&self) -> String {
-        self.child.as_ref().map_or(format!("no app runs: {}", self.trouble), |child| child.vitals().health())
+        self.child.as_ref().map_or(format!("no app runs: {}", self.trouble), |child| child.liveness().health())
     }
 
     /// Why the runtime is gone, if it is.
@@ -141,23 +142,23 @@ impl Supervisor {
         if let Some(ending) = child.ending() {
             return Some(ending.err().unwrap_or("the run ended".into()));
         }
-        let (vitals, hang) = (child.vitals(), Duration::from_secs(self.site.settings.hang_seconds.into()));
-        let since = vitals.alive_at.or(vitals.first_tick_at);
+        let (liveness, hang) = (child.liveness(), Duration::from_secs(self.site.settings.hang_seconds.into()));
+        let since = liveness.alive_at.or(liveness.first_tick_at);
         let silence = now().saturating_sub(since.unwrap_or(child.started_at));
         let (is_armed, was_reported) = (self.watchdog.is_armed(), self.is_hang_reported);
         self.is_hang_reported = is_armed && silence > hang / 2;
         if self.is_hang_reported && !was_reported {
             say!("ticks have stopped, so the watchdog is not being fed");
         }
-        let patience = since.map_or(START_PATIENCE, |_| if is_armed { 3 * hang } else { hang });
-        if silence > patience {
+        let timeout = since.map_or(START_TIMEOUT, |_| if is_armed { 3 * hang } else { hang });
+        if silence > timeout {
             child.kill();
-            return Some(format!("there was no tick for {} s", patience.as_secs()));
+            return Some(format!("there was no tick for {} s", timeout.as_secs()));
         }
         if since.is_some() && now() - child.started_at > LONGEST_PAUSE {
             self.pause = FIRST_PAUSE;
         }
-        if child.task == Task::Rehearsal && now() - self.fed_at > FEED_PATIENCE {
+        if child.task == Task::Replay && now() - self.fed_at > FEED_TIMEOUT {
             say!("the link has stopped feeding the app");
             self.stop();
         }
@@ -188,7 +189,7 @@ impl Supervisor {
     fn stop(&mut self) {
         if let Some(child) = self.child.take() {
             child.stop();
-            self.watchdog.excuse();
+            self.watchdog.feed_if_armed();
         }
     }
 
@@ -199,19 +200,19 @@ impl Supervisor {
             return step(&mut self.slots);
         }
         wait_for_store(self.site.state())?;
-        step(&mut self.slots).inspect(|()| self.watchdog.excuse())
+        step(&mut self.slots).inspect(|()| self.watchdog.feed_if_armed())
     }
 
     fn start_active(&mut self, task: Task) {
         // A runtime that cannot open the store does without it for the whole of its run.
-        if task != Task::Rehearsal && is_store_held(self.site.state()) {
+        if task != Task::Replay && is_store_held(self.site.state()) {
             return self.postpone(STORE_IS_HELD.into());
         }
         if self.slots.phase() == Phase::Trial {
             self.roll_back("its trial was cut short by a reset, a power cut or a stop");
         }
         let task =
-            if self.slots.phase() == Phase::Trial && task != Task::Rehearsal { Task::Unstored } else { task };
+            if self.slots.phase() == Phase::Trial && task != Task::Replay { Task::Unstored } else { task };
         if let Err(error) = self.usable_slot().and_then(|slot| self.start(slot, task)) {
             self.postpone(error.to_string());
         }
@@ -253,7 +254,7 @@ impl Supervisor {
             // So that nobody is told of a trial that cannot start.
             self.child
                 .as_mut()
-                .and_then(|child| child.wait(START_PATIENCE, Vitals::has_started))
+                .and_then(|child| child.wait(START_TIMEOUT, Liveness::has_started))
                 .unwrap_or(Ok(()))
         };
         if let Err(why) = attempt() {
@@ -266,15 +267,15 @@ impl Supervisor {
     fn self_test(&self, slot: usize) -> Result<(), String> {
         let started = Child::start(&self.job(slot, Task::SelfTest), self.watchdog.clone(), None);
         let mut child = started.map_err(|error| error.to_string())?;
-        child.wait(START_PATIENCE, |_| false).unwrap_or_else(|| {
+        child.wait(START_TIMEOUT, |_| false).unwrap_or_else(|| {
             child.kill();
-            Err(format!("it took over {} s", START_PATIENCE.as_secs()))
+            Err(format!("it took over {} s", START_TIMEOUT.as_secs()))
         })
     }
 
     fn judge(&mut self) {
         let Some((terms, child)) = self.trial.as_ref().zip(self.child.as_ref()) else { return };
-        let Some(verdict) = trial::verdict(terms, &child.vitals()) else { return };
+        let Some(verdict) = trial::verdict(terms, &child.liveness()) else { return };
         let keep = |why: String| {
             self.change(|slots| slots.keep(&why)).map(|()| why).map_err(|error| error.to_string())
         };

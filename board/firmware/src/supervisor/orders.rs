@@ -3,26 +3,27 @@
 use std::io;
 use std::time::Duration;
 
-use super::child::Vitals;
-use super::{START_PATIENCE, Supervisor};
+use super::child::Liveness;
+use super::{START_TIMEOUT, Supervisor};
 use crate::console::say;
 use crate::runtime::Task;
 use crate::serial::server::{Answer, answer};
-use crate::serial::{Drill, Request, Showing};
+use crate::serial::{Drill, Request, BoardStatus};
 use crate::update::Phase;
-use crate::{now, refusal, spawn};
+use crate::process::{now, spawn};
+use crate::error::refusal;
 
 /// Time for the answer to a drill to get out.
 const DRILL_DELAY: Duration = Duration::from_millis(500);
 const ON_TRIAL: &str = "an update is on trial; try again when that is over";
 
 impl Supervisor {
-    pub(super) fn obey(&mut self, request: Request, body: Vec<u8>) -> Answer {
-        let is_rehearsing = self.child.as_ref().is_some_and(|child| child.task == Task::Rehearsal);
+    pub(super) fn carry_out(&mut self, request: Request, body: Vec<u8>) -> Answer {
+        let is_replaying = self.child.as_ref().is_some_and(|child| child.task == Task::Replay);
         match request {
             Request::Show => {
                 let overview = self.overview.get_or_insert_with(|| self.slots.overview()).clone();
-                return answer(Showing {
+                return answer(BoardStatus {
                     board: self.site.settings.board.clone(),
                     overview,
                     health: Some(self.health()),
@@ -38,19 +39,19 @@ impl Supervisor {
                     .inspect_err(|error| say!("an update is refused: {error}"))?;
                 self.start_at = Duration::ZERO;
             }
-            Request::BeginFeed => self.rehearse()?,
-            Request::EndFeed if is_rehearsing => self.stop(),
+            Request::BeginFeed => self.begin_replay()?,
+            Request::EndFeed if is_replaying => self.stop(),
             Request::Drill { fault } => self.drill(fault)?,
             _ => {}
         }
         answer(())
     }
 
-    fn rehearse(&mut self) -> io::Result<()> {
-        // An app that the link always feeds needs no rehearsal.
+    fn begin_replay(&mut self) -> io::Result<()> {
+        // An app that the link always feeds needs no replay.
         if let Some(child) = &mut self.child {
-            child.wait(START_PATIENCE, Vitals::has_started);
-            if child.task != Task::Rehearsal && child.vitals().is_fed_by_link {
+            child.wait(START_TIMEOUT, Liveness::has_started);
+            if child.task != Task::Replay && child.liveness().is_fed_by_link {
                 return Ok(());
             }
         }
@@ -59,9 +60,9 @@ impl Supervisor {
         }
         say!("the link is taking the place of the app's sensors");
         self.stop();
-        self.start_active(Task::Rehearsal);
+        self.start_active(Task::Replay);
         let child = self.child.as_mut().ok_or_else(|| refusal(&self.trouble))?;
-        let ending = child.wait(START_PATIENCE, Vitals::has_started);
+        let ending = child.wait(START_TIMEOUT, Liveness::has_started);
         self.fed_at = now();
         ending.unwrap_or(Ok(())).map_err(refusal)
     }

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use super::child::Vitals;
-use crate::runtime::Beat;
+use super::child::Liveness;
+use crate::runtime::Heartbeat;
 use crate::update::Terms;
 
 /// Why the update is to be kept, or why not, once its trial has lasted long enough from the first tick.
-pub(super) fn verdict(terms: &Terms, vitals: &Vitals) -> Option<Result<String, String>> {
-    let Beat { ticks, rejected_ticks, deadline_misses, overruns, ref store, .. } = vitals.beat;
+pub(super) fn verdict(terms: &Terms, liveness: &Liveness) -> Option<Result<String, String>> {
+    let Heartbeat { ticks, rejected_ticks, deadline_misses, overruns, ref store, .. } = liveness.beat;
     // The loop must be seen alive after the end, so that a hang just before it is no pass.
-    let lasted = vitals.alive_at?.checked_sub(vitals.first_tick_at?)?;
+    let lasted = liveness.alive_at?.checked_sub(liveness.first_tick_at?)?;
     if lasted < Duration::from_millis(terms.trial_ms) || ticks == 0 {
         return None;
     }
@@ -40,11 +40,11 @@ mod tests {
             allowed_miss_percent: 1.0,
         };
         let judge = |alive_s, deadline_misses, overruns, rejected_ticks| {
-            let mut vitals = Vitals::default();
-            (vitals.first_tick_at, vitals.alive_at) =
+            let mut liveness = Liveness::default();
+            (liveness.first_tick_at, liveness.alive_at) =
                 (Some(Duration::from_secs(10)), Some(Duration::from_secs(alive_s)));
-            vitals.beat = Beat { ticks: 1000, deadline_misses, overruns, rejected_ticks, ..Beat::default() };
-            verdict(&terms, &vitals).map(|verdict| verdict.is_ok())
+            liveness.beat = Heartbeat { ticks: 1000, deadline_misses, overruns, rejected_ticks, ..Heartbeat::default() };
+            verdict(&terms, &liveness).map(|verdict| verdict.is_ok())
         };
         assert_eq!(judge(14, 0, 0, 0), None);
         assert_eq!(judge(15, 10, 0, 500), Some(true));

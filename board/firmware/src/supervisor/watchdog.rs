@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use crate::console::say;
-use crate::{Settings, lock};
+use crate::site::Settings;
+use crate::process::lock;
 
 /// `_IOWR('W', 6, int)`, in linux/watchdog.h.
 const WDIOC_SETTIMEOUT: u32 = 0xc004_5706;
@@ -43,11 +44,11 @@ impl Watchdog {
             *state = self.arm(path);
         }
         drop(state);
-        self.excuse();
+        self.feed_if_armed();
     }
 
     /// For one step that the supervisor takes with the loop stopped. It does not arm the watchdog.
-    pub(super) fn excuse(&self) {
+    pub(super) fn feed_if_armed(&self) {
         if let State::Armed(device) = &mut *lock(&self.state) {
             let _ = device.write(b".");
         }

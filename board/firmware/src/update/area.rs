@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use crate::{about, refusal};
+use crate::error::{about, refusal};
 
 const CHUNK_BYTES: u64 = 64 << 10;
 

@@ -6,8 +6,9 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use super::Area;
-use crate::{field, refusal};
+use super::area::Area;
+use crate::bytes::field;
+use crate::error::refusal;
 
 const MAGIC: [u8; 8] = *b"TWCHOICE";
 const VERSION: u32 = 1;

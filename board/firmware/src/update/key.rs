@@ -5,7 +5,7 @@ use std::fmt;
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
 
-use crate::hex;
+use crate::bytes::hex;
 
 const PUBLIC: &str = "tickwell-public-key-1:";
 const SECRET: &str = "tickwell-secret-key-1:";

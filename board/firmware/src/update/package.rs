@@ -10,8 +10,10 @@ use sha2::{Digest, Sha256};
 use tickwell_bundle::App;
 use tickwell_runtime::{Bundle, OnMismatch};
 
-use super::{Area, PublicKey, SecretKey};
-use crate::{field, hex, refusal};
+use super::area::Area;
+use super::key::{PublicKey, SecretKey};
+use crate::bytes::{field, hex};
+use crate::error::refusal;
 
 /// The first bytes of every update.
 pub const PACKAGE_MAGIC: [u8; 8] = *b"TWUPDATE";

@@ -10,11 +10,11 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use tickwell_runtime::internal::store::offline::{Survey, survey};
 
-use super::area::copy;
-use super::choice::{Choice, Record};
-use super::package::HEADER_BYTES;
-use super::{Area, Package, Phase, PublicKey, Source};
-use crate::{about, refusal};
+use super::area::{Area, copy};
+use super::choice::{Choice, Phase, Record};
+use super::key::PublicKey;
+use super::package::{HEADER_BYTES, Package, Source};
+use crate::error::{about, refusal};
 
 /// `A` or `B`.
 pub fn slot_name(index: usize) -> char {

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use tickwell_bundle::text::size_text;
-use tickwell_firmware::serial::{Request, Showing};
+use tickwell_firmware::serial::{Request, BoardStatus};
 use tickwell_firmware::update::{PACKAGE_MAGIC, Package, Phase, SlotView, slot_name};
 use tickwell_image::{Board, BootOptions, Ingredients, LinkOptions, MARK, Profile, ServiceOptions, StateSummary, Updated};
 
@@ -160,7 +160,7 @@ fn update(board: &Path, file: &Path, link: &LinkOptions) -> Result {
 #[derive(Serialize)]
 struct Report {
     #[serde(flatten)]
-    showing: Showing,
+    status: BoardStatus,
     #[serde(skip_serializing_if = "Option::is_none")]
     state: Option<StateSummary>,
 }
@@ -171,15 +171,15 @@ fn show(board: &Path, save_state: Option<&Path>, json: bool, link: &LinkOptions)
         Board::Running(_) if save_state.is_some() => {
             return Err(Failure::at(board, "it is running; --save-state reads a board at rest"));
         }
-        Board::Running(mut client) => Report { showing: client.ask(&Request::Show).map_err(failed)?, state: None },
+        Board::Running(mut client) => Report { status: client.ask(&Request::Show).map_err(failed)?, state: None },
         Board::AtRest { settings, slots, _lock } => {
             let state = slots.state().map_err(failed)?;
             if let Some(path) = save_state {
                 let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
                 file.and_then(|mut file| file.write_all(&state)).map_err(|error| Failure::at(path, error))?;
             }
-            let showing = Showing { board: settings.board, overview: slots.overview(), health: None };
-            Report { showing, state: Some(StateSummary::of(&state)?) }
+            let status = BoardStatus { board: settings.board, overview: slots.overview(), health: None };
+            Report { status, state: Some(StateSummary::of(&state)?) }
         }
     };
     if json {
@@ -189,7 +189,7 @@ fn show(board: &Path, save_state: Option<&Path>, json: bool, link: &LinkOptions)
     Ok(())
 }
 
-fn print(Report { showing: Showing { board, overview, health }, state }: &Report) {
+fn print(Report { status: BoardStatus { board, overview, health }, state }: &Report) {
     out!("board     {board}, which trusts the key {}", overview.key.short());
     for (index, slot) in overview.slots.iter().enumerate() {
         let role = match overview.phase {

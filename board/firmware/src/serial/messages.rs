@@ -1,0 +1,94 @@
+//! Requests, and the heads of their answers.
+
+use serde::{Deserialize, Serialize};
+use tickwell_bundle::App;
+
+use crate::update::Overview;
+
+/// About how much a packet carries. A line with noise gets short packets through.
+pub const CHUNK_BYTES: usize = 4096;
+/// The most rows that one request may feed.
+pub const BATCH_ROWS: usize = 256;
+
+/// What the laptop asks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "request", rename_all = "snake_case")]
+#[allow(missing_docs, reason = "the manual has them")]
+pub enum Request {
+    Hello,
+    Show,
+    Ctl { command: tickwell_runtime::internal::Request },
+    Upload { offset: u64 },
+    Stage,
+    Describe,
+    BeginFeed,
+    Feed,
+    EndFeed,
+    Outputs { from_tick: Option<u64> },
+    Fetch { file: Fetched, previous: bool, offset: u64 },
+    Drill { fault: Drill },
+}
+
+impl Request {
+    /// Whether it needs the board's key. Only those that are known to change nothing do not.
+    pub(super) fn needs_key(&self) -> bool {
+        use tickwell_runtime::internal::Request::{ListSnapshots, Look, Status};
+        let reads = matches!(self, Self::Hello | Self::Show | Self::Describe | Self::Outputs { .. } | Self::Fetch { .. });
+        !reads && !matches!(self, Self::Ctl { command: Status | Look | ListSnapshots })
+    }
+}
+
+/// The answer to [`Request::Hello`].
+#[derive(Serialize, Deserialize)]
+pub(super) struct Greeting {
+    pub(super) firmware: String,
+    /// What requests that need the key are signed with. There is none if the other end checks no key.
+    pub(super) challenge: Option<String>,
+}
+
+/// What can be fetched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs, reason = "the manual has them")]
+pub enum Fetched {
+    Trace,
+    Record,
+    Log,
+}
+
+/// A fault that is made on purpose, to see the board recover.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs, reason = "the manual has them")]
+pub enum Drill {
+    Crash,
+    Hang,
+    Supervisor,
+}
+
+/// The answer to [`Request::Show`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BoardStatus {
+    /// The name of its profile.
+    pub board: String,
+    /// Its slots.
+    #[serde(flatten)]
+    pub overview: Overview,
+    /// The latest health line, or why no app runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<String>,
+}
+
+/// The answer to [`Request::Describe`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Description {
+    /// The running app.
+    pub app: App,
+    /// Floats in a row of inputs.
+    pub input_len: usize,
+    /// Floats in a row of outputs.
+    pub output_len: usize,
+    /// Whether the run keeps its state.
+    pub is_stored: bool,
+}
+
