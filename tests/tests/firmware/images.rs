@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use crate::{PARTS, partition, sandbox, with_image, write_stranger};
+use crate::{PARTS, partition, sandbox, with_image, with_version_1, write_stranger};
 
 #[test]
 fn the_same_parts_give_the_same_image_with_the_app_in_slot_a() {
@@ -155,4 +155,16 @@ fn a_raspberry_pi_has_its_header_on_and_takes_overlays_and_lines_for_config_txt(
     build("--board raspberry-pi-4 --overlay demo.bundle").refused(&["not a compiled overlay"]);
     build(&format!("--board raspberry-pi-4 --config {}", "x".repeat(99))).refused(&["at most 98 bytes"]);
     build("--board uefi-aarch64 --overlay hat.dtbo").refused(&["only for a Raspberry Pi"]);
+}
+
+#[test]
+fn an_image_of_version_1_is_shown_updated_and_flashed_over_with_its_state() {
+    let sandbox = with_version_1();
+    let show = || sandbox.run("image show v1.img --json").ok().json();
+    assert_eq!((&show()["slots"][0]["app"], &show()["state"]["tick"]), (&"fixture".into(), &3.into()));
+    sandbox.run("image update v1.img v1.update").ok();
+    assert_eq!((&show()["slots"][1]["app"], &show()["phase"]), (&"fixture".into(), &"staged".into()));
+    sandbox.run(&format!("image build v1.update {PARTS} --slot-size 1MiB --state-size 1MiB -o new.img")).ok();
+    sandbox.run("flash new.img v1.img --yes --keep-state").ok();
+    assert_eq!((&show()["phase"], &show()["state"]["tick"]), (&"settled".into(), &3.into()));
 }

@@ -30,6 +30,13 @@ fn with_image() -> Sandbox {
     sandbox
 }
 
+/// A sandbox that also has `v1.img`, whose state is at tick 3, and `v1.update`, both of format version 1.
+fn with_version_1() -> Sandbox {
+    let (sandbox, fixture) = (sandbox(), std::io::Cursor::new(include_bytes!("../../fixtures/v1-board.zip")));
+    zip::ZipArchive::new(fixture).unwrap().extract(sandbox.path(".")).unwrap();
+    sandbox
+}
+
 /// Where the partition with this number starts, by the image's own table.
 fn partition(image: &[u8], number: usize) -> usize {
     512 * u64::from_le_bytes(image[1024 + 128 * (number - 1) + 32..][..8].try_into().unwrap()) as usize

@@ -11,7 +11,7 @@ use std::time::Duration;
 use tickwell_firmware::update::{Package, SecretKey};
 use tickwell_tests::{Sandbox, binary};
 
-use crate::{sandbox, write_stranger, write_variant};
+use crate::{sandbox, with_version_1, write_stranger, write_variant};
 
 /// Only a test that fails waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -187,6 +187,16 @@ fn an_update_is_kept_only_if_it_passes_and_otherwise_model_and_state_roll_back()
     service.says("there is no other app");
     sandbox.run("image update board app.update").ok();
     assert!(service.resumes() >= tick);
+    service.stop();
+}
+
+#[test]
+fn an_update_of_version_1_passes_its_self_test() {
+    let sandbox = with_version_1();
+    sandbox.run("image service v1.update --arch x86_64 --firmware firmware -o board").ok();
+    sandbox.run("image update board v1.update").ok();
+    let mut service = Service::start(&sandbox);
+    service.says("its self-test matched on 64 ticks");
     service.stop();
 }
 
