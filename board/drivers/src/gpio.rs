@@ -31,7 +31,10 @@ mod tests {
     #[test]
     fn a_line_is_active_above_its_threshold() {
         for (active_low, levels) in [(false, [Low, Low, High]), (true, [High, High, Low])] {
-            assert_eq!([0.0, 0.5, 0.6].map(|value| Switch { threshold: 0.5, active_low }.level(value)), levels);
+            assert_eq!(
+                [0.0, 0.5, 0.6].map(|value| Switch { threshold: 0.5, active_low }.level(value)),
+                levels
+            );
         }
     }
 }

@@ -46,9 +46,13 @@ mod tests {
 
     #[test]
     fn a_value_is_a_pulse_within_its_ends() {
-        for (pulse_ns, duties) in [([100, 200], [50, 50, 75, 100, 100]), ([200, 100], [100, 100, 75, 50, 50])] {
-            let (servo, mut channel) = (Pulses { period_ns: 2000, range: [-1.0, 1.0], pulse_ns }, Channel(vec![]));
-            [f32::MIN, -1.0, 0.0, 1.0, 7.0].iter().for_each(|&value| servo.write(&mut channel, value).unwrap());
+        for (pulse_ns, duties) in [([100, 200], [50, 50, 75, 100, 100]), ([200, 100], [100, 100, 75, 50, 50])]
+        {
+            let (servo, mut channel) =
+                (Pulses { period_ns: 2000, range: [-1.0, 1.0], pulse_ns }, Channel(vec![]));
+            [f32::MIN, -1.0, 0.0, 1.0, 7.0]
+                .iter()
+                .for_each(|&value| servo.write(&mut channel, value).unwrap());
             assert_eq!(channel.0, duties);
         }
     }

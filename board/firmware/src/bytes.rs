@@ -21,4 +21,3 @@ pub(crate) fn get_floats(bytes: &[u8]) -> Vec<f32> {
 pub(crate) fn put_floats(bytes: &mut Vec<u8>, values: &[f32]) {
     bytes.extend(values.iter().flat_map(|value| value.to_le_bytes()));
 }
-

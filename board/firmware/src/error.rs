@@ -11,4 +11,3 @@ pub(crate) fn refusal(message: impl Display) -> io::Error {
 pub(crate) fn about(what: impl Display) -> impl FnOnce(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("{what}: {error}"))
 }
-

@@ -37,4 +37,3 @@ pub fn main() -> ExitCode {
     console::flush();
     result.inspect_err(|error| eprintln!("error: {error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
-

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::console::say;
-use crate::update::PublicKey;
-use crate::error::{about, refusal};
 use crate::bytes::hex;
+use crate::console::say;
+use crate::error::{about, refusal};
 use crate::process::now;
+use crate::update::PublicKey;
 
 /// At the root of an image's initramfs and of its boot partition, or in a service's folder.
 pub const SETTINGS_FILE: &str = "tickwell.json";

@@ -88,7 +88,11 @@ pub fn open(Devices { bundle, sensors, actuators }: Devices) -> Result<Opened, E
     let open = |(index, own): (usize, Option<OpenSource>)| {
         let app = app(&bundle);
         let setup = kinds::sensor(app, index).map_err(|misfit| misfit.message)?;
-        Supervised::open(app, &app.devices.sensors[index], SensorSetup { open: own.unwrap_or(setup.open), ..setup })
+        Supervised::open(
+            app,
+            &app.devices.sensors[index],
+            SensorSetup { open: own.unwrap_or(setup.open), ..setup },
+        )
     };
     let sensors = sensors.into_iter().enumerate().map(open).collect::<Result<_, _>>();
     Ok(Opened { sensors: sensors.map_err(|why| error(ErrorKind::Sensor, why))?, actuators })

@@ -164,7 +164,7 @@ impl<'a> Job<'a> {
             devices: Default::default(),
         };
         app.tick.period_ns = app.tick.period_ns.or(audio::period_ns(manifest, &app)?);
-        manifest.devices.attach(&mut app)?;
+        manifest.devices.attach(&mut app, self.options.check_devices)?;
         let sizes = Plan::verify(plan.as_slice()).map_err(|error| Problem::new(error.to_string()))?.sizes();
         let initial_state = &mut ports::initial_state(manifest, &app.state, sizes.state, &mut self.files)?;
         ramp::start(wiring, &signals, &app, initial_state, &mut self.notes)?;

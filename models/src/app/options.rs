@@ -13,6 +13,7 @@ use crate::constant::Constant;
 /// In an app with several models, an input is named as `MODEL.INPUT`.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
+#[allow(unpredictable_function_pointer_comparisons, reason = "nothing depends on two checks being equal")]
 pub struct Options {
     /// Where a manifest's model files are looked for, before the manifest's own folder.
     pub weights: Option<PathBuf>,
@@ -28,6 +29,9 @@ pub struct Options {
     pub precision: Option<Precision>,
     /// Ticks a second.
     pub rate_hz: Option<f64>,
+    /// Checks the keys of each kind of device, as `tickwell_board::check` does. Without it, a mistake in those is
+    /// found only when the device is opened.
+    pub check_devices: Option<tickwell_bundle::devices::Check>,
 }
 
 /// The binding as it was settled, proposals and assumptions included, so that a rebuild guesses nothing.

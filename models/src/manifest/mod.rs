@@ -94,7 +94,7 @@ impl Manifest {
             span: error.span(),
             ..Problem::new(format!("this is not valid TOML: {}", error.message()))
         })?;
-        let [name, models, stages, inputs, outputs, state, tick, fault, store, clock, sensors, actuators] =
+        let [name, models, stages, inputs, outputs, state, tick, fault, store, _, _, _] =
             Table::new(document.get_ref()).keys([
                 "name", "model", "stage", "input", "output", "state", "tick", "fault", "store", "clock",
                 "sensor", "actuator",
@@ -119,7 +119,7 @@ impl Manifest {
             tick: optional(&tick, |table| settings::tick(table, &fault))?.unwrap_or_default(),
             fault,
             store: optional(&store, settings::store)?.unwrap_or_default(),
-            devices: devices::parse(&clock, &sensors, &actuators)?,
+            devices: devices::DeviceTables::parse(text)?,
         })
     }
 }

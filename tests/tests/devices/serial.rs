@@ -109,7 +109,8 @@ fn rejected_ticks_do_not_keep_an_actuator_from_its_safe_value() {
 
 #[test]
 fn a_line_that_is_slower_than_the_app_gets_only_the_newest_output() {
-    let sandbox = summing("[actuator.motor]\nkind = 'serial'\npath = 'motor'\nbaud = 300\ntimeout = '600s'\n");
+    let sandbox =
+        summing("[actuator.motor]\nkind = 'serial'\npath = 'motor'\nbaud = 300\ntimeout = '600s'\n");
     make_pipe(&sandbox, "dial");
     let mut motor = Wire::terminal(&sandbox, "motor");
     let run = Live::start(&sandbox, "--sensor pipe:dial,stale_after=600s");

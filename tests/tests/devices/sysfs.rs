@@ -69,7 +69,8 @@ fn a_servo_follows_its_output_and_ends_at_its_safe_pulse() {
 #[test]
 fn a_channel_that_was_left_inversed_gets_the_polarity_of_the_manifest() {
     for (key, left, wanted) in [("", "inversed", "normal"), ("polarity = 'inversed'", "normal", "inversed")] {
-        let settings = "[actuator.fan]\nkind = 'pwm'\npath = 'chip'\nchannel = 0\nperiod = '1ms'\nrange = [-2, 2]\n";
+        let settings =
+            "[actuator.fan]\nkind = 'pwm'\npath = 'chip'\nchannel = 0\nperiod = '1ms'\nrange = [-2, 2]\n";
         let sandbox = summing(&format!("{settings}{key}"));
         let names = ["period", "duty_cycle", "enable", "polarity"].map(|name| format!("chip/pwm0/{name}"));
         names.iter().zip(["1000000", "900000", "1", left]).for_each(|(name, text)| sandbox.write(name, text));
@@ -81,7 +82,8 @@ fn a_channel_that_was_left_inversed_gets_the_polarity_of_the_manifest() {
 
 /// What `channels` give for one scan of `elements`, each with its raw value, on a device with `attributes`.
 fn scanned(elements: &[(&str, i16)], attributes: &[(&str, &str)], channels: &[&str]) -> Vec<f64> {
-    let settings = format!("[sensor.a]\nkind = 'iio'\npath = 'iio'\nnode = 'node'\nchannels = {channels:?}\n");
+    let settings =
+        format!("[sensor.a]\nkind = 'iio'\npath = 'iio'\nnode = 'node'\nchannels = {channels:?}\n");
     let sandbox = echoing(&[("x", channels.len() as i64)], &settings);
     for (index, (name, _)) in elements.iter().enumerate() {
         for (suffix, text) in [("en", "0"), ("type", "le:s16/16>>0"), ("index", &index.to_string())] {
@@ -93,7 +95,9 @@ fn scanned(elements: &[(&str, i16)], attributes: &[(&str, &str)], channels: &[&s
     make_pipe(&sandbox, "node");
     let run = Live::start(&sandbox, "--output - --ticks 1");
     assert_eq!(attribute(&sandbox, "iio/buffer/watermark"), "1");
-    let enabled = elements.iter().filter(|(name, _)| attribute(&sandbox, &format!("iio/scan_elements/in_{name}_en")) == "1");
+    let enabled = elements
+        .iter()
+        .filter(|(name, _)| attribute(&sandbox, &format!("iio/scan_elements/in_{name}_en")) == "1");
     let mut node = Wire::pipe(&sandbox, "node", true);
     node.send(enabled.flat_map(|(_, raw)| raw.to_le_bytes()).collect::<Vec<_>>());
     rows(&run.wait().ok().stdout)[0][1..].into()

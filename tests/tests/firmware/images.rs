@@ -134,13 +134,23 @@ fn an_image_carries_a_preloaded_tree() {
 fn a_raspberry_pi_has_its_header_on_and_takes_overlays_and_lines_for_config_txt() {
     let sandbox = sandbox();
     sandbox.write("pi/vmlinuz-1", [&[0; 0x38][..], b"ARM\x64"].concat());
-    ["start4.elf", "fixup4.dat", "bcm2711-rpi-4-b.dtb"].iter().for_each(|name| sandbox.write(&format!("pi/{name}"), name));
+    ["start4.elf", "fixup4.dat", "bcm2711-rpi-4-b.dtb"]
+        .iter()
+        .for_each(|name| sandbox.write(&format!("pi/{name}"), name));
     sandbox.write("arm", [&b"\x7fELF\x02\x01"[..], &[0; 12], &[183], &[0; 64]].concat());
     sandbox.write("hat.dtbo", b"\xd0\x0d\xfe\xedthe hat");
     sandbox.write("boards/imu.dtbo", b"\xd0\x0d\xfe\xedthe imu");
     let profile = sandbox.run("image boards raspberry-pi-4").ok().stdout;
-    sandbox.write("boards/mine.toml", profile.replace("\"spi\", \"pwm\"]", "\"imu.dtbo\"]").replace("config = []", "config = ['gpio=4=op,dl']"));
-    let build = |flags: &str| sandbox.run(&format!("image build demo.bundle --kernel pi --loader pi --firmware arm -o pi.img {flags}"));
+    sandbox.write(
+        "boards/mine.toml",
+        profile
+            .replace("\"spi\", \"pwm\"]", "\"imu.dtbo\"]")
+            .replace("config = []", "config = ['gpio=4=op,dl']"),
+    );
+    let build = |flags: &str| {
+        sandbox
+            .run(&format!("image build demo.bundle --kernel pi --loader pi --firmware arm -o pi.img {flags}"))
+    };
     let holds = |parts: &[&str]| {
         let image = sandbox.read("pi.img");
         let boot = String::from_utf8_lossy(&image[partition(&image, 1)..][..4 << 20]);
@@ -148,9 +158,17 @@ fn a_raspberry_pi_has_its_header_on_and_takes_overlays_and_lines_for_config_txt(
     };
 
     build("--board raspberry-pi-4").ok();
-    holds(&["core_freq=500\ncore_freq_min=500\n", "dtoverlay=header-i2c\ndtoverlay=header-spi\ndtoverlay=header-pwm\n", "pwm0_0_gpio18"]);
+    holds(&[
+        "core_freq=500\ncore_freq_min=500\n",
+        "dtoverlay=header-i2c\ndtoverlay=header-spi\ndtoverlay=header-pwm\n",
+        "pwm0_0_gpio18",
+    ]);
     build("--board boards/mine.toml --overlay hat.dtbo --config dtoverlay=hat,speed=9").ok();
-    holds(&["initrd\ndtoverlay=header-i2c\ndtoverlay=imu\ngpio=4=op,dl\ndtoverlay=hat,speed=9\n", "the hat", "the imu"]);
+    holds(&[
+        "initrd\ndtoverlay=header-i2c\ndtoverlay=imu\ngpio=4=op,dl\ndtoverlay=hat,speed=9\n",
+        "the hat",
+        "the imu",
+    ]);
     build("--board raspberry-pi-4 --config dtoverlay=hat").refused(&["no overlay `hat`"]);
     build("--board raspberry-pi-4 --overlay demo.bundle").refused(&["not a compiled overlay"]);
     build(&format!("--board raspberry-pi-4 --config {}", "x".repeat(99))).refused(&["at most 98 bytes"]);

@@ -241,8 +241,21 @@ fn without_the_key_a_board_can_be_read_and_not_changed() {
     service.says("first tick");
     let pid = || sandbox.run("serial board ctl status --json").ok().json()["pid"].clone();
     let first_pid = pid();
-    let orders = ["ctl reset", "ctl rewind 1", "ctl checkpoint", "ctl teach label", "drill crash", "drill hang", "drill supervisor", "feed --input imu.csv"];
-    for line in orders.map(|order| format!("serial board {order}")).into_iter().chain(["image update board app.update".into()]) {
+    let orders = [
+        "ctl reset",
+        "ctl rewind 1",
+        "ctl checkpoint",
+        "ctl teach label",
+        "drill crash",
+        "drill hang",
+        "drill supervisor",
+        "feed --input imu.csv",
+    ];
+    for line in orders
+        .map(|order| format!("serial board {order}"))
+        .into_iter()
+        .chain(["image update board app.update".into()])
+    {
         sandbox.run(&line).refused(&["needs the key", "--key"]);
         sandbox.run(&format!("{line} --key other.key")).refused(&["needs the key"]);
     }

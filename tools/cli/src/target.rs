@@ -133,6 +133,7 @@ impl Target {
             ));
         }
         let mut options = Options::default();
+        options.check_devices = Some(tickwell_board::check);
         options.weights = self.weights.clone();
         options.state = by_name("--state", &self.state)?;
         options.shapes = by_name("--shape", &self.shape)?;

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use cpio::newc::{Builder, trailer};
 use sha2::{Digest, Sha256};
+use tickwell_bundle::text::{size_bytes, size_text};
 use tickwell_firmware::update::Package;
 use tickwell_firmware::{SETTINGS_FILE, Settings, hex};
-use tickwell_bundle::text::{size_bytes, size_text};
 use tickwell_runtime::internal::app;
 use tickwell_runtime::{OnMismatch, Stepper};
 
 use crate::debian::Packages;
-use crate::disk::{self, BootFiles, CMDLINE_FILE, INITRAMFS_FILE, KERNEL_FILE, Layout, MIB, PROFILE_FILE};
+use crate::disk::{self, CMDLINE_FILE, INITRAMFS_FILE, KERNEL_FILE, Layout, MIB, PROFILE_FILE};
 use crate::error::{Error, Result};
 use crate::firmware;
 use crate::kernel::{Modules, Tree};
@@ -77,7 +77,9 @@ impl Ingredients {
         let (kernel_name, vmlinuz) = kernel.kernel(profile.arch, observer)?;
         let Modules { ordered: modules, missing } = kernel.modules(&profile.modules)?;
         for name in missing {
-            observer.warning(&format!("the kernel has no module {name}; unless it is built in, its hardware will not work"));
+            observer.warning(&format!(
+                "the kernel has no module {name}; unless it is built in, its hardware will not work"
+            ));
         }
         files.extend(self.loader.programs(profile, &mut packages, &kernel)?);
         let firmware = firmware::find(profile.arch, self.firmware.as_deref(), observer)?;
@@ -86,7 +88,8 @@ impl Ingredients {
         files.insert(PROFILE_FILE.into(), profile.text.clone().into());
 
         let sizes = [slot_bytes, state_bytes].map(u64::to_le_bytes).concat();
-        let guid = guid(files.values().map(Vec::as_slice).chain([&firmware, package.as_bytes(), &sizes, &volume]));
+        let guid =
+            guid(files.values().map(Vec::as_slice).chain([&firmware, package.as_bytes(), &sizes, &volume]));
         let settings = settings(profile, package, &modules, guid);
         files.insert(INITRAMFS_FILE.into(), initramfs(&firmware, &settings.to_json()?, &modules)?);
         files.insert(SETTINGS_FILE.into(), settings.to_json()?);
@@ -125,7 +128,9 @@ fn room(flag: &str, given: Option<u64>, needed: u64, times: u64) -> Result<u64> 
 /// Measured, by making one.
 fn store_bytes(bundle: &tickwell_runtime::Bundle) -> Result<u64> {
     let file = tempfile::NamedTempFile::new()?;
-    Stepper::with_store(bundle, file.path(), OnMismatch::Refuse).and_then(Stepper::finish).map_err(Error::new)?;
+    Stepper::with_store(bundle, file.path(), OnMismatch::Refuse)
+        .and_then(Stepper::finish)
+        .map_err(Error::new)?;
     Ok(file.as_file().metadata()?.len())
 }
 

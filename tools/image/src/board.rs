@@ -95,10 +95,7 @@ pub fn open_file(path: &Path, write: bool) -> Result<File> {
         return Err(Error::at(path, "it is neither a disk nor a regular file"));
     }
     let busy = || {
-        Error::at(
-            path,
-            "it is in use; stop the guest or the command that has it, and unmount its partitions",
-        )
+        Error::at(path, "it is in use; stop the guest or the command that has it, and unmount its partitions")
     };
     let flags = if write && kind.is_block_device() { libc::O_EXCL } else { 0 };
     let file = OpenOptions::new().read(true).write(write).custom_flags(flags).open(path).map_err(

@@ -12,8 +12,8 @@ use sha2::{Digest, Sha256};
 use tickwell_firmware::hex;
 
 use crate::error::{Error, Result, at};
-use crate::observer::Observer;
 use crate::folders::Cache;
+use crate::observer::Observer;
 use crate::profile::Arch;
 
 /// Where Debian keeps boot code that has no source.
@@ -33,7 +33,13 @@ impl<'a> Packages<'a> {
     /// With `refresh`, packages are fetched again even if they are in the cache.
     pub fn new(arch: Arch, refresh: bool, observer: &'a dyn Observer) -> Result<Self> {
         let arch = arch.pick("amd64", "arm64");
-        Ok(Self { observer, cache: Cache::open(&format!("debian-{arch}"), observer)?, arch, refresh, has_lists: false })
+        Ok(Self {
+            observer,
+            cache: Cache::open(&format!("debian-{arch}"), observer)?,
+            arch,
+            refresh,
+            has_lists: false,
+        })
     }
 
     /// The files of `own`, which is a .deb or a folder, or else of the first of `names` that there is.

@@ -8,8 +8,8 @@ use sha2::{Digest, Sha256};
 use tickwell_firmware::hex;
 
 use crate::error::{Error, Result, at};
-use crate::observer::Observer;
 use crate::folders::Cache;
+use crate::observer::Observer;
 use crate::profile::Arch;
 
 pub const NAME: &str = "tickwell-firmware";
@@ -93,9 +93,8 @@ fn program(name: &str) -> Command {
 
 /// Checks for Rust's library and a linker for `target`, and gives the linker if cargo has to be told of it.
 fn check_tools(arch: Arch, target: &str) -> Result<Option<(String, String)>> {
-    let refuse = |lack: String| {
-        Err(Error::new(format!("the firmware for {arch} cannot be built: {lack}, {INSTEAD}")))
-    };
+    let refuse =
+        |lack: String| Err(Error::new(format!("the firmware for {arch} cannot be built: {lack}, {INSTEAD}")));
     let Ok(library) = program("rustc").args(["--print", "target-libdir", "--target", target]).output() else {
         return refuse("install Rust".into());
     };

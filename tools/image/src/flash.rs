@@ -7,8 +7,8 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use tickwell_firmware::update::Package;
 use tickwell_bundle::text::size_text;
+use tickwell_firmware::update::Package;
 
 use crate::board::{StateCopy, open_disk, open_file};
 use crate::disk::{Disk, IMAGE_BYTES, MIB, SECTOR, fit_table, is_table_whole};
@@ -71,7 +71,9 @@ impl<'a> Flash<'a> {
         }
         let state = match restore_state {
             Some(path) => Some(fitted(saved_state(path)?, path, "--restore-state", &source, &package)?),
-            None if *keep_state => Some(fitted(held_state(to, &device)?, to, "--keep-state", &source, &package)?),
+            None if *keep_state => {
+                Some(fitted(held_state(to, &device)?, to, "--keep-state", &source, &package)?)
+            }
             None => None,
         };
         // The undo partition too, in case the image was switched off during a trial.
@@ -86,7 +88,10 @@ impl<'a> Flash<'a> {
     /// What is about to be lost, in a few lines.
     pub fn losses(&self) -> String {
         let (path, size) = (self.options.device.display(), size_text(self.len));
-        let (contents, but) = (contents(&self.device).join("\n  "), if self.options.keep_state { ", but for its state" } else { "" });
+        let (contents, but) = (
+            contents(&self.device).join("\n  "),
+            if self.options.keep_state { ", but for its state" } else { "" },
+        );
         format!("{path} is {}, of {size}, and holds\n  {contents}\nAll of it will be erased{but}.", self.make)
     }
 
@@ -94,8 +99,10 @@ impl<'a> Flash<'a> {
     pub fn write(self, observer: &dyn Observer) -> Result {
         let rescue = self.kept_state.map(|state| rescue(&state, observer)).transpose()?;
         write(&self.device, self.image, self.len / SECTOR * SECTOR, observer).map_err(|error| {
-            let remedy = rescue.as_ref().map(|path| format!("; give --restore-state {} then", path.display()));
-            let why = format!("{error}; it will not boot until it is flashed again{}", remedy.unwrap_or_default());
+            let remedy =
+                rescue.as_ref().map(|path| format!("; give --restore-state {} then", path.display()));
+            let why =
+                format!("{error}; it will not boot until it is flashed again{}", remedy.unwrap_or_default());
             Error::at(&self.options.device, why)
         })?;
         rescue.iter().for_each(|path| _ = fs::remove_file(path));
@@ -105,9 +112,8 @@ impl<'a> Flash<'a> {
 
 /// What kind of disk it is, if it may be flashed.
 fn vet(device: &Path) -> Result<String> {
-    let missing = |error| {
-        Error::at(device, format!("{error}; `lsblk` lists the disks, and a file must exist already"))
-    };
+    let missing =
+        |error| Error::at(device, format!("{error}; `lsblk` lists the disks, and a file must exist already"));
     let (found, machine) = (fs::metadata(device).map_err(missing)?, Machine(Path::new("/")));
     let verdict = if found.file_type().is_block_device() {
         machine.vet_device(&format!("{}:{}", libc::major(found.rdev()), libc::minor(found.rdev())))
@@ -205,7 +211,8 @@ fn rescue(state: &[u8], observer: &dyn Observer) -> Result<PathBuf> {
     file.write_all(state).and_then(|()| file.as_file().sync_all()).map_err(at(file.path()))?;
     // Not every filesystem can flush a folder.
     _ = File::open(&folder).and_then(|folder| folder.sync_all());
-    observer.note(&format!("if this is cut short, flash again with --restore-state {}", file.path().display()));
+    observer
+        .note(&format!("if this is cut short, flash again with --restore-state {}", file.path().display()));
     Ok(file.keep().map_err(Error::new)?.1)
 }
 
@@ -224,9 +231,7 @@ fn write(device: &File, mut image: Vec<u8>, len: u64, observer: &dyn Observer) -
     put(0, &vec![0; head.len()])?;
     put(tail_at, &vec![0; second_table.len()])?;
     let mut advance = observer.transfer("writing", total);
-    pieces
-        .iter()
-        .try_for_each(|(offset, bytes)| put(*offset, bytes).map(|()| advance(bytes.len())))?;
+    pieces.iter().try_for_each(|(offset, bytes)| put(*offset, bytes).map(|()| advance(bytes.len())))?;
     drop(advance);
     // The pages are clean by now, so this drops them, and the reads below go to the disk.
     rustix::fs::fadvise(device, 0, None, rustix::fs::Advice::DontNeed)?;

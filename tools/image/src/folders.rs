@@ -16,7 +16,8 @@ pub fn own_path((variable, default): (&str, &str)) -> Option<PathBuf> {
 
 /// As [`own_path`], and made if it is missing.
 pub fn own_folder(place: (&str, &str)) -> Result<PathBuf> {
-    let folder = own_path(place).ok_or_else(|| Error::new(format!("HOME is not set; set it, or {}", place.0)))?;
+    let folder =
+        own_path(place).ok_or_else(|| Error::new(format!("HOME is not set; set it, or {}", place.0)))?;
     DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(at(&folder))?;
     Ok(folder)
 }
@@ -38,4 +39,3 @@ impl Cache {
         Ok(Self { path, _lock: lock })
     }
 }
-

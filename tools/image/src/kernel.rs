@@ -5,9 +5,9 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use crate::debian::decompressed;
 use crate::error::{Error, Result, at};
 use crate::observer::Observer;
-use crate::debian::decompressed;
 use crate::profile::Arch;
 
 /// The files under a folder, by their names. Of several with one name, the first in order counts.
@@ -58,7 +58,8 @@ impl Tree {
         let config =
             self.read(&name.replace("vmlinuz", "config")).ok().filter(|_| name.starts_with("vmlinuz"));
         if config.is_some_and(|config| memchr::memmem::find(&config, b"\nCONFIG_PREEMPT_RT=y").is_none()) {
-            observer.warning(&format!("{name} is not a PREEMPT_RT kernel, so ticks may wake milliseconds late"));
+            observer
+                .warning(&format!("{name} is not a PREEMPT_RT kernel, so ticks may wake milliseconds late"));
         }
         Ok((name, bytes))
     }
@@ -69,8 +70,11 @@ impl Tree {
             self.files.iter().filter_map(|(name, path)| Some((module_name(name)?, path))).collect();
         let built_in =
             String::from_utf8_lossy(&self.read("modules.builtin").unwrap_or_default()).into_owned();
-        let mut walk =
-            Walk { files, seen: built_in.lines().filter_map(module_name).collect(), modules: Modules::default() };
+        let mut walk = Walk {
+            files,
+            seen: built_in.lines().filter_map(module_name).collect(),
+            modules: Modules::default(),
+        };
         wanted.iter().try_for_each(|name| walk.add(name))?;
         Ok(walk.modules)
     }

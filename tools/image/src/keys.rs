@@ -49,7 +49,10 @@ pub fn key_path(given: Option<&Path>, may_make: bool, observer: &dyn Observer) -
             return Err(Error::at(&path, "no such key; give the --key that the image was built with"));
         }
         make_key(&path)?;
-        observer.note(&format!("note: made the key {}; back it up, since boards obey only what it signs", path.display()));
+        observer.note(&format!(
+            "note: made the key {}; back it up, since boards obey only what it signs",
+            path.display()
+        ));
     }
     Ok(path)
 }

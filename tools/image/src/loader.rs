@@ -46,10 +46,13 @@ impl Loader {
         if profile.boot == Boot::RaspberryPi {
             return self.pi_configuration(profile);
         }
-        if profile.overlays.is_some() || [profile.config.len(), self.overlays.len(), self.config.len()] != [0; 3] {
+        if profile.overlays.is_some()
+            || [profile.config.len(), self.overlays.len(), self.config.len()] != [0; 3]
+        {
             return Err(Error::new("overlays and config.txt are only for a Raspberry Pi; leave them out"));
         }
-        let entry = format!("title tickwell\nlinux /{KERNEL_FILE}\ninitrd /{INITRAMFS_FILE}\noptions {cmdline}\n");
+        let entry =
+            format!("title tickwell\nlinux /{KERNEL_FILE}\ninitrd /{INITRAMFS_FILE}\noptions {cmdline}\n");
         Ok(BootFiles::from([
             ("loader/loader.conf".into(), "timeout 0\neditor no\n".into()),
             ("loader/entries/tickwell.conf".into(), entry.into()),
@@ -57,7 +60,12 @@ impl Loader {
     }
 
     /// The files that come from packages.
-    pub fn programs(&self, profile: &Profile, packages: &mut Packages<'_>, kernel: &Tree) -> Result<BootFiles> {
+    pub fn programs(
+        &self,
+        profile: &Profile,
+        packages: &mut Packages<'_>,
+        kernel: &Tree,
+    ) -> Result<BootFiles> {
         let name = if profile.boot == Boot::Uefi { "systemd-boot-efi" } else { "raspi-firmware" };
         let loader = Tree::new(&packages.tree(self.loader.as_deref(), &[name.into()], "--loader")?)?;
         if profile.boot == Boot::RaspberryPi {
@@ -71,9 +79,13 @@ impl Loader {
 
     fn pi_configuration(&self, profile: &Profile) -> Result<BootFiles> {
         let usual = HEADER_OVERLAYS.map(|(name, _)| PathBuf::from(name));
-        let listed = profile.overlays.as_deref().unwrap_or(&usual).iter().map(|path| (path, &*profile.folder));
+        let listed =
+            profile.overlays.as_deref().unwrap_or(&usual).iter().map(|path| (path, &*profile.folder));
         let lines: Vec<&String> = profile.config.iter().chain(&self.config).collect();
-        let named: Vec<&str> = lines.iter().filter_map(|line| line.strip_prefix("dtoverlay=")?.split([',', ':']).next()).collect();
+        let named: Vec<&str> = lines
+            .iter()
+            .filter_map(|line| line.strip_prefix("dtoverlay=")?.split([',', ':']).next())
+            .collect();
         let mut files = BootFiles::new();
         let mut config = format!("{PI_CONFIG}kernel={KERNEL_FILE}\ninitramfs {INITRAMFS_FILE}\n");
         for (path, folder) in listed.chain(self.overlays.iter().map(|path| (path, Path::new("")))) {
@@ -87,12 +99,19 @@ impl Loader {
             }
         }
         // The boot code would pass over each of these mistakes without a word.
-        if let Some(name) = named.iter().find(|name| !name.is_empty() && !files.contains_key(&format!("overlays/{name}.dtbo"))) {
-            return Err(Error::new(format!("the image has no overlay `{name}`; give its file as --overlay {name}.dtbo")));
+        if let Some(name) = named
+            .iter()
+            .find(|name| !name.is_empty() && !files.contains_key(&format!("overlays/{name}.dtbo")))
+        {
+            return Err(Error::new(format!(
+                "the image has no overlay `{name}`; give its file as --overlay {name}.dtbo"
+            )));
         }
         for line in lines {
             if line.len() > CONFIG_LINE_BYTES || line.contains(char::is_control) {
-                return Err(Error::new(format!("{line:?} must be one line of at most {CONFIG_LINE_BYTES} bytes")));
+                return Err(Error::new(format!(
+                    "{line:?} must be one line of at most {CONFIG_LINE_BYTES} bytes"
+                )));
             }
             config += &format!("{line}\n");
         }
@@ -109,10 +128,16 @@ fn overlay(path: &Path, folder: &Path) -> Result<(String, Vec<u8>)> {
     let (path, name) = (folder.join(path), path.file_stem().unwrap_or_default().to_string_lossy());
     let bytes = fs::read(&path).map_err(at(&path))?;
     if !bytes.starts_with(&DEVICE_TREE_MAGIC) {
-        return Err(Error::at(&path, "it is not a compiled overlay; make one with `dtc -@ -o NAME.dtbo NAME.dts`"));
+        return Err(Error::at(
+            &path,
+            "it is not a compiled overlay; make one with `dtc -@ -o NAME.dtbo NAME.dts`",
+        ));
     }
     if name.len() > 64 || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
-        return Err(Error::at(&path, "an overlay's name has up to 64 letters, digits, `-` and `_`; rename it"));
+        return Err(Error::at(
+            &path,
+            "an overlay's name has up to 64 letters, digits, `-` and `_`; rename it",
+        ));
     }
     Ok((name.into(), bytes))
 }

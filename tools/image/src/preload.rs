@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 
-use tickwell_fs::{Address, Client, Grep, Request, Session};
 use tickwell_bundle::text::size_bytes;
+use tickwell_fs::{Address, Client, Grep, Request, Session};
 
 use crate::disk::{IMAGE_BYTES, MIB};
 use crate::error::{Error, Result};
@@ -32,8 +32,11 @@ impl Preload {
         io::copy(&mut &bytes[..], &mut copy)?;
 
         // The copy is checked, since the original may be changing. Counting lines reads every file.
-        let mut client =
-            Client::brief(Address::new(None, None, Some(copy.path().into())).map_err(Error::new)?, &Session::default()).map_err(Error::new)?;
+        let mut client = Client::brief(
+            Address::new(None, None, Some(copy.path().into())).map_err(Error::new)?,
+            &Session::default(),
+        )
+        .map_err(Error::new)?;
         let read = client.call(&Request::Grep(Grep { count: true, quiet: true, ..Grep::default() }), &[]);
         if !read.is_ok_and(|reply| !reply.has_failed) {
             return Err(Error::at(

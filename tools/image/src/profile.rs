@@ -119,9 +119,7 @@ impl Profile {
 
     pub(crate) fn parse(name: &str, bytes: &[u8]) -> Result<Self> {
         let refuse = |why: &dyn fmt::Display| Error::new(format!("the profile {name}: {why}"));
-        let text = decode(bytes)
-            .map_err(|error| refuse(&error))?
-            .replace("\r\n", "\n");
+        let text = decode(bytes).map_err(|error| refuse(&error))?.replace("\r\n", "\n");
         let profile: Self = toml::from_str(&text).map_err(|error| refuse(&error))?;
         let is_package = |name: &String| {
             name.starts_with(|c: char| c.is_ascii_alphanumeric())

@@ -79,7 +79,12 @@ fn find_uefi(qemu: &Path, arch: Arch) -> Option<PathBuf> {
 }
 
 /// Runs the image until its time is up or it `must_stop`, and copies the lines of its console to `console`.
-pub fn boot(args: &BootOptions, console: impl Write + Send + 'static, must_stop: impl FnMut() -> bool, observer: &dyn Observer) -> Result {
+pub fn boot(
+    args: &BootOptions,
+    console: impl Write + Send + 'static,
+    must_stop: impl FnMut() -> bool,
+    observer: &dyn Observer,
+) -> Result {
     if !fs::metadata(&args.image).map_err(at(&args.image))?.is_file() {
         return Err(Error::at(&args.image, "it is not an image file"));
     }
@@ -87,17 +92,22 @@ pub fn boot(args: &BootOptions, console: impl Write + Send + 'static, must_stop:
     let boot_file = |name| disk.boot_file(name).map_err(at(&args.image));
     let profile = Profile::parse(&disk.settings.board, &boot_file(PROFILE_FILE)?)?;
     let (program, scratch) = (find_qemu(profile.arch)?, tempfile::tempdir()?);
-    let (mut qemu, cmdline) = (Command::new(&program), String::from_utf8_lossy(&boot_file(CMDLINE_FILE)?).trim().to_owned());
+    let (mut qemu, cmdline) =
+        (Command::new(&program), String::from_utf8_lossy(&boot_file(CMDLINE_FILE)?).trim().to_owned());
     machine(&mut qemu, profile.arch, &disk, &cmdline);
     ports(&mut qemu, &profile, args.serial.as_deref())?;
     match find_uefi(&program, profile.arch).filter(|_| profile.boot == Boot::Uefi && !args.direct) {
         Some(code) if profile.arch == Arch::Aarch64 => _ = qemu.arg("-bios").arg(code),
-        Some(code) => _ = qemu.args(["-drive", &format!("if=pflash,format=raw,readonly=on,file={}", value(&code)?)]),
+        Some(code) => {
+            _ = qemu.args(["-drive", &format!("if=pflash,format=raw,readonly=on,file={}", value(&code)?)])
+        }
         None => {
             if profile.boot == Boot::RaspberryPi {
-                observer.note("note: QEMU is no Raspberry Pi, so only the kernel and what follows it are tried");
+                observer
+                    .note("note: QEMU is no Raspberry Pi, so only the kernel and what follows it are tried");
             } else if !args.direct {
-                observer.note("note: QEMU's UEFI firmware is not installed, so the kernel is started directly");
+                observer
+                    .note("note: QEMU's UEFI firmware is not installed, so the kernel is started directly");
             }
             for (flag, name) in [("-kernel", KERNEL_FILE), ("-initrd", INITRAMFS_FILE)] {
                 fs::write(scratch.path().join(name), boot_file(name)?)?;
@@ -177,7 +187,12 @@ fn ports(qemu: &mut Command, profile: &Profile, socket: Option<&Path>) -> Result
 }
 
 /// Shows the console until the time is up or it must stop, and then pulls the plug.
-fn watch(qemu: &mut Command, seconds: Option<u32>, out: impl Write + Send + 'static, mut must_stop: impl FnMut() -> bool) -> Result {
+fn watch(
+    qemu: &mut Command,
+    seconds: Option<u32>,
+    out: impl Write + Send + 'static,
+    mut must_stop: impl FnMut() -> bool,
+) -> Result {
     let start = Instant::now();
     let mut guest = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
     let console = guest.stdout.take().expect("it is piped");

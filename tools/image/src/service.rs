@@ -36,8 +36,12 @@ pub struct ServiceOptions {
 impl ServiceOptions {
     /// Refuses a folder that holds anything.
     pub fn check(&self) -> Result {
-        match fs::read_dir(&self.output).map_or(self.output.exists(), |mut entries| entries.next().is_some()) {
-            true => Err(Error::at(&self.output, "it exists, and is not replaced; choose another name, or use `tickwell image update`")),
+        match fs::read_dir(&self.output).map_or(self.output.exists(), |mut entries| entries.next().is_some())
+        {
+            true => Err(Error::at(
+                &self.output,
+                "it exists, and is not replaced; choose another name, or use `tickwell image update`",
+            )),
             false => Ok(()),
         }
     }

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use tickwell_board::SimulatedImu;
 use tickwell_bundle::{App, Dtype};
-use tickwell_firmware::update::{PACKAGE_BYTES, PACKAGE_MAGIC, Package, PublicKey, Source, Terms, record_vectors};
+use tickwell_firmware::update::{
+    PACKAGE_BYTES, PACKAGE_MAGIC, Package, PublicKey, Source, Terms, record_vectors,
+};
 use tickwell_runtime::Sensor;
 
 use crate::error::{Error, Result, at};
@@ -27,8 +29,12 @@ pub fn sign(
     let bundle = tickwell_runtime::Bundle::from_bytes(compiled.as_bytes()).map_err(Error::new)?;
     let mut rows = match rows {
         Some(rows) => rows,
-        None if terms.source == Source::Simulation => Box::new(SimulatedImu::new(&bundle, 0).map_err(Error::new)?),
-        None => Box::new(MadeUp { app: app.clone(), random: fastrand::Rng::with_seed(1), time: Duration::ZERO }),
+        None if terms.source == Source::Simulation => {
+            Box::new(SimulatedImu::new(&bundle, 0).map_err(Error::new)?)
+        }
+        None => {
+            Box::new(MadeUp { app: app.clone(), random: fastrand::Rng::with_seed(1), time: Duration::ZERO })
+        }
     };
     let (vectors, key) = (record_vectors(&bundle, &mut rows)?, key()?);
     Ok((Package::sign(&secret_key(&key)?, terms, &vectors, compiled.as_bytes())?, key))
@@ -43,7 +49,9 @@ fn check_runs_alone(app: &App, source: Source) -> Result {
         )));
     }
     if tickwell_board::reads_stdin(app) {
-        return Err(Error::new("a sensor reads standard input, which a board has not; name a device, or no sensor at all"));
+        return Err(Error::new(
+            "a sensor reads standard input, which a board has not; name a device, or no sensor at all",
+        ));
     }
     tickwell_board::check(app).map_err(|misfit| Error::new(misfit.message))
 }
@@ -79,12 +87,16 @@ impl Sensor for MadeUp {
 /// Whether there is a signed update at `path`.
 pub fn is_update(path: &Path) -> bool {
     let mut magic = [0; 8];
-    path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == PACKAGE_MAGIC
+    path.is_file()
+        && File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        && magic == PACKAGE_MAGIC
 }
 
 /// Reads and checks an update file, whose signer must be `trusted` if that is given.
 pub fn read_update(path: &Path, trusted: Option<PublicKey>) -> Result<Package> {
     let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(PACKAGE_BYTES + 1).read_to_end(&mut bytes)).map_err(at(path))?;
+    File::open(path)
+        .and_then(|file| file.take(PACKAGE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(at(path))?;
     Package::verify(bytes, trusted).map_err(at(path))
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use tickwell_firmware::serial::{CHUNK_BYTES, Client, Request, BoardStatus};
+use tickwell_firmware::serial::{BoardStatus, CHUNK_BYTES, Client, Request};
 use tickwell_firmware::update::{Package, Phase, SlotView, Source, slot_name};
 
 use crate::board::{Board, LinkOptions, StateCopy};
@@ -25,7 +25,12 @@ pub enum Updated {
 }
 
 /// Puts the update in `file` on `board`. One that a running board rolls back is an error.
-pub fn update(board: &Path, file: &Path, link: &LinkOptions, observer: &dyn Observer) -> Result<(Package, Updated)> {
+pub fn update(
+    board: &Path,
+    file: &Path,
+    link: &LinkOptions,
+    observer: &dyn Observer,
+) -> Result<(Package, Updated)> {
     // What no board would take is refused before this one is touched.
     let package = read_update(file, None)?;
     let updated = match Board::open(board, link, true)? {
@@ -47,7 +52,8 @@ pub fn update(board: &Path, file: &Path, link: &LinkOptions, observer: &dyn Obse
 fn send(client: &mut Client, package: &Package, observer: &dyn Observer) -> io::Result<Updated> {
     let (bytes, trusted) = (package.as_bytes(), client.ask::<BoardStatus>(&Request::Show)?.overview.key);
     // The board checks all this again, but an upload can take minutes.
-    Package::verify(bytes.into(), Some(trusted)).map_err(|error| io::Error::other(format!("the update: {error}")))?;
+    Package::verify(bytes.into(), Some(trusted))
+        .map_err(|error| io::Error::other(format!("the update: {error}")))?;
     let mut advance = observer.transfer("sending", bytes.len() as u64);
     for (offset, chunk) in (0..).step_by(CHUNK_BYTES).zip(bytes.chunks(CHUNK_BYTES)) {
         client.tell(&Request::Upload { offset }, chunk)?;
@@ -59,8 +65,10 @@ fn send(client: &mut Client, package: &Package, observer: &dyn Observer) -> io::
     observer.note(&format!("waiting for its self-test and its trial of {trial:?}"));
     loop {
         let overview = client.ask::<BoardStatus>(&Request::Show)?.overview;
-        let (outcome, active) = (overview.last_update.unwrap_or_default(), &overview.slots[usize::from(overview.active == 'B')]);
-        let is_kept = outcome.starts_with("kept") && matches!(active, SlotView::App { id, .. } if *id == package.id());
+        let (outcome, active) =
+            (overview.last_update.unwrap_or_default(), &overview.slots[usize::from(overview.active == 'B')]);
+        let is_kept =
+            outcome.starts_with("kept") && matches!(active, SlotView::App { id, .. } if *id == package.id());
         match overview.phase {
             Phase::Settled if is_kept => return Ok(Updated::Kept(overview.active, outcome)),
             Phase::Settled => return Err(io::Error::other(format!("the update was {outcome}"))),

@@ -144,7 +144,12 @@ pub struct Lsm6dso<R: Registers, C> {
 
 impl<R: Registers, C: Clock> Lsm6dso<R, C> {
     /// Resets and starts the chip. Unless `chip` says which it is, the size of gravity does.
-    pub fn start(mut registers: R, clock: C, rate: Rate, chip: Option<Chip>) -> Result<Self, Error<R::Error>> {
+    pub fn start(
+        mut registers: R,
+        clock: C,
+        rate: Rate,
+        chip: Option<Chip>,
+    ) -> Result<Self, Error<R::Error>> {
         match byte(&mut registers, WHO_AM_I)? {
             IDENTITY => {}
             other => return Err(Error::Identity(other)),

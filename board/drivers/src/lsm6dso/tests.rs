@@ -123,7 +123,11 @@ impl Wires {
         self.0.borrow_mut()
     }
 
-    fn start(&self, hz: f64, chip: Option<Chip>) -> Result<Lsm6dso<OnI2c<Self>, Self>, Error<i2c::ErrorKind>> {
+    fn start(
+        &self,
+        hz: f64,
+        chip: Option<Chip>,
+    ) -> Result<Lsm6dso<OnI2c<Self>, Self>, Error<i2c::ErrorKind>> {
         Lsm6dso::start(OnI2c(self.clone(), 0x6a), self.clone(), Rate::at_least(hz), chip)
     }
 
@@ -291,5 +295,8 @@ fn samples_that_the_host_was_too_late_for_are_counted() {
 
 #[test]
 fn the_rate_is_the_slowest_that_keeps_up() {
-    assert_eq!([1.0, 100.0, 104.5, 1e3, 1e6].map(|hz| Rate::at_least(hz).hz()), [12.5, 104.0, 104.0, 1666.0, 6664.0]);
+    assert_eq!(
+        [1.0, 100.0, 104.5, 1e3, 1e6].map(|hz| Rate::at_least(hz).hz()),
+        [12.5, 104.0, 104.0, 1666.0, 6664.0]
+    );
 }

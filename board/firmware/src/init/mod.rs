@@ -14,9 +14,9 @@ use rustix::io::Errno;
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, WaitOptions, wait};
 
-use crate::site::Settings;
-use crate::process::{SUPERVISE, command_for_role, spawn};
 use crate::console;
+use crate::process::{SUPERVISE, command_for_role, spawn};
+use crate::site::Settings;
 
 const RESTART_PAUSE: Duration = Duration::from_millis(500);
 
@@ -32,7 +32,8 @@ fn attempt(what: &str, result: io::Result<()>) {
 
 pub(super) fn run(started: Duration) -> ! {
     let _ = catch_unwind(prepare);
-    let _idle_limit = cpus::limit_idle_states().inspect_err(|error| say(&format!("warning: deep idle states stay on: {error}")));
+    let _idle_limit = cpus::limit_idle_states()
+        .inspect_err(|error| say(&format!("warning: deep idle states stay on: {error}")));
     // Only the first supervisor has a first tick to time.
     let mut since_ns = started.as_nanos().to_string();
     loop {

@@ -46,4 +46,3 @@ pub(super) fn tell(event: &Event) {
     // If the supervisor has gone, the run is about to stop.
     let _ = io::stdout().write_all(line.as_bytes());
 }
-

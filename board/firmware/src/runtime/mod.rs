@@ -17,11 +17,11 @@ use tickwell_runtime::internal::{self, Request, ask};
 use tickwell_runtime::{Bundle, ErrorKind, Handle, Options, Pace, Runner, Sensor};
 
 use self::events::tell;
-pub(crate) use self::events::{Heartbeat, Event};
+pub(crate) use self::events::{Event, Heartbeat};
 use self::rows::Rows;
-use crate::update::{Package, PublicKey, Source, Span, is_destroyed, self_test};
 use crate::error::{about, refusal};
 use crate::process::spawn;
+use crate::update::{Package, PublicKey, Source, Span, is_destroyed, self_test};
 use tickwell_board::{Devices, SimulatedImu};
 
 // The files of a run, in the scratch folder.

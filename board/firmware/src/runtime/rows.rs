@@ -11,12 +11,12 @@ use tickwell_runtime::internal::app;
 use tickwell_runtime::{Bundle, Sensor, Sink, Step};
 
 use super::events::{Event, tell};
+use crate::bytes::get_u64;
+use crate::error::refusal;
+use crate::process::{lock, now};
 use crate::serial::server::{Answer, answer, listen};
 use crate::serial::{BATCH_ROWS, CHUNK_BYTES, Description, Request, get_inputs, output_row};
-use crate::bytes::get_u64;
 use crate::update::Source;
-use crate::process::{lock, now};
-use crate::error::refusal;
 
 /// Outputs are kept until there are this many rows or this many bytes.
 const KEPT_ROWS: usize = 4 * BATCH_ROWS;

@@ -10,9 +10,9 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use sha2::{Digest, Sha256};
 
 use super::packet::{Kind, Packet};
-use crate::update::{PublicKey, SecretKey};
 use crate::bytes::hex;
 use crate::error::refusal;
+use crate::update::{PublicKey, SecretKey};
 
 /// An update's signature is of 32 bytes, so neither kind can pass for the other.
 const CONTEXT: &[u8] = b"tickwell link 1";
@@ -61,9 +61,11 @@ impl Verifier {
         };
         let signed = packet.body.split_last_chunk().filter(|_| packet.kind == Kind::SignedRequest);
         let (body, signature) = signed.ok_or_else(unsigned)?;
-        let fresh = self.session.as_mut().filter(|(_, last, used)| packet.id > *last && used.elapsed() < LIFETIME);
-        let (challenge, last, used) =
-            fresh.ok_or_else(|| refusal("the request is out of date, as after a restart of the board; try again"))?;
+        let fresh =
+            self.session.as_mut().filter(|(_, last, used)| packet.id > *last && used.elapsed() < LIFETIME);
+        let (challenge, last, used) = fresh.ok_or_else(|| {
+            refusal("the request is out of date, as after a restart of the board; try again")
+        })?;
         if !key.verifies(&message(challenge, packet.id, &packet.head, body), signature) {
             return Err(unsigned());
         }
@@ -88,14 +90,20 @@ mod tests {
             sign(&mut packet, &challenge, key);
             packet
         };
-        let changes: [fn(&mut Packet); 4] =
-            [|packet| packet.id += 1, |packet| packet.head[0] ^= 1, |packet| packet.body[0] ^= 1, |packet| packet.body.clear()];
+        let changes: [fn(&mut Packet); 4] = [
+            |packet| packet.id += 1,
+            |packet| packet.head[0] ^= 1,
+            |packet| packet.body[0] ^= 1,
+            |packet| packet.body.clear(),
+        ];
         for change in changes {
             let mut packet = signed(11, &key);
             change(&mut packet);
             assert!(verifier.verify(&mut packet).is_err());
         }
-        assert!(verifier.verify(&mut plain(11)).is_err() && verifier.verify(&mut signed(11, &stranger)).is_err());
+        assert!(
+            verifier.verify(&mut plain(11)).is_err() && verifier.verify(&mut signed(11, &stranger)).is_err()
+        );
 
         let mut packet = signed(12, &key);
         verifier.verify(&mut packet).unwrap();

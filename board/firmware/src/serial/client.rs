@@ -13,10 +13,10 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::auth;
 use super::messages::{Greeting, Request};
-use crate::update::SecretKey;
 use super::packet::{Decoder, Kind, PACKET_BYTES, Packet};
 use super::server::open_port;
 use crate::error::refusal;
+use crate::update::SecretKey;
 
 /// After this much silence, a request is sent again.
 const RESEND: Duration = Duration::from_secs(1);
@@ -94,12 +94,21 @@ impl Client {
         if body.len() > PACKET_BYTES - 1024 {
             return Err(refusal("a row of this app is over a packet's limit of 16 MiB"));
         }
-        if request.needs_key() && self.challenge.as_ref().is_some_and(|(_, used)| used.elapsed() > auth::LIFETIME / 4) {
+        if request.needs_key()
+            && self.challenge.as_ref().is_some_and(|(_, used)| used.elapsed() > auth::LIFETIME / 4)
+        {
             self.greet()?;
         }
         self.id += 1;
-        let mut packet = Packet { kind: Kind::Request, id: self.id, head: serde_json::to_vec(request)?, body: body.into() };
-        if let (true, Some(key), Some((challenge, used))) = (request.needs_key(), &self.key, &mut self.challenge) {
+        let mut packet = Packet {
+            kind: Kind::Request,
+            id: self.id,
+            head: serde_json::to_vec(request)?,
+            body: body.into(),
+        };
+        if let (true, Some(key), Some((challenge, used))) =
+            (request.needs_key(), &self.key, &mut self.challenge)
+        {
             auth::sign(&mut packet, challenge, key);
             *used = Instant::now();
         }

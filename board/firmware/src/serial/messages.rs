@@ -33,7 +33,10 @@ impl Request {
     /// Whether it needs the board's key. Only those that are known to change nothing do not.
     pub(super) fn needs_key(&self) -> bool {
         use tickwell_runtime::internal::Request::{ListSnapshots, Look, Status};
-        let reads = matches!(self, Self::Hello | Self::Show | Self::Describe | Self::Outputs { .. } | Self::Fetch { .. });
+        let reads = matches!(
+            self,
+            Self::Hello | Self::Show | Self::Describe | Self::Outputs { .. } | Self::Fetch { .. }
+        );
         !reads && !matches!(self, Self::Ctl { command: Status | Look | ListSnapshots })
     }
 }
@@ -91,4 +94,3 @@ pub struct Description {
     /// Whether the run keeps its state.
     pub is_stored: bool,
 }
-

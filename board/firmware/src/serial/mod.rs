@@ -11,6 +11,6 @@ mod rows;
 pub(crate) mod server;
 
 pub use client::Client;
-pub use messages::{BATCH_ROWS, CHUNK_BYTES, Description, Drill, Fetched, Request, BoardStatus};
+pub use messages::{BATCH_ROWS, BoardStatus, CHUNK_BYTES, Description, Drill, Fetched, Request};
 pub(crate) use rows::{get_inputs, output_row};
 pub use rows::{get_outputs, put_input};

@@ -67,7 +67,8 @@ impl Packet {
             return None;
         }
         let (head, body) = rest.split_at_checked(u32::from_le_bytes(field(header, 10)) as usize)?;
-        let kind = *[Kind::Request, Kind::Answer, Kind::Refusal, Kind::SignedRequest].get(usize::from(header[1]))?;
+        let kind =
+            *[Kind::Request, Kind::Answer, Kind::Refusal, Kind::SignedRequest].get(usize::from(header[1]))?;
         Some(Self { kind, id: u64::from_le_bytes(field(header, 2)), head: head.into(), body: body.into() })
     }
 }
@@ -104,7 +105,10 @@ mod tests {
     fn a_packet_has_the_documented_bytes() {
         // From Python's struct.pack("<BBQI", ...) and zlib.crc32.
         let packet = Packet { kind: Kind::Answer, id: 7, head: b"null".into(), body: vec![END, ESCAPE] };
-        assert_eq!(crate::bytes::hex(&packet.encode()), "c001010700000000000000040000006e756c6cdbdcdbddf52d9fbcc0");
+        assert_eq!(
+            crate::bytes::hex(&packet.encode()),
+            "c001010700000000000000040000006e756c6cdbdcdbddf52d9fbcc0"
+        );
     }
 
     #[test]

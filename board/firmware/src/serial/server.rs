@@ -13,10 +13,10 @@ use serde::Serialize;
 
 use super::auth::Verifier;
 use super::messages::{Greeting, Request};
-use crate::update::PublicKey;
 use super::packet::{Decoder, Kind, Packet};
 use crate::error::{about, refusal};
 use crate::process::spawn;
+use crate::update::PublicKey;
 
 const BACKLOG: i32 = 8;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -47,7 +47,11 @@ pub(crate) fn open_port(path: &Path, baud: u32) -> io::Result<File> {
     tickwell_board::configure_port(&port, baud).map(|()| port)
 }
 
-fn respond(mut packet: Packet, verifier: Option<&mut Verifier>, handle: impl FnOnce(Request, Vec<u8>) -> Answer) -> Answer {
+fn respond(
+    mut packet: Packet,
+    verifier: Option<&mut Verifier>,
+    handle: impl FnOnce(Request, Vec<u8>) -> Answer,
+) -> Answer {
     let unknown = |error| refusal(format!("the firmware does not know that request ({error})"));
     let request: Request = serde_json::from_slice(&packet.head).map_err(unknown)?;
     if matches!(request, Request::Hello) {

@@ -14,8 +14,8 @@ use std::time::Duration;
 
 use super::watchdog::Watchdog;
 use crate::console::say;
-use crate::runtime::{Heartbeat, Event, Job, Task};
-use crate::process::{RUN, lock, command_for_role, now, spawn};
+use crate::process::{RUN, command_for_role, lock, now, spawn};
+use crate::runtime::{Event, Heartbeat, Job, Task};
 
 const POLL: Duration = Duration::from_millis(5);
 /// Enough for the store's last checkpoint.

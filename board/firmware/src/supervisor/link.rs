@@ -10,13 +10,13 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use tickwell_runtime::internal::{ask, previous_record};
 
 use crate::console::{self, say};
+use crate::error::refusal;
+use crate::process::spawn;
 use crate::runtime::{CONTROL_SOCKET, RECORD_FILE, ROWS_SOCKET, TRACE_FILE};
 use crate::serial::server::{Answer, answer, listen, open_port, serve};
 use crate::serial::{CHUNK_BYTES, Client, Fetched, Request};
 use crate::site::Site;
 use crate::update::{PACKAGE_BYTES, PublicKey};
-use crate::error::refusal;
-use crate::process::spawn;
 
 const REOPEN_PAUSE: Duration = Duration::from_secs(1);
 const NOT_RUNNING: &str = "no app is running; `tickwell image show` says why";

@@ -22,15 +22,15 @@ use std::time::Duration;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use self::child::{Child, STORE_IS_HELD, Liveness, is_store_held, wait_for_store};
+use self::child::{Child, Liveness, STORE_IS_HELD, is_store_held, wait_for_store};
 use self::link::Order;
 use self::watchdog::Watchdog;
 use crate::console::say;
+use crate::error::refusal;
+use crate::process::now;
 use crate::runtime::{Job, Task};
 use crate::site::Site;
 use crate::update::{Area, Overview, Phase, Slots, Span, Terms, slot_name};
-use crate::process::now;
-use crate::error::refusal;
 
 const LOOK: Duration = Duration::from_millis(50);
 const HEALTH_INTERVAL: Duration = Duration::from_secs(5);
@@ -133,7 +133,9 @@ impl Supervisor {
     }
 
     fn health(&self) -> String {
-        self.child.as_ref().map_or(format!("no app runs: {}", self.trouble), |child| child.liveness().health())
+        self.child
+            .as_ref()
+            .map_or(format!("no app runs: {}", self.trouble), |child| child.liveness().health())
     }
 
     /// Why the runtime is gone, if it is.
@@ -142,7 +144,8 @@ impl Supervisor {
         if let Some(ending) = child.ending() {
             return Some(ending.err().unwrap_or("the run ended".into()));
         }
-        let (liveness, hang) = (child.liveness(), Duration::from_secs(self.site.settings.hang_seconds.into()));
+        let (liveness, hang) =
+            (child.liveness(), Duration::from_secs(self.site.settings.hang_seconds.into()));
         let since = liveness.alive_at.or(liveness.first_tick_at);
         let silence = now().saturating_sub(since.unwrap_or(child.started_at));
         let (is_armed, was_reported) = (self.watchdog.is_armed(), self.is_hang_reported);

@@ -6,12 +6,12 @@ use std::time::Duration;
 use super::child::Liveness;
 use super::{START_TIMEOUT, Supervisor};
 use crate::console::say;
+use crate::error::refusal;
+use crate::process::{now, spawn};
 use crate::runtime::Task;
 use crate::serial::server::{Answer, answer};
-use crate::serial::{Drill, Request, BoardStatus};
+use crate::serial::{BoardStatus, Drill, Request};
 use crate::update::Phase;
-use crate::process::{now, spawn};
-use crate::error::refusal;
 
 /// Time for the answer to a drill to get out.
 const DRILL_DELAY: Duration = Duration::from_millis(500);

@@ -43,7 +43,8 @@ mod tests {
             let mut liveness = Liveness::default();
             (liveness.first_tick_at, liveness.alive_at) =
                 (Some(Duration::from_secs(10)), Some(Duration::from_secs(alive_s)));
-            liveness.beat = Heartbeat { ticks: 1000, deadline_misses, overruns, rejected_ticks, ..Heartbeat::default() };
+            liveness.beat =
+                Heartbeat { ticks: 1000, deadline_misses, overruns, rejected_ticks, ..Heartbeat::default() };
             verdict(&terms, &liveness).map(|verdict| verdict.is_ok())
         };
         assert_eq!(judge(14, 0, 0, 0), None);

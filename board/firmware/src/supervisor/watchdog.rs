@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use crate::console::say;
-use crate::site::Settings;
 use crate::process::lock;
+use crate::site::Settings;
 
 /// `_IOWR('W', 6, int)`, in linux/watchdog.h.
 const WDIOC_SETTIMEOUT: u32 = 0xc004_5706;

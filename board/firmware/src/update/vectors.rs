@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tickwell_runtime::{Bundle, Port, Sensor, Stepper};
 
-use crate::error::refusal;
 use crate::bytes::{get_floats, get_u64, put_floats};
+use crate::error::refusal;
 
 const TICKS: usize = 64;
 /// Large rows get fewer ticks, though never under two.

@@ -17,9 +17,9 @@ use tickwell_runtime::internal::{Outlet, error};
 use tickwell_runtime::{ActuatorReport, Error, ErrorKind, Runner, Summary};
 
 use self::watchdog::{Counts, Guarded};
-use crate::report::Reporter;
 use crate::driver::OpenTarget;
 use crate::kinds;
+use crate::report::Reporter;
 
 /// How long a device may block over its first safe value, and over its last.
 const GRACE: Duration = Duration::from_secs(5);
@@ -46,7 +46,8 @@ fn work(mut guarded: Guarded, start: &Receiver<Outlet>, results: &Sender<io::Res
 
 impl Worker {
     fn open(app: &App, index: usize, own: Option<OpenTarget>) -> Result<Self, String> {
-        let (actuator, setup) = (&app.devices.actuators[index], kinds::actuator(app, index).map_err(|misfit| misfit.message)?);
+        let (actuator, setup) =
+            (&app.devices.actuators[index], kinds::actuator(app, index).map_err(|misfit| misfit.message)?);
         let (reporter, timeout) =
             (|| Reporter::new("actuator", &actuator.name), Duration::from_nanos(actuator.watchdog_ns(app)));
         let guarded = Guarded::new(reporter(), own.unwrap_or(setup.open), actuator.values(app), timeout);

@@ -86,11 +86,11 @@ impl Guarded {
 
     fn deliver(&mut self, Delivery { step, row, age, is_newest }: Delivery<'_>) {
         self.time = step.time;
-        let takes_backlog = age < self.timeout / 2 && self.target.as_ref().is_some_and(|target| target.takes_backlog());
+        let takes_backlog =
+            age < self.timeout / 2 && self.target.as_ref().is_some_and(|target| target.takes_backlog());
         let is_good = step.fault.is_none();
         // A rejected tick may carry the policy's safe value, but may as well repeat an old one.
-        let is_wanted =
-            age < self.timeout && (is_newest || takes_backlog) && (is_good || self.is_driven);
+        let is_wanted = age < self.timeout && (is_newest || takes_backlog) && (is_good || self.is_driven);
         let Some(target) = self.target.as_mut().filter(|_| is_wanted) else { return };
         if is_good {
             (self.is_driven, self.deadline) = (true, Instant::now() + (self.timeout - age));
@@ -119,8 +119,7 @@ impl Guarded {
         }
         if has_timed_out {
             self.counts.timeouts.fetch_add(1, Relaxed);
-            self.reporter
-                .warn(format_args!("had no good output for {:?}, and went safe", self.timeout));
+            self.reporter.warn(format_args!("had no good output for {:?}, and went safe", self.timeout));
         }
     }
 

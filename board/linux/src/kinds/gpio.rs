@@ -13,8 +13,12 @@ use super::keys::{Keys, finite, needed};
 use super::kind::{ActuatorSetup, Kind, only_safe_value};
 use crate::driver::ActuatorDriver;
 
-pub(super) const KIND: Kind =
-    Kind { name: "gpio", keys: &["path", "line", "threshold", "active_low"], sensor: None, actuator: Some(set_up) };
+pub(super) const KIND: Kind = Kind {
+    name: "gpio",
+    keys: &["path", "line", "threshold", "active_low"],
+    sensor: None,
+    actuator: Some(set_up),
+};
 
 fn set_up(keys: Keys<'_>, app: &App, actuator: &Actuator) -> Result<ActuatorSetup, Blame> {
     let (path, line) = (keys.path()?, needed("line", |key| keys.integer(key, 0..=u32::MAX))?);
@@ -25,7 +29,8 @@ fn set_up(keys: Keys<'_>, app: &App, actuator: &Actuator) -> Result<ActuatorSetu
     // The line has its safe level from the moment that it becomes an output.
     let level = u8::from(switch.level(only_safe_value(app, actuator)?) == PinState::High);
     Ok(ActuatorSetup::new(format!("GPIO line {line} of {path}"), move || {
-        let request = || Chip::new(&path)?.get_line(line)?.request(LineRequestFlags::OUTPUT, level, "tickwell");
+        let request =
+            || Chip::new(&path)?.get_line(line)?.request(LineRequestFlags::OUTPUT, level, "tickwell");
         Ok(Box::new(Line(request().and_then(CdevPin::new).map_err(io::Error::other)?, switch)))
     }))
 }

@@ -34,18 +34,33 @@ impl Keys<'_> {
         self.0.keys.contains_key(key)
     }
 
-    fn read<T>(self, key: &str, what: &str, read: impl FnOnce(&Value) -> Option<T>) -> Result<Option<T>, Blame> {
+    fn read<T>(
+        self,
+        key: &str,
+        what: &str,
+        read: impl FnOnce(&Value) -> Option<T>,
+    ) -> Result<Option<T>, Blame> {
         let wrong = || Blame::new(key, format!("`{key}` must be {what}"));
         self.0.keys.get(key).map(|value| read(value).ok_or_else(wrong)).transpose()
     }
 
     /// One value, which must be `what`.
-    pub(super) fn one<T>(self, key: &str, what: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>, Blame> {
+    pub(super) fn one<T>(
+        self,
+        key: &str,
+        what: &str,
+        parse: impl FnOnce(&str) -> Option<T>,
+    ) -> Result<Option<T>, Blame> {
         self.read(key, what, |value| parse(&scalar(value)?))
     }
 
     /// A list, or a value that stands for a list of one.
-    pub(super) fn list<T, L: TryFrom<Vec<T>>>(self, key: &str, what: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<L>, Blame> {
+    pub(super) fn list<T, L: TryFrom<Vec<T>>>(
+        self,
+        key: &str,
+        what: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<L>, Blame> {
         self.read(key, what, |value| {
             let items: Option<Vec<T>> = match value {
                 Value::Array(items) => items.iter().map(|item| parse(&scalar(item)?)).collect(),

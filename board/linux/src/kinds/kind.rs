@@ -49,8 +49,17 @@ pub(crate) struct SensorSetup {
 
 impl SensorSetup {
     /// A direct sensor that gives the app's own units.
-    pub(super) fn new(description: String, open: impl FnMut() -> io::Result<Box<dyn Source>> + Send + 'static) -> Self {
-        Self { description, open: Box::new(open), transport: Transport::Direct, is_lossless: false, native_unit: |_| None }
+    pub(super) fn new(
+        description: String,
+        open: impl FnMut() -> io::Result<Box<dyn Source>> + Send + 'static,
+    ) -> Self {
+        Self {
+            description,
+            open: Box::new(open),
+            transport: Transport::Direct,
+            is_lossless: false,
+            native_unit: |_| None,
+        }
     }
 }
 
@@ -61,7 +70,10 @@ pub(crate) struct ActuatorSetup {
 }
 
 impl ActuatorSetup {
-    pub(super) fn new(description: String, open: impl FnMut() -> io::Result<Box<dyn Target>> + Send + 'static) -> Self {
+    pub(super) fn new(
+        description: String,
+        open: impl FnMut() -> io::Result<Box<dyn Target>> + Send + 'static,
+    ) -> Self {
         Self { description, open: Box::new(open) }
     }
 }

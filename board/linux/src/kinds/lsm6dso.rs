@@ -26,7 +26,8 @@ fn set_up(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<SensorSetup, Bla
     keys.without(if is_spi { &["address"] } else { &[] }, "an I2C bus")?;
     let address = keys.integer("address", 0x08..=0x77)?.unwrap_or(0x6a) as u8;
     let mut settings = Settings::new(keys, app, sensor)?;
-    let description = if is_spi { format!("LSM6DSO on {path}") } else { format!("LSM6DSO at {address:#x} on {path}") };
+    let description =
+        if is_spi { format!("LSM6DSO on {path}") } else { format!("LSM6DSO at {address:#x} on {path}") };
     let open = move || match is_spi {
         true => settings.start(OnSpi(open_spi(&path)?)),
         false => settings.start(OnI2c(I2cdev::new(&path)?, address)),
@@ -36,7 +37,9 @@ fn set_up(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<SensorSetup, Bla
 
 fn open_spi(path: &str) -> io::Result<SpidevDevice> {
     let mut device = SpidevDevice::open(path).map_err(|error| io::Error::new(error.inner().kind(), error))?;
-    device.configure(&SpidevOptions::new().bits_per_word(8).max_speed_hz(SPI_HZ).mode(SpiModeFlags::SPI_MODE_3).build())?;
+    device.configure(
+        &SpidevOptions::new().bits_per_word(8).max_speed_hz(SPI_HZ).mode(SpiModeFlags::SPI_MODE_3).build(),
+    )?;
     Ok(device)
 }
 
@@ -126,7 +129,8 @@ impl<R: Registers + Send> Source for Imu<R> {
             return Ok(Reading::Nothing);
         };
         for (axes, quantity) in values.as_chunks_mut().0.iter_mut().zip(&self.order) {
-            *axes = if *quantity == Quantity::Acceleration { sample.acceleration } else { sample.angular_rate };
+            *axes =
+                if *quantity == Quantity::Acceleration { sample.acceleration } else { sample.angular_rate };
         }
         self.lost = sample.lost;
         Ok(Reading::Sample(None))

@@ -14,5 +14,7 @@ pub(super) const KIND: Kind = Kind {
 };
 
 fn absent<T>() -> io::Result<T> {
-    Err(io::Error::other("only a program that gives it a driver through the tickwell-board crate can run this app live"))
+    Err(io::Error::other(
+        "only a program that gives it a driver through the tickwell-board crate can run this app live",
+    ))
 }

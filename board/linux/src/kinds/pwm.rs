@@ -29,7 +29,8 @@ const STEPS: u16 = 60_000;
 fn set_up(keys: Keys<'_>, app: &App, actuator: &Actuator) -> Result<ActuatorSetup, Blame> {
     let (path, channel) = (keys.path()?, needed("channel", |key| keys.integer(key, 0..=u32::MAX))?);
     let period_ns = needed("period", |key| keys.duration_ns(key, limits::PERIOD_NS))?;
-    let range @ [low, high] = keys.list("range", "a list of two finite numbers", finite)?.unwrap_or([0.0, 1.0]);
+    let range @ [low, high] =
+        keys.list("range", "a list of two finite numbers", finite)?.unwrap_or([0.0, 1.0]);
     require(low < high, "range", || "`range` must be rising".into())?;
     let pulse = |text: &str| duration_ns(text).ok().filter(|&ns| ns <= period_ns);
     let pulse_ns = keys.list("pulse", "a list of two durations, neither longer than the `period`", pulse)?;

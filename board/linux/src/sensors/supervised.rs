@@ -190,14 +190,14 @@ impl tickwell_runtime::Sensor for Supervised {
                 Ok(Reading::Nothing) => continue,
                 Ok(Reading::Lost(count)) => {
                     if self.counts.lost.fetch_add(count, Relaxed) == 0 {
-                        self.reporter.warn("made samples faster than they were read; those are counted as lost");
+                        self.reporter
+                            .warn("made samples faster than they were read; those are counted as lost");
                     }
                     continue;
                 }
                 Ok(Reading::Malformed(what)) => {
                     if self.counts.malformed.fetch_add(1, Relaxed) == 0 {
-                        self.reporter
-                            .warn(format_args!("sent {what}; such data is skipped and counted"));
+                        self.reporter.warn(format_args!("sent {what}; such data is skipped and counted"));
                     }
                     complaint.get_or_insert(what);
                     continue;
@@ -210,9 +210,9 @@ impl tickwell_runtime::Sensor for Supervised {
                 Err(error) if !self.can_reopen => error.to_string(),
                 Err(error) => {
                     match std::mem::replace(&mut self.was_lost, true) {
-                        false => self
-                            .reporter
-                            .warn(format_args!("was lost ({error}), and is being reopened")),
+                        false => {
+                            self.reporter.warn(format_args!("was lost ({error}), and is being reopened"))
+                        }
                         true => std::thread::sleep(RETRY),
                     }
                     continue;

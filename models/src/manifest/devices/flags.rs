@@ -32,7 +32,9 @@ fn table(flag: &str) -> Result<Table, String> {
     };
     match (kind, target.parse::<SocketAddr>()) {
         _ if target.is_empty() => {}
-        ("udp", Ok(address)) => set("host", &address.ip().to_string()).and(set("port", &address.port().to_string()))?,
+        ("udp", Ok(address)) => {
+            set("host", &address.ip().to_string()).and(set("port", &address.port().to_string()))?
+        }
         ("udp", Err(_)) => set("port", target)?,
         _ => set("path", target)?,
     }
@@ -59,7 +61,12 @@ fn read<T: DeserializeOwned>(side: &str, flags: &[String]) -> Result<Vec<(String
 }
 
 /// Replaces the app's sensors with those of the flags, if there are any, and likewise its actuators.
-pub fn attach_flags(app: &mut App, sensors: &[String], actuators: &[String], check: Check) -> Result<(), String> {
+pub fn attach_flags(
+    app: &mut App,
+    sensors: &[String],
+    actuators: &[String],
+    check: Check,
+) -> Result<(), String> {
     if !sensors.is_empty() {
         let (given, had_clock) = (read("sensor", sensors)?, app.devices.clock_sensor().is_some());
         app.devices.sensors = tables::sensors(given.iter().map(|(name, table)| (name.as_str(), table)), app);

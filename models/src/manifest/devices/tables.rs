@@ -2,9 +2,9 @@
 
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tickwell_bundle::{App, Quantity};
 use tickwell_bundle::devices::{Actuator, Clock, Device, Gap, GapAction, OnStale, Overrun, Sensor};
 use tickwell_bundle::text::{duration_ns, period_ns};
+use tickwell_bundle::{App, Quantity};
 
 #[derive(Debug, Deserialize)]
 #[serde(try_from = "String")]
@@ -120,7 +120,10 @@ impl ActuatorTable {
         Actuator {
             name: name.into(),
             device: Device { kind: self.kind.clone(), keys: self.keys.clone() },
-            from: self.from.as_ref().map_or_else(|| app.commands().map(|output| output.port.name.clone()).collect(), |from| from.list().into()),
+            from: self.from.as_ref().map_or_else(
+                || app.commands().map(|output| output.port.name.clone()).collect(),
+                |from| from.list().into(),
+            ),
             element: self.element,
             timeout_ns: self.timeout.as_ref().map(|timeout| timeout.0),
         }
@@ -128,10 +131,14 @@ impl ActuatorTable {
 }
 
 /// The sensors of named tables, each with the inputs that it feeds.
-pub(super) fn sensors<'a>(tables: impl Iterator<Item = (&'a str, &'a SensorTable)> + Clone, app: &App) -> Vec<Sensor> {
+pub(super) fn sensors<'a>(
+    tables: impl Iterator<Item = (&'a str, &'a SensorTable)> + Clone,
+    app: &App,
+) -> Vec<Sensor> {
     let claimed: Vec<_> = tables.clone().filter_map(|(_, table)| table.feeds()).flatten().collect();
     let inputs = app.inputs.iter().filter(|input| input.meaning.quantity != Some(Quantity::Dt));
-    let unclaimed: Vec<_> = inputs.map(|input| input.port.name.clone()).filter(|name| !claimed.contains(&name)).collect();
+    let unclaimed: Vec<_> =
+        inputs.map(|input| input.port.name.clone()).filter(|name| !claimed.contains(&name)).collect();
     tables.map(|(name, table)| table.sensor(name, &unclaimed)).collect()
 }
 

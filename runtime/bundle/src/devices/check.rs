@@ -43,7 +43,9 @@ impl Blame {
         let message = match place {
             Place::Clock => self.why,
             Place::Sensor(index) => format!("sensor `{}`: {}", app.devices.sensors[index].name, self.why),
-            Place::Actuator(index) => format!("actuator `{}`: {}", app.devices.actuators[index].name, self.why),
+            Place::Actuator(index) => {
+                format!("actuator `{}`: {}", app.devices.actuators[index].name, self.why)
+            }
         };
         Misfit { place, key: self.key, message }
     }

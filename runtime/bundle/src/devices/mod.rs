@@ -187,12 +187,12 @@ impl Sensor {
 
     /// The age beyond which its sample is stale.
     pub fn stale_ns(&self, app: &App) -> u64 {
-        self.stale_after_ns.unwrap_or_else(|| patience_ns(self.usual_period_ns(app)))
+        self.stale_after_ns.unwrap_or_else(|| default_timeout_ns(self.usual_period_ns(app)))
     }
 }
 
 /// How long to wait for something that comes once a period.
-fn patience_ns(period_ns: Option<u64>) -> u64 {
+fn default_timeout_ns(period_ns: Option<u64>) -> u64 {
     period_ns.map_or(1_000_000_000, |period| (5 * period).max(100_000_000))
 }
 
@@ -217,6 +217,9 @@ impl Actuator {
     pub fn watchdog_ns(&self, app: &App) -> u64 {
         let clock = app.devices.clock_sensor().map(|index| &app.devices.sensors[index]);
         let period_ns = clock.map_or(app.tick.period_ns, |sensor| sensor.usual_period_ns(app));
-        self.timeout_ns.unwrap_or_else(|| patience_ns(period_ns))
+        // An app with no `dt` input never ticks faster than its own rate.
+        let has_dt = app.inputs.iter().any(|input| input.meaning.quantity == Some(Quantity::Dt));
+        self.timeout_ns
+            .unwrap_or_else(|| default_timeout_ns(period_ns.max(app.tick.period_ns.filter(|_| !has_dt))))
     }
 }

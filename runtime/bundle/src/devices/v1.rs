@@ -21,9 +21,14 @@ pub(super) fn upgrade(mut kind: String, old: Map<String, Value>) -> (String, Map
     }
     // The default baud rate was stored as if it had been given.
     keys.retain(|key, value| !(value.is_null() || (key == "baud" && *value == 115_200)));
-    if let Some(address) = keys.get("address").and_then(|address| address.as_str()?.parse::<SocketAddr>().ok()) {
+    if let Some(address) =
+        keys.get("address").and_then(|address| address.as_str()?.parse::<SocketAddr>().ok())
+    {
         keys.remove("address");
-        keys.extend([("host".into(), address.ip().to_string().into()), ("port".into(), address.port().into())]);
+        keys.extend([
+            ("host".into(), address.ip().to_string().into()),
+            ("port".into(), address.port().into()),
+        ]);
     }
     for (old, new) in [("period_ns", "period"), ("pulse_ns", "pulse")] {
         keys.remove(old).map(|ns| keys.insert(new.into(), durations(&ns)));

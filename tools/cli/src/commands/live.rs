@@ -3,10 +3,10 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use tickwell_bundle::devices::Sensor;
+use tickwell_bundle::devices::Place;
+use tickwell_bundle::text::duration_text;
 use tickwell_bundle::{App, Quantity};
-use tickwell_models::internal::attach_flags;
-use tickwell_models::internal::units::duration_text;
+use tickwell_models::attach_flags;
 
 use crate::recording::{Streamed, is_stdin_wav, stdin};
 use crate::target::Loaded;
@@ -70,7 +70,7 @@ impl DeviceFlags {
     /// Whether standard input feeds `app` as a recording would, rather than as a device.
     pub fn replays_stdin(&self, app: &App) -> bool {
         let is_file = || stdin().and_then(|file| file.metadata()).is_ok_and(|file| file.is_file());
-        self.reads_stdin || (app.devices.sensors.iter().any(Sensor::is_stdin) && is_file())
+        self.reads_stdin || (tickwell_board::reads_stdin(app) && is_file())
     }
 
     /// Leaves the app with just the devices that take part in this run.
@@ -85,7 +85,7 @@ impl DeviceFlags {
             (app.devices.sensors, app.devices.clock.by) = (Vec::new(), None);
         }
         let sensors = if self.reads_stdin { &["stdin".into()] } else { &self.sensors[..] };
-        attach_flags(&mut app, sensors, &self.actuators).map_err(Failure::new)?;
+        attach_flags(&mut app, sensors, &self.actuators, tickwell_board::check).map_err(Failure::new)?;
         let is_replay = match &app.devices.sensors[..] {
             [] => has_recording || !app.inputs.is_empty(),
             _ => self.replays_stdin(&app),
@@ -109,13 +109,15 @@ pub fn describe(app: &App) -> Vec<String> {
     let sensors = devices.sensors.iter().enumerate().map(|(index, sensor)| {
         let clock = if devices.clock_sensor() == Some(index) { ", and is the clock" } else { "" };
         let (feeds, stale) = (sensor.feeds.join(", "), duration_text(sensor.stale_ns(app)));
-        format!("sensor    {}: {}; feeds {feeds}{clock}; stale after {stale}", sensor.name, sensor.device)
+        let device = tickwell_board::describe(app, Place::Sensor(index));
+        format!("sensor    {}: {device}; feeds {feeds}{clock}; stale after {stale}", sensor.name)
     });
-    let actuators = devices.actuators.iter().map(|actuator| {
+    let actuators = devices.actuators.iter().enumerate().map(|(index, actuator)| {
         let values = actuator.values(app);
         let mut safe: Vec<_> = values.iter().take(SHOWN).map(|(_, safe)| safe.to_string()).collect();
         safe.extend((values.len() > SHOWN).then(|| "...".into()));
-        let (name, device, safe) = (&actuator.name, &actuator.device, safe.join(", "));
+        let (name, device, safe) =
+            (&actuator.name, tickwell_board::describe(app, Place::Actuator(index)), safe.join(", "));
         let element = actuator.element.map(|element| format!(", element {element}")).unwrap_or_default();
         let (from, timeout) = (actuator.from.join(", "), duration_text(actuator.watchdog_ns(app)));
         format!("actuator  {name}: {device}; takes {from}{element}; safe at {safe} after {timeout}")

@@ -310,7 +310,7 @@ impl Flags {
             (None, _) => {}
         }
         if total.is_none() {
-            let can_end = self.input.is_some() || app.devices.sensors.iter().any(|sensor| sensor.is_stdin());
+            let can_end = self.input.is_some() || tickwell_board::reads_stdin(app);
             note!("running until Ctrl-C{}", if can_end { ", or the end of standard input" } else { "" });
         }
     }

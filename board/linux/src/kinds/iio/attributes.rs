@@ -19,7 +19,10 @@ fn attribute<T: FromStr>(folder: &Path, channel: &str, name: &str) -> io::Result
 
 /// The offset and the scale, by which a value is `(raw + offset) * scale`.
 pub(super) fn offset_and_scale(folder: &Path, channel: &str) -> io::Result<(f64, f64)> {
-    Ok((attribute(folder, channel, "offset")?.unwrap_or(0.0), attribute(folder, channel, "scale")?.unwrap_or(1.0)))
+    Ok((
+        attribute(folder, channel, "offset")?.unwrap_or(0.0),
+        attribute(folder, channel, "scale")?.unwrap_or(1.0),
+    ))
 }
 
 /// Turns the chip's axes into the board's. Its text has commas between numbers, and semicolons between rows.
@@ -39,7 +42,9 @@ impl FromStr for MountMatrix {
 
 /// The channels whose weighted sum is `channel` on the board's axes. Without a mount matrix, that is itself.
 pub(super) fn mounted(folder: &Path, channel: &str) -> io::Result<Vec<(String, f64)>> {
-    let axis = channel.rsplit_once('_').and_then(|(stem, axis)| Some((stem, AXES.iter().position(|name| *name == axis)?)));
+    let axis = channel
+        .rsplit_once('_')
+        .and_then(|(stem, axis)| Some((stem, AXES.iter().position(|name| *name == axis)?)));
     if let Some((stem, row)) = axis
         && let Some(MountMatrix(matrix)) = attribute(folder, channel, "mount_matrix")?
     {

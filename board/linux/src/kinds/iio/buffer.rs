@@ -76,7 +76,9 @@ impl Buffer {
         }
         if buffer.values.len() != *len {
             let count = buffer.values.len();
-            return Err(io::Error::other(format!("its `channels` have {count} values, and its inputs take {len}")));
+            return Err(io::Error::other(format!(
+                "its `channels` have {count} values, and its inputs take {len}"
+            )));
         }
         if names.iter().any(|name| name == TIMESTAMP) {
             buffer.elements.insert(TIMESTAMP.into(), Element::enable(folder, TIMESTAMP)?);
@@ -92,7 +94,8 @@ impl Buffer {
             if !names.contains(&name) {
                 return Err(io::Error::other(format!("it has no channel {name}, only {}", names.join(", "))));
             }
-            let (element, (offset, scale)) = (Element::enable(&self.folder, &name)?, offset_and_scale(&self.folder, &name)?);
+            let (element, (offset, scale)) =
+                (Element::enable(&self.folder, &name)?, offset_and_scale(&self.folder, &name)?);
             repeat = repeat.min(element.repeat());
             self.elements.insert(name.clone(), element);
             terms.push(Term { element: name, at: 0, offset, scale: weight * scale });
@@ -100,7 +103,8 @@ impl Buffer {
         if terms.is_empty() {
             return Err(io::Error::other(format!("its mount matrix has a row of zeros for {channel}")));
         }
-        self.values.extend((0..repeat).map(|at| terms.iter().map(|term| Term { at, ..term.clone() }).collect()));
+        self.values
+            .extend((0..repeat).map(|at| terms.iter().map(|term| Term { at, ..term.clone() }).collect()));
         Ok(())
     }
 
@@ -112,7 +116,8 @@ impl Buffer {
         _ = set(&file("buffer/length"), BUFFER_SCANS);
         // A reader is woken only when this many scans wait, and an earlier program may have raised it.
         _ = set(&file("buffer/watermark"), 1);
-        set(&file("buffer/enable"), 1).map_err(|error| io::Error::other(format!("{error}; it may need a `trigger`")))
+        set(&file("buffer/enable"), 1)
+            .map_err(|error| io::Error::other(format!("{error}; it may need a `trigger`")))
     }
 }
 
@@ -126,7 +131,9 @@ impl Source for Buffer {
             return Ok(Reading::Nothing);
         }
         self.filled = 0;
-        let share = |term: &Term| (self.elements[&term.element].raw(&self.scan, term.at) as f64 + term.offset) * term.scale;
+        let share = |term: &Term| {
+            (self.elements[&term.element].raw(&self.scan, term.at) as f64 + term.offset) * term.scale
+        };
         for (value, terms) in values.iter_mut().zip(&self.values) {
             *value = terms.iter().map(share).sum::<f64>() as f32;
         }

@@ -39,7 +39,8 @@ impl Link {
     /// Fails if its path no longer leads to `receiver`. A pipe that was removed and made again only falls silent.
     pub(super) fn check_leads_to(&self, receiver: &OwnedFd) -> io::Result<()> {
         let (Self::Serial { path, .. } | Self::Pipe { path }) = self else { return Ok(()) };
-        let [open, named] = [rustix::fs::fstat(receiver)?, rustix::fs::stat(path)?].map(|file| (file.st_dev, file.st_ino));
+        let [open, named] =
+            [rustix::fs::fstat(receiver)?, rustix::fs::stat(path)?].map(|file| (file.st_dev, file.st_ino));
         if open == named { Ok(()) } else { Err(io::Error::other("another file has taken its place")) }
     }
 
@@ -47,7 +48,9 @@ impl Link {
         let blocking = |file: File| fcntl_setfl(&file, OFlags::empty()).map(|()| file);
         Ok(match self {
             Self::Stdin => return Err(ErrorKind::InvalidInput.into()),
-            Self::Serial { path, baud } => Sender::Serial(Transmitter::new(blocking(open_port(path, *baud, true)?)?, *baud)?),
+            Self::Serial { path, baud } => {
+                Sender::Serial(Transmitter::new(blocking(open_port(path, *baud, true)?)?, *baud)?)
+            }
             Self::Pipe { path } => Sender::Pipe(blocking(open_pipe(path, true)?)?),
             Self::Udp { address } => {
                 let own = match address {
@@ -73,9 +76,16 @@ impl fmt::Display for Link {
     }
 }
 
-fn open_if(path: &str, write: bool, is_right: fn(&fs::FileType) -> bool, otherwise: &str) -> io::Result<File> {
+fn open_if(
+    path: &str,
+    write: bool,
+    is_right: fn(&fs::FileType) -> bool,
+    otherwise: &str,
+) -> io::Result<File> {
     match fs::metadata(path)?.file_type() {
-        kind if kind.is_file() => Err(io::Error::other("it is a regular file; give a file with --input or --output")),
+        kind if kind.is_file() => {
+            Err(io::Error::other("it is a regular file; give a file with --input or --output"))
+        }
         kind if !is_right(&kind) => Err(io::Error::other(otherwise)),
         _ => node::open(path, write),
     }

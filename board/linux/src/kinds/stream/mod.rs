@@ -11,9 +11,9 @@ mod writer;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use tickwell_bundle::App;
 use tickwell_bundle::devices::{Actuator, Blame, Sensor, require};
 use tickwell_bundle::units::{self, Dimension};
-use tickwell_bundle::App;
 
 use self::frames::Frames;
 use self::link::Link;
@@ -32,10 +32,16 @@ pub(super) const SERIAL: Kind = Kind {
     sensor: Some(sensor),
     actuator: Some(actuator),
 };
-pub(super) const PIPE: Kind = Kind { name: "pipe", keys: &["path", "format", "time", "encoding", "channels"], ..SERIAL };
-pub(super) const UDP: Kind = Kind { name: "udp", keys: &["port", "host", "format", "time", "encoding", "channels"], ..SERIAL };
-pub(super) const STDIN: Kind =
-    Kind { name: "stdin", keys: &["format", "time", "encoding", "channels"], sensor: Some(sensor), actuator: None };
+pub(super) const PIPE: Kind =
+    Kind { name: "pipe", keys: &["path", "format", "time", "encoding", "channels"], ..SERIAL };
+pub(super) const UDP: Kind =
+    Kind { name: "udp", keys: &["port", "host", "format", "time", "encoding", "channels"], ..SERIAL };
+pub(super) const STDIN: Kind = Kind {
+    name: "stdin",
+    keys: &["format", "time", "encoding", "channels"],
+    sensor: Some(sensor),
+    actuator: None,
+};
 
 /// The most values in one line, frame or datagram.
 const MOST_VALUES: usize = 2048;
@@ -52,7 +58,8 @@ enum Format {
 impl Format {
     fn read(keys: Keys<'_>, is_audio: bool) -> Result<Self, Blame> {
         let is_pcm = keys.has("encoding") || keys.has("channels") || (is_audio && !keys.has("time"));
-        let given = keys.choice("format", &[("text", Self::Text), ("frames", Self::Frames), ("pcm", Self::Pcm)])?;
+        let given =
+            keys.choice("format", &[("text", Self::Text), ("frames", Self::Frames), ("pcm", Self::Pcm)])?;
         let format = given.unwrap_or(if is_pcm { Self::Pcm } else { Self::Text });
         keys.without(if format == Self::Text { &[] } else { &["time"] }, "format \"text\"")?;
         keys.without(if format == Self::Pcm { &[] } else { &["encoding", "channels"] }, "format \"pcm\"")?;
@@ -78,7 +85,9 @@ fn link(keys: Keys<'_>) -> Result<Link, Blame> {
 }
 
 fn check_len(key: &str, values: usize) -> Result<(), Blame> {
-    require(values <= MOST_VALUES, key, || format!("it has {values} values, and a line or frame holds {MOST_VALUES}"))
+    require(values <= MOST_VALUES, key, || {
+        format!("it has {values} values, and a line or frame holds {MOST_VALUES}")
+    })
 }
 
 /// A decoder that has read nothing yet.
@@ -87,12 +96,20 @@ fn pcm(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<Pcm, Blame> {
     let rate_hz = sensor.audio_rate_hz(app).ok_or_else(|| {
         Blame::new("format", "PCM feeds one input, which has `quantity = \"audio\"` and a `sample_rate_hz`")
     })?;
-    require(app.devices.clock_sensor().is_some_and(|clock| app.devices.sensors[clock] == *sensor), "format", || {
-        "PCM would lose or repeat blocks unless it is the clock; name it in `by` under [clock]".into()
-    })?;
-    let encoding = keys.choice("encoding", &[("u8", U8), ("s16", S16), ("s24", S24), ("s32", S32), ("f32", F32)])?;
+    require(
+        app.devices.clock_sensor().is_some_and(|clock| app.devices.sensors[clock] == *sensor),
+        "format",
+        || "PCM would lose or repeat blocks unless it is the clock; name it in `by` under [clock]".into(),
+    )?;
+    let encoding =
+        keys.choice("encoding", &[("u8", U8), ("s16", S16), ("s24", S24), ("s32", S32), ("f32", F32)])?;
     let pads = app.outputs.iter().any(|output| output.meaning.sample_rate_hz.is_some());
-    Ok(Pcm::new(encoding.unwrap_or(S16), keys.integer("channels", 1..=64)?.unwrap_or(1) as u16, rate_hz, pads))
+    Ok(Pcm::new(
+        encoding.unwrap_or(S16),
+        keys.integer("channels", 1..=64)?.unwrap_or(1) as u16,
+        rate_hz,
+        pads,
+    ))
 }
 
 fn sensor(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<SensorSetup, Blame> {
@@ -101,7 +118,8 @@ fn sensor(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<SensorSetup, Bla
     require(link != Link::Stdin || earlier.all(|other| other.device.kind != STDIN.name), "kind", || {
         "another sensor reads standard input".into()
     })?;
-    let time = keys.one("time", "\"s\", \"ms\", \"us\" or \"ns\"", |name| units::find(name, Some(Dimension::Time)))?;
+    let time =
+        keys.one("time", "\"s\", \"ms\", \"us\" or \"ns\"", |name| units::find(name, Some(Dimension::Time)))?;
     let pcm = (format == Format::Pcm).then(|| pcm(keys, app, sensor)).transpose()?;
     if pcm.is_none() {
         check_len("feeds", sensor.value_count(app))?;
@@ -117,7 +135,8 @@ fn sensor(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<SensorSetup, Bla
             Some(pcm) => Box::new(pcm.clone()),
             None if format == Format::Frames => Box::new(Frames::default()),
             None => {
-                let is_midway = matches!(link, Link::Serial { .. }) && node::is_readable(&receiver, SETTLING)?;
+                let is_midway =
+                    matches!(link, Link::Serial { .. }) && node::is_readable(&receiver, SETTLING)?;
                 Box::new(Lines::new(time.map(|unit| unit.name), is_midway))
             }
         };

@@ -47,6 +47,17 @@ fn number(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
 }
 
+/// Whether `bytes` start as a file of some other kind of audio does.
+fn is_other_container(bytes: &[u8]) -> bool {
+    // The sync word of a bare MP3 frame is also a plausible sample, so its bit rate and sample rate must be valid too.
+    let is_mp3 =
+        matches!(bytes, [0xff, 0xfb | 0xf3 | 0xf2 | 0xe3, rates @ 0x10..0xf0, ..] if rates & 0x0c != 0x0c);
+    is_mp3
+        || ["RF64", "RIFX", "fLaC", "OggS", "ID3", ".snd", "FORM"]
+            .iter()
+            .any(|magic| bytes.starts_with(magic.as_bytes()))
+}
+
 impl Pcm {
     pub(super) fn new(encoding: Encoding, channels: u16, rate_hz: u32, pads: bool) -> Self {
         Self { encoding, channels: channels.into(), rate_hz, pads, stage: Stage::Start, blocks: 0 }
@@ -145,9 +156,7 @@ impl Decoder for Pcm {
                 self.stage = Stage::Header { skip: 0 };
                 (12, Reading::Nothing)
             }
-            Stage::Start
-                if [b"RF64", b"RIFX", b"fLaC", b"OggS"].iter().any(|magic| bytes.starts_with(*magic)) =>
-            {
+            Stage::Start if is_other_container(bytes) => {
                 (0, Reading::Refused("it is neither raw PCM nor plain WAV; convert it, as with `sox`".into()))
             }
             Stage::Start => {

@@ -10,9 +10,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use tickwell_bundle::text::size_text;
-use tickwell_firmware::serial::{Request, BoardStatus};
+use tickwell_firmware::serial::{BoardStatus, Request};
 use tickwell_firmware::update::{PACKAGE_MAGIC, Package, Phase, SlotView, slot_name};
-use tickwell_image::{Board, BootOptions, Ingredients, LinkOptions, MARK, Profile, ServiceOptions, StateSummary, Updated};
+use tickwell_image::{
+    Board, BootOptions, Ingredients, LinkOptions, MARK, Profile, ServiceOptions, StateSummary, Updated,
+};
 
 use self::signing::{Signed, Signing, Trial};
 pub use self::terminal::Terminal;
@@ -171,7 +173,9 @@ fn show(board: &Path, save_state: Option<&Path>, json: bool, link: &LinkOptions)
         Board::Running(_) if save_state.is_some() => {
             return Err(Failure::at(board, "it is running; --save-state reads a board at rest"));
         }
-        Board::Running(mut client) => Report { status: client.ask(&Request::Show).map_err(failed)?, state: None },
+        Board::Running(mut client) => {
+            Report { status: client.ask(&Request::Show).map_err(failed)?, state: None }
+        }
         Board::AtRest { settings, slots, _lock } => {
             let state = slots.state().map_err(failed)?;
             if let Some(path) = save_state {

@@ -112,4 +112,3 @@ impl Signing {
         Ok(Signed { package, files: loaded.files.into_iter().chain([path]).collect() })
     }
 }
-

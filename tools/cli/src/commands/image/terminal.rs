@@ -26,7 +26,9 @@ impl Observer for Terminal {
     fn transfer(&self, doing: &str, bytes: u64) -> Box<dyn FnMut(usize)> {
         note!("{doing} {}", size_text(bytes));
         let style = ProgressStyle::with_template("{wide_bar} {bytes} of {total_bytes}, {eta} left");
-        let bar = ProgressBar::new(bytes).with_style(style.expect("a valid template")).with_finish(ProgressFinish::AndClear);
+        let bar = ProgressBar::new(bytes)
+            .with_style(style.expect("a valid template"))
+            .with_finish(ProgressFinish::AndClear);
         let mut said = Duration::ZERO;
         Box::new(move |len| {
             bar.inc(len as u64);
