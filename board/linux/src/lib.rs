@@ -7,6 +7,7 @@ mod actuators;
 mod devices;
 mod driver;
 mod kinds;
+pub mod plausibility;
 mod report;
 mod sensors;
 mod simulated;
