@@ -11,8 +11,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tickwell_bundle::{Dtype, Port, StoreSettings};
-use tickwell_runtime::OnMismatch;
-use tickwell_runtime::internal::store::{Cut, Opened, Options, RegionSpec, Regions, Schema, Store};
+use tickwell_runtime::internal::store::{Checkpoint, Opened, Options, RegionSpec, Regions, Schema, Store};
 use tickwell_tests::npz::Array;
 use tickwell_tests::onnx::Graph;
 use tickwell_tests::{Outcome, Sandbox};
@@ -88,7 +87,7 @@ fn compare(sandbox: &Sandbox, target: &str) {
     }
 }
 
-fn open(path: &Path, floats: usize, region_bytes: u64) -> Opened {
+fn open(path: &Path, floats: usize, region_bytes: u64) -> (Opened, Regions) {
     let schema = Schema {
         app: "bench".into(),
         model: "00".into(),
@@ -97,8 +96,10 @@ fn open(path: &Path, floats: usize, region_bytes: u64) -> Opened {
         regions: vec![RegionSpec { name: "memory".into(), bytes: region_bytes, recall: None }],
     };
     let settings = StoreSettings { interval_ns: Some(3600 * 1_000_000_000), ..StoreSettings::default() };
-    let options = Options { settings, on_mismatch: OnMismatch::Refuse, cpus: Vec::new() };
-    Store::open(path, &schema, Cut { state: vec![0.0; floats], ..Cut::default() }, &options).unwrap()
+    let options = Options { settings, ..Options::default() };
+    let mut regions = Regions::zeroed(&schema.regions).unwrap();
+    let initial = Checkpoint { state: vec![0.0; floats], ..Checkpoint::default() };
+    (Store::open(path, &schema, (initial, &mut regions), &options).unwrap(), regions)
 }
 
 fn milliseconds<T>(work: impl FnOnce() -> T) -> (T, f64) {
@@ -112,12 +113,12 @@ fn resume(sandbox: &Sandbox) {
     const ROUNDS: u64 = 201;
     let (mut ours, mut plain) = (Vec::new(), Vec::new());
     for round in 0..=ROUNDS {
-        let (Opened { store, tap, cut, mut regions, .. }, took) =
+        let ((Opened { store, checkpointer, checkpoint: state, .. }, mut regions), took) =
             milliseconds(|| open(&sandbox.path("s"), FLOATS, 0));
-        assert!(cut.tick == round && cut.state[FLOATS - 1] == round as f32);
+        assert!(state.tick == round && state.state[FLOATS - 1] == round as f32);
         ours.extend((round > 0).then_some(took));
-        let next = Cut { tick: round + 1, state: vec![(round + 1) as f32; FLOATS], ..cut };
-        assert_eq!(store.finish(tap, &mut regions, |cut| *cut = next).saved, Some(true));
+        let next = Checkpoint { tick: round + 1, state: vec![(round + 1) as f32; FLOATS], ..state };
+        assert_eq!(store.finish(checkpointer, &mut regions, |state| *state = next).saved, Some(true));
 
         sandbox.write("plain", vec![1; 4 * FLOATS]);
         let mut file = File::open(sandbox.path("plain")).unwrap();
@@ -136,18 +137,18 @@ fn resume(sandbox: &Sandbox) {
 /// A full region, of which one page in a hundred then changes, at random.
 fn region(sandbox: &Sandbox) {
     const BYTES: usize = 64 << 20;
-    let Opened { store, mut tap, mut regions, .. } = open(&sandbox.path("s"), 16, BYTES as u64);
+    let (Opened { store, mut checkpointer, .. }, mut regions) = open(&sandbox.path("s"), 16, BYTES as u64);
     let client = store.client();
     let mut offers = Vec::with_capacity(1 << 20);
     let mut checkpoint = |regions: &mut Regions| {
         let before = client.report().bytes_written;
         offers.clear();
         // The changes were not made in one tick, and must not count as one tick's.
-        tap.offer(regions, |_| unreachable!("no cut is wanted yet"));
+        checkpointer.offer(regions, |_| unreachable!("no checkpoint is wanted yet"));
         thread::scope(|scope| {
             let done = scope.spawn(|| client.checkpoint().unwrap());
             while !done.is_finished() {
-                offers.push(milliseconds(|| tap.offer(regions, |cut| cut.tick += 1)).1);
+                offers.push(milliseconds(|| checkpointer.offer(regions, |state| state.tick += 1)).1);
                 thread::sleep(Duration::from_micros(100));
             }
         });
@@ -162,7 +163,7 @@ fn region(sandbox: &Sandbox) {
     let (part, longest) = checkpoint(&mut regions);
     drop(store);
     let (again, took) = milliseconds(|| open(&sandbox.path("s"), 16, BYTES as u64));
-    assert!(again.regions.region(0) == regions.region(0));
+    assert!(again.1.region(0) == regions.region(0));
     let percent = |bytes: u64| 100.0 * bytes as f64 / BYTES as f64;
     println!(
         "region, 64 MiB: all changed writes {:.2}%, 1% changed writes {:.2}%",

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
+use tickwell_tick::recall::{self, Shape};
 
 use crate::{Precision, limits};
 
@@ -54,6 +55,13 @@ pub struct Recall {
 }
 
 impl RecallLayout {
+    /// The shape of its table. It must have no [`misfit`](Self::misfit).
+    pub fn shape(&self) -> Shape {
+        let Self { capacity, key_len, value_len, precision: encoding, metric, .. } = *self;
+        let metric = if metric == Metric::L2 { recall::Metric::L2 } else { recall::Metric::Cosine };
+        Shape { capacity, key_len, value_len, encoding, metric }
+    }
+
     /// What is wrong with it, if anything, as a clause that follows its name.
     pub fn misfit(&self) -> Option<String> {
         let Self { version, capacity, key_len, value_len, precision, .. } = *self;

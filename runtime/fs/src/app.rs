@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use tickwell_runtime::internal::memory::{self, Entry};
-use tickwell_runtime::internal::{Reply, Request, Values, ask, connect};
+use tickwell_control::{Reply, Request, Values, ask, connect};
+use tickwell_store::memory::{self, Entry};
 
 use crate::path::{self, LIVE, MEMORY};
 use crate::storage::file::digest;
@@ -72,7 +72,7 @@ impl App {
             }
             if let Some(store) = self.store.as_deref().filter(|_| is_running && listing.has_stages) {
                 // If that fails, the last checkpoint is still worth listing.
-                _ = memory::refresh(store, self.control.as_deref());
+                _ = tickwell_control::memory::refresh(store, self.control.as_deref());
                 listing.update(Some(store));
             }
         }

@@ -1,13 +1,14 @@
 //! An open filesystem, which any number of threads read while one changes it.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Mutex, OnceLock, PoisonError, RwLock};
 
-use tickwell_runtime::internal::store::medium::{self, Access, Disk};
+use tickwell_disk::{Access, DynDisk, FileDisk};
 
 use crate::app::App;
-use crate::error::{Error, Result, refuse};
+use crate::error::{Result, refuse};
 use crate::storage::commit::Change;
 use crate::storage::shelf::{Need, Shelf, batches};
 use crate::storage::tree::Tree;
@@ -30,8 +31,13 @@ pub(crate) struct Fs {
     pub opened: OnceLock<SyncSender<String>>,
 }
 
-fn open_disk(path: &Path, access: Access) -> Result<Option<Box<dyn Disk>>> {
-    medium::open(path, access).map_err(|error| Error::new(error.to_string()))
+fn open_disk(path: &Path, access: Access) -> Result<Option<Box<DynDisk>>> {
+    match FileDisk::open(path, access) {
+        Ok(disk) => Ok(Some(Box::new(disk))),
+        Err(error) if error.kind() == ErrorKind::ResourceBusy => Ok(None),
+        Err(error) if error.kind() == ErrorKind::InvalidInput => refuse!("{}: {error}", path.display()),
+        Err(error) => refuse!("cannot open {}: {error}; check the path and its permissions", path.display()),
+    }
 }
 
 impl Fs {
@@ -57,8 +63,8 @@ impl Fs {
 
     /// On two handles of one disk, so that a read never waits for a flush.
     pub fn on(
-        mut reader: Box<dyn Disk>,
-        writer: Option<Box<dyn Disk>>,
+        mut reader: Box<DynDisk>,
+        writer: Option<Box<DynDisk>>,
         app: App,
         ram_budget: usize,
     ) -> Result<Self> {
@@ -72,7 +78,7 @@ impl Fs {
                 tree
             }
             None => {
-                let (root, _) = Root::read(&mut *reader)?.unwrap_or_default();
+                let root = Root::read(&mut *reader)?;
                 Tree::load(&mut *reader, &root)?
             }
         };

@@ -37,9 +37,3 @@ pub use transfer::{Exported, Imported, export, import};
 
 /// The largest file, in bytes.
 pub const FILE_BYTES: usize = storage::file::FILE_BYTES;
-
-/// The store's simulated disk looks for its trait here.
-#[cfg(test)]
-mod store {
-    pub use tickwell_runtime::internal::store::medium as disk;
-}

@@ -1,18 +1,18 @@
 //! A bundle's plan joined to a machine. A stepper, the tick thread and a replay all step this.
 //!
-//! Besides the state, a [`Cut`] gets all else that a later tick depends on: the held output, the streak of
+//! Besides the state, a [`Checkpoint`] gets all else that a later tick depends on: the held output, the streak of
 //! faults, and the states that a fault could rewind to. None of it is laid out by the plan.
 //! The memories of `recall` stages are too large for a cut, and go beside it as regions.
 
 use std::time::Duration;
 
 use tickwell_plan::Isa;
+use tickwell_store::memory::{self, Memories};
+use tickwell_store::{Checkpoint, Checkpointer, Regions, Schema, Store, StoreReport};
 use tickwell_tick::{Action, Fault, Machine, Rejection};
 
 use crate::bundle::{copy_ports, elements, pages};
-use crate::memory::{self, Memories};
 use crate::rules::{Limits, rules, safe_row};
-use crate::store::{Cut, Regions, Schema, Store, StoreReport, Tap};
 use crate::sys::memory::{Pages, touched_floats};
 use crate::trace::Marks;
 use crate::{Bundle, Error, ErrorKind, Port, Step};
@@ -132,44 +132,44 @@ impl Engine {
             model: self.bundle.0.app.model_id.to_string(),
             state: self.bundle.state().to_vec(),
             extra: extra.collect(),
-            regions: memory::specs(&self.bundle.0.app),
+            regions: memory::specs(&self.bundle.0.app.memories),
         }
     }
 
     /// A new cut of the present.
-    pub(crate) fn cut(&self) -> Cut {
+    pub(crate) fn cut(&self) -> Checkpoint {
         let extra = elements(self.bundle.outputs()) + self.rewind_ticks() * elements(self.bundle.state());
         let (state, extra) = (touched_floats(self.bundle.state_len()), touched_floats(extra));
-        let mut cut = Cut { tick: 0, counters: Default::default(), state, extra };
+        let mut cut = Checkpoint { tick: 0, counters: Default::default(), state, extra };
         self.save(&mut cut);
         cut
     }
 
     /// Fills a cut of the size that [`cut`](Self::cut) makes.
-    pub(crate) fn save(&self, cut: &mut Cut) {
+    pub(crate) fn save(&self, cut: &mut Checkpoint) {
         fill(&self.bundle, &self.machine, self.tick, cut);
     }
 
     /// What a store takes: the regions, and the means to fill a cut of the same moment.
     #[inline]
-    pub(crate) fn saving(&mut self) -> (&mut Regions, impl FnOnce(&mut Cut)) {
-        (&mut self.memories.regions, |cut: &mut Cut| fill(&self.bundle, &self.machine, self.tick, cut))
+    pub(crate) fn saving(&mut self) -> (&mut Regions, impl FnOnce(&mut Checkpoint)) {
+        (&mut self.memories.regions, |cut: &mut Checkpoint| fill(&self.bundle, &self.machine, self.tick, cut))
     }
 
     #[inline]
-    pub(crate) fn offer(&mut self, tap: &mut Tap) {
+    pub(crate) fn offer(&mut self, tap: &mut Checkpointer) {
         let (regions, fill) = self.saving();
         tap.offer(regions, fill);
     }
 
     /// Takes the last checkpoint, and closes the store.
-    pub(crate) fn finish(&mut self, store: Store, tap: Tap) -> StoreReport {
+    pub(crate) fn finish(&mut self, store: Store, tap: Checkpointer) -> StoreReport {
         let (regions, fill) = self.saving();
         store.finish(tap, regions, fill)
     }
 
     /// Continues from a cut.
-    pub(crate) fn restore(&mut self, cut: &Cut) {
+    pub(crate) fn restore(&mut self, cut: &Checkpoint) {
         let (bundle, rewind_ticks) = (&self.bundle, self.rewind_ticks());
         let (held, history) = cut.extra.split_at(elements(bundle.outputs()));
         let write_state = |age: usize, state: &mut [f32]| match age {
@@ -185,7 +185,7 @@ impl Engine {
     }
 }
 
-fn fill(bundle: &Bundle, machine: &Machine<Pages<f32>, Limits>, tick: u64, cut: &mut Cut) {
+fn fill(bundle: &Bundle, machine: &Machine<Pages<f32>, Limits>, tick: u64, cut: &mut Checkpoint) {
     cut.tick = tick;
     cut.counters[STREAK] = machine.streak().into();
     cut.counters[REACH] = machine.reach() as u64;

@@ -29,8 +29,6 @@ mod rules;
 mod run;
 mod saving;
 mod stepper;
-#[allow(unsafe_code, reason = "its io_uring module")]
-mod store;
 mod summary;
 mod sys;
 mod trace;
@@ -38,39 +36,47 @@ mod trace;
 pub use bundle::Bundle;
 pub use error::{Error, ErrorKind};
 pub use io::{Sensor, Sink, Step};
+pub use memory::worst_case;
+pub use record::{Replayed, recorded_inputs, replay};
 pub use run::{Handle, Options, Pace, Runner};
 pub use stepper::Stepper;
-pub use store::{OnMismatch, StoreReport};
 pub use summary::{ActuatorReport, Guarantees, Percentiles, SensorReport, Summary};
 pub use sys::heap::CountingAllocator;
 pub use tickwell_bundle::{Dtype, Element, Port, Scalar, Span, Tensor, Unfit, ViewError, f16};
+pub use tickwell_store::{OnMismatch, StoreReport};
 pub use tickwell_tick::Fault;
+pub use trace::{SpanProbe, doctor};
 
 /// For tickwell's own crates. Anything here may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::bundle::load;
-    pub use crate::control::{
-        Listener, Look, Reply, Request, Snapshot, Status, Values, ask, connect, socket_for,
-    };
     pub use crate::profile::{Roofs, kernel_times, roofs};
-    pub use crate::record::{Replayed, previous_record, recorded_inputs, replay};
+    pub use crate::record::{Replayed, recorded_inputs, replay};
     pub use crate::run::attach::{Delivery, Outlet, amend, app, are_ticks_done, error, run_merged, simd};
     pub use crate::run::{set_probe, set_span_probe};
     pub use crate::sys::sched::is_ignored;
+    pub use tickwell_control::{Listener, Look, Reply, Request, Status, Values, ask, connect, socket_for};
+    pub use tickwell_log::previous as previous_record;
 
     /// What an app has learned.
     pub mod memory {
-        pub use crate::memory::*;
+        pub use tickwell_control::memory::{change, refresh};
+        pub use tickwell_store::memory::*;
+
+        pub use crate::memory::worst_case;
     }
 
     /// The store.
     pub mod store {
-        pub use crate::store::*;
+        pub use tickwell_store::*;
     }
 
     /// The trace's format, and the board's settings.
     pub mod trace {
-        pub use crate::trace::*;
+        pub use tickwell_log::trace::*;
+
+        pub use crate::trace::SpanProbe;
+        pub use crate::trace::doctor::{survey, tick_cpu};
     }
 }

@@ -1,9 +1,10 @@
 //! Joins an engine to a store.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use tickwell_store::{self as store, Checkpointer, Opened, Store, StoreReport};
 
 use crate::engine::Engine;
-use crate::store::{self, Opened, Store, StoreReport, Tap};
 use crate::{Bundle, Error, ErrorKind, OnMismatch};
 
 /// Opens a store whose thread keeps to `cpus`, and resumes `engine` from it.
@@ -11,12 +12,12 @@ pub(crate) fn open(
     engine: &mut Engine,
     path: &Path,
     on_mismatch: OnMismatch,
-    cpus: Vec<usize>,
+    (cpus, record_folder): (Vec<usize>, Option<PathBuf>),
     warnings: &mut Vec<String>,
-) -> Result<(Store, Tap), Error> {
-    let options = store::Options { settings: engine.bundle.0.app.store, on_mismatch, cpus };
-    let opened = Store::open(path, &engine.schema(), engine.cut(), &options);
-    let Opened { store, tap, cut, regions, resumed, warnings: found } =
+) -> Result<(Store, Checkpointer), Error> {
+    let options = store::Options { settings: engine.bundle.0.app.store, on_mismatch, cpus, record_folder };
+    let opened = Store::open(path, &engine.schema(), (engine.cut(), &mut engine.memories.regions), &options);
+    let Opened { store, checkpointer: tap, checkpoint: cut, resumed, warnings: found } =
         opened.map_err(|error| Error::new(ErrorKind::Store, error))?;
     if let Some(stray) = out_of_range(&engine.bundle, &cut.state) {
         let path = path.display();
@@ -27,7 +28,6 @@ pub(crate) fn open(
         return Err(Error::new(ErrorKind::Store, message));
     }
     engine.restore(&cut);
-    engine.memories.regions = regions;
     engine.resumed = resumed;
     // The ranges may have narrowed since, and a fault must not rewind to a state outside them.
     let mut history = (1..=engine.machine.reach()).filter_map(|age| engine.machine.past(age));

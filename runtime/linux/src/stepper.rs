@@ -4,8 +4,9 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
+use tickwell_store::{Checkpointer, Store};
+
 use crate::engine::Engine;
-use crate::store::{Store, Tap};
 use crate::sys::memory;
 use crate::{Bundle, Error, ErrorKind, OnMismatch, Step, StoreReport, saving};
 
@@ -15,7 +16,7 @@ use crate::{Bundle, Error, ErrorKind, OnMismatch, Step, StoreReport, saving};
 /// caller. Dropping a stepper saves its state; [`finish`](Self::finish) also says whether that worked.
 pub struct Stepper {
     engine: Engine,
-    store: Option<(Store, Tap)>,
+    store: Option<(Store, Checkpointer)>,
     warnings: Vec<String>,
 }
 
@@ -38,7 +39,7 @@ impl Stepper {
     ) -> Result<Self, Error> {
         let mut stepper = Self::new(bundle)?;
         let (engine, warnings) = (&mut stepper.engine, &mut stepper.warnings);
-        stepper.store = Some(saving::open(engine, path.as_ref(), on_mismatch, Vec::new(), warnings)?);
+        stepper.store = Some(saving::open(engine, path.as_ref(), on_mismatch, Default::default(), warnings)?);
         Ok(stepper)
     }
 

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use tickwell_runtime::internal::store::{LABEL_MAGIC, LABEL_OFFSETS};
-use tickwell_runtime::internal::{Reply, Request, ask, connect, socket_for};
+use tickwell_control::{Reply, Request, ask, connect, socket_for};
+use tickwell_store::{LABEL_MAGIC, LABEL_OFFSETS};
 
 use crate::app::App;
 use crate::error::{Error, Kind, Result, refuse};

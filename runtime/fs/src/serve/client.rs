@@ -3,8 +3,8 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use tickwell_runtime::internal::connect;
-use tickwell_runtime::internal::store::medium::Access;
+use tickwell_control::connect;
+use tickwell_disk::Access;
 
 use super::address::Address;
 use super::server::{Server, admitted};

@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, Builder, JoinHandle};
 use std::time::Duration;
 
-use tickwell_runtime::internal::store::medium::Access;
-use tickwell_runtime::internal::{Listener, connect};
+use tickwell_control::{Listener, connect};
+use tickwell_disk::Access;
 
 use super::address::{Address, identity};
 use super::heap;

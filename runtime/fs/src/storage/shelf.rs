@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use tickwell_runtime::internal::store::medium::{BLOCK, Blocks, Disk};
+use tickwell_disk::{BLOCK, Blocks, DynDisk};
 
 use super::file::{Content, File};
 use crate::error::{Error, Kind, Result};
@@ -25,7 +25,7 @@ pub(crate) enum Need {
 
 #[derive(Default)]
 pub(crate) struct Shelf {
-    disk: Mutex<Option<Box<dyn Disk>>>,
+    disk: Mutex<Option<Box<DynDisk>>>,
     hand: Mutex<Hand>,
 }
 
@@ -66,7 +66,7 @@ pub(crate) fn batches<'a, 'b>(files: &'a [&'b Arc<File>]) -> Vec<&'a [&'b Arc<Fi
 }
 
 impl Shelf {
-    pub fn new(mut disk: Box<dyn Disk>) -> Self {
+    pub fn new(mut disk: Box<DynDisk>) -> Self {
         // Reads are submitted in place, with no workers to keep anywhere.
         disk.attach(&[]);
         Self { disk: Mutex::new(Some(disk)), hand: Mutex::default() }

@@ -5,7 +5,7 @@ use std::ops::Bound::{Included, Unbounded};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tickwell_runtime::internal::store::medium::Disk;
+use tickwell_disk::DynDisk;
 
 use super::file::{File, Kind};
 use super::segment::{Draft, Segment};
@@ -22,8 +22,8 @@ pub(crate) struct Tree {
 }
 
 impl Tree {
-    pub fn load(disk: &mut dyn Disk, root: &Root) -> Result<Self> {
-        let (mut tree, disk_len) = (Self::default(), disk.len().map_err(Error::disk)?);
+    pub fn load(disk: &mut DynDisk, root: &Root) -> Result<Self> {
+        let (mut tree, disk_len) = (Self::default(), disk.size().map_err(Error::disk)?);
         let damaged = || Error::damaged("a part of its index is not as it was written");
         let mut read = |place: &Place| place.read(disk).map_err(Error::disk)?.ok_or_else(damaged);
         for places in root.places.chunks(3) {

@@ -1,20 +1,21 @@
 //! Room on a disk for byte strings, and the root that says which of them count.
 //!
-//! Nothing that a durable root may refer to is ever overwritten. One copy of the root is always whole and
-//! durable, and only the other is written.
+//! Nothing that a durable root may refer to is ever overwritten.
 
 use std::io;
 use std::ops::Range;
 use std::thread::{self, ThreadId};
 
-use tickwell_runtime::internal::store::medium::{BLOCK, Blocks, Disk, Extent, write_all};
+use tickwell_disk::superblock::{self, Superblock};
+use tickwell_disk::{BLOCK, Blocks, DynDisk, Extent, is_blank, put, u32_at};
 
 use super::codec::Reader;
 use crate::error::{Error, Result, refuse};
 
 pub(crate) const MAGIC: &[u8; 8] = b"TICKWLFS";
-const VERSION: u32 = 1;
-const ROOT_OFFSETS: [u64; 2] = [0, 3 * BLOCK as u64];
+static ROOT: superblock::Format =
+    superblock::Format { magic: *MAGIC, version: 1, offsets: [0, 3 * BLOCK as u64], sequence_at: 16 };
+const PLACES_AT: usize = 24;
 const FIRST_BLOCK: usize = 4;
 pub(crate) const ROOT_PLACES: usize = 252;
 /// The blocks that only a removal may take, so that a full volume can be emptied.
@@ -23,8 +24,6 @@ const RESERVE: usize = 32;
 const RUN_BYTES: usize = 128 << 10;
 /// The most that is read through a second buffer at once.
 const PIECE_BYTES: usize = 1 << 20;
-/// How much of each end of a partition must be blank for it to be formatted.
-const MARGIN: u64 = 4 << 20;
 
 /// Where a byte string lies, and its checksum.
 #[derive(Clone, Copy, Debug, Default)]
@@ -57,7 +56,7 @@ impl Place {
     }
 
     /// Reads it, or gives `None` if its checksum is wrong.
-    pub fn read(&self, disk: &mut dyn Disk) -> io::Result<Option<Vec<u8>>> {
+    pub fn read(&self, disk: &mut DynDisk) -> io::Result<Option<Vec<u8>>> {
         let mut bytes = Vec::with_capacity(self.len as usize);
         let mut piece = Blocks::zeroed((self.blocks().len() * BLOCK).min(PIECE_BYTES));
         let mut skipped = self.offset as usize % BLOCK;
@@ -72,90 +71,57 @@ impl Place {
 
 #[derive(Clone, Default)]
 pub(crate) struct Root {
-    /// One more for each root that was tried.
+    /// One more than that of the root before.
     pub epoch: u64,
     pub places: Vec<Place>,
 }
 
 impl Root {
-    /// The newest root and the copy that holds it, or `None` if the disk is blank.
-    pub fn read(disk: &mut dyn Disk) -> Result<Option<(Self, usize)>> {
-        let (mut newest, mut failure): (Option<(Self, usize)>, _) = (None, None);
-        let mut block = Blocks::zeroed(BLOCK);
-        for (copy, offset) in ROOT_OFFSETS.into_iter().enumerate() {
-            if let Err(error) = disk.read(offset, &mut block) {
-                failure = Some(Error::disk(error));
-            } else if let Some(root) = Self::decode(&block, disk.len().map_err(Error::disk)?)? {
-                newest = newest.filter(|(other, _)| other.epoch >= root.epoch).or(Some((root, copy)));
-            } else if copy == 0 && block.starts_with(MAGIC) {
-                failure = Some(Error::damaged("neither copy of its root is whole"));
-            }
-        }
-        match (newest, failure) {
-            (Some(found), _) => Ok(Some(found)),
-            (None, Some(error)) => Err(error),
-            (None, None) if is_blank(disk).map_err(Error::disk)? => Ok(None),
-            (None, None) => refuse!("not a tickwell filesystem, and was left as it is; use another path"),
-        }
+    /// The newest root, which is an empty one on a blank disk.
+    pub fn read(disk: &mut DynDisk) -> Result<Self> {
+        let found = Superblock::read(disk, &ROOT);
+        recognise(disk, found)?.map_or(Ok(Self::default()), |copies| Self::decode(&copies, disk))
     }
 
-    fn decode(block: &[u8], disk_len: u64) -> Result<Option<Self>> {
-        let (body, checksum) = block.split_at(BLOCK - 4);
-        let is_whole = crc32fast::hash(body).to_le_bytes() == checksum;
-        let Some(mut reader) = body.strip_prefix(MAGIC).filter(|_| is_whole).map(Reader) else {
-            return Ok(None);
-        };
-        let version = reader.array().map_or(0, u32::from_le_bytes);
-        if version != VERSION {
-            refuse!(
-                "the filesystem is of version {version}, which this tickwell does not know; upgrade tickwell"
-            );
-        }
-        let count = reader.array().map_or(0, u32::from_le_bytes);
-        let epoch = reader.array().map_or(0, u64::from_le_bytes);
-        let places: Option<_> = (0..count).map(|_| Place::decode(&mut reader, disk_len)).collect();
-        let places = places.ok_or_else(|| Error::damaged("it has been cut short"))?;
-        Ok(Some(Self { epoch, places }))
-    }
-
-    fn write(&self, disk: &mut dyn Disk, copy: usize) -> io::Result<()> {
-        let mut bytes = MAGIC.to_vec();
-        bytes.extend(VERSION.to_le_bytes());
-        bytes.extend((self.places.len() as u32).to_le_bytes());
-        bytes.extend(self.epoch.to_le_bytes());
-        self.places.iter().for_each(|place| place.encode(&mut bytes));
-        bytes.resize(BLOCK - 4, 0);
-        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        let mut block = Blocks::zeroed(BLOCK);
-        block.copy_from_slice(&bytes);
-        write_all(disk, &[Extent { offset: ROOT_OFFSETS[copy], bytes: &block }])
+    fn decode(copies: &Superblock, disk: &DynDisk) -> Result<Self> {
+        let (mut reader, disk_len) =
+            (Reader(&copies.bytes()[PLACES_AT..]), disk.size().map_err(Error::disk)?);
+        let places: Option<_> =
+            (0..u32_at(copies.bytes(), 12)).map(|_| Place::decode(&mut reader, disk_len)).collect();
+        Ok(Self {
+            epoch: copies.sequence(),
+            places: places.ok_or_else(|| Error::damaged("it has been cut short"))?,
+        })
     }
 }
 
-/// Whether a disk holds nothing, but perhaps a first root that a power cut tore.
-fn is_blank(disk: &mut dyn Disk) -> io::Result<bool> {
-    let len = disk.len()?;
-    let tail = len.saturating_sub(MARGIN).max(MARGIN).next_multiple_of(BLOCK as u64);
-    let mut block = Blocks::zeroed(BLOCK);
-    for offset in (0..len.min(MARGIN)).step_by(BLOCK).chain((tail..len).step_by(BLOCK)) {
-        disk.read(offset, &mut block)?;
-        if offset != ROOT_OFFSETS[1] && block.iter().any(|&byte| byte != 0 && byte != 0xff) {
-            return Ok(false);
+/// The superblock that was `found`, or `None` if the disk is blank.
+fn recognise(
+    disk: &mut DynDisk,
+    found: std::result::Result<Option<Superblock>, superblock::Error<io::Error>>,
+) -> Result<Option<Superblock>> {
+    match found {
+        Ok(None) if !is_blank(disk, &ROOT, 0).map_err(Error::disk)? => {
+            refuse!("not a tickwell filesystem, and was left as it is; use another path")
+        }
+        Ok(found) => Ok(found),
+        Err(superblock::Error::Disk(error)) => Err(Error::disk(error)),
+        Err(superblock::Error::Damaged) => Err(Error::damaged("neither copy of its root is whole")),
+        Err(superblock::Error::Version(version)) => {
+            refuse!(
+                "the filesystem is of version {version}, which this tickwell does not know; upgrade tickwell"
+            )
         }
     }
-    Ok(disk.is_fixed() || len <= 2 * MARGIN)
 }
 
 /// A disk that is open for writing.
 pub(crate) struct Volume {
-    disk: Box<dyn Disk>,
+    disk: Box<DynDisk>,
     /// The thread whose ring the disk has.
     attached: Option<ThreadId>,
     pub root: Root,
-    /// The copy that holds `root` durably.
-    good: usize,
-    /// Whether the other copy may hold a root that was not acknowledged.
-    in_doubt: bool,
+    copies: Superblock,
     /// How many strings lie in each block.
     uses: Vec<u32>,
     free_blocks: usize,
@@ -165,30 +131,26 @@ pub(crate) struct Volume {
 
 impl Volume {
     /// Formats a blank disk. The caller must then [`claim`](Self::claim) all that the root leads to.
-    pub fn open(mut disk: Box<dyn Disk>) -> Result<Self> {
-        // A killed process leaves a root that can be read and is not durable. Nothing may build on that.
-        disk.flush().map_err(Error::disk)?;
-        disk.forget_cache();
-        let (root, good) = match Root::read(&mut *disk)? {
-            Some(found) => found,
-            None => {
-                if disk.is_fixed()
-                    && disk.len().map_err(Error::disk)? < ((FIRST_BLOCK + RESERVE) * BLOCK) as u64
-                {
-                    return Err(Error::full(&"the partition is too small for any file"));
-                }
-                Root::default().write(&mut *disk, 1).and_then(|()| disk.flush()).map_err(Error::disk)?;
-                (Root::default(), 1)
+    pub fn open(mut disk: Box<DynDisk>) -> Result<Self> {
+        let found = Superblock::read_durable(&mut *disk, &ROOT);
+        let copies = match recognise(&mut *disk, found)? {
+            Some(copies) => copies,
+            None if disk.is_fixed()
+                && disk.size().map_err(Error::disk)? < ((FIRST_BLOCK + RESERVE) * BLOCK) as u64 =>
+            {
+                return Err(Error::full(&"the partition is too small for any file"));
             }
+            None => tickwell_disk::claim(&mut *disk, &ROOT).map_err(Error::disk)?,
         };
-        let blocks = (disk.len().map_err(Error::disk)? as usize / BLOCK).max(FIRST_BLOCK);
+        let root = Root::decode(&copies, &*disk)?;
+        disk.make_private();
+        let blocks = (disk.size().map_err(Error::disk)? as usize / BLOCK).max(FIRST_BLOCK);
         let (mut uses, free_blocks) = (vec![0; blocks], blocks - FIRST_BLOCK);
         uses[..FIRST_BLOCK].fill(1);
-        // The other copy may be damaged, or older and about to lose what it refers to.
-        Ok(Self { disk, attached: None, root, good, in_doubt: true, uses, free_blocks, pending: Vec::new() })
+        Ok(Self { disk, attached: None, root, copies, uses, free_blocks, pending: Vec::new() })
     }
 
-    pub fn disk(&mut self) -> &mut dyn Disk {
+    pub fn disk(&mut self) -> &mut DynDisk {
         &mut *self.disk
     }
 
@@ -221,13 +183,8 @@ impl Volume {
                 (0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| allowed.is_set(cpu)).collect();
             self.disk.attach(&cpus);
         }
-        if self.in_doubt {
-            self.root
-                .write(&mut *self.disk, 1 - self.good)
-                .and_then(|()| self.disk.flush())
-                .map_err(Error::disk)?;
-            self.in_doubt = false;
-        }
+        // The spare root may be one that failed, or an older one that is about to lose what it refers to.
+        self.copies.repair(&mut *self.disk).map_err(Error::disk)?;
         self.unwind(0);
         Ok(())
     }
@@ -270,7 +227,7 @@ impl Volume {
             self.grow(RESERVE - self.free_blocks)?;
         }
         let extents: Vec<_> = runs.iter().map(|(offset, bytes)| Extent { offset: *offset, bytes }).collect();
-        write_all(&mut *self.disk, &extents).map_err(Error::disk)
+        self.disk.write_many(&extents).map_err(Error::disk)
     }
 
     /// The first of `count` free blocks in a row.
@@ -301,17 +258,21 @@ impl Volume {
     /// Makes `places` the root, durably.
     pub fn commit(&mut self, places: Vec<Place>) -> Result {
         self.disk.flush().map_err(Error::disk)?;
-        let root = Root { epoch: self.root.epoch.saturating_add(1), places };
-        self.in_doubt = true;
-        root.write(&mut *self.disk, 1 - self.good).and_then(|()| self.disk.flush()).map_err(|error| {
+        let mut encoded = Vec::new();
+        places.iter().for_each(|place| place.encode(&mut encoded));
+        let fill = |block: &mut [u8]| {
+            put(block, 12, (places.len() as u32).to_le_bytes());
+            put(block, PLACES_AT, encoded);
+        };
+        self.copies.commit(&mut *self.disk, fill).map_err(|error| {
             Error::new(format!(
                 "the filesystem's disk failed: {error}; a restart may or may not find the change"
             ))
         })?;
-        (self.root, self.good) = (root, 1 - self.good);
+        self.root = Root { epoch: self.copies.sequence(), places };
         self.pending.clear();
-        // A spare, so that one bad sector loses nothing. The change does not depend on it, so it needs no flush.
-        self.in_doubt = self.root.write(&mut *self.disk, 1 - self.good).is_err();
+        // The change does not depend on the spare, so that needs no flush.
+        _ = self.copies.mirror(&mut *self.disk);
         Ok(())
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
+use tickwell_disk::sim::{SimDisk, Site, setting};
 
-use super::sim::{SimDisk, Site};
 use super::{AMPLE, cat, grep_for, link, open, rm, with};
 use crate::error::Kind;
 use crate::fs::Fs;
@@ -12,10 +12,6 @@ use crate::request::{Grep, Request};
 use crate::storage::volume::Root;
 
 type Files = BTreeMap<String, Vec<u8>>;
-
-fn setting(name: &str, default: u64) -> u64 {
-    std::env::var(name).map_or(default, |text| text.parse().expect("a whole number"))
-}
 
 /// Random letters, which hardly compress, after a word that only some files have.
 fn content(rng: &mut Rng) -> Vec<u8> {
@@ -220,8 +216,7 @@ fn a_flipped_bit_is_survived_or_reported_and_never_returned() {
 fn a_mutated_index_with_repaired_checksums_never_panics() {
     let mut disk = SimDisk::file(Vec::new());
     fill_sample(&open(&disk, 0).unwrap());
-    let (places, mut rng, mut opened) =
-        (Root::read(&mut disk).unwrap().unwrap().0.places, Rng::with_seed(5), 0);
+    let (places, mut rng, mut opened) = (Root::read(&mut disk).unwrap().places, Rng::with_seed(5), 0);
     for _ in 0..setting("TICKWELL_FUZZ_CASES", 1000) {
         let (mut bytes, index) = (disk.bytes(), rng.usize(..places.len()));
         let part = &mut bytes[places[index].offset as usize..][..places[index].len as usize];

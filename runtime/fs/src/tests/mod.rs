@@ -4,14 +4,12 @@ mod context;
 mod durability;
 mod grep;
 mod links;
-#[allow(dead_code, reason = "the store's tests use more of it")]
-#[path = "../../../linux/src/store/tests/sim.rs"]
-mod sim;
 mod tree;
 
 use std::collections::BTreeMap;
 
-use self::sim::SimDisk;
+use tickwell_disk::sim::SimDisk;
+
 use crate::app::App;
 use crate::error::Result;
 use crate::fs::Fs;

@@ -1,6 +1,7 @@
 //! Listing, writing, sessions and the RAM budget.
 
-use super::sim::SimDisk;
+use tickwell_disk::sim::SimDisk;
+
 use super::{cat, grep_for, link, open, rm, with};
 use crate::request::{Request, Session};
 

@@ -1,94 +1,121 @@
 //! The control thread's side of teaching, and of `tickwell memory` on a running app.
 
+use std::ops::Range;
+use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
-use tickwell_bundle::layer;
+use tickwell_bundle::{Port, layer};
+use tickwell_control::memory::erase_records;
+use tickwell_control::{Answer, Reply};
+use tickwell_store::Erasure;
+use tickwell_store::memory::{
+    self, Change, Edit, EditKind, Edited, Learners, Target, Teaching, only, parse_label,
+};
 use tickwell_tick::recall::{Learned, Lesson, Unlearned};
 
-use super::Reply;
-use super::order::Verb;
-use super::server::{Answer, Server};
-use crate::memory::{Action, Change, Edit, Edited, Learners, Place, Teaching, only, parse_label};
-use crate::run::Signals;
+use super::link::Link;
+use super::order::{Operation, Order};
 
-/// How long a lesson waits for a tick. A client waits longer.
-const TICK_PATIENCE: Duration = Duration::from_secs(15);
-const TICK_POLL: Duration = Duration::from_millis(1);
+/// How long a lesson waits for a tick, and an erasure for the flight record. A client waits longer.
+const PATIENCE: Duration = Duration::from_secs(15);
+const POLL: Duration = Duration::from_millis(1);
 
-/// A running app, as a place for changes.
-struct Running<'a>(&'a Server, &'a Signals);
-
-impl Place for Running<'_> {
+impl Target for &Link<'_> {
     fn edit(&mut self, edit: Edit) -> Result<Edited, String> {
-        self.0.order(Verb::Edit(edit), None, self.1).map(|sight| sight.edited).map_err(|e| e.to_string())
+        self.order(Operation::Edit(edit)).map(|outcome| outcome.edited).map_err(|error| error.to_string())
     }
 
     fn fill(&mut self, tensors: &[String], value: f32) -> Result<(), String> {
-        let bundle = &self.0.bundle;
-        let mut row = vec![f32::NAN; bundle.state_len()];
-        let ports = bundle.state().iter().filter(|port| tensors.iter().any(|name| name == port.name()));
-        ports.for_each(|port| row[port.range()].fill(value));
-        self.0.order(Verb::Amend, Some(&row), self.1).map(drop).map_err(|error| error.to_string())
+        let ports = self.bundle.state().iter().filter(|port| tensors.contains(&port.name));
+        let choose = |order: &mut Order| order.state_words = ports.map(Port::words).collect();
+        self.exchange(Operation::Fill(value), choose, |_| ()).map_err(|error| error.to_string())
     }
 }
 
-impl Server {
-    fn learners(&self) -> Learners<'_> {
-        Learners {
-            memories: self.bundle.0.app.memories.iter().map(|memory| memory.name.as_str()).collect(),
-            layers: layer::names(self.bundle.state().iter().map(|port| port.name())),
-        }
+fn learners<'a>(app: &Link<'a>) -> Learners<'a> {
+    Learners {
+        memories: app.bundle.0.app.memories.iter().map(|memory| memory.name.as_str()).collect(),
+        layers: layer::names(app.bundle.state().iter().map(|port| port.name())),
     }
+}
 
-    /// Has the next tick learn its key, and waits until that tick is over and, with a store, durable.
-    pub(super) fn teach(
-        &self,
-        label: &str,
-        stage: Option<&str>,
-        pin: bool,
-        signals: &Signals,
-    ) -> Answer<Reply> {
-        let memory = only(&self.learners().memories, stage, "`recall`")?;
-        let action = Action::Teach(Lesson { label: parse_label(label)?, pin });
-        let (mut verb, since) = (Verb::Edit(Edit { memory, action }), Instant::now());
-        let why = loop {
-            match self.order(verb, None, signals)?.teaching {
-                Teaching::Due(..) => std::thread::sleep(TICK_POLL),
-                Teaching::Done(Ok(Learned { id, label, merged })) => {
-                    if let Some(store) = signals.store.get() {
-                        let unsaved =
-                            |error| format!("it was learned as entry {id}, but not stored: {error}");
-                        store.checkpoint().map_err(unsaved)?;
-                    }
-                    return Ok(Reply::Taught { id, label, merged });
+/// Has the next tick learn its key, and waits until that tick is over and, with a store, durable.
+pub(super) fn teach(app: &Link<'_>, label: &str, stage: Option<&str>, pin: bool) -> Answer<Reply> {
+    let memory = only(&learners(app).memories, stage, "`recall`")?;
+    let kind = EditKind::Teach(Lesson { label: parse_label(label)?, pin });
+    let (mut operation, since) = (Operation::Edit(Edit { memory, kind }), Instant::now());
+    let why = loop {
+        match app.order(operation)?.teaching {
+            Teaching::Due(..) => std::thread::sleep(POLL),
+            Teaching::Done(Ok(Learned { id, label, merged })) => {
+                if let Some(store) = app.signals.store.get() {
+                    let unsaved = |error| format!("it was learned as entry {id}, but not stored: {error}");
+                    store.checkpoint().map_err(unsaved)?;
                 }
-                Teaching::Done(Err(why)) => break reason(why).into(),
-                Teaching::Rejected => {
-                    break "the tick was rejected; try again, or see `tickwell ctl status`".into();
-                }
-                Teaching::Nothing => break format!("no tick came in {TICK_PATIENCE:?}; check the sensor"),
+                return Ok(Reply::Taught { id, label, merged });
             }
-            verb = if since.elapsed() < TICK_PATIENCE { Verb::Look } else { Verb::Withdraw };
+            Teaching::Done(Err(why)) => break reason(why).into(),
+            Teaching::Rejected => {
+                break "the tick was rejected; try again, or see `tickwell ctl status`".into();
+            }
+            Teaching::Nothing => break format!("no tick came in {PATIENCE:?}; check the sensor"),
+        }
+        operation = if since.elapsed() < PATIENCE { Operation::Look } else { Operation::Withdraw };
+    };
+    Err(format!("nothing was learned: {why}").into())
+}
+
+/// Makes a change and, if there is a store, waits until it is durable.
+pub(super) fn change(mut app: &Link<'_>, stage: Option<&str>, change: &Change) -> Answer<Reply> {
+    let store = app.signals.store.get();
+    // What is about to go is needed to find its copies.
+    let before = store
+        .filter(|_| change.erases())
+        .map(|store| store.checkpoint().and_then(|_| memory::read(store.path())));
+    let mut changed = change.make(stage, &learners(app), &mut app)?;
+    if change.erases() {
+        let unfinished = |error| {
+            format!("the app has forgotten, but its files may not have: {error}; then use `forget --gone`")
         };
-        Err(format!("nothing was learned: {why}").into())
-    }
-
-    /// Makes a change and, if there is a store, waits until it is durable.
-    pub(super) fn change(&self, stage: Option<&str>, change: &Change, signals: &Signals) -> Answer<Reply> {
-        let changed = change.make(stage, &self.learners(), &mut Running(self, signals))?.found_any()?;
-        match signals.store.get() {
-            Some(store) if change.erases() => {
-                _ = store.erase_past().map_err(|error| {
-                    format!(
-                        "the app has forgotten, but its store may not have: {error}; then use `forget --gone`"
-                    )
-                })?
-            }
-            Some(store) => _ = store.checkpoint()?,
-            None => {}
+        let before = before.transpose();
+        let erasure =
+            before.as_ref().ok().and_then(|before| change.erasure(before.as_ref()?, &changed.stages));
+        erase_copies(app, erasure.as_ref()).map_err(unfinished)?;
+        before.map_err(|error| unfinished(error.into()))?;
+        if let Some((store, erasure)) = store.zip(erasure) {
+            store.erase_past(erasure).map_err(|error| unfinished(error.into()))?;
+            changed.erased_records = erase_records(store.path())?;
         }
-        Ok(Reply::Changed(changed))
+    } else if let Some(store) = store {
+        store.checkpoint()?;
     }
+    Ok(Reply::Changed(changed))
+}
+
+/// Takes what has been forgotten out of the app's state and held output, and starts its flight record afresh.
+fn erase_copies(app: &Link<'_>, erasure: Option<&Erasure>) -> Answer<()> {
+    let find =
+        |ports, row: &[f32]| erasure.map(|erasure| erased_words(erasure, ports, row)).unwrap_or_default();
+    let find =
+        |order: &Order| (find(app.bundle.state(), &order.state), find(app.bundle.outputs(), &order.output));
+    let (words, erasures) = (app.exchange(Operation::Copy, |_| {}, find)?, &app.signals.record_erasures);
+    let (before, since) = (erasures.load(Acquire), Instant::now());
+    app.exchange(Operation::Erase, |order| (order.state_words, order.output_words) = words, |_| ())?;
+    while app.is_recorded && erasures.load(Acquire) == before {
+        if since.elapsed() > PATIENCE {
+            return Err("the flight record could not be erased".into());
+        }
+        std::thread::sleep(POLL);
+    }
+    Ok(())
+}
+
+/// The words of `row` that `erasure` changes.
+fn erased_words(erasure: &Erasure, ports: &[Port], row: &[f32]) -> Vec<Range<usize>> {
+    let mut erased = row.to_vec();
+    ports.iter().for_each(|port| erasure(port, &mut erased[port.words()]));
+    let changed: Vec<_> = (0..row.len()).filter(|&at| row[at].to_bits() != erased[at].to_bits()).collect();
+    changed.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len()).collect()
 }
 
 fn reason(why: Unlearned) -> &'static str {

@@ -1,12 +1,15 @@
 //! A command as the tick thread sees it, with room for the answer.
 
+use std::ops::Range;
+
+use tickwell_store::memory::{Edit, Edited, Teaching};
+
 use crate::engine::Engine;
-use crate::memory::{Edit, Edited, Teaching};
 use crate::record::Cause;
 use crate::run::tally::Counts;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) enum Verb {
+pub(super) enum Operation {
     #[default]
     Look,
     /// Fill the order's `state` and `output`.
@@ -15,8 +18,10 @@ pub(super) enum Verb {
     Reset,
     /// Take the order's `state`.
     Load,
-    /// Take those values of the order's `state` that are not NaN.
-    Amend,
+    /// Set the order's `state_words` to a value.
+    Fill(f32),
+    /// Zero its `state_words` and `output_words`, and have the flight record erased.
+    Erase,
     Edit(Edit),
     /// Drop a lesson that no tick has taken.
     Withdraw,
@@ -24,7 +29,7 @@ pub(super) enum Verb {
 
 /// The tick thread's view, just after an order.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Sight {
+pub(super) struct Outcome {
     pub(super) changed: bool,
     pub(super) tick: u64,
     pub(super) depth: usize,
@@ -37,50 +42,58 @@ pub(super) struct Sight {
 
 #[derive(Debug, Default)]
 pub(crate) struct Order {
-    pub(super) verb: Verb,
+    pub(super) operation: Operation,
     pub(super) state: Vec<f32>,
     pub(super) output: Vec<f32>,
-    pub(super) sight: Sight,
+    pub(super) state_words: Vec<Range<usize>>,
+    pub(super) output_words: Vec<Range<usize>>,
+    pub(super) outcome: Outcome,
 }
 
 impl Order {
     /// Carries the order out, and says why the state changed, if it did.
     pub(crate) fn obey(&mut self, engine: &mut Engine, counts: &Counts, max_step_ns: u64) -> Option<Cause> {
         let mut edited = Edited::default();
-        let cause = match self.verb {
-            Verb::Look => None,
-            Verb::Copy => {
+        let cause = match self.operation {
+            Operation::Look => None,
+            Operation::Copy => {
                 self.state.copy_from_slice(engine.machine.state());
                 self.output.copy_from_slice(engine.machine.held());
                 None
             }
-            Verb::Rewind(ticks) => engine.machine.rewind(ticks as usize).then_some(Cause::Rewind(ticks)),
-            Verb::Reset => {
+            Operation::Rewind(ticks) => engine.machine.rewind(ticks as usize).then_some(Cause::Rewind(ticks)),
+            Operation::Reset => {
                 engine.machine.reset();
                 Some(Cause::Reset)
             }
-            Verb::Load => {
+            Operation::Load => {
                 engine.set_state(&self.state);
                 Some(Cause::Load)
             }
-            Verb::Amend => {
-                engine.machine.replace(|state| {
-                    let given = state.iter_mut().zip(&self.state).filter(|(_, new)| !new.is_nan());
-                    given.for_each(|(value, new)| *value = *new);
-                });
+            Operation::Fill(value) => {
+                engine.machine.replace(|state| fill(state, &self.state_words, value));
                 Some(Cause::Memory)
             }
-            Verb::Edit(edit) => {
+            Operation::Erase => {
+                engine.machine.replace(|state| fill(state, &self.state_words, 0.0));
+                self.output.copy_from_slice(engine.machine.held());
+                fill(&mut self.output, &self.output_words, 0.0);
+                engine
+                    .machine
+                    .restore_health(engine.machine.streak(), |held| held.copy_from_slice(&self.output));
+                Some(Cause::Erasure)
+            }
+            Operation::Edit(edit) => {
                 edited = engine.memories.edit(edit);
                 None
             }
-            Verb::Withdraw => {
+            Operation::Withdraw => {
                 engine.memories.end_lesson(Teaching::Nothing);
                 None
             }
         };
         let (depth, streak) = (engine.machine.depth(), engine.machine.streak());
-        self.sight = Sight {
+        self.outcome = Outcome {
             changed: cause.is_some(),
             tick: engine.tick,
             depth,
@@ -92,4 +105,8 @@ impl Order {
         };
         cause
     }
+}
+
+fn fill(row: &mut [f32], words: &[Range<usize>], value: f32) {
+    words.iter().for_each(|words| row[words.clone()].fill(value));
 }

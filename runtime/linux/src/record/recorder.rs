@@ -6,15 +6,16 @@
 //! Memories are too large to send whole. Their changed pages go as they come, to a copy that the writer keeps,
 //! and it writes that copy out where the record needs it: at the start of a segment, and after a loss.
 
-use super::format::{Cause, FrameBytes};
+use tickwell_store::Checkpoint;
+use tickwell_store::memory::{Edit, EditKind, Memories, Teaching};
+
+use super::frames::{Cause, FrameBytes};
 use crate::Step;
 use crate::engine::Engine;
-use crate::memory::{Action, Edit, Memories, Teaching};
 use crate::run::queue::End;
-use crate::store::Cut;
 
 pub(super) enum Content {
-    /// The next cut in the other queue.
+    /// The next checkpoint in the other queue.
     State {
         cause: Cause,
         starts_segment: bool,
@@ -23,6 +24,8 @@ pub(super) enum Content {
     /// The next so many pages in their queue.
     Pages(usize),
     Edit(Edit),
+    /// Erase all that has been written.
+    Erase,
     /// A tick, on this entry's rows.
     Tick(Step),
 }
@@ -40,7 +43,7 @@ pub(super) struct Page {
 
 pub(crate) struct Recorder {
     entries: End<Entry>,
-    cuts: End<Cut>,
+    checkpoints: End<Checkpoint>,
     pages: End<Page>,
     frames: FrameBytes,
     /// Bytes for frames in a new segment, and in what is left of this one.
@@ -50,6 +53,8 @@ pub(crate) struct Recorder {
     owed: Option<Cause>,
     /// Whether it lacks the memories too.
     owes_memories: bool,
+    /// Whether the writer has yet to be told to erase the record.
+    owes_erasure: bool,
     /// Whether the writer's copy of them is up to date.
     has_caught_up: bool,
     dropped: u64,
@@ -58,20 +63,21 @@ pub(crate) struct Recorder {
 impl Recorder {
     pub(super) fn new(
         entries: End<Entry>,
-        cuts: End<Cut>,
+        checkpoints: End<Checkpoint>,
         pages: End<Page>,
         frames: FrameBytes,
         capacity: u64,
     ) -> Self {
         Self {
             entries,
-            cuts,
+            checkpoints,
             pages,
             frames,
             capacity,
             room: 0,
             owed: Some(Cause::Start),
             owes_memories: true,
+            owes_erasure: false,
             has_caught_up: true,
             dropped: 0,
         }
@@ -84,7 +90,7 @@ impl Recorder {
 
     /// Whether the queues take a state, a lesson and a tick.
     fn has_room(&self) -> bool {
-        self.entries.waiting() >= 2 + usize::from(self.frames.edit > 0) && self.cuts.is_ready()
+        self.entries.waiting() >= 2 + usize::from(self.frames.edit > 0) && self.checkpoints.is_ready()
     }
 
     /// Ticks that were not recorded.
@@ -95,11 +101,21 @@ impl Recorder {
     /// Notes that a command has changed the state.
     pub(crate) fn restate(&mut self, cause: Cause, engine: &Engine) {
         self.owed = Some(cause);
+        if cause == Cause::Erasure {
+            (self.room, self.owes_erasure) = (0, true);
+        }
+        self.send_erasure();
         self.send_state(engine);
+    }
+
+    fn send_erasure(&mut self) {
+        self.owes_erasure =
+            self.owes_erasure && self.entries.pass(|entry| entry.content = Content::Erase).is_none();
     }
 
     /// Sends on what has changed in the memories. Comes after every tick and every command.
     pub(crate) fn follow(&mut self, memories: &mut Memories) {
+        self.send_erasure();
         if memories.unrecorded.take().is_some_and(|edit| !self.send_edit(edit)) {
             // A replay passes over a state that only continues.
             self.owed = self.owed.filter(|&cause| cause != Cause::Continued).or(Some(Cause::Memory));
@@ -138,14 +154,14 @@ impl Recorder {
         }
         self.send_state(engine);
         if let Teaching::Due(memory, lesson) = engine.memories.teaching
-            && !self.send_edit(Edit { memory, action: Action::Teach(lesson) })
+            && !self.send_edit(Edit { memory, kind: EditKind::Teach(lesson) })
         {
             self.owed = Some(Cause::Gap);
         }
     }
 
     fn send_state(&mut self, engine: &Engine) {
-        let Some(cause) = self.owed.filter(|_| self.has_room()) else { return };
+        let Some(cause) = self.owed.filter(|_| self.has_room() && !self.owes_erasure) else { return };
         let bytes = |has_memories: bool| self.frames.state + u64::from(has_memories) * self.frames.memories;
         let starts_segment = self.room < bytes(self.owes_memories) + self.frames.step();
         let has_memories = self.frames.memories > 0 && (starts_segment || self.owes_memories);
@@ -153,7 +169,7 @@ impl Recorder {
             return;
         }
         self.room = if starts_segment { self.capacity } else { self.room } - bytes(has_memories);
-        self.cuts.pass(|cut| engine.save(cut));
+        self.checkpoints.pass(|checkpoint| engine.save(checkpoint));
         self.entries.pass(|entry| entry.content = Content::State { cause, starts_segment, has_memories });
         (self.owed, self.owes_memories) = (None, false);
     }

@@ -1,17 +1,21 @@
 //! Running a flight record again, and comparing the outputs.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io;
 use std::path::Path;
 
 use serde::Serialize;
-use tickwell_bundle::Recall;
+use tickwell_bundle::{Dtype, Recall, Tensor};
+use tickwell_disk::u64_at;
+use tickwell_log::record::{Description, Kind, Record, TICK_BYTES};
+use tickwell_store::Checkpoint;
+use tickwell_store::memory::{Edit, Teaching};
 
-use super::format::{Cause, Decoder, Description, Frame, Geometry, Tensor, fingerprint};
+use super::frames::{Cause, Decoder, describe, fingerprint};
+use crate::bundle::Bundle;
 use crate::engine::Engine;
-use crate::memory::Teaching;
-use crate::{Bundle, Error, ErrorKind, Sink};
+use crate::error::{Error, ErrorKind};
+use crate::io::Sink;
 
 /// What a replay found.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -47,27 +51,18 @@ pub struct Command {
     pub command: String,
 }
 
-fn open(path: &Path) -> io::Result<(BufReader<File>, Geometry, Description)> {
-    // Opening a pipe would wait for a writer.
-    if !path.metadata()?.is_file() {
-        return Err(io::Error::other("not a flight record, which is a regular file"));
-    }
-    let mut file = BufReader::new(File::open(path)?);
-    let (geometry, description) = Geometry::read(&mut file)?;
-    Ok((file, geometry, description))
-}
-
 /// The shapes of the inputs in the record at `path`, by name.
 pub fn recorded_inputs(path: &Path) -> Result<BTreeMap<String, Vec<usize>>, Error> {
-    let (.., description) = open(path).map_err(|error| Error::at(ErrorKind::Record, path, error))?;
-    Ok(description.inputs.into_iter().map(|input| (input.name, input.shape)).collect())
+    let record = Record::open(path).map_err(|error| Error::at(ErrorKind::Record, path, error))?;
+    Ok(record.description.inputs.into_iter().map(|input| (input.name, input.shape)).collect())
 }
 
 /// Runs the record at `path` through `bundle`, oldest tick first, and gives `sink` the outputs.
 pub fn replay(bundle: &Bundle, path: &Path, sink: &mut dyn Sink) -> Result<Replayed, Error> {
     let failed = |error: io::Error| Error::at(ErrorKind::Record, path, error);
-    let (mut file, geometry, recorded) = open(path).map_err(failed)?;
-    let mut warnings = compare(&recorded, &Description::of(bundle)).map_err(failed)?;
+    let record = Record::open(path).map_err(failed)?;
+    let recorded = &record.description;
+    let mut warnings = compare(recorded, &describe(bundle)).map_err(failed)?;
     let isa = bundle.0.isa.narrowed(&recorded.simd).unwrap_or_else(|| {
         let (theirs, ours) = (&recorded.simd, bundle.0.isa.name());
         warnings.push(format!(
@@ -76,11 +71,12 @@ pub fn replay(bundle: &Bundle, path: &Path, sink: &mut dyn Sink) -> Result<Repla
         bundle.0.isa
     });
     let engine = Engine::with_isa(bundle, isa)?;
-    let decoder = Decoder::new(bundle, engine.cut());
-    let Description { app, model_id, .. } = recorded;
+    let (decoder, rows) = (Decoder { bundle, recorded }, (engine.cut(), vec![0.0; bundle.input_len()]));
+    let (app, model_id) = (recorded.app.clone(), recorded.model_id.clone());
     let found = Replayed { app, model_id, complete: true, warnings, ..Replayed::default() };
-    let mut player = Player { engine, decoder, sink, found, started: false, goes_on: false, closed: false };
-    player.play(&mut file, geometry).map_err(failed)?;
+    let mut player =
+        Player { engine, decoder, rows, sink, found, started: false, goes_on: false, closed: false };
+    player.play(&record).map_err(failed)?;
     if player.found.ticks == 0 {
         return Err(failed(io::Error::other("the record holds no whole tick")));
     }
@@ -118,6 +114,14 @@ fn compare(recorded: &Description, ours: &Description) -> io::Result<Vec<String>
         let message = format!("it was recorded from `{app}` with {what} {theirs}, but the target has {ours}");
         return Err(io::Error::other(message + "; replay it with the app that made it"));
     }
+    let tensors = |app: &Description| [&app.inputs[..], &app.outputs, &app.state].concat();
+    // A record from before tensors had types holds each as `f32`.
+    let is_retyped = |(theirs, ours): &(Tensor, Tensor)| ![Dtype::F32, ours.dtype].contains(&theirs.dtype);
+    if let Some((theirs, ours)) = tensors(recorded).into_iter().zip(tensors(ours)).find(is_retyped) {
+        let message =
+            format!("it has {:?} as {}, but the target as {}", theirs.name, theirs.dtype, ours.dtype);
+        return Err(io::Error::other(message + "; replay it with the app that made it"));
+    }
     let mut warnings = Vec::new();
     if recorded.model_id != ours.model_id {
         warnings.push("it was recorded with another model".into());
@@ -136,7 +140,9 @@ fn compare(recorded: &Description, ours: &Description) -> io::Result<Vec<String>
 
 struct Player<'a> {
     engine: Engine,
-    decoder: Decoder,
+    decoder: Decoder<'a>,
+    /// The latest state frame's state, and the latest tick frame's input.
+    rows: (Checkpoint, Vec<f32>),
     sink: &'a mut dyn Sink,
     found: Replayed,
     started: bool,
@@ -146,30 +152,23 @@ struct Player<'a> {
 }
 
 impl Player<'_> {
-    fn play(&mut self, file: &mut BufReader<File>, geometry: Geometry) -> io::Result<()> {
-        // Segments that open with a whole state, and those that have whole frames only further on.
-        let (mut segments, mut headless) = (Vec::new(), Vec::new());
-        for start in (0..geometry.segments.into()).map(|place| geometry.offset(place)) {
-            let belongs = |number| geometry.offset(number) == start;
-            file.seek(SeekFrom::Start(start))?;
-            match self.decoder.next(file)? {
-                Some((number, _, Frame::State(_))) if belongs(number) => segments.push(number),
-                _ => headless.extend(self.decoder.search(
-                    file,
-                    start..start + geometry.segment_bytes,
-                    belongs,
-                )?),
+    fn play(&mut self, record: &Record) -> io::Result<()> {
+        let (headless, whole): (Vec<_>, Vec<_>) =
+            record.segments()?.into_iter().partition(|one| one.is_headless);
+        let segments: Vec<_> = whole.iter().map(|segment| segment.first).collect();
+        for &number in &segments {
+            if record.visit(number, |kind, body| self.apply(kind, body))? {
+                self.found.warnings.push(format!("segment {number} is damaged at tick {}", self.engine.tick));
+                self.found.complete = false;
             }
         }
-        segments.sort_unstable();
-        for &number in &segments {
-            self.play_segment(file, geometry, number)?;
-        }
         let Some(&newest) = segments.last() else { return Ok(()) };
-        let count = u64::from(geometry.segments);
+        let count = record.ring.segments;
         let expected = newest.saturating_sub(count - 1)..=newest;
         let lost = expected.filter(|number| !segments.contains(number));
-        for number in lost.chain(headless.into_iter().filter(|&number| number > newest)) {
+        for number in
+            lost.chain(headless.iter().map(|segment| segment.first).filter(|&number| number > newest))
+        {
             self.found.warnings.push(format!("segment {number} is damaged"));
             // A crash may have torn the start of the segment that was being written over.
             self.found.complete &= !self.closed && newest.checked_sub(number) == Some(count - 1) && count > 1;
@@ -177,53 +176,42 @@ impl Player<'_> {
         Ok(())
     }
 
-    fn play_segment(
-        &mut self,
-        file: &mut BufReader<File>,
-        geometry: Geometry,
-        number: u64,
-    ) -> io::Result<()> {
-        let end = file.seek(SeekFrom::Start(geometry.offset(number)))? + geometry.segment_bytes;
-        let (mut segment, mut unread) = (file.by_ref().take(geometry.segment_bytes), geometry.segment_bytes);
-        // Frames with another number are what is left of an older segment.
-        while let Some((_, tick, frame)) = self.decoder.next(&mut segment)?.filter(|next| next.0 == number) {
-            unread = segment.limit();
-            self.apply(tick, frame)?;
-        }
-        if self.decoder.search(file, end - unread..end, |other| other == number)?.is_some() {
-            self.found.warnings.push(format!("segment {number} is damaged at tick {}", self.engine.tick));
-            self.found.complete = false;
+    fn apply(&mut self, kind: Kind, body: &[u8]) -> io::Result<()> {
+        let (tick, rest) = (u64_at(body, 0), &body[TICK_BYTES..]);
+        let unknown = || io::Error::other(format!("a command at tick {tick} is unknown; update tickwell"));
+        self.closed = kind == Kind::End;
+        match kind {
+            Kind::State => {
+                let cause = self.decoder.state(body, &mut self.rows.0).ok_or_else(unknown)?;
+                self.restate(tick, cause);
+            }
+            Kind::Tick => self.step(tick, body)?,
+            Kind::Memories if !self.goes_on => self.engine.memories.regions.restore(rest),
+            Kind::Edit => {
+                let edit = Edit::decode(rest, self.decoder.recorded.memories.len()).ok_or_else(unknown)?;
+                self.engine.memories.edit(edit);
+                self.found.commands.push(Command { tick, command: edit.kind.to_string() });
+            }
+            Kind::Memories | Kind::End => {}
         }
         Ok(())
     }
 
-    fn apply(&mut self, tick: u64, frame: Frame) -> io::Result<()> {
-        self.closed = matches!(frame, Frame::End);
-        match frame {
-            Frame::State(cause) => self.restate(tick, cause),
-            Frame::Tick { time, rejected, fingerprint: recorded } => {
-                self.engine.set_input(&self.decoder.input);
-                let (step, _) = self.engine.step(time);
-                let (output, found) = (self.engine.machine.output(), &mut self.found);
-                found.first_tick.get_or_insert(tick);
-                found.ticks += 1;
-                found.rejected_ticks += u64::from(step.fault.is_some());
-                if fingerprint(&self.engine.bundle, output) != recorded || step.fault.is_some() != rejected {
-                    found.differing_ticks += 1;
-                    found.first_difference.get_or_insert(tick);
-                }
-                let written = self.sink.write(&step, output);
-                written.map_err(|error| io::Error::other(format!("cannot write its outputs: {error}")))?;
-            }
-            Frame::Memories if self.goes_on => {}
-            Frame::Memories => self.engine.memories.regions.restore(self.decoder.body()),
-            Frame::Edit(edit) => {
-                self.engine.memories.edit(edit);
-                self.found.commands.push(Command { tick, command: edit.action.to_string() });
-            }
-            Frame::End => {}
+    fn step(&mut self, tick: u64, body: &[u8]) -> io::Result<()> {
+        let recorded = self.decoder.tick(body, &mut self.rows.1);
+        self.engine.set_input(&self.rows.1);
+        let (step, _) = self.engine.step(recorded.time);
+        let (output, found) = (self.engine.machine.output(), &mut self.found);
+        found.first_tick.get_or_insert(tick);
+        found.ticks += 1;
+        found.rejected_ticks += u64::from(step.fault.is_some());
+        let ours = fingerprint(&self.decoder.recorded.outputs, self.decoder.bundle.outputs(), output);
+        if ours != recorded.fingerprint || step.fault.is_some() != recorded.rejected {
+            found.differing_ticks += 1;
+            found.first_difference.get_or_insert(tick);
         }
-        Ok(())
+        let written = self.sink.write(&step, output);
+        written.map_err(|error| io::Error::other(format!("cannot write its outputs: {error}")))
     }
 
     fn restate(&mut self, tick: u64, cause: Cause) {
@@ -242,10 +230,10 @@ impl Player<'_> {
             Cause::Rewind(ticks) => Some(format!("rewind {ticks}")),
             Cause::Reset => Some("reset".into()),
             Cause::Load => Some("snapshot load".into()),
-            Cause::Memory => Some("memory".into()),
+            Cause::Memory | Cause::Erasure => Some("memory".into()),
         };
         self.found.commands.extend(command.map(|command| Command { tick, command }));
-        self.engine.restore(&self.decoder.cut);
+        self.engine.restore(&self.rows.0);
         self.engine.memories.end_lesson(Teaching::Nothing);
         self.started = true;
     }

@@ -4,8 +4,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
+use tickwell_store::Client;
+
 use crate::StoreReport;
-use crate::store::Client;
 use crate::trace::Reporter;
 
 /// A flag that is raised once. What its raiser did before is visible to whoever sees it raised.
@@ -49,6 +50,8 @@ pub(crate) struct Signals {
     pub(crate) next_release_ns: AtomicU64,
     /// Samples that found the queue full.
     pub(crate) overflowed_inputs: AtomicU64,
+    /// How often the flight record has been erased, because the app forgot something.
+    pub(crate) record_erasures: AtomicU64,
     /// For reports. The tick thread never looks at it.
     pub(crate) store: OnceLock<Client>,
     pub(crate) trace: OnceLock<Reporter>,

@@ -37,12 +37,12 @@ use self::tick::{Output, Sample, Ticker, Timer};
 use crate::control::Server;
 use crate::engine::Engine;
 use crate::record::{self, Writer};
-use crate::store::Store;
 use crate::sys::heap;
 use crate::sys::memory::touched_floats;
 use crate::sys::sched::{self, Confinement};
-use crate::trace::{self, Feeding, SpanProbe, Witnessed};
+use crate::trace::{self, Feeding, SpanProbe, TimedSink};
 use crate::{Bundle, Error, ErrorKind, Guarantees, Sensor, Sink, Step, Summary, saving};
+use tickwell_store::Store;
 
 /// Above the kernel's interrupt threads, at 50, and below its watchdogs, at 99.
 pub(crate) const DEFAULT_PRIORITY: u8 = 80;
@@ -98,7 +98,7 @@ impl Runner {
         let tenure = Tenure { signals: Arc::default(), _caller: Confinement::new(&other_cpus) };
 
         // Opening the store may reset it, so whatever can be refused comes first.
-        let bind = |path| Server::bind(path, bundle, options.store.as_deref());
+        let bind = |path| Server::bind(path, bundle, options);
         let (server, orders) = options.control.as_deref().map(bind).transpose()?.unzip();
         let record = options
             .record
@@ -107,11 +107,12 @@ impl Runner {
         let record = record.transpose()?;
         let plan_trace = |path| trace::Plan::new(path, options, bundle, guarantees.cpu);
         let trace = options.trace.as_deref().map(plan_trace).transpose()?;
-        let open =
-            |path| saving::open(&mut engine, path, options.on_mismatch, other_cpus.clone(), &mut warnings);
+        let place = (other_cpus.clone(), record.as_ref().map(record::Plan::folder));
+        let open = |path| saving::open(&mut engine, path, options.on_mismatch, place, &mut warnings);
         let (store, tap) = options.store.as_deref().map(open).transpose()?.unzip();
         store.iter().for_each(|store| _ = tenure.signals.store.set(store.client()));
-        let (recorder, writer) = record.map(|record| record.create(&engine)).transpose()?.unzip();
+        let (recorder, writer) =
+            record.map(|record| record.create(&engine, store.as_ref())).transpose()?.unzip();
 
         let (feed, samples) = sample_queue(bundle, timer, options.ticks.unwrap_or(u64::MAX));
         let (sent, outputs) = output_queue(bundle);
@@ -172,6 +173,12 @@ impl Runner {
         &self.warnings
     }
 
+    /// Fills every `recall` memory with noise, so that ticks take as long as they ever will. The noise is stored
+    /// like anything learned, so this is for a run with no store, or with a copy of one.
+    pub fn fill_memories(&mut self) {
+        self.ticker.engine.memories.fill();
+    }
+
     /// A handle that watches and stops the run.
     pub fn handle(&self) -> Handle {
         Handle(self.tenure.signals.clone())
@@ -203,7 +210,7 @@ impl Runner {
         let (tracer, writer) =
             plan.start(&ticker.engine.bundle.0.app, &so_far.summary(), period_ns, feeding)?;
         self.ticker.tracer = Some(tracer);
-        self.store.iter().for_each(|store| store.report_to(writer.reporter()));
+        self.store.iter().for_each(|store| writer.reporter().observe(store));
         let _ = self.tenure.signals.trace.set(writer.reporter());
         Ok(Some(writer))
     }
@@ -215,7 +222,7 @@ impl Runner {
         sink: &mut (impl Sink + ?Sized),
     ) -> Result<Summary, Error> {
         let mut trace = self.start_trace()?;
-        let mut sink = Witnessed::new(sink, trace.as_mut());
+        let mut sink = TimedSink::new(sink, trace.as_mut());
         let Self {
             thread,
             guarantees,

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
+use tickwell_store::Checkpointer;
+
 use super::handle::Signals;
 use super::merge::Merger;
 use super::policy::{GapWatch, Halt};
@@ -18,7 +20,6 @@ use super::tally::{Counts, Durations};
 use crate::control::Order;
 use crate::engine::Engine;
 use crate::record::{Cause, Recorder};
-use crate::store::Tap;
 use crate::sys::{clock, heap, seccomp};
 use crate::trace::{Stamp, Tracer};
 use crate::{Fault, Step};
@@ -69,7 +70,7 @@ pub(super) struct Ticker {
     /// A queue for each actuator. A tick never waits for one.
     pub(super) outlets: Vec<End<Output>>,
     pub(super) orders: Option<End<Order>>,
-    pub(super) tap: Option<Tap>,
+    pub(super) tap: Option<Checkpointer>,
     pub(super) recorder: Option<Recorder>,
     pub(super) tracer: Option<Tracer>,
     pub(super) signals: Arc<Signals>,

@@ -1,23 +1,21 @@
 //! Setting a trace up. All that can be refused is refused before the store is opened.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rtrb::RingBuffer;
 use tickwell_bundle::{App, KernelInfo};
+use tickwell_log::Lease;
+use tickwell_log::trace::{Appender, FORMAT, Header, MOST_SPANS, SEGMENT_BYTES, Span};
 
-use super::file::{MAGIC, MOST_SPANS};
-use super::tracer::{Expectation, MARKS_PER_SLOT, Slot};
-use super::writer::{Shared, Writer};
-use super::{Appender, Header, SEGMENT_BYTES, Span, SpanProbe, Tracer, survey};
-use crate::record::{Format, Lease};
+use super::doctor::survey;
+use super::reporter::Shared;
+use super::tracer::{Expectation, MARKS_PER_SLOT, Slot, SpanProbe, Tracer};
+use super::writer::Writer;
 use crate::sys::clock;
 use crate::{Bundle, Error, ErrorKind, Options, Pace, Summary};
 
-const FORMAT: Format =
-    Format { magic: &MAGIC, noun: "a trace", flag: "--trace", kind: ErrorKind::Trace, is_tickless };
 /// One segment is being overwritten at any time, and the trailer may take another.
 const LEAST_SEGMENTS: u64 = 3;
 /// The queue holds 8 s of ticks at 1 kHz, which outlasts a card's stall, and never fewer than [`QUEUE_TICKS`].
@@ -27,12 +25,6 @@ const QUEUE_TICKS: usize = 512;
 const HEADER_SLACK: u64 = 32 << 10;
 /// How many of a kernel's nodes are named.
 const NAMED_NODES: usize = 4;
-
-/// Nothing follows the header until there has been a tick.
-fn is_tickless(file: &File) -> bool {
-    let bare = |(_, base)| file.metadata().is_ok_and(|found| found.len() <= base);
-    Header::read(file).is_ok_and(bare)
-}
 
 /// A trace that can be started.
 pub(crate) struct Plan {
@@ -82,7 +74,7 @@ impl Plan {
         }
         Ok(Self {
             path: path.into(),
-            lease: Lease::take(path, &FORMAT)?,
+            lease: Lease::take(path, &FORMAT).map_err(|error| Error::new(ErrorKind::Trace, error))?,
             header,
             boundaries,
             pace: options.pace,
@@ -104,7 +96,8 @@ impl Plan {
         if let Ok(serde_json::Value::Object(summary)) = serde_json::to_value(summary) {
             header.summary = summary;
         }
-        let file = Appender::new(lease.begin()?, &header);
+        let file =
+            Appender::new(lease.begin().map_err(|error| Error::new(ErrorKind::Trace, error))?, &header);
         let file =
             file.map_err(|error| Error::at(ErrorKind::Trace, &path, format!("cannot write it: {error}")))?;
 

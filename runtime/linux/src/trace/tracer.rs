@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rtrb::Producer;
+use tickwell_log::trace::{Counter, rejection_number};
 use tickwell_plan::{Fault, Frame, Isa, Oracle, Plan};
 
-use super::event::{Counter, rejection_number};
-use super::evidence::Witness;
-use super::writer::Shared;
+use super::reporter::Shared;
+use super::usage::UsageFiles;
 use crate::Step;
 use crate::run::tally::Counts;
 use crate::sys::clock;
@@ -172,7 +172,7 @@ impl Tracer {
 
     /// Opens the kernel's counts for the calling thread. This makes system calls.
     pub(crate) fn introduce(&self) {
-        let _ = self.shared.witness.set(Witness::of_this_thread());
+        let _ = self.shared.usage_files.set(UsageFiles::of_this_thread());
     }
 
     /// Says how many page faults the thread took before its loop.

@@ -2,18 +2,17 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::atomic::AtomicU64;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::sync::{Arc, OnceLock};
+use std::sync::mpsc::{self, Receiver};
 
 use rtrb::{Consumer, Producer, RingBuffer};
+use tickwell_log::trace::{Appender, Counter, Event, Header, TRAILER_DIGITS, Tick, Totals, Trailer};
 
-use super::evidence::{Ledger, Usage, Witness};
-use super::totals::TRAILER_DIGITS;
+use super::reporter::{Reporter, Shared};
 use super::tracer::{Slot, Timed};
-use super::{Appender, Counter, Event, Header, Tick, Totals, Trailer};
+use super::usage::{Attribution, Usage};
 use crate::run::Signals;
 use crate::sys::clock::{self, NS_PER_SECOND};
 use crate::{Error, ErrorKind, Sink, Step, Summary};
@@ -35,52 +34,25 @@ const REPORTS: usize = 4096;
 const CONTEXT_TICKS: usize = 32;
 const CONTEXT_EVENTS: usize = 1024;
 
-/// What the other threads share with the trace thread.
-#[derive(Debug, Default)]
-pub(super) struct Shared {
-    /// Events that found their queue full.
-    pub(super) lost: AtomicU64,
-    pub(super) witness: OnceLock<Option<Witness>>,
-    pub(super) early_faults: AtomicU64,
-}
-
-/// How threads other than the tick's add events. It never waits.
-#[derive(Clone, Debug)]
-pub(crate) struct Reporter {
-    events: SyncSender<Event>,
-    shared: Arc<Shared>,
-    path: PathBuf,
-}
-
-impl Reporter {
-    pub(crate) fn report(&self, event: Event) {
-        if self.events.try_send(event).is_err() {
-            self.shared.lost.fetch_add(1, Relaxed);
-        }
-    }
-
-    /// Where the trace is.
-    pub(crate) fn path(&self) -> &Path {
-        &self.path
-    }
-}
-
 /// A tick's number, and when the sink had taken its output.
 type Delivery = (u64, u64);
 
 /// A sink that tells the trace, if there is one, when it has taken each output.
-pub(crate) struct Witnessed<'a, S: ?Sized> {
+pub(crate) struct TimedSink<'a, S: ?Sized> {
     sink: &'a mut S,
     trace: Option<(Producer<Delivery>, Arc<Shared>)>,
 }
 
-impl<'a, S: ?Sized> Witnessed<'a, S> {
+impl<'a, S: ?Sized> TimedSink<'a, S> {
     pub(crate) fn new(sink: &'a mut S, writer: Option<&mut Writer>) -> Self {
-        Self { sink, trace: writer.and_then(|writer| Some((writer.courier.take()?, writer.shared.clone()))) }
+        Self {
+            sink,
+            trace: writer.and_then(|writer| Some((writer.delivery_queue.take()?, writer.shared.clone()))),
+        }
     }
 }
 
-impl<S: Sink + ?Sized> Sink for Witnessed<'_, S> {
+impl<S: Sink + ?Sized> Sink for TimedSink<'_, S> {
     fn write(&mut self, step: &Step, output: &[f32]) -> io::Result<()> {
         self.sink.write(step, output)?;
         if let Some((deliveries, shared)) = &mut self.trace
@@ -94,14 +66,14 @@ impl<S: Sink + ?Sized> Sink for Witnessed<'_, S> {
 
 /// Keeps commands, and what happens around each miss.
 #[derive(Debug, Default)]
-struct Sieve {
+struct MissFilter {
     held: VecDeque<Event>,
     held_ticks: usize,
     /// How many more ticks to keep.
     owed: usize,
 }
 
-impl Sieve {
+impl MissFilter {
     fn pass(&mut self, event: Event, budget_ns: Option<u64>, file: &mut Appender) {
         let is_tick = |event: &Event| usize::from(matches!(event, Event::Tick(_)));
         if matches!(&event, Event::Tick(tick) if tick.missed(budget_ns)) {
@@ -123,7 +95,7 @@ impl Sieve {
 pub(crate) struct Writer {
     file: Appender,
     totals: Totals,
-    sieve: Option<Sieve>,
+    filter: Option<MissFilter>,
     spans: usize,
     budget_ns: Option<u64>,
     is_real_time: bool,
@@ -133,8 +105,8 @@ pub(crate) struct Writer {
     reports: Receiver<Event>,
     reporter: Reporter,
     deliveries: Consumer<Delivery>,
-    courier: Option<Producer<Delivery>>,
-    ledger: Ledger,
+    delivery_queue: Option<Producer<Delivery>>,
+    attribution: Attribution,
     /// Events that wait, in order, for the output of the first.
     pending: VecDeque<Event>,
     /// Ticks that were written without their outputs, with their samples' arrivals.
@@ -154,11 +126,11 @@ impl Writer {
         is_hurried: bool,
     ) -> Self {
         let (events, reports) = mpsc::sync_channel(REPORTS);
-        let (courier, deliveries) = RingBuffer::new(slots.buffer().capacity());
+        let (delivery_queue, deliveries) = RingBuffer::new(slots.buffer().capacity());
         Self {
             file,
             totals: Totals::new(TRAILER_DIGITS),
-            sieve: header.misses_only.then(Sieve::default),
+            filter: header.misses_only.then(MissFilter::default),
             spans: header.spans.len(),
             budget_ns: header.budget_ns,
             is_real_time,
@@ -172,8 +144,8 @@ impl Writer {
             slots,
             reports,
             deliveries,
-            courier: Some(courier),
-            ledger: Ledger::new(Usage::default()),
+            delivery_queue: Some(delivery_queue),
+            attribution: Attribution::new(Usage::default()),
             pending: VecDeque::new(),
             overdue: VecDeque::new(),
             counted: [0; 2],
@@ -187,10 +159,11 @@ impl Writer {
     /// Writes events until every other thread of the run is quiet.
     pub(crate) fn run(mut self, signals: &Signals) -> Self {
         while !signals.warm.is_raised() && !signals.quiet.is_raised() {
-            self.ledger.last = self.usage().filter(|_| !signals.warm.is_raised()).unwrap_or(self.ledger.last);
+            self.attribution.last =
+                self.usage().filter(|_| !signals.warm.is_raised()).unwrap_or(self.attribution.last);
             clock::nap(HURRIED_NS);
         }
-        self.ledger.last.page_faults = self.shared.early_faults.load(Relaxed);
+        self.attribution.last.page_faults = self.shared.early_faults.load(Relaxed);
         let (mut flushed_ns, mut synced_ns) = (clock::now_ns(), clock::now_ns());
         loop {
             let is_last = signals.quiet.is_raised();
@@ -206,7 +179,7 @@ impl Writer {
             }
             let now_ns = clock::now_ns();
             if now_ns - flushed_ns >= FLUSH_NS && self.totals.ticks > 0 {
-                let is_partial = self.sieve.is_some() || self.file.has_wrapped();
+                let is_partial = self.filter.is_some() || self.file.has_wrapped();
                 self.file.flush(is_partial.then(|| Trailer::encode(&self.totals, &[])).as_deref());
                 flushed_ns = now_ns;
                 if now_ns - synced_ns >= SYNC_NS && !self.is_hurried {
@@ -223,7 +196,7 @@ impl Writer {
 
     /// How many events are not in the file that should be.
     pub(crate) fn dropped(&self) -> u64 {
-        self.shared.lost.load(Relaxed) + self.file.lost
+        self.shared.lost.load(Relaxed) + self.file.lost()
     }
 
     /// Ends the file with the run's summary.
@@ -240,12 +213,12 @@ impl Writer {
         let cut_short =
             |error| format!("the trace was cut short: {error}; make room, or lower --trace-limit");
         self.file
-            .failure
+            .failure()
             .map_or(Ok(()), |error| Err(Error::at(ErrorKind::Trace, &self.reporter.path, cut_short(error))))
     }
 
     fn usage(&self) -> Option<Usage> {
-        self.shared.witness.get()?.as_ref()?.read()
+        self.shared.usage_files.get()?.as_ref()?.read()
     }
 
     /// Says how many slots there were.
@@ -269,8 +242,8 @@ impl Writer {
         let as_tick = |event| if let &mut Event::Tick(ref mut tick) = event { Some(tick) } else { None };
         let mut ticks: Vec<_> = self.pending.range_mut(first..).filter_map(as_tick).collect();
         if let Some(usage) = usage.filter(|_| !ticks.is_empty()) {
-            let amount = usage.page_faults.saturating_sub(self.ledger.last.page_faults);
-            self.ledger.share(usage, now_ns, &mut ticks);
+            let amount = usage.page_faults.saturating_sub(self.attribution.last.page_faults);
+            self.attribution.share(usage, now_ns, &mut ticks);
             let faults = Event::Count { at_ns: now_ns, counter: Counter::PageFaults, amount };
             self.pending.extend((amount > 0).then_some(faults));
         }
@@ -344,8 +317,8 @@ impl Writer {
 
     fn write(&mut self, event: Event) {
         self.totals.add(&event, self.budget_ns);
-        match &mut self.sieve {
-            Some(sieve) => sieve.pass(event, self.budget_ns, &mut self.file),
+        match &mut self.filter {
+            Some(filter) => filter.pass(event, self.budget_ns, &mut self.file),
             None => self.file.add(&event),
         }
     }

@@ -1,9 +1,10 @@
-//! An associative memory that learns inside the tick. docs/memory.md gives its rules.
+//! An associative memory that learns inside the tick. docs/reference/learning.md gives its rules.
 //!
 //! The plan's call only reads it. What a tick teaches is written by [`Recall::commit`], after the tick
 //! has passed its checks, and changes one entry. So a rejected tick learns nothing.
 
 mod code;
+mod nonce;
 mod search;
 mod table;
 #[cfg(test)]
@@ -12,6 +13,7 @@ mod tests;
 use tickwell_plan::{EXACT_INTEGERS, Isa};
 
 use self::code::{Code, peak};
+pub use self::nonce::Nonce;
 use self::search::Match;
 pub use self::table::{
     Bytes, Choice, Header, Label, Metric, NAME_BYTES, NO_LABEL, Name, Record, Shape, Table, TableMut,
@@ -28,7 +30,7 @@ const QUESTION_HEAD: usize = 2;
 
 /// How a memory answers and learns. Each limit is a score: a cosine, or a distance.
 #[derive(Clone, Copy, Debug)]
-pub struct Habits {
+pub struct Policy {
     /// How many matches it gives: 1 to [`MAX_TOP`].
     pub top: usize,
     /// A match that is this much worse than another weighs 1/e as much. Above zero.
@@ -40,9 +42,9 @@ pub struct Habits {
     /// A key with no entry this near is learned unasked.
     pub novelty: Option<f32>,
     /// Whether a full memory makes room.
-    pub evicts: bool,
+    pub evict: bool,
     /// Whether all that it is told to learn is pinned.
-    pub pins: bool,
+    pub pin: bool,
 }
 
 /// A person's order to learn a tick's key.
@@ -86,8 +88,9 @@ pub enum Unlearned {
 #[derive(Debug)]
 pub struct Recall {
     shape: Shape,
-    habits: Habits,
+    policy: Policy,
     isa: Isa,
+    seed: u64,
     found: [Match; MAX_TOP],
     count: usize,
     backwards: bool,
@@ -101,9 +104,10 @@ struct Work<'a> {
 }
 
 impl Recall {
-    /// Its methods all take the same [`Self::floats`] floats to work in, which start as zeros.
-    pub fn new(shape: Shape, habits: Habits, isa: Isa) -> Self {
-        Self { shape, habits, isa, found: [Match::default(); MAX_TOP], count: 0, backwards: false }
+    /// Its methods all take the same [`Self::floats`] floats to work in, which start as zeros. `seed` gives
+    /// the nonces, and must be another in every run.
+    pub fn new(shape: Shape, policy: Policy, isa: Isa, seed: u64) -> Self {
+        Self { shape, policy, isa, seed, found: [Match::default(); MAX_TOP], count: 0, backwards: false }
     }
 
     /// What its bytes mean.
@@ -114,7 +118,7 @@ impl Recall {
     /// How many floats it works in.
     pub fn floats(&self) -> usize {
         let Shape { key_len, value_len, .. } = self.shape;
-        search::floats(&self.shape) + QUESTION_HEAD + key_len + 1 + 3 * self.habits.top + 2 * value_len
+        search::floats(&self.shape) + QUESTION_HEAD + key_len + 1 + 3 * self.policy.top + 2 * value_len
     }
 
     fn split<'a>(&self, work: &'a mut [f32]) -> Work<'a> {
@@ -138,7 +142,7 @@ impl Recall {
             return None;
         }
         self.backwards = !self.backwards;
-        let (top, records) = (self.habits.top, table.records());
+        let (top, records) = (self.policy.top, table.records());
         self.count =
             search::nearest_to(key, table, (self.isa, self.backwards), search, &mut self.found[..top]);
         let (best, rest) = answer.split_first_mut()?;
@@ -161,7 +165,7 @@ impl Recall {
 
     /// The matches that pass the threshold.
     fn recalled(&self) -> impl Iterator<Item = &Match> {
-        let passes = |one: &&Match| self.habits.threshold.is_none_or(|limit| self.is_within(one, limit));
+        let passes = |one: &&Match| self.policy.threshold.is_none_or(|limit| self.is_within(one, limit));
         self.found[..self.count].iter().take_while(passes)
     }
 
@@ -174,7 +178,7 @@ impl Recall {
             return;
         }
         let weight = |one: &Match| {
-            let power = -(one.score - self.found[0].score).abs() / self.habits.temperature;
+            let power = -(one.score - self.found[0].score).abs() / self.policy.temperature;
             if power < FAINTEST { 0.0 } else { libm::expf(power) }
         };
         let total: f32 = self.recalled().map(weight).sum();
@@ -204,31 +208,33 @@ impl Recall {
         let nearest = self.found[..self.count].first();
         let is_told = lesson.is_some() || head[0] > 0.0;
         let is_new = |limit| nearest.is_none_or(|one| !self.is_within(one, limit));
-        if !is_told && !self.habits.novelty.is_some_and(is_new) {
+        if !is_told && !self.policy.novelty.is_some_and(is_new) {
             return Err(Unlearned::Unasked);
         }
         if self.shape.metric == Metric::Cosine && peak(key).is_none() {
             return Err(Unlearned::Blank);
         }
-        let pin = is_told && self.habits.pins || lesson.is_some_and(|lesson| lesson.pin);
+        let pin = is_told && self.policy.pin || lesson.is_some_and(|lesson| lesson.pin);
         let signalled = Label::Number(if head[1] < 0.0 { NO_LABEL } else { head[1] as i32 });
-        let (label, name) = resolve(&memory.table(), lesson.map_or(&signalled, |lesson| &lesson.label))?;
+        let fresh = Nonce::draw(self.seed, memory.table().header().clock);
+        let (label, name, nonce) =
+            resolve(&memory.table(), lesson.map_or(&signalled, |one| &one.label), fresh)?;
         let code = Code::of(self.shape.encoding, key);
         let is_same = |one: &Match| memory.table().key(one.slot).eq(key.iter().map(|&x| code.rounded(x)));
         let repeats = nearest.is_some_and(is_same);
-        let joins = |one: &&Match| repeats || self.habits.merge.is_some_and(|by| self.is_within(one, by));
+        let joins = |one: &&Match| repeats || self.policy.merge.is_some_and(|by| self.is_within(one, by));
         let Some(&Match { slot, .. }) = nearest.filter(joins) else {
-            let record = Record { id: 0, used: 0, label, taught: 1, recalled: 0, pinned: pin.into() };
-            let id = memory.insert(record, &name, key, value, self.habits.evicts).ok_or(Unlearned::Full)?;
+            let record = Record::new(label, pin, nonce);
+            let id = memory.insert(record, &name, key, value, self.policy.evict).ok_or(Unlearned::Full)?;
             return Ok(Learned { id, label, merged: false });
         };
         let old = memory.table().records()[slot];
         let corrects = label != NO_LABEL && old.label != NO_LABEL && label != old.label;
-        if corrects && old.pinned != 0 && lesson.is_none() && !pin {
+        if corrects && old.is_pinned() && lesson.is_none() && !pin {
             return Err(Unlearned::Pinned);
         }
         let taught = if corrects { 1 } else { old.taught.saturating_add(1) };
-        if !repeats && (corrects || old.pinned == 0) {
+        if !repeats && (corrects || !old.is_pinned()) {
             let share = 1.0 / f64::from(taught.min(MEAN_OF));
             for (new, old) in key.iter_mut().zip(memory.table().key(slot).map(f64::from)) {
                 *new = (f64::from(*new) * share + old * (1.0 - share)) as f32;
@@ -236,30 +242,32 @@ impl Recall {
             memory.set_key(slot, key);
         }
         memory.set_value(slot, value);
-        if label != NO_LABEL && label != old.label {
+        let is_relabelled = label != NO_LABEL && label != old.label;
+        if is_relabelled {
             memory.set_label(slot, label, &name);
         }
+        let flags =
+            Record::new(label, pin || old.is_pinned(), if is_relabelled { nonce } else { old.nonce() }).flags;
         let record = memory.touch(slot);
-        (record.taught, record.pinned) = (taught, old.pinned | u32::from(pin));
+        (record.taught, record.flags) = (taught, flags);
         Ok(Learned { id: old.id, label: record.label, merged: true })
     }
 }
 
-/// The number and the name that go together. A new name takes a number that has never been used.
-fn resolve(table: &Table<'_>, label: &Label) -> Result<(i32, Name), Unlearned> {
-    let mut records = table.records().iter().enumerate().filter(|(_, record)| record.id != 0);
-    match *label {
-        Label::Number(number) if number < 0 || number as u32 >= table.header().next_label => {
-            Ok((number, [0; NAME_BYTES]))
+/// The number, the name and the nonce that go together. A new name takes a number that has never been used.
+fn resolve(table: &Table<'_>, label: &Label, fresh: Nonce) -> Result<(i32, Name, Nonce), Unlearned> {
+    let (mut records, next_label) = (table.records().iter().enumerate(), table.header().next_label);
+    let known = match *label {
+        Label::Number(number) if i64::from(number) >= next_label.into() => None,
+        Label::Number(number) => records.find(|(_, record)| record.id != 0 && record.label == number),
+        Label::Name(name) => records.find(|&(slot, record)| record.id != 0 && *table.name(slot) == name),
+    };
+    match (known, *label) {
+        (Some((slot, record)), _) => {
+            Ok((record.label, *table.name(slot), fresh.with_label_of(record.nonce())))
         }
-        Label::Number(number) => {
-            let known = records.find(|(_, record)| record.label == number);
-            Ok((number, known.map_or([0; NAME_BYTES], |(slot, _)| *table.name(slot))))
-        }
-        Label::Name(name) => {
-            let known = records.find(|&(slot, _)| *table.name(slot) == name).map(|(_, record)| record.label);
-            let fresh = i32::try_from(table.header().next_label).ok().filter(|&next| next < LABELS);
-            Ok((known.or(fresh).ok_or(Unlearned::NoNumber)?, name))
-        }
+        (None, Label::Number(number)) => Ok((number, [0; NAME_BYTES], fresh)),
+        (None, Label::Name(name)) if next_label < LABELS as u32 => Ok((next_label as i32, name, fresh)),
+        (None, Label::Name(_)) => Err(Unlearned::NoNumber),
     }
 }

@@ -1,4 +1,4 @@
-//! The bytes of an associative memory, as docs/store-format.md gives them. All zeros is an empty one.
+//! The bytes of an associative memory, as docs/formats/store.md gives them. All zeros is an empty one.
 //!
 //! A slot is in use if its record has an id, and exactly then its scale is not zero.
 
@@ -9,6 +9,7 @@ use tickwell_plan::LANES;
 use tickwell_plan::Precision;
 
 use super::code::Code;
+use super::nonce::Nonce;
 
 /// Slots are laid out and searched in blocks of this many.
 pub(super) const BLOCK: usize = 64;
@@ -77,8 +78,25 @@ pub struct Record {
     pub taught: u32,
     /// How often it was the best match.
     pub recalled: u32,
-    /// Not 0 if it is never evicted.
-    pub pinned: u32,
+    /// Bit 0 is set if it is never evicted. The others are its [`Nonce`].
+    pub flags: u32,
+}
+
+impl Record {
+    /// That of an entry with one lesson, which is yet to be given its id.
+    pub fn new(label: i32, pinned: bool, nonce: Nonce) -> Self {
+        Self { id: 0, used: 0, label, taught: 1, recalled: 0, flags: nonce.bits() << 1 | u32::from(pinned) }
+    }
+
+    /// Whether it is never evicted.
+    pub fn is_pinned(&self) -> bool {
+        self.flags & 1 != 0
+    }
+
+    /// What tells it from other entries that have had its id.
+    pub fn nonce(&self) -> Nonce {
+        Nonce::from_bits(self.flags >> 1)
+    }
 }
 
 /// The arrays after the header, in their order. Each has an element for every slot.
@@ -294,7 +312,7 @@ impl TableMut<'_> {
             return Some(records.len());
         }
         // A free slot has never been used.
-        let open = records.iter().enumerate().filter(|(_, r)| r.pinned == 0 && (evict || r.id == 0));
+        let open = records.iter().enumerate().filter(|(_, r)| !r.is_pinned() && (evict || r.id == 0));
         open.min_by_key(|(_, record)| record.used).map(|(slot, _)| slot)
     }
 

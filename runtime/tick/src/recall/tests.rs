@@ -23,15 +23,8 @@ impl Bytes for Plain {
     }
 }
 
-const HABITS: Habits = Habits {
-    top: 2,
-    temperature: 0.1,
-    threshold: None,
-    merge: None,
-    novelty: None,
-    evicts: true,
-    pins: false,
-};
+const POLICY: Policy =
+    Policy { top: 2, temperature: 0.1, threshold: None, merge: None, novelty: None, evict: true, pin: false };
 const SMALL: Shape =
     Shape { capacity: 3, key_len: 1, value_len: 1, encoding: Precision::F32, metric: Metric::L2 };
 
@@ -42,13 +35,13 @@ struct Rig {
 }
 
 impl Rig {
-    fn new(shape: Shape, habits: Habits, isa: Isa) -> Self {
-        let recall = Recall::new(shape, habits, isa);
+    fn new(shape: Shape, policy: Policy, isa: Isa) -> Self {
+        let recall = Recall::new(shape, policy, isa, 1);
         Self { bytes: Plain(vec![0; shape.bytes() / 8]), work: vec![0.0; recall.floats()], recall }
     }
 
-    fn small(habits: Habits) -> Self {
-        Self::new(SMALL, habits, Isa::baseline())
+    fn small(policy: Policy) -> Self {
+        Self::new(SMALL, policy, Isa::baseline())
     }
 
     fn memory(&mut self) -> TableMut<'_> {
@@ -93,7 +86,7 @@ fn brute_score(metric: Metric, a: &[f32], b: &[f32]) -> f64 {
     }
 }
 
-/// Teaches, evicts and forgets at random, checks every answer, and returns them all.
+/// Teaches, evict and forgets at random, checks every answer, and returns them all.
 fn random_life(seed: u64, isa: Isa) -> Vec<f32> {
     let mut rng = Rng::with_seed(seed);
     let shape = Shape {
@@ -107,7 +100,7 @@ fn random_life(seed: u64, isa: Isa) -> Vec<f32> {
     let size = rng.choice([1e-9, 1.0, 1e9]).unwrap();
     let unit = if shape.metric == Metric::L2 { f64::from(size) * (shape.key_len as f64).sqrt() } else { 1.0 };
     let temperature = unit as f32 / 4.0;
-    let mut rig = Rig::new(shape, Habits { top, temperature, ..HABITS }, isa);
+    let mut rig = Rig::new(shape, Policy { top, temperature, ..POLICY }, isa);
     let (mut answers, context) = (Vec::new(), format!("seed {seed}, {shape:?}"));
     // How far a held element may be from the taught one, and how close a call the integer search may miss.
     let (rounding, slack) = [(0.0, 1e-6), (5e-4, 1e-6), (4e-3, 1e-3)][shape.encoding as usize];
@@ -174,7 +167,7 @@ fn it_returns_what_brute_force_returns_on_every_instruction_set() {
 fn long_int8_keys_do_not_overflow() {
     let shape =
         Shape { key_len: 65_536, value_len: 0, encoding: Precision::Int8, metric: Metric::Cosine, ..SMALL };
-    let mut rig = Rig::new(shape, HABITS, Isa::detect());
+    let mut rig = Rig::new(shape, POLICY, Isa::detect());
     let ones = vec![3e38; shape.key_len];
     let mixed: Vec<f32> = (0..shape.key_len).map(|at| if at % 4 == 0 { -1.0 } else { 1.0 }).collect();
     for (label, key) in [(0.0, &mixed), (1.0, &ones)] {
@@ -187,7 +180,7 @@ fn long_int8_keys_do_not_overflow() {
 
 #[test]
 fn the_entry_that_was_used_longest_ago_gives_way_unless_it_is_pinned() {
-    let mut rig = Rig::small(Habits { threshold: Some(0.5), ..HABITS });
+    let mut rig = Rig::small(Policy { threshold: Some(0.5), ..POLICY });
     rig.tick(1.0, -1, pinning(0)).unwrap();
     rig.tick(2.0, 0, None).unwrap();
     rig.tick(3.0, 0, None).unwrap();
@@ -198,7 +191,7 @@ fn the_entry_that_was_used_longest_ago_gives_way_unless_it_is_pinned() {
     rig.tick(6.0, -1, pinning(0)).unwrap();
     assert_eq!((rig.tick(7.0, -1, pinning(0)), rig.keys()), (Err(Unlearned::Full), vec![1.0, 5.0, 6.0]));
 
-    let mut rig = Rig::small(Habits { evicts: false, ..HABITS });
+    let mut rig = Rig::small(Policy { evict: false, ..POLICY });
     let learned = [1.0, 2.0, 3.0, 4.0].map(|key| rig.tick(key, 0, None).is_ok());
     assert_eq!(learned, [true, true, true, false]);
     assert_eq!(rig.memory().forget(&Choice::Id(2), u64::MAX, 9), 1);
@@ -207,7 +200,7 @@ fn the_entry_that_was_used_longest_ago_gives_way_unless_it_is_pinned() {
 
 #[test]
 fn near_duplicates_merge_and_another_label_corrects() {
-    let mut rig = Rig::small(Habits { top: 1, merge: Some(0.5), ..HABITS });
+    let mut rig = Rig::small(Policy { top: 1, merge: Some(0.5), ..POLICY });
     rig.tick(1.0, 7, None).unwrap();
     assert_eq!(rig.tick(1.5, 7, None), Ok(Learned { id: 1, label: 7, merged: true }));
     assert_eq!(rig.ask(false, -1.0, &[0.0], &[0.0]).unwrap(), [7.0, 7.0, 1.25, 1.0, 15.0]);
@@ -215,14 +208,14 @@ fn near_duplicates_merge_and_another_label_corrects() {
     assert_eq!(rig.tick(1.0, 9, None), Err(Unlearned::Pinned));
     assert_eq!((rig.tick(1.5, 8, None).unwrap().merged, rig.keys()), (true, vec![1.0]));
     for &encoding in Precision::ALL {
-        let mut rig = Rig::new(Shape { encoding, ..SMALL }, HABITS, Isa::baseline());
+        let mut rig = Rig::new(Shape { encoding, ..SMALL }, POLICY, Isa::baseline());
         assert_eq!([0.3, 0.3, 0.3, 0.31].map(|key| rig.tick(key, 0, None).unwrap().id), [1, 1, 1, 2]);
     }
 }
 
 #[test]
 fn novelty_learns_unasked_and_a_name_keeps_its_number() {
-    let mut rig = Rig::small(Habits { novelty: Some(1.0), ..HABITS });
+    let mut rig = Rig::small(Policy { novelty: Some(1.0), ..POLICY });
     assert_eq!([0.0, 0.9, 1.1].map(|key| rig.tick(key, -1, None).is_ok()), [true, false, true]);
     rig.tick(9.0, 4, None).unwrap();
     let cup = Label::Name([b'c'; NAME_BYTES]);
@@ -237,7 +230,7 @@ fn novelty_learns_unasked_and_a_name_keeps_its_number() {
 
 #[test]
 fn bad_questions_have_no_answer_and_a_frozen_memory_does_not_change() {
-    let mut rig = Rig::new(Shape { metric: Metric::Cosine, ..SMALL }, HABITS, Isa::baseline());
+    let mut rig = Rig::new(Shape { metric: Metric::Cosine, ..SMALL }, POLICY, Isa::baseline());
     for (label, key, value) in
         [(0.5, 1.0, 1.0), (2e7, 1.0, 1.0), (0.0, f32::NAN, 1.0), (0.0, 1.0, f32::INFINITY)]
     {

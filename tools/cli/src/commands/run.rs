@@ -273,8 +273,7 @@ impl Flags {
         }
         (options.ticks, options.strict, options.cpu) = (self.ticks, self.strict, self.cpu);
         (options.store, options.on_mismatch) = (self.store.clone(), self.on_mismatch);
-        let warn =
-            |error: &tickwell_runtime::Error| note!("warning: `tickwell ctl` cannot reach this run: {error}");
+        let warn = |error: &_| note!("warning: `tickwell ctl` cannot reach this run: {error}");
         let beside_store =
             || tickwell_runtime::internal::socket_for(self.store.as_ref()?).inspect_err(warn).ok();
         options.control = self.control.clone().or_else(beside_store);

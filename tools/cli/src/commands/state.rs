@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde::Serialize;
-use tickwell_bundle::Dtype;
+use tickwell_bundle::{Span, Tensor};
+use tickwell_runtime::internal::store::Catalog;
 use tickwell_runtime::internal::store::offline::{self, Survey, Which};
-use tickwell_runtime::internal::store::{Catalog, Tensor};
 
 use crate::npz::{self, Array};
 use crate::{Failure, Result, note, out};
@@ -62,7 +62,7 @@ enum Command {
     Reset {
         /// The file or partition
         store: PathBuf,
-        /// Even if it holds snapshots, is damaged, or is not a store at all
+        /// Even if it holds snapshots or what was learned, is damaged, or is not a store at all
         #[arg(long)]
         force: bool,
     },
@@ -223,11 +223,16 @@ impl Moved {
 
 fn export(store: &Path, file: &Path, which: Which<'_>, json: bool) -> Result {
     let contents = offline::export(store, which)?;
-    let array = |(tensor, values): (&Tensor, &[f32])| {
+    let array = |(tensor, span): (&Tensor, Span)| {
         let Tensor { name, dtype, shape } = tensor.clone();
-        Array { name, dtype, shape, values: values.into() }
+        Array {
+            name,
+            dtype,
+            shape,
+            values: span.values(&contents.values).map(|value| value.to_f32()).collect(),
+        }
     };
-    let arrays: Vec<_> = contents.catalog.split(&contents.values).map(array).collect();
+    let arrays: Vec<_> = contents.catalog.state_spans().map(array).collect();
     npz::write_all(file, &arrays, &[store.into()])?;
     Moved { tick: contents.tick, tensors: arrays.len(), warnings: contents.warnings }.print(
         "exported to",
@@ -238,8 +243,8 @@ fn export(store: &Path, file: &Path, which: Which<'_>, json: bool) -> Result {
 
 /// The arrays end to end in the catalog's order, or all that is wrong with them.
 fn gather(catalog: &Catalog, arrays: &[Array], file: &Path) -> std::result::Result<Vec<f32>, String> {
-    let (mut values, mut problems) = (Vec::new(), Vec::new());
-    for tensor in &catalog.state {
+    let (mut values, mut problems) = (vec![0.0; catalog.state_words()], Vec::new());
+    for (tensor, span) in catalog.state_spans() {
         let (name, wanted) = (&tensor.name, tensor.signature());
         let Some(array) = arrays.iter().find(|array| array.name == *name) else {
             problems.push(format!("`{name}` ({wanted}) is missing"));
@@ -248,10 +253,9 @@ fn gather(catalog: &Catalog, arrays: &[Array], file: &Path) -> std::result::Resu
         if array.shape != tensor.shape {
             let given = Tensor { name: name.clone(), dtype: array.dtype, shape: array.shape.clone() };
             problems.push(format!("`{name}` is {} and must be {wanted}", given.signature()));
-        } else if let Some(why) = array.values.iter().find_map(|&value| unfit(tensor.dtype, value)) {
+        } else if let Some(why) = fill(span, &mut values, &array.values).err() {
             problems.push(format!("in `{name}`, {why}"));
         }
-        values.extend_from_slice(&array.values);
     }
     let unknown = arrays.iter().filter(|array| catalog.state.iter().all(|tensor| tensor.name != array.name));
     problems.extend(unknown.map(|array| format!("`{}` is not state", array.name)));
@@ -262,10 +266,9 @@ fn gather(catalog: &Catalog, arrays: &[Array], file: &Path) -> std::result::Resu
     Err(format!("cannot import {}: {}; {remedy}", file.display(), problems.join("; ")))
 }
 
-/// Why no tick could have left `value` in a tensor of this type.
-fn unfit(dtype: Dtype, value: f32) -> Option<String> {
-    if !value.is_finite() {
-        return Some(format!("{value} is not a finite 32-bit float"));
-    }
-    npz::narrow(dtype, value.into()).err().map(|error| error.to_string())
+/// Sets a tensor, or says why no tick could have left it so.
+fn fill(span: Span, row: &mut [f32], values: &[f32]) -> std::result::Result<(), String> {
+    let mut given = values.iter().enumerate();
+    given.try_for_each(|(at, &value)| span.set(row, at, value.into())).map_err(|unfit| unfit.to_string())?;
+    span.first_invalid(row).map_or(Ok(()), |at| Err(format!("{} is not a finite {}", values[at], span.dtype)))
 }

@@ -197,7 +197,7 @@ fn compare(DiffArgs { before, after, gate, tolerance, floor, json }: DiffArgs) -
 
 fn watch(TopArgs { file, store, control, once }: TopArgs) -> Result {
     let of_trace =
-        |path: &Path| Trace::open(path).map(|trace| Box::new(TraceView::new(trace)) as Box<dyn View>);
+        |path: &Path| -> Result<Box<dyn View>> { Ok(Box::new(TraceView::new(Trace::open(path)?))) };
     let of_app = |socket: PathBuf, name: PathBuf| match ask(&socket, &name, &Request::Status)? {
         Reply::Status(status) if status.trace.is_some() => {
             of_trace(status.trace.unwrap_or_default().as_ref())

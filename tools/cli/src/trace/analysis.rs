@@ -7,8 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::cause::{Cause, Judge, Profile};
-use super::file::{Scan, Trace};
-use super::format::{Distribution, Event, Tick, Totals};
+use super::format::{Distribution, Event, Scan, Tick, Totals, Trace};
 use crate::{Failure, Result};
 
 /// As in a run's summary.

@@ -48,5 +48,5 @@ pub fn export(
         }
     });
     result.and_then(|()| out.flush())?;
-    Ok((written, caveats(trace, &scan.map_err(unreadable)?, kept, dropped)))
+    Ok((written, caveats(trace, &scan?, kept, dropped)))
 }

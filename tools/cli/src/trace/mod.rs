@@ -6,14 +6,13 @@ mod charts;
 mod csv;
 pub mod diff;
 pub mod export;
-mod file;
 pub mod html;
 mod perfetto;
 pub mod text;
 pub mod top;
 
 pub use analysis::Analysis;
-pub use file::Trace;
+pub use format::Trace;
 use tickwell_models::internal::units::duration_text;
 use tickwell_runtime::internal::trace as format;
 

@@ -167,7 +167,7 @@ impl Args {
 
     fn change(&self, store: &Path, change: &Change) -> Result {
         let changed = memory::change(store, self.control.as_deref(), self.stage.as_deref(), change)?;
-        let Changed { stages, forgotten, unknown } = &changed;
+        let Changed { stages, forgotten, unknown, erased_records } = &changed;
         let stages = stages.join(", ").escape_debug().to_string();
         match change {
             _ if self.json => out!("{}", json!(changed)),
@@ -177,6 +177,9 @@ impl Args {
             Change::Freeze(false) => out!("thawed {stages}"),
             Change::Reset => out!("reset {stages}"),
         }
+        erased_records
+            .iter()
+            .for_each(|record| note!("erased the flight record {record}, which held a copy"));
         match unknown.is_empty() {
             true => Ok(()),
             false => {

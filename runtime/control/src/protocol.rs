@@ -1,0 +1,164 @@
+//! What is asked of a running app, and what it answers.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Number;
+use tickwell_bundle::{Scalar, Tensor};
+use tickwell_store::memory::{Change, Changed};
+use tickwell_store::{SnapshotInfo, StoreError, StoreReport};
+
+/// Why a command failed. It displays as a message that names the cause and the remedy.
+#[derive(Clone, Debug)]
+pub struct Error(pub(crate) String);
+
+impl Error {
+    pub(crate) fn at(path: &Path, message: impl fmt::Display) -> Self {
+        Self(format!("{}: {message}", path.display()))
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A command.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "snake_case", deny_unknown_fields)]
+#[allow(missing_docs, reason = "docs/reference/control.md has them")]
+pub enum Request {
+    Status,
+    Look,
+    Checkpoint,
+    Rewind {
+        ticks: u32,
+    },
+    Reset,
+    SaveSnapshot {
+        name: String,
+    },
+    LoadSnapshot {
+        name: String,
+    },
+    ListSnapshots,
+    DeleteSnapshot {
+        name: String,
+    },
+    Teach {
+        label: String,
+        stage: Option<String>,
+        #[serde(default)]
+        pin: bool,
+    },
+    Memory {
+        stage: Option<String>,
+        change: Change,
+    },
+}
+
+impl Request {
+    /// Whether its answer waits for the disk, or for a tick.
+    pub(crate) fn needs_disk(&self) -> bool {
+        !matches!(self, Self::Status | Self::Look | Self::Rewind { .. } | Self::Reset)
+    }
+}
+
+/// The answer to a command that worked.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+#[allow(missing_docs, reason = "docs/reference/control.md has them")]
+pub enum Reply {
+    Status(Box<Status>),
+    Look(Box<Look>),
+    Snapshots { snapshots: Vec<SnapshotInfo> },
+    Deleted { deleted: String },
+    Taught { id: u64, label: i32, merged: bool },
+    Changed(Changed),
+    Done { tick: u64 },
+}
+
+/// How a run stands.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "docs/reference/control.md has them")]
+pub struct Status {
+    pub app: String,
+    pub model_id: String,
+    pub pid: u32,
+    pub tick: u64,
+    pub ticks: u64,
+    pub rejected_ticks: u64,
+    pub faults_in_a_row: u32,
+    pub last_fault: Option<String>,
+    pub deadline_misses: u64,
+    pub overruns: u64,
+    pub step_ns: StepTimes,
+    pub rewindable_ticks: usize,
+    pub store: Option<StoreReport>,
+    /// The absolute path of its trace.
+    pub trace: Option<String>,
+}
+
+/// The part of a summary's `step_ns` that is known during the run.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct StepTimes {
+    /// The longest step.
+    pub max: u64,
+}
+
+/// A run as it stood between two ticks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Look {
+    /// Its health.
+    pub status: Status,
+    /// The absolute path of its store.
+    pub store: Option<PathBuf>,
+    /// Its last good outputs.
+    pub outputs: Vec<Values>,
+    /// Its state.
+    pub state: Vec<Values>,
+}
+
+/// A tensor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Values {
+    /// Its name.
+    pub name: String,
+    /// Its dimensions.
+    pub shape: Vec<usize>,
+    /// Its elements, or the first of very many. JSON has null for one that is not finite.
+    pub values: Vec<Option<Number>>,
+}
+
+impl Values {
+    /// Some elements of a tensor, each with the fewest digits that give it back.
+    pub fn new(tensor: &Tensor, elements: impl Iterator<Item = Scalar>) -> Self {
+        let values = elements.map(|element| element.to_string().parse().ok()).collect();
+        Self { name: tensor.name.clone(), shape: tensor.shape.clone(), values }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "app       {}, process {}", self.app, self.pid)?;
+        writeln!(f, "tick      {}, after {} in this run", self.tick, self.ticks)?;
+        write!(f, "rejected  {}, {} in a row now", self.rejected_ticks, self.faults_in_a_row)?;
+        self.last_fault.iter().try_for_each(|fault| write!(f, "; last at {fault}"))?;
+        let (misses, overruns, longest) =
+            (self.deadline_misses, self.overruns, Duration::from_nanos(self.step_ns.max));
+        writeln!(f, "\ndeadline  {misses} missed, {overruns} releases overrun, longest step {longest:.1?}")?;
+        write!(f, "rewind    up to {} ticks", self.rewindable_ticks)?;
+        self.store.iter().try_for_each(|store| write!(f, "\nstore     {store}"))
+    }
+}

@@ -1,0 +1,97 @@
+//! The server's two threads. One takes connections and answers what needs only the tick thread. The other answers
+//! what needs the disk, so that a stalled disk delays no reset.
+
+use std::os::unix::net::UnixStream;
+use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use crate::protocol::{Reply, Request};
+use crate::socket::Listener;
+use crate::wire::{Outcome, receive, send};
+
+/// The longest request.
+const REQUEST_BYTES: u64 = 64 << 10;
+/// How often the server looks for the end of the run.
+const ACCEPT_PATIENCE: Duration = Duration::from_millis(20);
+/// How long a client may stay silent, or leave its answer unread.
+const CLIENT_PATIENCE: Duration = Duration::from_secs(1);
+/// How many commands may wait for their turn at the disk, and for how long. That is well within a client's wait.
+const QUEUED_COMMANDS: usize = 16;
+const QUEUE_PATIENCE: Duration = Duration::from_secs(10);
+const STACK_BYTES: usize = 256 << 10;
+
+/// The refusal of a command that comes too late.
+pub const ENDED: &str = "the run has ended";
+const BUSY: &str =
+    "the command was dropped, because earlier ones are still waiting for the disk; try again later";
+
+/// A result whose error goes back to the client as text.
+pub type Answer<T> = Result<T, Box<dyn std::error::Error>>;
+
+/// A command that waits for the disk.
+struct Queued {
+    stream: UnixStream,
+    request: Request,
+    since: Instant,
+}
+
+/// Gives each command that comes to `listener` to `answer`, until the run `has_ended`.
+pub fn serve(
+    listener: &Listener,
+    has_ended: impl Fn() -> bool + Sync,
+    answer: impl Fn(Request) -> Answer<Reply> + Sync,
+) {
+    thread::scope(|scope| {
+        let (queue, waiting) = mpsc::sync_channel(QUEUED_COMMANDS);
+        // If this thread cannot start, the queue is cut off, and `converse` answers everything itself.
+        let helper = thread::Builder::new().name("control-disk".into()).stack_size(STACK_BYTES);
+        let _ = helper.spawn_scoped(scope, || answer_queued(waiting, &has_ended, &answer));
+        while !has_ended() {
+            if let Some(stream) = listener.accept(ACCEPT_PATIENCE) {
+                // A client that has gone is no concern of the run.
+                let _ = converse(stream, &queue, &answer);
+            }
+        }
+    });
+}
+
+fn answer_queued(
+    waiting: Receiver<Queued>,
+    has_ended: &dyn Fn() -> bool,
+    answer: &dyn Fn(Request) -> Answer<Reply>,
+) {
+    for Queued { stream, request, since } in waiting {
+        let answer = match request {
+            _ if has_ended() => Err(ENDED.into()),
+            _ if since.elapsed() > QUEUE_PATIENCE => Err(BUSY.into()),
+            request => answer(request),
+        };
+        let _ = reply(&stream, answer);
+    }
+}
+
+fn converse(
+    stream: UnixStream,
+    queue: &SyncSender<Queued>,
+    answer: &dyn Fn(Request) -> Answer<Reply>,
+) -> io::Result<()> {
+    stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
+    stream.set_write_timeout(Some(CLIENT_PATIENCE))?;
+    let request: Request = match receive(&stream, REQUEST_BYTES) {
+        Ok(request) => request,
+        Err(error) => return reply(&stream, Err(format!("not a command: {error}").into())),
+    };
+    if !request.needs_disk() {
+        return reply(&stream, answer(request));
+    }
+    match queue.try_send(Queued { stream, request, since: Instant::now() }) {
+        Ok(()) => Ok(()),
+        Err(TrySendError::Full(queued)) => reply(&queued.stream, Err(BUSY.into())),
+        Err(TrySendError::Disconnected(queued)) => reply(&queued.stream, answer(queued.request)),
+    }
+}
+
+fn reply(stream: &UnixStream, answer: Answer<Reply>) -> io::Result<()> {
+    send(stream, &answer.map_or_else(|error| Outcome::Failed { error: error.to_string() }, Outcome::Worked))
+}
