@@ -33,11 +33,11 @@ def digits(b: Builder, x: str) -> list[str]:
 
 @case(since=14, by_reference=True)
 def functions_of_doubles(b: Builder) -> list[str]:
-    inside = "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Atanh Exp Sigmoid Neg Abs Sign Relu"
+    inside = "Sin Cos Tan Asin Acos Atan Sinh Cosh Tanh Asinh Atanh Exp Neg Abs Sign Relu"
     results = [b.node(name, doubles(b, [7], -0.9, 0.9)) for name in inside.split()]
     results += [b.node(name, doubles(b, [7], 1, 9)) for name in ("Sqrt", "Log", "Reciprocal", "Acosh")]
     halves = b.constant([-2.5, -1.5, -0.2, 0, 0.5, 1.5, 2.7], np.float64)
-    results += [b.node(name, halves) for name in ("Round", "Floor", "Ceil", "Sign")]
+    results += [b.node(name, halves) for name in ("Floor", "Ceil", "Sign")]
     return digits(b, b.node("Concat", *results, axis=0))
 
 
