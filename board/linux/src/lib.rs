@@ -4,6 +4,7 @@
 //! see [`SensorDriver`], [`ActuatorDriver`] and `examples/own_driver.rs`.
 
 mod actuators;
+pub mod cell;
 mod devices;
 mod driver;
 mod kinds;

@@ -6,8 +6,8 @@
 use tickwell_bundle::units::{self, Dimension};
 
 use super::reader::Decoder;
+use crate::cell::{Stamp, number};
 use crate::driver::Reading;
-use crate::table::{Separator, Stamp, number};
 
 const LINE_BYTES: usize = 64 << 10;
 /// How much of a bad line is shown.
@@ -43,19 +43,22 @@ impl Lines {
         if line.starts_with('#') || line.trim_matches([',', ';']).is_empty() {
             return Reading::Nothing;
         }
-        let separator = [b';', b'\t', b','].into_iter().find(|byte| line.as_bytes().contains(byte));
-        let separator = separator.map_or(Separator::Spaces, Separator::Byte);
-        let mut cells: Vec<&str> = separator.cells(line).collect();
+        let separator = [';', '\t', ','].into_iter().find(|&mark| line.contains(mark));
+        let cells: Vec<&str> =
+            separator.map_or_else(|| line.split_whitespace().collect(), |it| line.split(it).collect());
+        let mut cells: Vec<&str> = cells.iter().map(|cell| cell.trim().trim_matches('"')).collect();
         // A loop that prints each value and a comma leaves one at the end.
         cells.pop_if(|last| last.is_empty());
         let (found, wanted) = (cells.len(), values.len() + usize::from(self.unit_ns.is_some()));
-        let decimal_comma = separator != Separator::Byte(b',') && line.contains(',');
+        let decimal_comma = separator != Some(',') && line.contains(',');
         if found == wanted
             && let Some(time) = self.numbers(&cells, decimal_comma, values)
         {
             return Reading::Sample(time);
         }
-        let flaw = if found > 1 && separator.numbers(line) == 0 {
+        let flaw = if found > 1
+            && !cells.iter().any(|cell| !cell.is_empty() && number(cell, decimal_comma).is_some())
+        {
             "which has no numbers (a sensor's values go by position; only --input reads a header)".into()
         } else if found == wanted {
             "which is not all numbers".into()
