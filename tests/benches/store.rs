@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tickwell_bundle::{Dtype, Port, StoreSettings};
-use tickwell_runtime::internal::store::{Checkpoint, Opened, Options, RegionSpec, Regions, Schema, Store};
+use tickwell_store::{Checkpoint, Opened, Options, RegionSpec, Regions, Schema, Store};
 use tickwell_tests::npz::Array;
 use tickwell_tests::onnx::Graph;
 use tickwell_tests::{Outcome, Sandbox};

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::panic::Location;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -45,6 +46,10 @@ pub struct State {
     written: u64,
     /// How many more writes, flushes and resizes happen. After that nothing does.
     pub fuse: Option<u32>,
+    /// The same, for it and some other disks together.
+    shared_fuse: Option<Arc<AtomicU32>>,
+    /// Whether every flush does nothing.
+    pub ignores_flushes: bool,
     /// The chance that an operation is short, or fails with EIO or ENOSPC.
     pub fault_rate: f64,
     /// The chance that a flush stalls.
@@ -86,6 +91,12 @@ impl SimDisk {
         self.state.lock().unwrap()
     }
 
+    /// Lets `disks` do so many more operations between them, as the partitions of one card would.
+    pub fn share_power(disks: &[Self], operations: u32) {
+        let fuse = Arc::new(AtomicU32::new(operations));
+        disks.iter().for_each(|disk| disk.state().shared_fuse = Some(fuse.clone()));
+    }
+
     /// What a reader would see.
     pub fn bytes(&self) -> Vec<u8> {
         self.state().cache.clone()
@@ -108,7 +119,7 @@ impl SimDisk {
         }
         state.flushed_len = state.medium.len();
         state.cache.clone_from(&state.medium);
-        state.fuse = None;
+        (state.fuse, state.shared_fuse) = (None, None);
     }
 }
 
@@ -139,8 +150,10 @@ impl State {
 
     /// Burns the fuse, and says whether this operation is to fail.
     fn begin(&mut self) -> io::Result<Option<io::Error>> {
-        if let Some(fuse) = &mut self.fuse {
-            *fuse = fuse.checked_sub(1).ok_or_else(|| io::Error::other("the power is off"))?;
+        let burn = |left: u32| left.checked_sub(1).ok_or_else(|| io::Error::other("the power is off"));
+        self.fuse = self.fuse.map(burn).transpose()?;
+        if let Some(fuse) = &self.shared_fuse {
+            fuse.store(burn(fuse.load(Ordering::Relaxed))?, Ordering::Relaxed);
         }
         let code = if self.rng.bool() { libc::EIO } else { libc::ENOSPC };
         Ok((self.rng.f64() < self.fault_rate).then(|| io::Error::from_raw_os_error(code)))
@@ -228,7 +241,7 @@ impl Disk for SimDisk {
         drop(self.gate.lock());
         let state = &mut *self.state();
         state.sites.insert(Location::caller());
-        if state.removed == Some(Location::caller()) {
+        if state.ignores_flushes || state.removed == Some(Location::caller()) {
             return Ok(());
         }
         let mut failure = state.begin()?;

@@ -30,8 +30,11 @@ fn teaching_and_forgetting_are_stored_and_replayed() {
     teach("pen --stage n").refused(&["`m`"]);
     assert_eq!(column(&sandbox, "name"), json!(["secret-cup", null, "secret-cup"]));
     assert!(holds(&sandbox.read("s"), b"secret-cup"));
+    assert!(
+        sandbox.run("replay app.toml flight --json").json().to_string().contains("teach secret-cup --pin")
+    );
     assert_eq!(sandbox.run("memory forget s --label secret-cup --json").ok().json()["forgotten"], 2);
-    assert!(!holds(&sandbox.read("s"), b"secret-cup"));
+    assert!(!holds(&sandbox.read("s"), b"secret-cup") && !holds(&sandbox.read("flight"), b"secret-cup"));
     sandbox.run("memory freeze s").ok();
     teach("pen").refused(&["frozen"]);
     sandbox.run("memory freeze s --off").ok();
@@ -45,10 +48,8 @@ fn teaching_and_forgetting_are_stored_and_replayed() {
     assert_eq!(column(&sandbox, "label"), json!([41, 42]));
     let replayed = sandbox.run("replay app.toml flight --json").ok().json();
     let commands = replayed["commands"].to_string();
-    assert!(
-        commands.contains("teach 41 --pin") && commands.contains("forget --label secret-cup"),
-        "{replayed}"
-    );
+    assert!(commands.contains("teach pen") && commands.contains("memory freeze --off"), "{replayed}");
+    assert!(!holds(&sandbox.read("flight"), b"secret-cup"));
 }
 
 #[test]
@@ -114,6 +115,8 @@ fn a_layer_is_frozen_and_reset_while_it_runs() {
     sandbox.run("memory reset s").ok();
     sandbox.run("memory export s out.npz").ok();
     assert_eq!(sandbox.load("out.npz", "weights").values(), [0.0; 6]);
+    let ticks = number(&run.reach(&sandbox, "--store s", 0)["ticks"]);
+    run.reach(&sandbox, "--store s", ticks + 5);
     run.end(libc::SIGTERM).ok();
-    assert_eq!(sandbox.run("replay app.toml flight --json").ok().json()["commands"][1]["command"], "memory");
+    assert_eq!(sandbox.run("replay app.toml flight --json").ok().json()["commands"][0]["command"], "memory");
 }

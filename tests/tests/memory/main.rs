@@ -2,6 +2,7 @@
 
 mod adapt;
 mod command;
+mod forgetting;
 mod live;
 mod recall;
 #[allow(dead_code, reason = "it is shared")]

@@ -1,6 +1,6 @@
 //! The flight recorder, and replays of it.
 
-use tickwell_runtime::internal::replay;
+use tickwell_runtime::replay;
 use tickwell_runtime::{Bundle, Sink, Step};
 use tickwell_tests::Sandbox;
 use tickwell_tests::npz::Array;
@@ -75,6 +75,10 @@ fn a_killed_run_leaves_a_record_that_a_restart_keeps() {
     }
     let replayed = sandbox.run("replay demo flight.previous --json").exits(0, &["breaks off"]).json();
     assert!(number(&replayed["ticks"]) > 100 && replayed["complete"] == true);
+    for _ in 0..3 {
+        sandbox.run("demo --ticks 1 --control socket --record flight").ok();
+    }
+    assert_eq!(sandbox.run("replay demo flight.crash --json").json()["ticks"], replayed["ticks"]);
 }
 
 #[test]
@@ -88,8 +92,8 @@ fn other_files_and_small_limits_are_refused() {
         .run("run app.toml --input x.npz --record flight --record-limit 100B")
         .refused(&["--record-limit"]);
     sandbox.run("replay app.toml notes").refused(&["not a flight record"]);
-    sandbox.write("later", [&VERSION_1[..8], &[2], &VERSION_1[9..]].concat());
-    sandbox.run("replay app.toml later").refused(&["version 2"]);
+    sandbox.write("later", [&VERSION_1[..8], &[3], &VERSION_1[9..]].concat());
+    sandbox.run("replay app.toml later").refused(&["version 3"]);
 }
 
 #[test]

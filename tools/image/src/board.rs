@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use tickwell_firmware::serial::Client;
-use tickwell_firmware::update::{Mismatch, Package, Slots, Span, is_destroyed};
+use tickwell_firmware::update::{Area, Mismatch, Package, Slots, is_destroyed};
 use tickwell_firmware::{PARTS, SOCKET_FILE, Settings};
 use tickwell_runtime::Stepper;
-use tickwell_runtime::internal::store::offline;
+use tickwell_store::offline;
 
 use crate::disk::Disk;
 use crate::error::{Error, Result, at};
@@ -57,7 +57,7 @@ impl StateSummary {
 #[allow(missing_docs, reason = "the module's own line has them")]
 pub enum Board {
     Running(Box<Client>),
-    AtRest { settings: Box<Settings>, slots: Box<Slots<Span>>, _lock: File },
+    AtRest { settings: Box<Settings>, slots: Box<Slots>, _lock: File },
 }
 
 impl Board {
@@ -83,8 +83,8 @@ impl Board {
 }
 
 /// The slots in a service's folder.
-pub fn folder_slots(folder: &Path, settings: &Settings, write: bool) -> io::Result<Slots<Span>> {
-    let [choice, a, b, state, undo] = PARTS.map(|part| Span::open(&folder.join(part), write));
+pub fn folder_slots(folder: &Path, settings: &Settings, write: bool) -> io::Result<Slots> {
+    let [choice, a, b, state, undo] = PARTS.map(|part| Area::open(&folder.join(part), write));
     Slots::open([choice?, a?, b?, state?, undo?], settings.key)
 }
 

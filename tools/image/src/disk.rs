@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use fatfs::{FatType, FileSystem, FormatVolumeOptions, FsOptions};
 use gpt::partition::Partition;
 use gpt::partition_types::{EFI, OperatingSystem, Type};
-use tickwell_firmware::update::{Slots, Span};
+use tickwell_firmware::update::{Area, Slots};
 use tickwell_firmware::{PARTITION_PREFIX, PARTS, SETTINGS_FILE, Settings, hex};
 
 pub const MIB: u64 = 1 << 20;
@@ -246,13 +246,13 @@ impl Disk {
         read_boot(&self.file, &self.layout, name)
     }
 
-    pub fn slots(&self) -> io::Result<Slots<Span>> {
+    pub fn slots(&self) -> io::Result<Slots> {
         slots(&self.file, &self.layout, &self.settings)
     }
 }
 
-pub fn slots(file: &File, layout: &Layout, settings: &Settings) -> io::Result<Slots<Span>> {
-    let [_, choice, a, b, state, undo] = layout.parts.clone().map(|place| Span::within(file, place));
+pub fn slots(file: &File, layout: &Layout, settings: &Settings) -> io::Result<Slots> {
+    let [_, choice, a, b, state, undo] = layout.parts.clone().map(|place| Area::within(file, place));
     Slots::open([choice?, a?, b?, state?, undo?], settings.key)
 }
 

@@ -12,16 +12,17 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tickwell_runtime::internal::store::offline;
-use tickwell_runtime::internal::{self, Request, ask};
+use tickwell_control::{Request, ask};
+use tickwell_runtime::internal;
 use tickwell_runtime::{Bundle, ErrorKind, Handle, Options, Pace, Runner, Sensor};
+use tickwell_store::offline;
 
 use self::events::tell;
 pub(crate) use self::events::{Event, Heartbeat};
 use self::rows::Rows;
 use crate::error::{about, refusal};
 use crate::process::spawn;
-use crate::update::{Package, PublicKey, Source, Span, is_destroyed, self_test};
+use crate::update::{Area, Package, PublicKey, Source, is_destroyed, self_test};
 use tickwell_board::{Devices, SimulatedImu};
 
 // The files of a run, in the scratch folder.
@@ -71,7 +72,7 @@ pub(super) fn main(job: &str) -> ExitCode {
 }
 
 fn run(job: &Job) -> io::Result<()> {
-    let package = Package::read(&Span::open(&job.slot, false)?, job.key)?;
+    let package = Package::read(&Area::open(&job.slot, false)?, job.key)?;
     let (bundle, terms) = (package.bundle()?, package.terms());
     if job.task == Task::SelfTest {
         return self_test(&bundle, package.vectors())

@@ -17,7 +17,7 @@ pub const BATCH_ROWS: usize = 256;
 pub enum Request {
     Hello,
     Show,
-    Ctl { command: tickwell_runtime::internal::Request },
+    Ctl { command: tickwell_control::Request },
     Upload { offset: u64 },
     Stage,
     Describe,
@@ -32,7 +32,7 @@ pub enum Request {
 impl Request {
     /// Whether it needs the board's key. Only those that are known to change nothing do not.
     pub(super) fn needs_key(&self) -> bool {
-        use tickwell_runtime::internal::Request::{ListSnapshots, Look, Status};
+        use tickwell_control::Request::{ListSnapshots, Look, Status};
         let reads = matches!(
             self,
             Self::Hello | Self::Show | Self::Describe | Self::Outputs { .. } | Self::Fetch { .. }

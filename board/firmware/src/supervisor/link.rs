@@ -7,7 +7,7 @@ use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
 use rustix::fs::{OFlags, fcntl_setfl};
-use tickwell_runtime::internal::{ask, previous_record};
+use tickwell_control::ask;
 
 use crate::console::{self, say};
 use crate::error::refusal;
@@ -131,7 +131,7 @@ impl Link {
             let path = self.scratch.join(name);
             let run =
                 if previous { "no earlier run since the board started has left a" } else { "the run has no" };
-            std::fs::read(if previous { previous_record(&path) } else { path })
+            std::fs::read(if previous { tickwell_log::previous(&path) } else { path })
                 .map_err(|_| refusal(format!("{run} {name}")))
         };
         if offset == 0 {

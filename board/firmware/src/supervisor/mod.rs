@@ -30,7 +30,7 @@ use crate::error::refusal;
 use crate::process::now;
 use crate::runtime::{Job, Task};
 use crate::site::Site;
-use crate::update::{Area, Overview, Phase, Slots, Span, Terms, slot_name};
+use crate::update::{Area, Overview, Phase, Slots, Terms, slot_name};
 
 const LOOK: Duration = Duration::from_millis(50);
 const HEALTH_INTERVAL: Duration = Duration::from_secs(5);
@@ -44,7 +44,7 @@ const FEED_TIMEOUT: Duration = Duration::from_secs(30);
 
 struct Supervisor {
     site: Site,
-    slots: Slots<Span>,
+    slots: Slots,
     watchdog: Arc<Watchdog>,
     child: Option<Child>,
     /// The terms of the update that is running, if one is.
@@ -68,7 +68,7 @@ pub(super) fn run(site: Site) -> io::Result<()> {
     }
     say!("firmware {} on {}", env!("CARGO_PKG_VERSION"), site.settings.board);
     // A worn card turns read-only, and can still run its app.
-    let open = |path| Span::open(path, true).or_else(|_| Span::open(path, false));
+    let open = |path| Area::open(path, true).or_else(|_| Area::open(path, false));
     let [choice, a, b, state, undo] = site.parts.each_ref().map(|path| open(path));
     let (orders, ordered) = mpsc::channel();
     let b = b?;
@@ -89,7 +89,7 @@ pub(super) fn run(site: Site) -> io::Result<()> {
 }
 
 impl Supervisor {
-    fn new(mut slots: Slots<Span>, site: Site) -> Self {
+    fn new(mut slots: Slots, site: Site) -> Self {
         match slots.mend() {
             Ok(false) => {}
             Ok(true) => say!("warning: the choice of slot was lost, and is now slot A"),
@@ -197,7 +197,7 @@ impl Supervisor {
     }
 
     /// Takes a step of an update, which may take the disk some time.
-    fn change(&mut self, step: impl FnOnce(&mut Slots<Span>) -> io::Result<()>) -> io::Result<()> {
+    fn change(&mut self, step: impl FnOnce(&mut Slots) -> io::Result<()>) -> io::Result<()> {
         self.overview = None;
         if self.child.is_some() {
             return step(&mut self.slots);

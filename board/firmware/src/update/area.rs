@@ -1,102 +1,100 @@
-//! A place on a disk: a partition, a stretch of an image file, or a whole file.
+//! One of a board's areas as a string of bytes: a partition, a stretch of an image file, or a whole file.
 
-use std::fs::{File, OpenOptions};
-use std::io::{self, Seek, SeekFrom};
+use std::cell::{RefCell, RefMut};
+use std::fs::File;
+use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use crate::error::{about, refusal};
+use tickwell_disk::{BLOCK, Blocks, Disk, DynDisk, FileDisk, OWNER_ONLY};
 
-const CHUNK_BYTES: u64 = 64 << 10;
+use crate::error::about;
 
-/// Bytes that can be read back at once, and that survive a power cut only after a flush.
-#[allow(missing_docs, clippy::len_without_is_empty, reason = "they are those of a file")]
-pub trait Area {
-    fn len(&self) -> io::Result<u64>;
-    /// The length, if it cannot change.
-    fn limit(&self) -> Option<u64>;
-    /// Does nothing if there is a limit.
-    fn resize(&self, len: u64) -> io::Result<()>;
-    fn read(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()>;
-    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
-    fn flush(&self) -> io::Result<()>;
-}
+const CHUNK_BYTES: usize = 64 << 10;
 
-/// Makes `to` a durable copy of `from`. Only what differs is written, to spare a card.
-pub(super) fn copy(from: &impl Area, to: &impl Area) -> io::Result<()> {
-    let len = from.len()?;
-    to.resize(len)?;
-    for offset in (0..len).step_by(CHUNK_BYTES as usize) {
-        let mut wanted = vec![0; CHUNK_BYTES.min(len - offset) as usize];
-        let mut found = wanted.clone();
-        from.read(offset, &mut wanted)?;
-        if to.read(offset, &mut found).is_err() || found != wanted {
-            to.write(offset, &wanted)?;
-        }
+/// A disk that holds one string of bytes, from its start.
+pub struct Area(RefCell<Box<DynDisk>>);
+
+impl Area {
+    /// On any disk.
+    pub fn new(disk: impl Disk<Error = io::Error> + Send + 'static) -> Self {
+        Self(RefCell::new(Box::new(disk)))
     }
-    to.flush()
-}
 
-/// A real [`Area`].
-pub struct Span {
-    file: File,
-    /// `None` for the whole of a regular file.
-    window: Option<Range<u64>>,
-}
-
-impl Span {
-    /// A whole partition or file. A file that is to be written is made if it is missing.
+    /// A whole partition or file. A file that is to be written is made if it is missing, and is made private.
     pub fn open(path: &Path, write: bool) -> io::Result<Self> {
-        let open = || {
-            let mut file =
-                OpenOptions::new().read(true).write(write).create(write).truncate(false).open(path)?;
-            let window =
-                if file.metadata()?.is_file() { None } else { Some(0..file.seek(SeekFrom::End(0))?) };
-            Ok(Self { file, window })
-        };
-        open().map_err(about(path.display()))
+        let file =
+            File::options().read(true).write(write).create(write).truncate(false).mode(OWNER_ONLY).open(path);
+        let mut disk = file.and_then(|file| FileDisk::unlocked(file, None)).map_err(about(path.display()))?;
+        if write {
+            disk.make_private();
+        }
+        Ok(Self::new(disk))
     }
 
     /// A stretch of a disk.
     pub fn within(disk: &File, window: Range<u64>) -> io::Result<Self> {
-        Ok(Self { file: disk.try_clone()?, window: Some(window) })
+        FileDisk::unlocked(disk.try_clone()?, Some(window)).map(Self::new)
     }
 
-    fn place(&self, offset: u64, len: usize) -> io::Result<u64> {
-        match &self.window {
-            None => Ok(offset),
-            Some(window) if offset + len as u64 <= window.end - window.start => Ok(window.start + offset),
-            Some(_) => Err(refusal("the partition is too small")),
+    pub(super) fn disk(&self) -> RefMut<'_, Box<DynDisk>> {
+        self.0.borrow_mut()
+    }
+
+    /// Its length, if that cannot change.
+    pub fn limit(&self) -> Option<u64> {
+        let disk = self.disk();
+        disk.size().ok().filter(|_| disk.is_fixed()).map(|len| len - len % BLOCK as u64)
+    }
+
+    pub(super) fn size(&self) -> io::Result<u64> {
+        self.limit().map_or_else(|| self.disk().size(), Ok)
+    }
+
+    /// Its first `len` bytes, or all if it has fewer.
+    pub(super) fn read(&self, len: usize) -> io::Result<Vec<u8>> {
+        let len = self.size()?.min(len as u64) as usize;
+        let mut bytes = vec![0; len.next_multiple_of(BLOCK)];
+        self.disk().read(0, &mut bytes)?;
+        bytes.truncate(len);
+        Ok(bytes)
+    }
+
+    /// Durably makes it `len` bytes, which `fill` gives by their offset. Only what differs is written, to spare a card.
+    fn replace(&self, len: u64, fill: impl Fn(u64, &mut [u8]) -> io::Result<()>) -> io::Result<()> {
+        let (mut disk, mut wanted, mut found) =
+            (self.disk(), Blocks::zeroed(CHUNK_BYTES), Blocks::zeroed(CHUNK_BYTES));
+        for offset in (0..len).step_by(CHUNK_BYTES) {
+            let count = ((len - offset).min(CHUNK_BYTES as u64) as usize).next_multiple_of(BLOCK);
+            let (wanted, found) = (&mut wanted[..count], &mut found[..count]);
+            fill(offset, wanted)?;
+            if disk.read(offset, found).is_err() || found != wanted {
+                disk.write(offset, wanted)?;
+            }
         }
-    }
-}
-
-impl Area for Span {
-    fn len(&self) -> io::Result<u64> {
-        self.limit().map_or_else(|| Ok(self.file.metadata()?.len()), Ok)
-    }
-
-    fn limit(&self) -> Option<u64> {
-        self.window.as_ref().map(|window| window.end - window.start)
+        if !disk.is_fixed() {
+            disk.resize(len)?;
+        }
+        // What is read back, or compared next time, must come from the disk.
+        let flushed = disk.flush();
+        disk.forget_cache();
+        flushed
     }
 
-    fn resize(&self, len: u64) -> io::Result<()> {
-        if self.window.is_none() { self.file.set_len(len) } else { Ok(()) }
+    /// Durably makes it `bytes`.
+    pub(super) fn write(&self, bytes: &[u8]) -> io::Result<()> {
+        self.replace(bytes.len() as u64, |offset, chunk| {
+            let rest = &bytes[offset as usize..];
+            let (own, padding) = chunk.split_at_mut(rest.len().min(chunk.len()));
+            own.copy_from_slice(&rest[..own.len()]);
+            padding.fill(0);
+            Ok(())
+        })
     }
 
-    fn read(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(bytes, self.place(offset, bytes.len())?)
-    }
-
-    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(bytes, self.place(offset, bytes.len())?)
-    }
-
-    fn flush(&self) -> io::Result<()> {
-        self.file.sync_data()?;
-        // So that what is read back comes from the disk.
-        let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::DontNeed);
-        Ok(())
+    /// Durably makes it a copy of another.
+    pub(super) fn copy(&self, from: &Self) -> io::Result<()> {
+        self.replace(from.size()?, |offset, chunk| from.disk().read(offset, chunk))
     }
 }

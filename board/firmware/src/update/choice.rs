@@ -1,21 +1,18 @@
 //! The record of which slot is in force, and how far an update has got.
-//!
-//! It has two copies. At every moment one is whole and durable, and the other is the only one being written.
 
 use std::io;
 
 use serde::{Deserialize, Serialize};
+use tickwell_disk::superblock::{Error, Format, Spare, Superblock};
+use tickwell_disk::{BLOCK, put};
 
 use super::area::Area;
 use crate::bytes::field;
 use crate::error::refusal;
 
-const MAGIC: [u8; 8] = *b"TWCHOICE";
-const VERSION: u32 = 1;
-const BYTES: usize = 4096;
-const OFFSETS: [u64; 2] = [0, 64 << 10];
-const OUTCOME_AT: usize = 32;
-const CHECKSUM_AT: usize = BYTES - 4;
+pub(super) static CHOICE: Format =
+    Format { magic: *b"TWCHOICE", version: 1, offsets: [0, 64 << 10], sequence_at: 16 };
+const OUTCOME: std::ops::Range<usize> = 32..BLOCK - 4;
 
 /// How far an update has got.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,75 +36,57 @@ pub(super) struct Choice {
 }
 
 impl Choice {
-    pub(super) fn encode(&self, sequence: u64) -> Vec<u8> {
-        let outcome = &self.outcome[..self.outcome.floor_char_boundary(CHECKSUM_AT - OUTCOME_AT)];
-        let mut bytes = MAGIC.to_vec();
-        bytes.extend(VERSION.to_le_bytes());
-        bytes.extend([self.active as u8, self.phase as u8]);
-        bytes.extend((outcome.len() as u16).to_le_bytes());
-        bytes.extend(sequence.to_le_bytes());
-        bytes.resize(OUTCOME_AT, 0);
-        bytes.extend(outcome.bytes());
-        bytes.resize(CHECKSUM_AT, 0);
-        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
-        bytes
+    pub(super) fn encode(&self, block: &mut [u8]) {
+        let outcome = &self.outcome[..self.outcome.floor_char_boundary(OUTCOME.len())];
+        put(block, 12, [self.active as u8, self.phase as u8]);
+        put(block, 14, (outcome.len() as u16).to_le_bytes());
+        put(block, OUTCOME.start, outcome);
     }
 
-    /// `None` if the copy is not whole.
-    fn decode(bytes: &[u8; BYTES]) -> io::Result<Option<(u64, Self)>> {
-        let (body, checksum) = bytes.split_at(CHECKSUM_AT);
-        if !body.starts_with(&MAGIC) || crc32fast::hash(body).to_le_bytes() != checksum {
-            return Ok(None);
-        }
-        let version = u32::from_le_bytes(field(body, 8));
-        if version != VERSION {
-            return Err(refusal(format!("the choice of slot has version {version}; upgrade tickwell")));
-        }
-        let phase = [Phase::Settled, Phase::Staged, Phase::Trial].get(usize::from(body[13]));
-        let outcome = body[OUTCOME_AT..].get(..u16::from_le_bytes(field(body, 14)).into());
-        let sequence = u64::from_le_bytes(field(body, 16));
-        Ok(phase.zip(outcome).filter(|_| body[12] < 2 && sequence < 1 << 62).map(|(&phase, outcome)| {
-            (
-                sequence,
-                Self { active: body[12].into(), phase, outcome: String::from_utf8_lossy(outcome).into() },
-            )
-        }))
+    fn decode(block: &[u8]) -> Option<Self> {
+        let phase = *[Phase::Settled, Phase::Staged, Phase::Trial].get(usize::from(block[13]))?;
+        let outcome =
+            String::from_utf8_lossy(block[OUTCOME].get(..u16::from_le_bytes(field(block, 14)).into())?);
+        (block[12] < 2).then(|| Self { active: block[12].into(), phase, outcome: outcome.into() })
     }
 }
 
-pub(super) struct Record<A> {
-    area: A,
+/// The choice, as the superblock of its area.
+pub(super) struct Record {
+    area: Area,
+    copies: Superblock,
     pub(super) choice: Choice,
-    sequence: u64,
-    /// Which copies hold `choice`.
-    pub(super) holds: [bool; 2],
+    /// Whether neither copy was whole.
+    pub(super) is_lost: bool,
 }
 
-impl<A: Area> Record<A> {
+impl Record {
     /// With no whole copy, the choice is slot A.
-    pub(super) fn read(area: A) -> io::Result<Self> {
-        let read = |offset| {
-            let mut bytes = [0; BYTES];
-            area.read(offset, &mut bytes).map_or(Ok(None), |()| Choice::decode(&bytes))
+    pub(super) fn read(area: Area) -> io::Result<Self> {
+        let found = match Superblock::read(&mut **area.disk(), &CHOICE) {
+            Err(Error::Version(version)) => {
+                return Err(refusal(format!("the choice of slot has version {version}; upgrade tickwell")));
+            }
+            found => found.ok().flatten(),
         };
-        let copies = [read(OFFSETS[0])?, read(OFFSETS[1])?];
-        let newest = copies.iter().flatten().max_by_key(|(sequence, _)| *sequence).cloned();
-        let holds = copies.map(|copy| copy.is_some() && copy == newest);
-        let (sequence, choice) = newest.unwrap_or_default();
-        Ok(Self { area, choice, sequence, holds })
+        let choice = found.as_ref().and_then(|copies| Choice::decode(copies.bytes()));
+        let copies = found.unwrap_or_else(|| Superblock::absent(&CHOICE));
+        Ok(Self { area, copies, is_lost: choice.is_none(), choice: choice.unwrap_or_default() })
+    }
+
+    /// Whether both copies hold the choice.
+    pub(super) fn is_whole(&self) -> bool {
+        !self.is_lost && self.copies.spare() == Spare::Same
     }
 
     /// The choice is made once one copy is durable. The second keeps rot from leading back to the one before.
     pub(super) fn write(&mut self, choice: Choice) -> io::Result<()> {
+        let disk = &mut **self.area.disk();
         // A killed process leaves writes that can be read and are not durable.
-        self.area.flush()?;
-        self.sequence += 1;
-        let bytes = choice.encode(self.sequence);
-        let put = |copy: usize| self.area.write(OFFSETS[copy], &bytes).and_then(|()| self.area.flush());
-        let first = usize::from(self.holds[0]);
-        self.holds[first] = false;
-        put(first)?;
-        (self.choice, self.holds[first], self.holds[1 - first]) = (choice, true, put(1 - first).is_ok());
+        disk.flush()?;
+        self.copies.commit(disk, |block| choice.encode(block))?;
+        (self.choice, self.is_lost) = (choice, false);
+        let _ = self.copies.repair(disk);
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ mod slots;
 mod tests;
 mod vectors;
 
-pub use area::{Area, Span};
+pub use area::Area;
 pub use choice::Phase;
 pub use key::{PublicKey, SecretKey};
 pub use package::{Mismatch, PACKAGE_BYTES, PACKAGE_MAGIC, Package, Source, Terms};

@@ -22,7 +22,7 @@ pub const PACKAGE_BYTES: u64 = 1 << 30;
 const VERSION: u32 = 1;
 const SIGNER_AT: usize = 32;
 const SIGNATURE_AT: usize = 64;
-pub(super) const HEADER_BYTES: usize = 128;
+const HEADER_BYTES: usize = 128;
 
 /// What to do with the state of another model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,19 +170,15 @@ impl Package {
     }
 
     /// Reads and checks the contents of a slot.
-    pub fn read(slot: &impl Area, trusted: PublicKey) -> io::Result<Self> {
-        let len = slot.len()?;
-        let mut bytes = vec![0; len.min(HEADER_BYTES as u64) as usize];
-        slot.read(0, &mut bytes)?;
+    pub fn read(slot: &Area, trusted: PublicKey) -> io::Result<Self> {
+        let bytes = slot.read(HEADER_BYTES)?;
         if bytes.iter().all(|&byte| byte == 0) {
             return Err(refusal("it is empty"));
         }
         if !bytes.starts_with(&PACKAGE_MAGIC) {
             return Err(refusal("it holds no signed app"));
         }
-        bytes.resize(ends(&bytes)?[2].min(len as usize), 0);
-        slot.read(0, &mut bytes)?;
-        Self::verify(bytes, Some(trusted))
+        Self::verify(slot.read(ends(&bytes)?[2])?, Some(trusted))
     }
 
     /// The whole file.

@@ -8,12 +8,13 @@ use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use tickwell_runtime::internal::store::offline::{Survey, survey};
+use tickwell_disk::BLOCK;
+use tickwell_store::offline::{Survey, survey};
 
-use super::area::{Area, copy};
+use super::area::Area;
 use super::choice::{Choice, Phase, Record};
 use super::key::PublicKey;
-use super::package::{HEADER_BYTES, Package, Source};
+use super::package::{Package, Source};
 use crate::error::{about, refusal};
 
 /// `A` or `B`.
@@ -49,17 +50,17 @@ pub enum SlotView {
 }
 
 /// The areas of one board.
-pub struct Slots<A> {
-    record: Record<A>,
-    apps: [A; 2],
-    state: A,
-    undo: A,
+pub struct Slots {
+    record: Record,
+    apps: [Area; 2],
+    state: Area,
+    undo: Area,
     key: PublicKey,
 }
 
-impl<A: Area> Slots<A> {
+impl Slots {
     /// Takes an area for each of [`PARTS`](crate::PARTS), and writes nothing.
-    pub fn open([choice, a, b, state, undo]: [A; 5], key: PublicKey) -> io::Result<Self> {
+    pub fn open([choice, a, b, state, undo]: [Area; 5], key: PublicKey) -> io::Result<Self> {
         Ok(Self { record: Record::read(choice)?, apps: [a, b], state, undo, key })
     }
 
@@ -92,8 +93,7 @@ impl<A: Area> Slots<A> {
     /// The state that the active slot would resume.
     pub fn state(&self) -> io::Result<Vec<u8>> {
         let area = if self.phase() == Phase::Trial { &self.undo } else { &self.state };
-        let mut bytes = vec![0; area.len()? as usize];
-        area.read(0, &mut bytes).map(|()| bytes)
+        area.read(usize::MAX)
     }
 
     /// The size of the state partition, if it is one.
@@ -122,11 +122,11 @@ impl<A: Area> Slots<A> {
 
     /// Rewrites the choice if a copy of it is not up to date, and says whether both were lost.
     pub fn mend(&mut self) -> io::Result<bool> {
-        let holds = self.record.holds;
-        if holds != [true; 2] {
+        let is_lost = self.record.is_lost;
+        if !self.record.is_whole() {
             self.record.write(self.record.choice.clone())?;
         }
-        Ok(holds == [false; 2])
+        Ok(is_lost)
     }
 
     /// Puts an update in the idle slot, where it waits for its trial. One that is refused changes nothing.
@@ -153,7 +153,7 @@ impl<A: Area> Slots<A> {
 
     /// Copies the state, which nothing may be writing, so that the staged update can be let loose on it.
     pub fn begin_trial(&mut self) -> io::Result<()> {
-        copy(&self.state, &self.undo).map_err(about("cannot copy the state"))?;
+        self.undo.copy(&self.state).map_err(about("cannot copy the state"))?;
         self.advance(self.active(), Phase::Trial, None)
     }
 
@@ -165,11 +165,10 @@ impl<A: Area> Slots<A> {
     /// Drops the update, and puts back the state if it was on trial. Nothing may be writing the state then.
     pub fn roll_back(&mut self, why: &str) -> io::Result<()> {
         if self.phase() == Phase::Trial {
-            copy(&self.undo, &self.state).map_err(about("cannot put back the state"))?;
+            self.state.copy(&self.undo).map_err(about("cannot put back the state"))?;
         }
         // So that it is never fallen back to. A slot that cannot be written must not prolong the trial.
-        let slot = &self.apps[self.idle()];
-        let _ = slot.write(0, &[0; HEADER_BYTES]).and_then(|()| slot.flush());
+        let _ = self.apps[self.idle()].write(&[0; BLOCK]);
         self.advance(self.active(), Phase::Settled, Some(format!("rolled back: {why}")))
     }
 
@@ -204,9 +203,7 @@ impl<A: Area> Slots<A> {
         self.check_room(index, package)?;
         let (slot, bytes) = (&self.apps[index], package.as_bytes());
         let put = || {
-            slot.resize(bytes.len() as u64)?;
-            slot.write(0, bytes)?;
-            slot.flush()?;
+            slot.write(bytes)?;
             match self.package(index) {
                 Ok(found) if found.as_bytes() == bytes => Ok(()),
                 _ => Err(refusal("it does not read back as it was written; replace the disk")),

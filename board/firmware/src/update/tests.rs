@@ -1,6 +1,8 @@
 //! The stored formats. The files of version 1 were made from the manual, with Python and OpenSSL.
 
-use super::choice::{Choice, Record};
+use std::os::unix::fs::FileExt;
+
+use super::choice::{self, Choice, Record};
 use super::*;
 
 const UPDATE: &[u8] = include_bytes!("version-1.update");
@@ -41,13 +43,13 @@ fn a_choice_of_version_1_is_read_and_written_and_outlasts_the_loss_of_either_cop
         tempfile::NamedTempFile::new().unwrap(),
         Choice { active: 1, phase: Phase::Trial, outcome: "kept".into() },
     );
-    assert_eq!(choice.encode(9), CHOICE);
-    let open = || Span::open(file.path(), true).unwrap();
-    open().write(0, CHOICE).unwrap();
+    assert_eq!(choice::CHOICE.encode(9, |block| choice.encode(block)).0, CHOICE);
+    let open = || Area::open(file.path(), true).unwrap();
+    open().write(CHOICE).unwrap();
     assert_eq!(Record::read(open()).unwrap().choice, choice);
     for (offset, phase) in [(20, Phase::Staged), (20 + (64 << 10), Phase::Settled)] {
         Record::read(open()).unwrap().write(Choice { phase, ..choice.clone() }).unwrap();
-        open().write(offset, b"rot").unwrap();
+        file.as_file().write_all_at(b"rot", offset).unwrap();
         assert_eq!(Record::read(open()).unwrap().choice.phase, phase);
     }
 }

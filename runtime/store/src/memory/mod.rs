@@ -10,6 +10,8 @@ mod region;
 mod stored;
 mod worst;
 
+pub use tickwell_tick::recall::Nonce;
+
 pub use self::change::{Change, Changed, Learners, Target, change};
 pub use self::edit::{Edit, EditKind, Edited, parse_label};
 pub use self::import::{Taught, import_entries, import_layer};
