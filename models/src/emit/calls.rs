@@ -1,5 +1,7 @@
 //! Writes the kernel calls of each job.
 
+use std::collections::HashMap;
+
 use bytemuck::NoUninit;
 use tickwell_bundle::KernelInfo;
 use tickwell_plan::format::{self, AXES, Call, Combine, DEPTH, Form, LANE, Operand, Region, Tap, Typed};
@@ -11,7 +13,7 @@ use super::layout::{JobId, Layouts};
 use super::operands::{Bound, Nest};
 use super::schedule::{self, OUT, Schedule};
 use super::weights::{Weights, fit_columns, flush_subnormals, precision_for};
-use crate::graph::{Contract, Kind, Node, Recurrent, Result, Step, require};
+use crate::graph::{Data, NodeId, Contract, Kind, Node, Recurrent, Result, Step, require};
 
 /// Lanes in a panel of weights: the widest tile, so that a product reads its weights in one sweep.
 const PANEL: usize = 4 * LANES;
@@ -24,6 +26,8 @@ const MAX_CODE: usize = 1 << 26;
 pub(super) struct Emitter<'a> {
     layouts: &'a Layouts<'a>,
     homes: Vec<Home>,
+    /// The elements of each constant and the weights of each recurrent layer, for as long as they are needed.
+    pub constants: HashMap<NodeId, Data>,
     precision: Precision,
     code: Vec<u32>,
     weights: Weights,
@@ -33,9 +37,9 @@ pub(super) struct Emitter<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(layouts: &'a Layouts<'a>, homes: Vec<Home>, precision: Precision) -> Self {
+    pub fn new(layouts: &'a Layouts<'a>, homes: Vec<Home>, constants: HashMap<NodeId, Data>, precision: Precision) -> Self {
         let (code, weights, kernels) = Default::default();
-        Self { layouts, homes, precision, code, weights, kernels, weight_bytes: 0 }
+        Self { layouts, homes, constants, precision, code, weights, kernels, weight_bytes: 0 }
     }
 
     pub fn finish(self) -> (Vec<u32>, Vec<u32>, Vec<KernelInfo>) {
@@ -96,20 +100,28 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    fn store(&mut self, values: &[f32], strides: Vec<i64>, precision: Precision) -> Result<Bound> {
-        self.weight_bytes += values.len() * precision.bytes();
-        Ok(Bound { region: Region::Weights, offset: self.weights.add(values, precision)?, strides })
+    /// Keeps the `count` values that were staged.
+    fn commit(&mut self, count: usize, strides: Vec<i64>, precision: Precision) -> Result<Bound> {
+        self.weight_bytes += count * precision.bytes();
+        Ok(Bound { region: Region::Weights, offset: self.weights.commit(precision)?, strides })
+    }
+
+    fn store(&mut self, values: &[f32], strides: Vec<i64>) -> Result<Bound> {
+        self.weights.stage(values.len()).copy_from_slice(values);
+        self.commit(values.len(), strides, Precision::F32)
     }
 
     fn bind(&mut self, nest: &Nest<'_>, operand: usize) -> Result<Bound> {
         let node = nest.job.walks[operand].node;
         let home = match &self.layouts.graph[node].kind {
-            Kind::Constant(data) => {
-                let packed = nest.pack(operand, data, LANE, false)?;
-                return self.store(&packed.values, packed.strides, Precision::F32);
+            Kind::Constant(_) => {
+                let packing = nest.packing(operand, LANE, false)?;
+                packing.fill(&self.constants[&node], self.weights.stage(packing.size()))?;
+                return self.commit(packing.size(), packing.strides, Precision::F32);
             }
             Kind::Integers(data) => {
-                (Region::Weights, self.weights.add_words(bytemuck::cast_slice(data).to_vec())?)
+                self.weights.stage(2 * data.len()).copy_from_slice(bytemuck::cast_slice(data));
+                (Region::Weights, self.weights.commit(Precision::F32)? as usize)
             }
             _ => self.homes[self.layouts.of[node.0].root.0],
         };
@@ -268,56 +280,58 @@ impl<'a> Emitter<'a> {
         form: Form,
         k: &Contract,
     ) -> Result<(Bound, Precision, Option<Bound>)> {
-        let Some(data) = self.layouts.graph.constant_data(nest.job.walks[operand].node) else {
+        let walk = &nest.job.walks[operand];
+        let Some(data) = self.constants.get(&walk.node).filter(|_| walk.constant) else {
             return Ok((self.bind(nest, operand)?, Precision::F32, None));
         };
         let inner = if form == Form::Dot { DEPTH } else { LANE };
-        let mut packed = nest.pack(operand, data, inner, k.combine == Combine::MulAdd)?;
-        flush_subnormals(&mut packed.values);
+        let packing = nest.packing(operand, inner, k.combine == Combine::MulAdd)?;
+        let values = self.weights.stage(packing.size());
+        packing.fill(data, values)?;
+        flush_subnormals(values);
         let may_narrow = form == Form::Broadcast && !k.exact;
-        let precision =
-            if may_narrow { precision_for(&packed.values, self.precision) } else { Precision::F32 };
-        let mut scale = None;
-        if precision != Precision::F32 {
-            // The summed axes lie next to the lanes, so each block of them shares a row of scales.
-            let summed = |axis: &usize| *axis == DEPTH || nest.taps.contains(axis);
-            let moving = (0..nest.axes.len()).filter(summed).filter(|&axis| packed.strides[axis] != 0);
-            let terms: usize = moving.map(|axis| nest.axes[axis].extent).product();
-            let blocks = packed.values.chunks_mut(terms * packed.width);
-            let scales: Vec<f32> =
-                blocks.flat_map(|block| fit_columns(block, packed.width, precision)).collect();
-            let stride = |axis: usize| match axis {
-                LANE => 1,
-                _ if summed(&axis) => 0,
-                _ => packed.strides[axis] / terms as i64,
-            };
-            scale = Some(self.store(&scales, (0..nest.axes.len()).map(stride).collect(), Precision::F32)?);
+        let precision = if may_narrow { precision_for(values, self.precision) } else { Precision::F32 };
+        if precision == Precision::F32 {
+            return Ok((self.commit(packing.size(), packing.strides, precision)?, precision, None));
         }
-        Ok((self.store(&packed.values, packed.strides, precision)?, precision, scale))
+        // The summed axes lie next to the lanes, so each block of them shares a row of scales.
+        let summed = |axis: &usize| *axis == DEPTH || nest.taps.contains(axis);
+        let moving = (0..nest.axes.len()).filter(summed).filter(|&axis| packing.strides[axis] != 0);
+        let terms: usize = moving.map(|axis| nest.axes[axis].extent).product();
+        let blocks = values.chunks_mut(terms * packing.width);
+        let scales: Vec<f32> = blocks.flat_map(|block| fit_columns(block, packing.width, precision)).collect();
+        let stride = |axis: usize| match axis {
+            LANE => 1,
+            _ if summed(&axis) => 0,
+            _ => packing.strides[axis] / terms as i64,
+        };
+        let strides = (0..nest.axes.len()).map(stride).collect();
+        let weights = self.commit(packing.size(), packing.strides, precision)?;
+        Ok((weights, precision, Some(self.store(&scales, strides)?)))
     }
 
     fn recurrent(&mut self, nest: &Nest<'_>, node: &Node, layer: &Recurrent) -> Result<()> {
         let (units, gates) = (node.dims()[2], layer.cell.gates());
-        let precision = precision_for(&layer.weights, self.precision);
-        let (mut packed, mut scales) = (Vec::new(), vec![1.0; gates * units]);
+        let matrix = self.constants[&nest.job.walks[OUT].node].all()?;
+        let (count, precision) = (matrix.len(), precision_for(&matrix, self.precision));
+        let (mut packed, mut scales) = (self.weights.stage(count), vec![1.0; gates * units]);
         for first in (0..units).step_by(LANES) {
             let rows: Vec<usize> = (0..gates)
                 .flat_map(|gate| (first..units.min(first + LANES)).map(move |unit| gate * units + unit))
                 .collect();
-            let mut block: Vec<f32> = (0..units)
-                .flat_map(|from| rows.iter().map(move |row| layer.weights[row * units + from]))
-                .collect();
-            flush_subnormals(&mut block);
-            rows.iter()
-                .zip(fit_columns(&mut block, rows.len(), precision))
-                .for_each(|(&row, scale)| scales[row] = scale);
-            packed.extend(block);
+            let block;
+            (block, packed) = packed.split_at_mut(units * rows.len());
+            for (from, column) in block.chunks_mut(rows.len()).enumerate() {
+                column.iter_mut().zip(&rows).for_each(|(weight, row)| *weight = matrix[row * units + from]);
+            }
+            flush_subnormals(block);
+            rows.iter().zip(fit_columns(block, rows.len(), precision)).for_each(|(&row, scale)| scales[row] = scale);
         }
+        let weights = self.commit(count, Vec::new(), precision)?.offset as u32;
         let mut bound = self.bind_all(nest)?;
         let mut strides = vec![0; AXES];
         (strides[LANE], strides[DEPTH]) = (1, units as i64);
-        bound.push(self.store(&scales, strides, Precision::F32)?);
-        let weights = self.store(&packed, Vec::new(), precision)?.offset as u32;
+        bound.push(self.store(&scales, strides)?);
         let work = nest.axes.iter().map(|axis| axis.extent).product::<usize>() * units;
         let name = format!("{:?}", layer.cell).to_lowercase();
         self.write((format::Kind::Recurrent, &name, work), (nest, node), &bound, |o| {

@@ -7,7 +7,7 @@ use tickwell_plan::format::{DEPTH, LANE, OUTER, OUTER_AXES, Operand, ROW, Region
 
 use super::job::{Axis, Job};
 use super::schedule::Schedule;
-use crate::graph::{Result, checked_elements, offsets};
+use crate::graph::{Data, Result, checked_elements, offsets};
 
 /// A scheduled job, over some of its lanes, as a list of axes: those of a call, then loops that
 /// the compiler unrolls into further calls, then taps.
@@ -30,11 +30,45 @@ pub(super) struct Bound {
     pub strides: Vec<i64>,
 }
 
-/// A constant in its new order. Rows of `width` elements run along its innermost axis.
-pub(super) struct Packed {
-    pub values: Vec<f32>,
+/// Elements of a constant that are read at a time.
+const BAND: usize = 1 << 20;
+
+/// A new order for a constant. Rows of `width` elements run along its innermost axis.
+pub(super) struct Packing {
     pub strides: Vec<i64>,
     pub width: usize,
+    /// For each row, an offset in the data and the first lane of its panel.
+    starts: Vec<(i64, usize)>,
+    /// The offset of each lane.
+    along: Vec<i64>,
+    /// The elements in a row, without its padding.
+    length: usize,
+}
+
+impl Packing {
+    pub fn size(&self) -> usize {
+        self.starts.len() * self.width
+    }
+
+    /// Writes the constant into `values`, one band of it after another.
+    pub fn fill(&self, data: &Data, values: &mut [f32]) -> Result<()> {
+        let mut spans = vec![None; self.along.len()];
+        for first in (0..data.len()).step_by(BAND) {
+            let band = &data.read(first..data.len().min(first + BAND))?[..];
+            for (row, &(start, lane)) in values.chunks_mut(self.width).zip(&self.starts) {
+                let (along, start) = (&self.along[lane..][..self.length], start - first as i64);
+                let span = || along.iter().fold((i64::MAX, i64::MIN), |(low, high), &at| (low.min(at), high.max(at)));
+                let (low, high) = *spans[lane].get_or_insert_with(span);
+                if start + high >= 0 && start + low < band.len() as i64 {
+                    for (value, at) in row.iter_mut().zip(along) {
+                        // An offset before the band wraps round to one beyond it.
+                        *value = *band.get((start + at) as usize).unwrap_or(value);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl<'a> Nest<'a> {
@@ -79,7 +113,7 @@ impl<'a> Nest<'a> {
 
     /// Packs a constant with `inner` innermost, the summed axes next, and the rest as their loops
     /// nest. It leaves out the axes that do not move it; but for `inner`, if it must be `dense`.
-    pub fn pack(&self, operand: usize, data: &[f32], inner: usize, dense: bool) -> Result<Packed> {
+    pub fn packing(&self, operand: usize, inner: usize, dense: bool) -> Result<Packing> {
         let moves = |&axis: &usize| self.axes[axis].extent > 1 && self.axes[axis].strides[operand] != 0;
         let nesting = [DEPTH].into_iter().chain(self.taps.clone()).chain([LANE, ROW]).chain(OUTER..DEPTH);
         let order: Vec<usize> =
@@ -95,7 +129,6 @@ impl<'a> Nest<'a> {
             size = checked_elements(&[size / width, self.axes[axis].extent])? * width;
         }
         checked_elements(&[size / LANES])?;
-        // Each start is an offset in the data, and the first lane of its panel.
         let mut starts = vec![(self.job.walks[operand].offset, self.first_lane)];
         for &axis in order.iter().rev() {
             let steps: Vec<(i64, usize)> = match &self.panels {
@@ -114,13 +147,7 @@ impl<'a> Nest<'a> {
         let along = self
             .job
             .offsets_along(self.panels.as_ref().map_or(&self.axes[inner], |(_, lanes)| lanes), operand);
-        let mut values = vec![0.0; size];
-        for (row, (start, lane)) in values.chunks_mut(width).zip(starts) {
-            row.iter_mut()
-                .zip(&along[lane..][..length])
-                .for_each(|(value, at)| *value = data[(start + at) as usize]);
-        }
-        Ok(Packed { values, strides, width })
+        Ok(Packing { strides, width, starts, along, length })
     }
 }
 

@@ -43,53 +43,69 @@ pub(super) fn flush_subnormals(weights: &mut [f32]) {
     weights.iter_mut().filter(|weight| weight.is_subnormal()).for_each(|weight| *weight = 0.0);
 }
 
+/// Weights are written as floats at the end of `words`, and narrowed there, so that they are never held twice.
 #[derive(Default)]
 pub(super) struct Weights {
     words: Vec<u32>,
+    /// Where the committed words end, and where the staged ones start.
+    end: usize,
+    staged: usize,
     by_hash: HashMap<u64, usize>,
     hasher: RandomState,
 }
 
 impl Weights {
-    /// Returns where the values start, in elements of the precision.
-    pub fn add(&mut self, values: &[f32], precision: Precision) -> Result<i64> {
-        let mut words = vec![0_u32; (values.len() * precision.bytes()).div_ceil(4)];
-        match precision {
-            Precision::F32 => words.copy_from_slice(bytemuck::cast_slice(values)),
-            Precision::F16 => fill(&mut words, values, |value| f16::from_f32(value).to_bits()),
-            Precision::Int8 => fill(&mut words, values, |value| value.round() as i8),
+    /// Room for `count` values, zeroed, until they are committed.
+    pub fn stage(&mut self, count: usize) -> &mut [f32] {
+        self.staged = self.end.next_multiple_of(count.next_power_of_two().min(LANES));
+        let length = self.staged + count;
+        // Doubling would ask for address space that is never used.
+        if length > self.words.capacity() {
+            self.words.reserve_exact(length - self.end + length / 16);
         }
-        Ok((self.add_words(words)? * 4 / precision.bytes()) as i64)
+        self.words.resize(length, 0);
+        bytemuck::cast_slice_mut(&mut self.words[self.staged..])
     }
 
-    /// Returns the word at which they start, which is aligned for their type.
-    pub fn add_words(&mut self, words: Vec<u32>) -> Result<usize> {
-        let hash = self.hasher.hash_one(&words);
+    /// Returns where the staged values start, in elements of the precision.
+    pub fn commit(&mut self, precision: Precision) -> Result<i64> {
+        let staged = &mut self.words[self.staged..];
+        let length = match precision {
+            Precision::F32 => staged.len(),
+            Precision::F16 => narrow(staged, |value| f16::from_f32(value).to_bits()),
+            Precision::Int8 => narrow(staged, |value| value.round() as i8),
+        };
+        let (earlier, words) = (&self.words[..self.end], &self.words[self.staged..][..length]);
+        let hash = self.hasher.hash_one(words);
         let at = match self.by_hash.get(&hash) {
-            Some(&at) if self.words[at..].starts_with(&words) => at,
+            Some(&at) if earlier[at..].starts_with(words) => at,
             _ => {
-                let at = self.words.len().next_multiple_of(words.len().next_power_of_two().min(LANES));
-                require!(
-                    at + words.len() <= MAX_WORDS,
-                    "its packed weights pass the limit of {} MiB",
-                    MAX_WORDS >> 18
-                );
-                self.words.resize(at, 0);
-                self.words.extend(words);
-                self.by_hash.insert(hash, at);
-                at
+                self.end = self.staged + length;
+                require!(self.end <= MAX_WORDS, "its packed weights pass the limit of {} MiB", MAX_WORDS >> 18);
+                self.by_hash.insert(hash, self.staged);
+                self.staged
             }
         };
-        Ok(at)
+        self.words.truncate(self.end);
+        Ok((at * 4 / precision.bytes()) as i64)
     }
 
     /// At least one word, for unused operands to point at, and the slack.
     pub fn finish(mut self) -> Vec<u32> {
+        self.words.reserve_exact(1 + SLACK);
         self.words.resize(self.words.len().max(1) + SLACK, 0);
         self.words
     }
 }
 
-fn fill<T: bytemuck::Pod>(words: &mut [u32], values: &[f32], narrow: impl Fn(f32) -> T) {
-    bytemuck::cast_slice_mut(words).iter_mut().zip(values).for_each(|(slot, &value)| *slot = narrow(value));
+/// Converts floats in place, and returns how many words they then take.
+fn narrow<T: bytemuck::Pod>(words: &mut [u32], convert: impl Fn(f32) -> T) -> usize {
+    let count = words.len();
+    for at in 0..count {
+        let value = convert(f32::from_bits(words[at]));
+        bytemuck::cast_slice_mut(words)[at] = value;
+    }
+    let length = (count * size_of::<T>()).div_ceil(4);
+    bytemuck::cast_slice_mut(&mut words[..length])[count..].fill(T::zeroed());
+    length
 }

@@ -38,7 +38,8 @@ impl Graph {
         if node.operands().all(|access| self.constant_data(access.node).is_some()) {
             let depth = if let Kind::Contract(k) = &node.kind { k.depth.iter().product() } else { 1 };
             self.spend(count.saturating_mul(depth))?;
-            let data = eval::node(self, &node, &|id| self.constant_data(id).unwrap_or_default())?;
+            let operands = self.read_all(node.operands().map(|access| access.node))?.unwrap_or_default();
+            let data = eval::node(self, &node, &|id| &operands[&id])?;
             return self.constant(shape, data);
         }
         let id = self.push_typed(shape, dtype, node.kind)?;

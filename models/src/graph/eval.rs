@@ -28,7 +28,7 @@ pub(crate) fn node<'data>(
         Kind::Integers(_) | Kind::Convert(_) | Kind::Integer { .. } => {
             refuse!("it is not a tensor of floats")
         }
-        Kind::Constant(data) => Ok(data.to_vec()),
+        Kind::Constant(data) => Ok(data.all()?.into_owned()),
         Kind::Map { source, steps } => {
             steps.iter().try_fold(evaluator.read(source, dims), |x, step| evaluator.step(x, step, dims))
         }

@@ -6,6 +6,7 @@
 //! Nodes have coordinates but no layout; that is chosen last.
 
 mod compute;
+mod data;
 pub(crate) mod eval;
 mod fourier;
 mod movement;
@@ -15,9 +16,12 @@ mod space;
 mod typed;
 mod value;
 
+use std::borrow::Cow;
+use std::collections::HashMap;
 use std::rc::Rc;
 
 pub(crate) use compute::Term;
+pub(crate) use data::Data;
 pub(crate) use node::{Contract, Kind, Node, Piece, Recurrent, Step};
 pub(crate) use space::{Access, NodeId, Space, offsets, row_major};
 use tickwell_plan::Dtype;
@@ -36,6 +40,12 @@ const MAX_EFFORT: usize = 1 << 29;
 /// Why a node cannot be planned, as a clause that follows its name.
 #[derive(Debug)]
 pub(crate) struct Refusal(pub String);
+
+impl From<std::io::Error> for Refusal {
+    fn from(error: std::io::Error) -> Self {
+        Self(format!("its weights cannot be read: {error}"))
+    }
+}
 
 pub(crate) type Result<T> = std::result::Result<T, Refusal>;
 
@@ -127,7 +137,13 @@ impl Graph {
     }
 
     pub fn constant(&mut self, shape: &[usize], data: impl Into<Rc<[f32]>>) -> Result<Value> {
-        self.flat(shape, Dtype::F32, Kind::Constant(data.into()))
+        self.flat(shape, Dtype::F32, Kind::Constant(Data::Held(data.into())))
+    }
+
+    /// A constant that may still be in its file.
+    pub fn weights(&mut self, shape: &[usize], data: Data) -> Result<Value> {
+        self.spend(data.len())?;
+        self.flat(shape, Dtype::F32, Kind::Constant(data))
     }
 
     /// A constant whose element at each row-major position is `element(position)`.
@@ -196,16 +212,23 @@ impl Graph {
         uses
     }
 
-    pub fn constant_data(&self, id: NodeId) -> Option<&[f32]> {
+    pub fn constant_data(&self, id: NodeId) -> Option<&Data> {
         match &self[id].kind {
             Kind::Constant(data) => Some(data),
             _ => None,
         }
     }
 
+    /// The elements of each of these nodes, if they are all constants.
+    fn read_all(&self, nodes: impl Iterator<Item = NodeId>) -> Result<Option<HashMap<NodeId, Cow<'_, [f32]>>>> {
+        let found: Option<HashMap<_, _>> = nodes.map(|id| Some((id, self.constant_data(id)?))).collect();
+        found.map(|found| found.into_iter().map(|(id, data)| Ok((id, data.all()?))).collect()).transpose()
+    }
+
     /// The one constant that an access reads everywhere, if it does.
     pub fn uniform(&self, access: &Access) -> Option<f32> {
         let data = self.constant_data(access.node)?;
-        access.steps.iter().all(|&step| step == 0).then(|| data[access.base as usize])
+        let at = access.steps.iter().all(|&step| step == 0).then_some(access.base as usize)?;
+        Some(data.read(at..at + 1).ok()?[0])
     }
 }

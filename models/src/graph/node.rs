@@ -5,6 +5,7 @@ use std::rc::Rc;
 use tickwell_plan::format::{Cell, Combine, Function, Region};
 use tickwell_plan::{Dtype, Op};
 
+use super::data::Data;
 use super::space::{Access, Space};
 
 #[derive(Clone, Debug)]
@@ -26,7 +27,7 @@ pub(crate) enum Kind {
         region: Region,
         offset: usize,
     },
-    Constant(Rc<[f32]>),
+    Constant(Data),
     /// A constant of `i64`s, some of which a float would not hold.
     Integers(Rc<[i64]>),
     /// A cast to the node's type.

@@ -48,11 +48,13 @@ impl Graph {
             return Ok(None);
         }
         let elements = self.list(value)?;
+        let floats = value.nodes().filter(|&node| self.constant_data(node).is_some());
+        let floats = self.read_all(floats)?.unwrap_or_default();
         let element = |(node, code): (NodeId, i64)| match &self[node].kind {
-            Kind::Integers(data) => Some(data[code as usize]),
-            _ => Some(self.constant_data(node)?[code as usize] as i64),
+            Kind::Integers(data) => data[code as usize],
+            _ => floats[&node][code as usize] as i64,
         };
-        Ok(elements.into_iter().map(element).collect())
+        Ok(Some(elements.into_iter().map(element).collect()))
     }
 
     /// The same numbers as `f32`. An integer beyond ±2²⁴ is refused, or fails the tick.

@@ -148,12 +148,31 @@ impl Graph {
         if !self.is_known(value) {
             return Ok(None);
         }
-        let elements = self.list(value)?;
-        Ok(self.look_up(&elements))
+        self.spend(value.elements())?;
+        let (space, strides, pieces) = (Space::new(value.shape()), row_major(value.shape()), value.pieces());
+        let constants = self.read_all(pieces.iter().map(|piece| piece.from.node))?.unwrap_or_default();
+        let mut values = vec![0.0; value.elements()];
+        for Piece { mut extents, to_base, to_steps, from } in pieces {
+            let (start, steps) = space.resolve(to_base, &to_steps, &strides);
+            // The longest axis is stepped along, and only the others are listed.
+            let along = (0..extents.len()).max_by_key(|&axis| extents[axis]);
+            let (run, to_step, from_step) = along.map_or((1, 0, 0), |k| (std::mem::replace(&mut extents[k], 1), steps[k], from.steps[k]));
+            let data = &constants[&from.node][..];
+            for (to, from) in offsets(start, &steps, &extents).into_iter().zip(offsets(from.base, &from.steps, &extents)) {
+                (0..run as i64).for_each(|at| values[(to + at * to_step) as usize] = data[(from + at * from_step) as usize]);
+            }
+        }
+        Ok(Some(values))
     }
 
-    fn look_up(&self, elements: &[Element]) -> Option<Vec<f32>> {
-        elements.iter().map(|&(node, code)| Some(self.constant_data(node)?[code as usize])).collect()
+    fn look_up(&self, elements: &[Element]) -> Result<Option<Vec<f32>>> {
+        let runs = || elements.chunk_by(|a, b| a.0 == b.0);
+        let Some(constants) = self.read_all(runs().map(|run| run[0].0))? else { return Ok(None) };
+        let values = runs().flat_map(|run| {
+            let data = &constants[&run[0].0];
+            run.iter().map(|&(_, code)| data[code as usize])
+        });
+        Ok(Some(values.collect()))
     }
 
     /// Where each element comes from, in row-major order.
@@ -179,7 +198,7 @@ impl Graph {
             elements.len()
         );
         self.spend(elements.len())?;
-        match self.look_up(elements) {
+        match self.look_up(elements)? {
             Some(data) => self.constant(shape, data),
             None => Ok(Value::from_pieces(shape, pieces::find(&Space::new(shape), elements))),
         }

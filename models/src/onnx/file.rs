@@ -7,9 +7,11 @@ use std::ops::RangeInclusive;
 use std::path::{Component, Path};
 
 use prost::Message;
+use tickwell_bundle::Blob;
 use tract_onnx::pb::{AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto};
 
 use super::control::{Function, Functions};
+use super::stored::split;
 use super::tensor::stored_bytes;
 use super::{Model, ModelError};
 
@@ -27,9 +29,11 @@ pub(super) fn is_standard(domain: &str) -> bool {
 impl Model {
     /// `side_file` is asked once for each external weight file, by a relative path without `..`.
     pub fn parse(
-        bytes: &[u8],
-        side_file: &mut dyn FnMut(&str) -> io::Result<Vec<u8>>,
+        file: &Blob,
+        side_file: &mut dyn FnMut(&str) -> io::Result<Blob>,
     ) -> Result<Self, ModelError> {
+        let (bytes, mut stored) = split(file).map_err(|error| ModelError(format!("cannot read it: {error}")))?;
+        let bytes = bytes.as_slice();
         let proto = ModelProto::decode(bytes).map_err(|error| not_onnx(bytes, &error.to_string()))?;
         let ModelProto { graph: Some(mut graph), mut functions, opset_import, .. } = proto else {
             return Err(not_onnx(bytes, "it has no graph"));
@@ -50,7 +54,11 @@ impl Model {
             )));
         }
         let mut loader = SideFiles { read: side_file, files: HashMap::new(), taken: 0 };
-        loader.graph(&mut graph)?;
+        stored.resize(graph.initializer.len(), None);
+        for (tensor, data) in graph.initializer.iter().zip(&mut stored) {
+            *data = loader.find(tensor)?.or(data.take());
+        }
+        loader.nodes(&mut graph.node)?;
         functions.iter_mut().try_for_each(|function| loader.nodes(&mut function.node))?;
         let skipped = Skipped::decode(bytes).map_err(|error| not_onnx(bytes, &error.to_string()))?;
         let mut by_name = Functions::new();
@@ -58,7 +66,7 @@ impl Model {
             let key = (proto.domain.clone().unwrap_or_default(), proto.name.clone().unwrap_or_default());
             by_name.entry(key).or_default().push(Function { proto, defaults });
         }
-        Ok(Self { graph, functions: by_name, opset })
+        Ok(Self { graph, stored, functions: by_name, opset })
     }
 }
 
@@ -100,8 +108,8 @@ fn not_onnx(bytes: &[u8], detail: &str) -> ModelError {
 }
 
 struct SideFiles<'a> {
-    read: &'a mut dyn FnMut(&str) -> io::Result<Vec<u8>>,
-    files: HashMap<String, Vec<u8>>,
+    read: &'a mut dyn FnMut(&str) -> io::Result<Blob>,
+    files: HashMap<String, Blob>,
     taken: usize,
 }
 
@@ -120,8 +128,16 @@ impl SideFiles<'_> {
     }
 
     fn tensor(&mut self, tensor: &mut TensorProto) -> Result<(), ModelError> {
+        if let Some(data) = self.find(tensor)? {
+            tensor.raw_data = data.to_vec().map_err(|error| ModelError(format!("tensor `{}`: {error}", tensor.name)))?;
+        }
+        Ok(())
+    }
+
+    /// The tensor's data, if they are in another file.
+    fn find(&mut self, tensor: &TensorProto) -> Result<Option<Blob>, ModelError> {
         if tensor.data_location != Some(EXTERNAL) {
-            return Ok(());
+            return Ok(None);
         }
         let entry =
             |key: &str| tensor.external_data.iter().find(|entry| entry.key == key).map(|entry| &entry.value);
@@ -148,8 +164,8 @@ impl SideFiles<'_> {
         let Some((offset, length)) = offset.zip(length) else {
             return Err(fail("at an offset or a length that is no number. Export the model again".into()));
         };
-        let Some(bytes) = file.get(offset..).and_then(|rest: &[u8]| rest.get(..length)) else {
-            let size = file.len();
+        let Some(bytes) = file.slice(offset, length) else {
+            let size = file.size();
             return Err(fail(format!("{length} bytes at {offset}, but that file has {size}. Copy it again")));
         };
         self.taken += length;
@@ -159,7 +175,6 @@ impl SideFiles<'_> {
                 MAX_EXTERNAL >> 20
             )));
         }
-        tensor.raw_data = bytes.to_vec();
-        Ok(())
+        Ok(Some(bytes))
     }
 }

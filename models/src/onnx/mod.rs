@@ -12,6 +12,7 @@ mod lower;
 mod numbers;
 mod ports;
 mod rules;
+mod stored;
 mod tensor;
 mod tract;
 mod vet;
@@ -20,13 +21,16 @@ mod walk;
 use std::collections::BTreeMap;
 
 use tickwell_bundle::Dtype;
+use tickwell_bundle::Blob;
 use tract_onnx::pb::GraphProto;
 
 use crate::graph::{Graph, Refusal, Value};
 
-/// A parsed ONNX file, with its external weights loaded.
+/// A parsed ONNX file.
 pub(crate) struct Model {
     graph: GraphProto,
+    /// For each of its initializers, the raw data if they were left in a file.
+    stored: Vec<Option<Blob>>,
     functions: control::Functions,
     opset: i64,
 }
@@ -64,6 +68,12 @@ impl Model {
     /// Names the nodes that are refused whatever the shapes, for when the inputs cannot be bound.
     pub fn unsupported(&self) -> Option<ModelError> {
         walk::Walker::survey(self).err()
+    }
+
+    /// How many weights it keeps in its files.
+    pub fn weight_elements(&self) -> usize {
+        let large = self.graph.initializer.iter().zip(&self.stored).filter_map(|(proto, data)| Some((proto, data.as_ref()?)));
+        large.map(|(proto, data)| tensor::elements_in(proto, data.size())).sum()
     }
 
     /// Adds the model's work to `graph`, and returns a result for each of [`Self::outputs`].

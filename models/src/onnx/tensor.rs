@@ -8,10 +8,11 @@ use std::rc::Rc;
 
 use half::{bf16, f16};
 use tickwell_plan::Dtype;
+use tickwell_bundle::Blob;
 use tract_onnx::pb::TensorProto;
 use tract_onnx::pb::tensor_proto::DataType;
 
-use crate::graph::{Graph, Refusal, Result, Value, checked_elements, refuse, require};
+use crate::graph::{Data, Graph, Refusal, Result, Value, checked_elements, refuse, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Type {
@@ -186,6 +187,19 @@ impl Tensor {
         })
     }
 
+    /// As [`Self::load`], for raw `data` that are not in `proto`. Floats stay where they are until they are needed.
+    pub fn load_stored(graph: &mut Graph, proto: &TensorProto, data: &Blob) -> Result<Self> {
+        let whole = stored_bytes(proto) == Some(data.size());
+        let widen: Option<fn(u16) -> f32> = match data_type(proto.data_type.into())? {
+            DataType::Float if whole => None,
+            DataType::Float16 if whole => Some(|bits| f16::from_bits(bits).into()),
+            DataType::Bfloat16 if whole => Some(|bits| bf16::from_bits(bits).into()),
+            _ => return Self::load(graph, &TensorProto { raw_data: data.to_vec()?, ..proto.clone() }),
+        };
+        let shape: Vec<usize> = proto.dims.iter().map(|&extent| extent as usize).collect();
+        graph.weights(&shape, Data::Stored { bytes: data.clone(), widen }).map(Self::float)
+    }
+
     pub fn load(graph: &mut Graph, proto: &TensorProto) -> Result<Self> {
         let (ty, code) = (Type::from_code(proto.data_type.into())?, data_type(proto.data_type.into())?);
         require!(proto.dims.iter().all(|&extent| extent >= 0), "{:?} is not a shape", proto.dims);
@@ -240,6 +254,11 @@ fn bits_per_element(code: DataType) -> usize {
         DataType::Int64 | DataType::Uint64 | DataType::Double => 64,
         _ => 8,
     }
+}
+
+/// How many of the tensor's elements `bytes` of raw data hold.
+pub(super) fn elements_in(proto: &TensorProto, bytes: usize) -> usize {
+    data_type(proto.data_type.into()).map_or(0, |code| bytes * 8 / bits_per_element(code))
 }
 
 /// How long the tensor's raw data are.

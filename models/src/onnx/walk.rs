@@ -93,9 +93,14 @@ impl<'a> Walker<'a> {
         let read: HashSet<&str> =
             nodes.iter().copied().flat_map(reads).chain(outputs.iter().copied()).collect();
         let mut scope = HashMap::new();
-        for proto in graph.initializer.iter().filter(|proto| read.contains(proto.name.as_str())) {
+        let stored = if std::ptr::eq(graph, &self.model.graph) { &self.model.stored[..] } else { &[] };
+        for (index, proto) in graph.initializer.iter().enumerate().filter(|(_, proto)| read.contains(proto.name.as_str())) {
+            let loaded = match stored.get(index) {
+                Some(Some(data)) => Tensor::load_stored(&mut self.graph, proto, data),
+                _ => Tensor::load(&mut self.graph, proto),
+            };
             let item =
-                Tensor::load(&mut self.graph, proto).map(Item::Tensor).unwrap_or_else(|Refusal(reason)| {
+                loaded.map(Item::Tensor).unwrap_or_else(|Refusal(reason)| {
                     self.refusals.push(format!("{} (initializer): {reason}", proto.name));
                     Item::Refused
                 });

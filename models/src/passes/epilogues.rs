@@ -67,7 +67,8 @@ fn add(graph: &mut Graph, k: &mut Contract, addend: Access, dims: &[usize]) -> R
 }
 
 fn scale(graph: &mut Graph, k: &mut Contract, factor: &Access, dims: &[usize]) -> Result<bool> {
-    let finite = graph.constant_data(factor.node).is_some_and(|data| data.iter().all(|x| x.is_finite()));
+    let factors = graph.constant_data(factor.node).map(|data| data.all()).transpose()?;
+    let finite = factors.is_some_and(|data| data.iter().all(|x| x.is_finite()));
     if k.combine != Combine::MulAdd || !finite {
         return Ok(false);
     }

@@ -52,7 +52,7 @@ impl Case {
 
     fn compile(&self, choices: Choices) -> Compiled {
         let sizes = Sizes { input: self.input.len(), output: self.outputs, state: 0, scratch: 0 };
-        let (words, kernels) = emit(&self.graph, sizes, choices).unwrap();
+        let (words, kernels) = emit(self.graph.clone(), sizes, choices).unwrap();
         Compiled { plan: Plan::verify(words).unwrap(), kernels, input: self.input.clone() }
     }
 }

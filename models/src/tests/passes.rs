@@ -175,6 +175,6 @@ fn an_arena_over_the_limit_is_refused_without_being_made() {
     let total = g.sum(&sum, &[0]).unwrap();
     case.output(&total);
     let sizes = tickwell_plan::Sizes { input: 1, output: 1, state: 0, scratch: 0 };
-    let refusal = crate::emit::emit(&case.graph, sizes, Choices::best(Precision::F32)).unwrap_err();
+    let refusal = crate::emit::emit(case.graph.clone(), sizes, Choices::best(Precision::F32)).unwrap_err();
     assert_eq!(refusal.0, "it needs an arena of 768 MiB, and the limit is 512 MiB");
 }
