@@ -2,28 +2,58 @@
 
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use tickwell_bundle::Dtype;
+use serde::{Deserialize, Deserializer};
+use tickwell_bundle::{Dtype, Scalar};
 use tickwell_bundle::shape::{elements, squeeze};
 use tickwell_bundle::text::shape_text;
 
-use crate::Error;
+use crate::error::Error;
+use crate::keys::checked;
 use crate::problem::{At, Problem};
 
 /// A number or a nested list of numbers, to be broadcast to a tensor's shape.
 ///
 /// It parses from JSON, such as `16000`, `true` or `[[1, 2], [3, 4]]`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "Written")]
 pub struct Constant {
     pub(crate) shape: Vec<usize>,
-    pub(crate) values: Vec<f64>,
+    pub(crate) values: Vec<Scalar>,
 }
 
 impl From<f64> for Constant {
     fn from(value: f64) -> Self {
+        Scalar::Float(value).into()
+    }
+}
+
+impl From<Scalar> for Constant {
+    fn from(value: Scalar) -> Self {
         Self { shape: Vec::new(), values: vec![value] }
+    }
+}
+
+const FORMS: &str = "this must be a number, true, false, or a rectangular list of them such as [1, 2]";
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Written {
+    Flag(bool),
+    Number(Scalar),
+    List(Vec<Constant>),
+    Other(serde::de::IgnoredAny),
+}
+
+impl TryFrom<Written> for Constant {
+    type Error = &'static str;
+
+    fn try_from(written: Written) -> Result<Self, Self::Error> {
+        match written {
+            Written::Flag(flag) => Ok(f64::from(flag).into()),
+            Written::Number(number) if !number.to_f64().is_nan() => Ok(number.into()),
+            Written::List(items) => Self::stack(items).ok_or(FORMS),
+            _ => Err(FORMS),
+        }
     }
 }
 
@@ -31,23 +61,13 @@ impl FromStr for Constant {
     type Err = Error;
 
     fn from_str(json: &str) -> Result<Self, Error> {
-        fn convert(value: &Value) -> Option<Constant> {
-            match value {
-                Value::Bool(value) => Some(f64::from(*value).into()),
-                Value::Number(value) => Some(value.as_f64()?.into()),
-                Value::Array(items) => Constant::stack(items.iter().map(convert).collect::<Option<_>>()?),
-                _ => None,
-            }
-        }
-        serde_json::from_str(json).ok().as_ref().and_then(convert).ok_or_else(|| {
-            Error::new("expected a JSON number, true, false, or a rectangular list of them such as [1, 2]")
-        })
+        serde_json::from_str(json).map_err(|_| Error::new(FORMS))
     }
 }
 
 impl Constant {
     /// Joins items along a new first axis. `None` if there are none, or their shapes differ.
-    pub(crate) fn stack(items: Vec<Self>) -> Option<Self> {
+    fn stack(items: Vec<Self>) -> Option<Self> {
         let inner = &items.first()?.shape;
         if items.iter().any(|item| item.shape != *inner) {
             return None;
@@ -59,7 +79,7 @@ impl Constant {
     /// Values which, repeated end to end, fill `shape`.
     ///
     /// Broadcasting follows NumPy. Besides, a flat list may give every element, and axes of size 1 may differ.
-    pub(crate) fn tile(&self, shape: &[usize]) -> Option<Vec<f64>> {
+    fn tile(&self, shape: &[usize]) -> Option<Vec<Scalar>> {
         if elements(&self.shape) != Some(self.values.len()) || self.values.is_empty() {
             return None;
         }
@@ -85,8 +105,22 @@ impl Constant {
 }
 
 impl At<Constant> {
-    /// As [`Constant::tile`], for the tensor of this name.
+    /// As [`Constant::tile`], for arithmetic on the tensor of this name.
     pub fn tile(&self, name: &str, shape: &[usize]) -> Result<Vec<f64>, Problem> {
+        Ok(self.scalars(name, shape)?.into_iter().map(Scalar::to_f64).collect())
+    }
+
+    /// As [`Constant::tile`], for a tensor that is to hold the values. They must be finite, and fit its type.
+    pub fn held(&self, name: &str, dtype: Dtype, shape: &[usize]) -> Result<Vec<Scalar>, Problem> {
+        let hold = |value: Scalar| match dtype.fit(value) {
+            Ok(held) if held.to_f64().is_finite() => Ok(held),
+            Ok(_) => Err(self.problem(format!("`{name}` cannot hold {value}, which is not a finite {dtype}"))),
+            Err(unfit) => Err(self.problem(format!("`{name}` cannot hold this: {unfit}"))),
+        };
+        self.scalars(name, shape)?.into_iter().map(hold).collect()
+    }
+
+    fn scalars(&self, name: &str, shape: &[usize]) -> Result<Vec<Scalar>, Problem> {
         self.value.tile(shape).ok_or_else(|| {
             let (found, wanted) = (shape_text(&self.value.shape), shape_text(shape));
             let problem = self.problem(format!("values of shape {found} do not fit `{name}` ({wanted})"));
@@ -102,15 +136,10 @@ pub(crate) struct Range {
     pub high: At<Constant>,
 }
 
-/// Why a tensor of this type cannot hold `value`, if it cannot.
-pub(crate) fn misfit(dtype: Dtype, value: f64) -> Option<&'static str> {
-    match dtype {
-        _ if !(value as f32).is_finite() => Some("is not a finite 32-bit float"),
-        Dtype::F32 => None,
-        Dtype::Bool => (value != 0.0 && value != 1.0).then_some("is neither true nor false"),
-        _ if value.fract() != 0.0 => Some("is not an integer"),
-        Dtype::I32 => (f64::from(value as i32) != value).then_some("does not fit a 32-bit integer"),
-        _ => (value.abs() >= (1u64 << 53) as f64).then_some("is beyond 2^53"),
+impl<'de> Deserialize<'de> for Range {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let ends = |ends: Vec<At<Constant>>| ends.try_into().ok().map(|[low, high]: [_; 2]| Self { low, high });
+        Ok(checked(deserializer, "[low, high], where each is a number or a list", ends)?.value)
     }
 }
 
@@ -133,7 +162,7 @@ mod tests {
             ("[[1, 2, 3], [4, 5, 6]]", &[3, 2], None),
         ];
         for (json, shape, expected) in cases {
-            let tiled = json.parse::<Constant>().unwrap().tile(shape);
+            let tiled = At::option(json.parse::<Constant>().unwrap()).tile("x", shape).ok();
             assert_eq!(tiled.as_deref(), expected, "{json} to {shape:?}");
         }
     }

@@ -14,6 +14,7 @@ mod constant;
 mod emit;
 mod error;
 mod graph;
+mod keys;
 mod manifest;
 mod npy;
 mod onnx;

@@ -7,12 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tickwell_bundle::shape::elements;
 use tickwell_bundle::text::{quoted, shape_text, suggest};
-use tickwell_bundle::{Dtype, limits};
+use tickwell_bundle::{Dtype, Scalar, limits};
 
 use super::Recorded;
 use super::pairing::{Pair, Proposal, could_feed, propose};
 use super::shape::{fit, pattern, pattern_text};
-use crate::constant::{Constant, misfit};
+use crate::constant::Constant;
 use crate::manifest::{ByInput, Request};
 use crate::onnx::Declared;
 use crate::problem::{At, Problem};
@@ -26,7 +26,7 @@ pub(super) enum Feed {
     /// The named output feeds it on the next tick.
     State(String),
     /// Pinned: one value for all elements, or all of them in row-major order.
-    Const(Vec<f64>),
+    Const(Vec<Scalar>),
 }
 
 /// A model's ports, and what is known about feeding them.
@@ -307,17 +307,12 @@ fn requested(input: &Declared, given: &At<Vec<usize>>) -> Result<Vec<usize>, Pro
 }
 
 /// One value if all are the same, and otherwise all of them, so that equal constants are spelled alike.
-fn pinned(input: &Declared, shape: &[usize], constant: &At<Constant>) -> Result<Vec<f64>, Problem> {
-    let name = &input.name;
-    let mut tile = constant.tile(name, shape)?;
-    for value in &mut tile {
-        if let Some(why) = misfit(input.dtype.unwrap_or(Dtype::F32), *value) {
-            return Err(constant.problem(format!("input `{name}` cannot be pinned to {value}, which {why}")));
-        }
-        if input.dtype == Some(Dtype::F32) {
-            *value = f64::from(*value as f32);
-        }
-    }
-    let uniform = tile.iter().all(|value| value.to_bits() == tile[0].to_bits());
+fn pinned(input: &Declared, shape: &[usize], constant: &At<Constant>) -> Result<Vec<Scalar>, Problem> {
+    let tile = match input.dtype {
+        // Identities have a 16-bit input's values as 32-bit floats, and a double's as they were written.
+        Some(dtype) => constant.held(&input.name, if dtype.is_float() { Dtype::F32 } else { dtype }, shape)?,
+        None => constant.held(&input.name, Dtype::F32, shape).and(constant.tile(&input.name, shape))?.into_iter().map(Scalar::Float).collect(),
+    };
+    let uniform = tile.iter().all(|value| *value == tile[0] && value.to_f64().to_bits() == tile[0].to_f64().to_bits());
     Ok(tile.iter().copied().cycle().take(if uniform { 1 } else { shape.iter().product() }).collect())
 }

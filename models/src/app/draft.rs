@@ -97,7 +97,7 @@ impl Draft<'_> {
         self.shapes(text)?;
         writeln!(text, "\n# Inputs that never change, such as one that sets a shape or chooses a branch.")?;
         writeln!(text, "[model.{name}.const]")?;
-        for input in self.live().filter(|input| input.dtype != Some(Dtype::F32)) {
+        for input in self.live().filter(|input| !input.dtype.is_some_and(Dtype::is_float)) {
             writeln!(text, "# {} = 1", key(&input.name))?;
         }
         writeln!(text, "\n# Inputs that take a stage's result, or an input of another name.")?;

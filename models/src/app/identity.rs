@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
-use tickwell_bundle::ModelId;
+use tickwell_bundle::{ModelId, Scalar};
 
 use super::bind::Feed;
 use super::files::{self, Files};
@@ -37,7 +37,7 @@ impl Fields {
                 Feed::Live => {}
                 Feed::State(output) => self.add(&[b"state", name.as_bytes(), output.as_bytes()]),
                 Feed::Const(values) => {
-                    let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+                    let bytes: Vec<u8> = values.iter().copied().flat_map(scalar).collect();
                     self.add(&[b"const", name.as_bytes(), &bytes]);
                 }
             }
@@ -46,6 +46,14 @@ impl Fields {
 
     fn finish(self) -> ModelId {
         ModelId(self.0.finalize().into())
+    }
+}
+
+/// A 64-bit float, followed by the integer itself where that float is not exact.
+fn scalar(value: Scalar) -> Vec<u8> {
+    match value {
+        Scalar::Int(whole) if whole.unsigned_abs() >= 1 << 53 => [(whole as f64).to_le_bytes(), whole.to_le_bytes()].concat(),
+        _ => value.to_f64().to_le_bytes().into(),
     }
 }
 
@@ -106,7 +114,7 @@ mod tests {
     fn never_changes() {
         let inputs = BTreeMap::from([
             ("h".into(), (vec![2], Feed::State("hn".into()))),
-            ("sr".into(), (vec![], Feed::Const(vec![16000.0]))),
+            ("sr".into(), (vec![], Feed::Const(vec![16000.into()]))),
             ("x".into(), (vec![3], Feed::Live)),
         ]);
         let mut fields = Fields::default();

@@ -13,7 +13,7 @@ use tickwell_plan::Plan;
 use super::bind::Feed;
 use super::files::{self, Files, MANIFEST};
 use super::member::Member;
-use super::options::Recipe;
+use super::options::{Pinned, Recipe};
 use super::ports::{self, Ports};
 use super::shape::pattern_text;
 use super::wiring::Wiring;
@@ -198,7 +198,7 @@ fn overlay_all(
     manifest: &mut Manifest,
     state: &BTreeMap<String, String>,
     shapes: &BTreeMap<String, Vec<usize>>,
-    constants: &BTreeMap<String, Constant>,
+    constants: &BTreeMap<String, impl Clone + Into<Constant>>,
 ) -> Result<(), Problem> {
     overlay(manifest, state, |request| request.state.get_or_insert_default())?;
     overlay(manifest, shapes, |request| &mut request.shapes)?;
@@ -206,9 +206,9 @@ fn overlay_all(
 }
 
 /// With several models, each name in `over` starts with its model's.
-fn overlay<T: Clone>(
+fn overlay<T>(
     manifest: &mut Manifest,
-    over: &BTreeMap<String, T>,
+    over: &BTreeMap<String, impl Clone + Into<T>>,
     part: fn(&mut Request) -> &mut ByInput<T>,
 ) -> Result<(), Problem> {
     for (name, value) in over {
@@ -220,7 +220,7 @@ fn overlay<T: Clone>(
         };
         let entries = part(&mut manifest.models[index].request);
         entries.retain(|(key, _)| key.value != input);
-        entries.push((At::option(input.into()), At::option(value.clone())));
+        entries.push((At::option(input.into()), At::option(value.clone().into())));
     }
     Ok(())
 }
@@ -238,7 +238,7 @@ fn recipe(manifest: &Manifest, members: &[Member<'_>]) -> Recipe {
                 Feed::State(output) => state.extend([(name, output.clone())]),
                 Feed::Const(values) => {
                     constants
-                        .extend([(name, Constant { shape: vec![values.len()], values: values.clone() })]);
+                        .extend([(name, Pinned { shape: vec![values.len()], values: values.clone() })]);
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-use tickwell_bundle::Precision;
+use tickwell_bundle::{Precision, Scalar};
 
 use crate::constant::Constant;
 
@@ -41,9 +41,23 @@ pub(crate) struct Recipe {
     pub name: String,
     pub state: BTreeMap<String, String>,
     pub shapes: BTreeMap<String, Vec<usize>>,
-    pub constants: BTreeMap<String, Constant>,
+    pub constants: BTreeMap<String, Pinned>,
     pub precision: Precision,
     pub period_ns: Option<u64>,
+}
+
+/// A [`Constant`] as a recipe holds it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Pinned {
+    pub shape: Vec<usize>,
+    pub values: Vec<Scalar>,
+}
+
+impl From<Pinned> for Constant {
+    fn from(Pinned { shape, values }: Pinned) -> Self {
+        Self { shape, values }
+    }
 }
 
 impl Recipe {

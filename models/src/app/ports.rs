@@ -3,15 +3,15 @@
 use std::io::{self, Cursor};
 
 use tickwell_bundle::text::{shape_text, suggest};
-use tickwell_bundle::{Bounds, Dtype, Input, Meaning, Output, Port, Quantity, State, Values, layer, limits};
+use tickwell_bundle::{Bounds, Input, Meaning, Output, Port, Quantity, Scalar, State, Values, layer};
 
 use super::files::{Files, initial_role};
 use super::wiring::{Source, Step, Wiring};
-use crate::constant::{Constant, Range, misfit};
-use crate::manifest::{Initial, Manifest, Tensor};
+use crate::constant::{Constant, Range};
+use crate::manifest::{Initial, Manifest, PortTable};
 use crate::npy;
 use crate::problem::{At, Problem};
-use crate::stages::{Kind, Signal};
+use crate::stages::{Fill, Kind, Signal};
 
 /// The ports of each kind, as compiled.
 pub(super) struct Ports<'a> {
@@ -45,7 +45,7 @@ impl Ports<'_> {
     }
 }
 
-pub(super) fn table<'a>(tables: &'a [Tensor], port: &Port) -> Option<&'a Tensor> {
+pub(super) fn table<'a>(tables: &'a [PortTable], port: &Port) -> Option<&'a PortTable> {
     tables.iter().find(|table| table.name.value == port.name)
 }
 
@@ -71,7 +71,7 @@ pub(super) fn output(
     };
     let meaning = meaning(tables, port, Some(signal))?;
     let output =
-        Output { port: port.clone(), safe: safe.map(|safe| held(port, safe)).transpose()?, range, meaning };
+        Output { port: port.clone(), safe: safe.map(|safe| safe_values(port, safe)).transpose()?, range, meaning };
     match (output.safe_outside_range(), safe, &output.safe, &output.range) {
         (Some(at), Some(safe), Some(values), Some(Bounds { low, high })) => {
             let (name, value, low, high) = (&port.name, values.at(at), low.at(at), high.at(at));
@@ -95,13 +95,13 @@ fn clamped_range(
     let mut starts_at_zero = false;
     while let Source::Stage(index) = source {
         match &wiring.manifest.stages[index].kind {
-            Kind::Clamp(range) => {
+            Kind::Clamp { range } => {
                 let range = bounds(range, port)?;
                 let holds_zero = || (0..port.elements()).all(|at| range.contains(at, 0.0));
                 return Ok((!starts_at_zero || holds_zero()).then_some(range));
             }
             // With no safe value to start from, it may have to cross from zero into the range.
-            Kind::RateLimit { from_first, .. } => starts_at_zero |= !has_safe && !from_first,
+            Kind::RateLimit { fill, .. } => starts_at_zero |= !has_safe && *fill != Some(Fill::First),
             _ => break,
         }
         source = wiring.reads[&Step::Stage(index)][0];
@@ -110,8 +110,8 @@ fn clamped_range(
 }
 
 /// What an output's table leaves out comes from its `signal`.
-fn meaning(tables: &[Tensor], port: &Port, signal: Option<&Signal>) -> Result<Meaning, Problem> {
-    let Some(Tensor { name, meaning, delay, .. }) = table(tables, port) else {
+fn meaning(tables: &[PortTable], port: &Port, signal: Option<&Signal>) -> Result<Meaning, Problem> {
+    let Some(PortTable { name, meaning, delay, .. }) = table(tables, port) else {
         return Ok(Meaning::default());
     };
     let mut meaning = meaning.clone();
@@ -148,7 +148,7 @@ pub(super) fn state(manifest: &Manifest, ports: &[Port], fed_by: &[String]) -> R
     Ok(state)
 }
 
-/// The state region of `length` floats at a cold start.
+/// The state region of `length` words at a cold start.
 pub(super) fn initial_state(
     manifest: &Manifest,
     state: &[State],
@@ -168,14 +168,12 @@ pub(super) fn initial_state(
                 array.map_err(|error| initial.problem(format!("cannot read {}: {error}", path.display())))?
             }
         };
-        let values = held(port, &At { value, span: initial.span.clone() })?;
-        for (index, slot) in region[port.offset..][..port.elements()].iter_mut().enumerate() {
-            *slot = values.at(index);
-            if range.as_ref().is_some_and(|range| !range.contains(index, *slot)) {
-                return Err(
-                    initial.problem(format!("`{}` would start at {slot}, outside its range", port.name))
-                );
+        let values = initial.with(value).held(&port.name, port.dtype, &port.shape)?;
+        for (index, &value) in values.iter().cycle().take(port.elements()).enumerate() {
+            if range.as_ref().is_some_and(|range| !range.contains(index, value.to_f32())) {
+                return Err(initial.problem(format!("`{}` would start at {value}, outside its range", port.name)));
             }
+            port.span().set(&mut region, index, value).map_err(|unfit| initial.problem(unfit.to_string()))?;
         }
     }
     Ok(region)
@@ -192,7 +190,7 @@ fn array(bytes: &[u8], port: &Port) -> io::Result<Constant> {
                 port.name
             )));
         }
-        Ok(Constant { values: header.read_values(reader)?, shape: header.shape })
+        Ok(Constant { values: header.read_values(reader)?.into_iter().map(Scalar::Float).collect(), shape: header.shape })
     };
     if !bytes.starts_with(b"PK") {
         return read(&mut &*bytes);
@@ -207,7 +205,7 @@ fn array(bytes: &[u8], port: &Port) -> io::Result<Constant> {
     Ok(constant)
 }
 
-fn stated_range(tables: &[Tensor], port: &Port) -> Result<Option<Bounds>, Problem> {
+fn stated_range(tables: &[PortTable], port: &Port) -> Result<Option<Bounds>, Problem> {
     table(tables, port).and_then(|table| table.range.as_ref()).map(|range| bounds(range, port)).transpose()
 }
 
@@ -228,14 +226,11 @@ fn bounds(Range { low, high }: &Range, port: &Port) -> Result<Bounds, Problem> {
     Ok(bounds)
 }
 
-/// Values that the port itself is to hold.
-fn held(port: &Port, constant: &At<Constant>) -> Result<Values, Problem> {
-    let convert = |value: f64| {
-        let inexact = port.dtype != Dtype::F32 && value.abs() > f64::from(limits::EXACT_INTEGER);
-        match misfit(port.dtype, value).or(inexact.then_some("is beyond 2^24")) {
-            Some(why) => Err(constant.problem(format!("`{}` cannot hold {value}, which {why}", port.name))),
-            None => Ok(value as f32),
-        }
+/// Safe values are 32-bit floats, so an integer port's must be exact as one.
+fn safe_values(port: &Port, safe: &At<Constant>) -> Result<Values, Problem> {
+    let convert = |value: Scalar| match Scalar::from(value.to_f32()) == value {
+        true => Ok(value.to_f32()),
+        false => Err(safe.problem(format!("{value} is not exact as a 32-bit float, which a safe value must be"))),
     };
-    constant.tile(&port.name, &port.shape)?.into_iter().map(convert).collect::<Result<_, _>>().map(Values)
+    safe.held(&port.name, port.dtype, &port.shape)?.into_iter().map(convert).collect::<Result<_, _>>().map(Values)
 }

@@ -12,7 +12,7 @@ use super::ports::table;
 use super::wiring::{Source, Step, Wiring};
 use crate::problem::Problem;
 use crate::stages::inverse::Inverse;
-use crate::stages::{FILLED, Kind, Signal, Stage};
+use crate::stages::{FILLED, Fill, Kind, Signal, Stage};
 
 /// What an element of a signal must be for the outputs to be at their safe values.
 #[derive(Clone, Copy, PartialEq)]
@@ -196,7 +196,7 @@ impl Trace<'_> {
                     );
                     return Err(stage.name.problem(message).help(remedy));
                 }
-                (Need::Free, None) if matches!(stage.kind, Kind::RateLimit { from_first: true, .. }) => {
+                (Need::Free, None) if matches!(stage.kind, Kind::RateLimit { fill: Some(Fill::First), .. }) => {
                     let message =
                         format!("only some elements of stage `{name}` have a safe value to start from");
                     return Err(stage.name.problem(message).help(format!("remove `fill`, or {remedy}")));

@@ -9,7 +9,7 @@ use tickwell_bundle::{Dtype, Quantity};
 
 use super::bind::Feed;
 use super::member::Member;
-use crate::manifest::{Manifest, Tensor};
+use crate::manifest::{Manifest, PortTable};
 use crate::problem::{At, Problem};
 use crate::stages::Kind;
 use crate::stages::recall::PARTS;
@@ -143,7 +143,7 @@ impl<'a> Wiring<'a> {
     fn outlets(&self) -> Result<Vec<(At<String>, Source)>, Problem> {
         let (mut kept, mut others) = (BTreeSet::new(), Vec::new());
         let public = || self.results().filter(|(_, member, output)| !member.feeds_state(output));
-        for Tensor { name, from, .. } in &self.manifest.outputs {
+        for PortTable { name, from, .. } in &self.manifest.outputs {
             let own = public().find(|(_, member, output)| format!("{}{output}", member.prefix) == name.value);
             let is_stage = self.manifest.stages.iter().any(|stage| stage.name.value == name.value)
                 || self.parts().any(|(_, part)| part == name.value);
@@ -168,7 +168,7 @@ impl<'a> Wiring<'a> {
     /// The shape of a `previous` stage, if that is known before its source is computed.
     pub fn known_ahead(&self, stage: usize) -> Option<Vec<usize>> {
         match (&self.manifest.stages[stage].kind, self.reads[&Step::Stage(stage)][0]) {
-            (Kind::Previous { shape: Some(shape) }, _) => Some(shape.value.clone()),
+            (Kind::Previous { shape: Some(shape) }, _) => Some(shape.0.value.clone()),
             (Kind::Previous { .. }, Source::Output { model, output }) => {
                 self.members[model].outputs[output].shape.as_ref()?.iter().copied().collect()
             }
@@ -266,7 +266,7 @@ fn inlets(manifest: &Manifest, members: &[Member<'_>]) -> Result<Vec<Inlet>, Pro
         .chain(members.iter().flat_map(|member| member.feeds.values()))
         .chain(manifest.outputs.iter().flat_map(|output| &output.from));
     let read: BTreeSet<&str> = read.map(|name| name.value.as_str()).collect();
-    for input @ Tensor { name, shape, .. } in &manifest.inputs {
+    for input @ PortTable { name, shape, .. } in &manifest.inputs {
         if manifest.stages.iter().any(|stage| stage.name.value == name.value) {
             return Err(name
                 .problem(format!("`{}` is both an input and a stage", name.value))
@@ -279,7 +279,7 @@ fn inlets(manifest: &Manifest, members: &[Member<'_>]) -> Result<Vec<Inlet>, Pro
     Ok(inlets)
 }
 
-fn declared_shape(Tensor { name, shape, meaning, .. }: &Tensor) -> Result<Vec<usize>, Problem> {
+fn declared_shape(PortTable { name, shape, meaning, .. }: &PortTable) -> Result<Vec<usize>, Problem> {
     Ok(match (shape, meaning.columns.len(), meaning.quantity) {
         (Some(shape), ..) => shape.clone(),
         (None, columns @ 1.., _) => vec![columns],

@@ -3,6 +3,7 @@
 use tickwell_bundle::{Action, Escalation};
 
 use super::*;
+use crate::constant::Constant;
 
 const MODEL: &str = "[model.net]\nfile = \"net.onnx\"\n";
 const FULL: &str = r#"
@@ -44,12 +45,12 @@ fn reads_every_key() {
     assert_eq!((manifest.name.as_str(), manifest.precision), ("arm", Precision::Int8));
     assert_eq!(state.as_ref().unwrap()[0].1.value, "h/n");
     assert_eq!([&shapes[0].1.value[..], &shapes[1].1.value], [&[1, 16][..], &[]]);
-    assert_eq!(constants[0].1.value, 16000.0.into());
+    assert_eq!(constants[0].1.value, Constant::from(16000.0));
     assert_eq!(constants[1].1.value, "[[1], [0]]".parse().unwrap());
     let range = manifest.inputs[0].range.as_ref().unwrap();
     assert_eq!(
-        (range.low.value.values[0], &range.high.value.values[..]),
-        (f64::NEG_INFINITY, &[1e3, 20.5][..])
+        (range.low.value.values[0].to_f64(), &range.high.value.values[..]),
+        (f64::NEG_INFINITY, &[1e3.into(), 20.5.into()][..])
     );
     assert_eq!(manifest.outputs[0].safe.as_ref().unwrap().value, 0.0.into());
     assert!(
@@ -102,7 +103,7 @@ fn mistakes_point_at_their_line() {
         ("[tick]\ncpu = 99999999999999999999", "from 0 to 1023"),
         ("[fault]\naction = \"rewind\"", "rewind_ticks"),
         ("[fault]\nrewind_ticks = 3", "no action is"),
-        ("[fault]\nescalate = { after = 3 }", "both keys"),
+        ("[fault]\nescalate = { after = 3 }", "no `action`"),
         ("[fault]\naction = \"rewind\"\nrewind_ticks = 9\n[tick]\nring = 10", "at least 11"),
         ("[store]\ninterval = \"0s\"", "from 1 ms"),
         ("[store]\nbytes_per_day = \"lots\"", "100MB"),

@@ -20,7 +20,7 @@ mod walk;
 
 use std::collections::BTreeMap;
 
-use tickwell_bundle::Dtype;
+use tickwell_bundle::{Dtype, Scalar};
 use tickwell_bundle::Blob;
 use tract_onnx::pb::GraphProto;
 
@@ -50,7 +50,7 @@ pub(crate) struct Declared {
 pub(crate) enum Argument<'a> {
     Value(Value),
     /// A shape, and one value for all its elements or all of them in row-major order.
-    Pinned(&'a [usize], &'a [f64]),
+    Pinned(&'a [usize], &'a [Scalar]),
 }
 
 /// The whole message with its remedy, but for the file's name. It may have many lines.

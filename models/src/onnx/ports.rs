@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use tickwell_bundle::Dtype;
+use tickwell_bundle::{Dtype, Scalar};
 use tract_onnx::pb::tensor_proto::DataType;
 use tract_onnx::pb::tensor_shape_proto::dimension;
 use tract_onnx::pb::{ValueInfoProto, type_proto};
@@ -102,20 +102,22 @@ pub(super) fn feed(
     Ok(())
 }
 
-fn pinned(graph: &mut Graph, ty: Type, shape: &[usize], values: &[f64]) -> graph::Result<Tensor> {
+fn pinned(graph: &mut Graph, ty: Type, shape: &[usize], values: &[Scalar]) -> graph::Result<Tensor> {
     let count = checked_elements(shape)?;
     require!(
         values.len() == 1 || values.len() == count,
         "{} values do not fill its shape {shape:?}",
         values.len()
     );
-    if let Some((least, greatest)) = ty.range()
-        && let Some(value) =
-            values.iter().find(|x| x.fract() != 0.0 || !(least as f64..=greatest as f64).contains(x))
-    {
-        refuse!("{value} is not a {ty}; pin it to a whole number from {least} to {greatest}");
-    }
-    Tensor::from_doubles(graph, ty, shape, values.iter().copied().cycle().take(count).collect())
+    let all = values.iter().cycle().take(count);
+    let Some((least, greatest)) = ty.range() else {
+        return Tensor::from_doubles(graph, ty, shape, all.map(|value| value.to_f64()).collect());
+    };
+    let whole = |value: &Scalar| match *value {
+        Scalar::Int(whole) if (least..=greatest).contains(&whole) => Ok(whole),
+        _ => refuse!("{value} is not a {ty}; pin it to a whole number from {least} to {greatest}"),
+    };
+    Ok(Tensor::integers(ty, shape, all.map(whole).collect::<graph::Result<Vec<_>>>()?))
 }
 
 /// The model's results, with none twice.

@@ -1,16 +1,19 @@
 //! Stages that work on each element by itself, and remember nothing.
 
+use serde::Deserialize;
 use tickwell_bundle::text::suggest;
 use tickwell_bundle::units::{self, Unit};
 use tickwell_plan::Op;
 
-use super::{Result, Signal, Site, Stage};
+use super::site::{Result, Signal, Site};
 use crate::constant::{Constant, Range};
 use crate::graph::Value;
-use crate::problem::At;
+use crate::keys;
+use crate::problem::{At, Problem};
 
 /// `(x − subtract) / divide · multiply + add`
-#[derive(Debug)]
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Scale {
     pub subtract: Option<At<Constant>>,
     pub divide: Option<At<Constant>>,
@@ -26,9 +29,16 @@ impl Scale {
             (Op::Mul, &self.multiply),
             (Op::Add, &self.add),
         ];
+        if steps.iter().all(|(_, operand)| operand.is_none()) {
+            return Err(Problem::new("it does nothing").help("add multiply = 0.5, or give `subtract`, `divide` or `add`"));
+        }
         let mut y = x.clone();
         for (op, operand) in steps {
             if let Some(operand) = operand {
+                match op {
+                    Op::Div => require_all(operand, "finite, and not zero", f32::is_normal)?,
+                    _ => require_all(operand, "finite", f32::is_finite)?,
+                }
                 let operand = spread(s, x, operand)?;
                 y = s.binary(op, &y, &operand)?;
             }
@@ -37,27 +47,33 @@ impl Scale {
     }
 }
 
-/// Values which, repeated end to end, give one for each element of `x`.
-fn tile(s: &Site<'_>, x: &Value, constant: &At<Constant>) -> Result<Vec<f64>> {
-    constant.tile(&s.stage.from[0].value, x.shape())
+/// Every value must pass `test` as a 32-bit float.
+pub(super) fn require_all(constant: &At<Constant>, wanted: &str, test: fn(f32) -> bool) -> Result<()> {
+    let passes = constant.value.values.iter().all(|value| test(value.to_f32()));
+    if passes { Ok(()) } else { Err(constant.problem(format!("this must be {wanted}"))) }
 }
 
 /// A constant that broadcasts to `x`.
 pub(super) fn spread(s: &mut Site<'_>, x: &Value, constant: &At<Constant>) -> Result<Value> {
-    let values = tile(s, x, constant)?;
+    let values = constant.tile(&s.from[0].value, x.shape())?;
     let is_uniform = values.iter().all(|value| value.to_bits() == values[0].to_bits());
     Ok(s.table(if is_uniform { &[] } else { x.shape() }, |at| values[at % values.len()] as f32)?)
 }
 
-/// The units that a `convert` stage goes between.
-pub(super) fn units(
-    stage: &Stage,
-    sources: &[Signal],
-    stated: Option<&'static Unit>,
-    to: &At<String>,
-) -> Result<(&'static Unit, &'static Unit)> {
-    let source = &stage.from[0];
-    let from = match (sources[0].unit, stated) {
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Convert {
+    unit: At<String>,
+    from_unit: Option<At<String>>,
+}
+
+impl Convert {
+/// The units that it goes between, when it reads `signal` by the name `source`.
+pub(super) fn units(&self, source: &At<String>, signal: &Signal) -> Result<(&'static Unit, &'static Unit)> {
+    // `g` and `mg` are also spellings of gauss.
+    let (to, dimension) = (&self.unit, keys::unit(&self.unit, None)?.dimension);
+    let stated = self.from_unit.as_ref().map(|from| keys::unit(from, Some(dimension)).or_else(|_| keys::unit(from, None)));
+    let from = match (signal.unit, stated.transpose()?) {
         (Some(known), Some(stated)) if known != stated => {
             let message = format!("`{}` is in {}, not {}", source.value, known.name, stated.name);
             return Err(source.problem(message).help("remove `from_unit`"));
@@ -74,9 +90,10 @@ pub(super) fn units(
     })?;
     Ok((from, to))
 }
+}
 
 pub(super) fn clamp(s: &mut Site<'_>, x: &Value, Range { low, high }: &Range) -> Result<Value> {
-    let (lows, highs) = (tile(s, x, low)?, tile(s, x, high)?);
+    let (lows, highs) = (low.tile(&s.from[0].value, x.shape())?, high.tile(&s.from[0].value, x.shape())?);
     let mut pairs = lows.iter().cycle().zip(highs.iter().cycle()).take(lows.len().max(highs.len()));
     let is_empty = |&(&low, &high): &(&f64, &f64)| {
         low > high || low as f32 == f32::INFINITY || high as f32 == f32::NEG_INFINITY
@@ -91,7 +108,11 @@ pub(super) fn clamp(s: &mut Site<'_>, x: &Value, Range { low, high }: &Range) ->
 }
 
 /// Takes off whole turns, so that a value which is well inside the range keeps every bit.
-pub(super) fn wrap(s: &mut Site<'_>, x: &Value, low: f32, high: f32) -> Result<Value> {
+pub(super) fn wrap(s: &mut Site<'_>, x: &Value, range: &At<Vec<f32>>) -> Result<Value> {
+    let (low, high) = match range.value[..] {
+        [low, high] if low < high && (high - low).is_normal() => (low, high),
+        _ => return Err(range.problem("this must be [low, high], two finite numbers that rise")),
+    };
     let above = s.affine(x, 1.0, -low)?;
     let turns = s.binary_with(Op::Div, &above, high - low)?;
     let turns = s.unary(Op::Floor, &turns)?;

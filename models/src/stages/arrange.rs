@@ -1,52 +1,58 @@
 //! Stages that only move elements. They cost nothing until something computes on their result.
 
+use serde::Deserialize;
 use tickwell_bundle::shape::elements;
 use tickwell_bundle::text::shape_text;
 
-use super::{Result, Site};
+use super::site::{Result, Site};
 use crate::graph::Value;
-use crate::problem::At;
+use crate::keys::{Indices, Whole};
+use crate::problem::{At, Problem};
 
-/// What `select` keeps of an axis. It is never empty.
-#[derive(Debug)]
-pub(crate) enum Pick {
-    Slice(std::ops::Range<usize>),
-    Indices(Vec<usize>),
+pub(super) type Axis = Whole<0, { 1 << 25 }>;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Select {
+    pub slice: Option<Indices>,
+    pub indices: Option<Indices>,
+    pub axis: Option<Axis>,
 }
 
 fn checked_axis(s: &Site<'_>, x: &Value, axis: &At<usize>) -> Result<usize> {
     if axis.value >= x.rank() {
-        let (name, shape) = (&s.stage.from[0].value, shape_text(x.shape()));
+        let (name, shape) = (&s.from[0].value, shape_text(x.shape()));
         let problem = axis.problem(format!("`{name}` has shape {shape}, with no axis {}", axis.value));
         return Err(problem.help("axes count from 0"));
     }
     Ok(axis.value)
 }
 
-pub(super) fn select(
-    s: &mut Site<'_>,
-    x: &Value,
-    axis: Option<&At<usize>>,
-    pick: &At<Pick>,
-) -> Result<Value> {
-    let axis = match axis {
-        Some(axis) => checked_axis(s, x, axis)?,
-        None => x.rank().checked_sub(1).ok_or_else(|| s.misshapen(0, "an axis to select from"))?,
-    };
-    let last = match &pick.value {
-        Pick::Slice(range) => range.end - 1,
-        Pick::Indices(indices) => indices.iter().copied().max().unwrap_or(0),
-    };
-    if last >= x.shape()[axis] {
-        let (name, shape) = (&s.stage.from[0].value, shape_text(x.shape()));
-        let problem =
-            pick.problem(format!("`{name}` has shape {shape}, with no index {last} on axis {axis}"));
-        return Err(problem.help("indices count from 0, and a slice leaves out its end"));
+impl Select {
+    pub(super) fn apply(&self, s: &mut Site<'_>, x: &Value) -> Result<Value> {
+        let axis = match &self.axis {
+            Some(axis) => checked_axis(s, x, axis)?,
+            None => x.rank().checked_sub(1).ok_or_else(|| s.misshapen(0, "an axis to select from"))?,
+        };
+        let reaches = |key: &At<Vec<usize>>, last: usize| {
+            let (name, shape) = (&s.from[0].value, shape_text(x.shape()));
+            let problem = key.problem(format!("`{name}` has shape {shape}, with no index {last} on axis {axis}"));
+            let problem = problem.help("indices count from 0, and a slice leaves out its end");
+            if last < x.shape()[axis] { Ok(()) } else { Err(problem) }
+        };
+        match (&self.slice, &self.indices) {
+            (Some(_), Some(Indices(indices))) => Err(indices.problem("give `slice` or `indices`, not both")),
+            (None, None) => Err(Problem::new("it selects nothing").help("add slice = [0, 3], or indices = [2, 0]")),
+            (None, Some(Indices(indices))) => {
+                reaches(indices, indices.value.iter().copied().max().unwrap_or(0))?;
+                Ok(s.take(x, axis, &indices.value)?)
+            }
+            (Some(Indices(slice)), None) => match slice.value[..] {
+                [start, end] if start < end => reaches(slice, end - 1).and_then(|()| Ok(s.slice(x, axis, start..end)?)),
+                _ => Err(slice.problem("this must be [start, end], with the end after the start")),
+            },
+        }
     }
-    Ok(match &pick.value {
-        Pick::Slice(range) => s.slice(x, axis, range.clone())?,
-        Pick::Indices(indices) => s.take(x, axis, indices)?,
-    })
 }
 
 /// Every source, flattened.
@@ -73,7 +79,7 @@ pub(super) fn join(s: &mut Site<'_>, axis: Option<&At<usize>>) -> Result<Value> 
 
 pub(super) fn reshape(s: &mut Site<'_>, x: &Value, shape: &At<Vec<usize>>) -> Result<Value> {
     if elements(&shape.value) != Some(x.elements()) {
-        let (name, found, wanted) = (&s.stage.from[0].value, shape_text(x.shape()), shape_text(&shape.value));
+        let (name, found, wanted) = (&s.from[0].value, shape_text(x.shape()), shape_text(&shape.value));
         let problem = shape.problem(format!("`{name}` has shape {found}, which cannot become {wanted}"));
         return Err(problem.help(format!("give sizes whose product is {}", x.elements())));
     }
@@ -82,7 +88,7 @@ pub(super) fn reshape(s: &mut Site<'_>, x: &Value, shape: &At<Vec<usize>>) -> Re
 
 pub(super) fn transpose(s: &mut Site<'_>, x: &Value, axes: &At<Vec<usize>>) -> Result<Value> {
     if axes.value.len() != x.rank() || (0..x.rank()).any(|axis| !axes.value.contains(&axis)) {
-        let (name, shape) = (&s.stage.from[0].value, shape_text(x.shape()));
+        let (name, shape) = (&s.from[0].value, shape_text(x.shape()));
         let problem = axes.problem(format!("`{name}` has shape {shape}, and this is no order of its axes"));
         return Err(problem.help("list each axis once, counting from 0"));
     }

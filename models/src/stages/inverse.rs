@@ -1,6 +1,9 @@
 //! Stages run backwards: what a stage must read in order to give a certain result.
 
-use super::{Kind, Pick, Result, Scale, Signal, Stage, arithmetic};
+use super::arithmetic::Scale;
+use super::arrange::Select;
+use super::site::{Result, Signal};
+use super::stage::{Kind, Stage};
 use crate::constant::Constant;
 use crate::problem::At;
 
@@ -34,24 +37,20 @@ impl Stage {
         let tiled = |constant: &At<Constant>| constant.tile(&self.from[0].value, shape).map(Tiled);
         let affine = |gain| Inverse::Affine { gain: one(gain), offset: one(0.0) };
         Ok(match &self.kind {
-            Kind::Select { axis, pick } => Inverse::Copies(selected(
-                shape,
-                axis.as_ref().map_or(shape.len() - 1, |axis| axis.value),
-                &pick.value,
-            )),
+            Kind::Select(select) => Inverse::Copies(selected(shape, select)),
             Kind::Join { axis } => {
                 Inverse::Copies(joined(sources, axis.as_ref().map_or(0, |axis| axis.value)))
             }
-            Kind::Transpose(axes) => Inverse::Copies(transposed(shape, &axes.value)),
-            Kind::Reshape(_) | Kind::RateLimit { .. } => affine(1.0),
+            Kind::Transpose { axes } => Inverse::Copies(transposed(shape, &axes.0.value)),
+            Kind::Reshape { .. } | Kind::RateLimit { .. } => affine(1.0),
             Kind::Scale(scale) => scaled(scale, sources[0].value.elements(), tiled)?,
-            Kind::Convert { from, to } => {
-                let (from, to) = arithmetic::units(self, sources, *from, to)?;
+            Kind::Convert(convert) => {
+                let (from, to) = convert.units(&self.from[0], &sources[0])?;
                 affine(from.factor_to(to))
             }
-            Kind::Clamp(range) => Inverse::Within { low: tiled(&range.low)?, high: tiled(&range.high)? },
-            Kind::Wrap { low, high } => {
-                Inverse::Within { low: one((*low).into()), high: one((*high).into()) }
+            Kind::Clamp { range } => Inverse::Within { low: tiled(&range.low)?, high: tiled(&range.high)? },
+            Kind::Wrap { range } => {
+                Inverse::Within { low: one(range.value[0].into()), high: one(range.value[1].into()) }
             }
             Kind::Previous { .. } | Kind::Window { .. } | Kind::History(_) => Inverse::Delays,
             _ => Inverse::Opaque,
@@ -73,11 +72,10 @@ fn product(sizes: &[usize]) -> usize {
     sizes.iter().product()
 }
 
-fn selected(shape: &[usize], axis: usize, pick: &Pick) -> Vec<(usize, usize)> {
-    let picked = match pick {
-        Pick::Slice(range) => range.clone().collect(),
-        Pick::Indices(indices) => indices.clone(),
-    };
+fn selected(shape: &[usize], Select { slice, indices, axis }: &Select) -> Vec<(usize, usize)> {
+    let axis = axis.as_ref().map_or(shape.len() - 1, |axis| axis.value);
+    let sliced = slice.iter().flat_map(|slice| slice.0.value[0]..slice.0.value[1]);
+    let picked: Vec<usize> = sliced.chain(indices.iter().flat_map(|indices| indices.0.value.clone())).collect();
     let inner = product(&shape[axis + 1..]);
     let rows =
         (0..product(&shape[..axis])).flat_map(|outer| picked.iter().map(move |at| outer * shape[axis] + at));

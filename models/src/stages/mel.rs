@@ -2,11 +2,14 @@
 
 use std::f32::consts::LOG10_E;
 
+use serde::Deserialize;
 use tickwell_plan::Op;
 
-use super::{Framing, Result, Site, spectral};
+use super::site::{Result, Site};
+use super::spectral::{self, Frame, Framing, Taper};
 use crate::graph::Value;
-use crate::problem::Problem;
+use crate::keys::{SampleRate, Whole, number};
+use crate::problem::{At, Problem};
 
 /// Slaney's scale is linear up to this frequency, with this many hertz to a mel.
 const KNEE_HZ: f64 = 1000.0;
@@ -14,8 +17,9 @@ const LINEAR_HZ: f64 = 200.0 / 3.0;
 /// Above the knee, 27 mels multiply the frequency by this.
 const GROWTH: f64 = 6.4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Convention {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Convention {
     /// Slaney's scale; triangles in hertz, each of unit area.
     Librosa,
     /// HTK's scale; triangles in hertz, each of unit height.
@@ -24,27 +28,32 @@ pub(crate) enum Convention {
     Kaldi,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Log {
-    Natural,
-    Ten,
-    Decibels,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Log {
+    Ln,
+    Log10,
+    Db,
     None,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct LogMel {
-    pub convention: Convention,
-    pub framing: Framing,
-    pub bands: usize,
-    pub sample_rate_hz: Option<u32>,
-    pub low_hz: f64,
-    pub high_hz: Option<f64>,
+    convention: Convention,
+    bands: Whole<1, 1024>,
+    sample_rate_hz: Option<SampleRate>,
+    low_hz: Option<At<f64>>,
+    high_hz: Option<At<f64>>,
     /// Within each frame. Only Kaldi has it.
-    pub preemphasis: f32,
-    pub offset: f32,
-    pub floor: f32,
-    pub log: Log,
+    preemphasis: Option<At<f64>>,
+    offset: Option<At<f64>>,
+    floor: Option<At<f64>>,
+    log: Option<Log>,
+    size: Frame,
+    fft_size: Option<Frame>,
+    window: Option<Taper>,
+    symmetric: Option<bool>,
 }
 
 impl Convention {
@@ -75,21 +84,39 @@ impl Convention {
 }
 
 impl LogMel {
-    pub(super) fn apply(&self, s: &mut Site<'_>) -> Result<Value> {
-        let bank = self.bank(s)?;
-        let mut frame = self.framing.frame(s)?;
-        if self.convention == Convention::Kaldi {
-            frame = self.emphasised(s, &frame)?;
+    fn is_kaldi(&self) -> bool {
+        self.convention == Convention::Kaldi
+    }
+
+    fn framing(&self) -> Framing {
+        let padded = self.is_kaldi().then(|| Whole(self.size.with(self.size.value.next_power_of_two())));
+        Framing {
+            size: self.size.clone(),
+            fft_size: self.fft_size.clone().or(padded),
+            window: self.window.unwrap_or(if self.is_kaldi() { Taper::Povey } else { Taper::Hann }),
+            symmetric: self.symmetric.or(Some(self.is_kaldi())),
         }
-        let spectrum = self.framing.transform(s, &frame)?;
+    }
+
+    pub(super) fn apply(&self, s: &mut Site<'_>) -> Result<Value> {
+        let framing = self.framing();
+        let bank = self.bank(s, framing.length()?)?;
+        let mut frame = framing.frame(s)?;
+        if self.is_kaldi() {
+            frame = self.emphasised(s, &frame)?;
+        } else if let Some(key) = &self.preemphasis {
+            return Err(key.problem("only the \"kaldi\" convention has pre-emphasis").help("remove this key"));
+        }
+        let floor = number(&self.floor, 0.0..=1e9)?.unwrap_or(if self.is_kaldi() { f32::EPSILON.into() } else { 1e-10 });
+        let spectrum = framing.transform(s, &frame)?;
         let power = spectral::power(s, &spectrum)?;
         let energies = s.einsum("k,kb->b", &power, &bank)?;
-        let energies = s.affine(&energies, 1.0, self.offset)?;
-        let energies = s.binary_with(Op::Max, &energies, self.floor)?;
-        let scale = match self.log {
-            Log::Natural => 1.0,
-            Log::Ten => LOG10_E,
-            Log::Decibels => 10.0 * LOG10_E,
+        let energies = s.affine(&energies, 1.0, number(&self.offset, 0.0..=1e9)?.unwrap_or(0.0) as f32)?;
+        let energies = s.binary_with(Op::Max, &energies, floor as f32)?;
+        let scale = match self.log.unwrap_or(Log::Ln) {
+            Log::Ln => 1.0,
+            Log::Log10 => LOG10_E,
+            Log::Db => 10.0 * LOG10_E,
             Log::None => return Ok(energies),
         };
         let logs = s.unary(Op::Ln, &energies)?;
@@ -102,33 +129,33 @@ impl LogMel {
         let centred = s.binary(Op::Sub, frame, &mean)?;
         let parts = [s.slice(&centred, 0, 0..1)?, s.slice(&centred, 0, 0..frame.elements() - 1)?];
         let before = s.concat(&parts, 0)?;
-        let share = s.scaled(&before, self.preemphasis)?;
+        let share = s.scaled(&before, number(&self.preemphasis, 0.0..=1.0)?.unwrap_or(0.97) as f32)?;
         Ok(s.binary(Op::Sub, &centred, &share)?)
     }
 
     fn sample_rate_hz(&self, s: &Site<'_>) -> Result<u32> {
-        let name = &s.stage.from[0];
-        self.sample_rate_hz.or(s.sources[0].sample_rate_hz).ok_or_else(|| {
+        let name = &s.from[0];
+        self.sample_rate_hz.as_ref().map(|rate| rate.value as u32).or(s.sources[0].sample_rate_hz).ok_or_else(|| {
             let problem = name.problem(format!("the sample rate of `{}` is not known", name.value));
             problem.help("add `sample_rate_hz` to this stage, or to an input with `quantity = \"audio\"`")
         })
     }
 
     /// `[bins, bands]`
-    fn bank(&self, s: &mut Site<'_>) -> Result<Value> {
+    fn bank(&self, s: &mut Site<'_>, fft_size: usize) -> Result<Value> {
         let (rate, convention) = (f64::from(self.sample_rate_hz(s)?), self.convention);
-        let (low, high) = (self.low_hz, self.high_hz.unwrap_or(rate / 2.0));
+        let low = number(&self.low_hz, 0.0..=1e7)?.unwrap_or(if self.is_kaldi() { 20.0 } else { 0.0 });
+        let (high, bands) = (number(&self.high_hz, 0.0..=1e7)?.unwrap_or(rate / 2.0), self.bands.value);
         if high < low + 1e-3 || high > rate / 2.0 {
             let problem = Problem::new(format!("there can be no bands from {low} to {high} Hz"));
             return Err(problem.help(format!("`low_hz` and `high_hz` must rise, to at most {}", rate / 2.0)));
         }
         let (first, last) = (convention.mel(low), convention.mel(high));
         let corner =
-            |index: usize| convention.hz(first + (last - first) * index as f64 / (self.bands + 1) as f64);
-        let corners: Vec<f64> = (0..self.bands + 2).map(corner).collect();
-        let fft_size = self.framing.fft_size;
-        Ok(s.table(&[fft_size / 2 + 1, self.bands], |at| {
-            let (hz, band) = ((at / self.bands) as f64 * rate / fft_size as f64, at % self.bands);
+            |index: usize| convention.hz(first + (last - first) * index as f64 / (bands + 1) as f64);
+        let corners: Vec<f64> = (0..bands + 2).map(corner).collect();
+        Ok(s.table(&[fft_size / 2 + 1, bands], |at| {
+            let (hz, band) = ((at / bands) as f64 * rate / fft_size as f64, at % bands);
             convention.weight(hz, [corners[band], corners[band + 1], corners[band + 2]]) as f32
         })?)
     }

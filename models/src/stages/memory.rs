@@ -1,32 +1,51 @@
 //! Stages that remember earlier ticks. What each keeps is oldest first, and starts at zero.
 
+use serde::Deserialize;
 use tickwell_plan::Op;
 
-use super::{Result, Site, arithmetic, arrange};
+use super::site::{Result, Site};
+use super::{arithmetic, arrange};
 use crate::constant::Constant;
 use crate::graph::Value;
-use crate::problem::At;
+use crate::keys::Whole;
+use crate::problem::{At, Problem};
 
 /// Follows a stage's name in that of its flag for `fill = "first"`, which is 0 before the first tick.
 pub(crate) const FILLED: &str = ".filled";
 
 /// How a history of several signals is laid out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Layout {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Layout {
     /// All of the first signal's history, then all of the second's.
     Term,
     /// Every signal at one tick, then every signal at the next.
     Frame,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Order {
+    OldestFirst,
+    NewestFirst,
+}
+
+/// What stands in for the samples before the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Fill {
+    First,
+    Zero,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct History {
     /// Ticks, with the present one.
-    pub length: usize,
-    pub layout: Layout,
-    pub newest_first: bool,
-    /// Whether the first sample stands in for those before it.
-    pub from_first: bool,
+    length: Whole<1, { 1 << 16 }>,
+    layout: Option<Layout>,
+    order: Option<Order>,
+    fill: Option<Fill>,
 }
 
 /// `kept`, except on the first tick after a cold start or a reset, when it is `first`.
@@ -45,19 +64,21 @@ impl History {
         let now = s.concat(&terms, 0)?;
         let now = s.reshape(&now, &[1, now.elements()])?;
         let mut frames = self.frames(s, now)?;
-        if self.newest_first {
-            frames = s.stride(&frames, 0, self.length - 1, self.length, -1)?;
+        if self.order == Some(Order::NewestFirst) {
+            frames = s.stride(&frames, 0, self.length.value - 1, self.length.value, -1)?;
         }
         if let [only] = s.sources {
             return Ok(s.splice_axes(&frames, 1..2, only.value.shape())?);
         }
-        if self.layout == Layout::Frame {
+        // Either layout has the same size, so a wrong guess would pass unnoticed.
+        let help = "add layout = \"term\" (signal by signal) or \"frame\" (tick by tick)";
+        if self.layout.ok_or_else(|| Problem::new("it has no `layout`").help(help))? == Layout::Frame {
             return Ok(frames);
         }
         let (mut start, mut parts) = (0, Vec::new());
         for width in terms.iter().map(Value::elements) {
             let columns = s.slice(&frames, 1, start..start + width)?;
-            parts.push(s.reshape(&columns, &[self.length * width])?);
+            parts.push(s.reshape(&columns, &[self.length.value * width])?);
             start += width;
         }
         Ok(s.concat(&parts, 0)?)
@@ -65,15 +86,15 @@ impl History {
 
     /// From this tick's row to a row for each tick, oldest first.
     fn frames(&self, s: &mut Site<'_>, now: Value) -> Result<Value> {
-        if self.length == 1 {
+        if self.length.value == 1 {
             return Ok(now);
         }
-        let (mut past, slot) = s.state("", &[self.length - 1, now.elements()])?;
-        if self.from_first {
+        let (mut past, slot) = s.state("", &[self.length.value - 1, now.elements()])?;
+        if self.fill != Some(Fill::Zero) {
             past = or_first(s, &past, &now)?;
         }
         let frames = s.concat(&[past, now], 0)?;
-        let next = s.slice(&frames, 0, 1..self.length)?;
+        let next = s.slice(&frames, 0, 1..self.length.value)?;
         s.program.keep(slot, &next)?;
         Ok(frames)
     }
@@ -92,7 +113,7 @@ pub(super) fn window(s: &mut Site<'_>, x: &Value, size: &At<usize>) -> Result<Va
     let (axis, mut shape) = (x.rank() - 1, x.shape().to_vec());
     let hop = shape[axis];
     if size.value < hop {
-        let name = &s.stage.from[0].value;
+        let name = &s.from[0].value;
         let message =
             format!("`{name}` brings {hop} samples a tick, more than a window of {} holds", size.value);
         return Err(size.problem(message).help("`size` counts the new samples as well as their context"));
@@ -133,11 +154,12 @@ pub(super) fn rate_limit(
     s: &mut Site<'_>,
     x: &Value,
     per_tick: &At<Constant>,
-    from_first: bool,
+    fill: Option<Fill>,
 ) -> Result<Value> {
+    arithmetic::require_all(per_tick, "above zero", |step| step > 0.0)?;
     let step = arithmetic::spread(s, x, per_tick)?;
     let (mut last, slot) = s.state("", x.shape())?;
-    if from_first {
+    if fill == Some(Fill::First) {
         last = or_first(s, &last, x)?;
     }
     let (low, high) = (s.binary(Op::Sub, &last, &step)?, s.binary(Op::Add, &last, &step)?);

@@ -2,7 +2,7 @@
 
 use tickwell_plan::Op;
 
-use super::{Result, Site};
+use super::site::{Result, Site};
 use crate::graph::Value;
 
 const MOST_SAMPLES: usize = 256;

@@ -2,17 +2,21 @@
 
 use std::f64::consts::TAU;
 
+use serde::Deserialize;
 use tickwell_bundle::shape::squeeze;
 use tickwell_plan::Op;
 
-use super::{Result, Site, memory};
+use super::memory;
+use super::site::{Result, Site};
 use crate::graph::Value;
+use crate::keys::{Whole, number};
 use crate::problem::At;
 
 /// Below this sum of squared windows, a sample cannot be recovered. PyTorch's `istft` has the same bound.
 const LEAST_COVER: f64 = 1e-11;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Taper {
     Rectangular,
     Hann,
@@ -21,20 +25,45 @@ pub(crate) enum Taper {
     Povey,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Window {
-    pub taper: Taper,
-    /// Whether it ends as it starts, or else one sample short of that.
-    pub symmetric: bool,
+pub(super) type Frame = Whole<2, { 1 << 16 }>;
+pub(super) type Hop = Whole<1, { 1 << 16 }>;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Framing {
+    /// Samples in a frame.
+    pub size: Frame,
+    pub fft_size: Option<Frame>,
+    pub window: Taper,
+    /// Whether the window ends as it starts, or else one sample short of that.
+    pub symmetric: Option<bool>,
 }
 
-impl Window {
-    fn values(self, size: usize) -> Vec<f64> {
-        let period = size - usize::from(self.symmetric);
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Istft {
+    hop: Hop,
+    size: Frame,
+    fft_size: Option<Frame>,
+    window: Taper,
+    symmetric: Option<bool>,
+}
+
+impl Framing {
+    /// The length of the transform. Zeros follow the frame.
+    pub(super) fn length(&self) -> Result<usize> {
+        match self.fft_size.as_ref().unwrap_or(&self.size) {
+            length if length.value >= self.size.value => Ok(length.value),
+            length => Err(length.problem(format!("this must be at least the `size` of {}", self.size.value))),
+        }
+    }
+
+    fn weights(&self) -> Vec<f64> {
+        let period = self.size.value - usize::from(self.symmetric == Some(true));
         let value = |at: usize| {
             let cosine = (TAU * at as f64 / period as f64).cos();
             let hann = 0.5 - 0.5 * cosine;
-            match self.taper {
+            match self.window {
                 Taper::Rectangular => 1.0,
                 Taper::Hann => hann,
                 Taper::SqrtHann => hann.sqrt(),
@@ -42,20 +71,9 @@ impl Window {
                 Taper::Povey => hann.powf(0.85),
             }
         };
-        (0..size).map(value).collect()
+        (0..self.size.value).map(value).collect()
     }
-}
 
-#[derive(Debug)]
-pub(crate) struct Framing {
-    /// Samples in a frame. At least 2.
-    pub size: At<usize>,
-    /// At least `size`. Zeros follow the frame.
-    pub fft_size: usize,
-    pub window: Window,
-}
-
-impl Framing {
     /// The latest frame of the stage's source.
     pub(super) fn frame(&self, s: &mut Site<'_>) -> Result<Value> {
         s.samples().and_then(|samples| memory::window(s, &samples, &self.size))
@@ -63,12 +81,12 @@ impl Framing {
 
     /// From a frame to `[bins, 2]`.
     pub(super) fn transform(&self, s: &mut Site<'_>, frame: &Value) -> Result<Value> {
-        let (size, zero) = (self.size.value, s.scalar(0.0)?);
-        let tapered = weighted(s, frame, &self.window.values(size))?;
-        let padded = s.pad(&tapered, 0, (0, (self.fft_size - size) as i64), &zero)?;
-        let padded = s.reshape(&padded, &[1, self.fft_size, 1])?;
+        let (size, length, zero) = (self.size.value, self.length()?, s.scalar(0.0)?);
+        let tapered = weighted(s, frame, &self.weights())?;
+        let padded = s.pad(&tapered, 0, (0, (length - size) as i64), &zero)?;
+        let padded = s.reshape(&padded, &[1, length, 1])?;
         let spectrum = s.fourier(&padded, false)?;
-        let half = s.slice(&spectrum, 1, 0..self.fft_size / 2 + 1)?;
+        let half = s.slice(&spectrum, 1, 0..length / 2 + 1)?;
         Ok(s.index(&half, 0, 0)?)
     }
 }
@@ -92,10 +110,6 @@ fn spectrum(s: &mut Site<'_>) -> Result<Value> {
     }
 }
 
-pub(super) fn stft(s: &mut Site<'_>, framing: &Framing) -> Result<Value> {
-    framing.frame(s).and_then(|frame| framing.transform(s, &frame))
-}
-
 /// The `length` samples whose spectrum the first source is.
 fn inverse(s: &mut Site<'_>, length: usize) -> Result<Value> {
     let (half, bins) = (spectrum(s)?, length / 2 + 1);
@@ -114,9 +128,12 @@ pub(super) fn ifft(s: &mut Site<'_>, size: Option<&At<usize>>) -> Result<Value> 
     inverse(s, size.map_or(2 * (bins - 1), |size| size.value))
 }
 
+impl Istft {
 /// Windows again, and divides by the sum of the squared windows that meet at each sample.
-pub(super) fn istft(s: &mut Site<'_>, framing: &Framing, hop: &At<usize>) -> Result<Value> {
-    let (size, window) = (framing.size.value, framing.window.values(framing.size.value));
+pub(super) fn apply(&self, s: &mut Site<'_>) -> Result<Value> {
+    let &Self { ref hop, window, symmetric, .. } = self;
+    let framing = Framing { size: self.size.clone(), fft_size: self.fft_size.clone(), window, symmetric };
+    let (size, window) = (framing.size.value, framing.weights());
     let cover = |phase: usize| window.iter().skip(phase).step_by(hop.value).map(|w| w * w).sum();
     let covers: Vec<f64> = (0..hop.value).map(cover).collect();
     if covers.iter().any(|&cover| cover < LEAST_COVER) {
@@ -124,10 +141,11 @@ pub(super) fn istft(s: &mut Site<'_>, framing: &Framing, hop: &At<usize>) -> Res
         return Err(problem.help(format!("use a shorter `hop`, such as {}", size / 2)));
     }
     let weights: Vec<f64> = window.iter().zip(covers.iter().cycle()).map(|(w, cover)| w / cover).collect();
-    let samples = inverse(s, framing.fft_size)?;
+    let samples = inverse(s, framing.length()?)?;
     let frame = s.slice(&samples, 0, 0..size)?;
     let frame = weighted(s, &frame, &weights)?;
     memory::overlap_add(s, &frame, hop)
+}
 }
 
 /// From `[bins, 2]` to the squared magnitude of each bin.
@@ -137,7 +155,8 @@ pub(super) fn power(s: &mut Site<'_>, spectrum: &Value) -> Result<Value> {
     Ok(s.binary(Op::Add, &real, &imaginary)?)
 }
 
-pub(super) fn magnitude(s: &mut Site<'_>, exponent: f32) -> Result<Value> {
+pub(super) fn magnitude(s: &mut Site<'_>, exponent: &Option<At<f64>>) -> Result<Value> {
+    let exponent = number(exponent, 0.01..=4.0)?.unwrap_or(1.0) as f32;
     let squared = spectrum(s).and_then(|spectrum| power(s, &spectrum))?;
     Ok(s.binary_with(Op::Pow, &squared, exponent / 2.0)?)
 }

@@ -7,7 +7,7 @@ fn mistakes_point_at_their_line() {
     // `x` has shape 2x3, and `flat` holds the same elements. Each mistake is on its own last line.
     for (stages, words) in [
         ("y = { from = 'x' }", "has no `kind`"),
-        ("y = { kind = 'windwo' }", "did you mean `window`?"),
+        ("y = { kind = 'windwo', from = 'x' }", "did you mean `window`?"),
         ("y = { kind = 'window', size = 4 }", "has no `from`"),
         ("y = { kind = 'window', from = 'x' }", "size = 576"),
         ("y = { kind = 'window', from = 'x', sise = 4 }", "did you mean `size`?"),

@@ -1,0 +1,94 @@
+//! The manifest's `[input.NAME]`, `[output.NAME]` and `[state.NAME]` tables.
+
+use serde::Deserialize;
+use tickwell_bundle::{Meaning, Quantity};
+
+use crate::constant::{Constant, Range};
+use crate::keys::{self, SampleRate, Shape, Whole};
+use crate::problem::{At, Problem};
+
+/// What a table of any of the three kinds says.
+#[derive(Debug, Default)]
+pub(crate) struct PortTable {
+    pub name: At<String>,
+    /// Of an input that is not simply a model's.
+    pub shape: Option<Vec<usize>>,
+    /// The signal that an output gives, unless it is the one of its own name.
+    pub from: Option<At<String>>,
+    pub meaning: Meaning,
+    /// In place of the delay that the compiler works out.
+    pub delay: Option<u32>,
+    pub range: Option<Range>,
+    pub safe: Option<At<Constant>>,
+    pub initial: Option<At<Initial>>,
+    pub keep: Option<At<bool>>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(untagged, expecting = "this must be a number, a rectangular list of them, or the name of a file")]
+pub(crate) enum Initial {
+    Values(Constant),
+    File(String),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Input {
+    shape: Option<Shape>,
+    range: Option<Range>,
+    quantity: Option<Quantity>,
+    unit: Option<At<String>>,
+    columns: Option<Vec<String>>,
+    sample_rate_hz: Option<SampleRate>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Output {
+    from: Option<At<String>>,
+    safe: Option<At<Constant>>,
+    range: Option<Range>,
+    delay: Option<Whole<0, { 1 << 20 }>>,
+    quantity: Option<Quantity>,
+    unit: Option<At<String>>,
+    columns: Option<Vec<String>>,
+    sample_rate_hz: Option<SampleRate>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct State {
+    range: Option<Range>,
+    initial: Option<At<Initial>>,
+    keep: Option<At<bool>>,
+}
+
+pub(super) fn input((name, keys): (At<String>, Input)) -> Result<PortTable, Problem> {
+    let meaning = meaning(keys.quantity, keys.unit, keys.columns, keys.sample_rate_hz)?;
+    Ok(PortTable { name, meaning, shape: keys.shape.map(|shape| shape.0.value), range: keys.range, ..PortTable::default() })
+}
+
+pub(super) fn output((name, keys): (At<String>, Output)) -> Result<PortTable, Problem> {
+    let meaning = meaning(keys.quantity, keys.unit, keys.columns, keys.sample_rate_hz)?;
+    let Output { from, safe, range, delay, .. } = keys;
+    Ok(PortTable { name, meaning, from, safe, range, delay: delay.map(|delay| delay.value as u32), ..PortTable::default() })
+}
+
+pub(super) fn state((name, State { range, initial, keep }): (At<String>, State)) -> PortTable {
+    PortTable { name, range, initial, keep, ..PortTable::default() }
+}
+
+fn meaning(
+    quantity: Option<Quantity>,
+    unit: Option<At<String>>,
+    columns: Option<Vec<String>>,
+    rate: Option<SampleRate>,
+) -> Result<Meaning, Problem> {
+    let dimension = quantity.and_then(Quantity::dimension);
+    if let (Some(quantity), Some(unit), None) = (quantity, &unit, dimension) {
+        return Err(unit.problem(format!("{quantity} has no unit")).help("remove this key"));
+    }
+    let unit = unit.map(|unit| keys::unit(&unit, dimension)).transpose()?.map(|unit| unit.name.into());
+    let sample_rate_hz = rate.map(|rate| rate.value as u32);
+    Ok(Meaning { quantity, unit, columns: columns.unwrap_or_default(), sample_rate_hz, delay: 0 })
+}

@@ -1,0 +1,93 @@
+//! What a stage is lowered with: the program, and the signals that it reads.
+
+use std::ops::{Deref, DerefMut};
+
+use tickwell_bundle::Dtype;
+use tickwell_bundle::shape::squeeze;
+use tickwell_bundle::text::shape_text;
+use tickwell_bundle::units::Unit;
+
+use crate::graph::{Graph, Value};
+use crate::problem::{At, Problem};
+use crate::program::{Program, Slot};
+
+pub(super) type Result<T> = std::result::Result<T, Problem>;
+
+/// An app's input, or the result of a stage or a model.
+#[derive(Clone)]
+pub(crate) struct Signal {
+    pub value: Value,
+    pub dtype: Dtype,
+    pub unit: Option<&'static Unit>,
+    /// That of the audio which it was computed from.
+    pub sample_rate_hz: Option<u32>,
+    /// By how many samples overlap-add has made it lag that audio.
+    pub delay: u32,
+}
+
+impl Signal {
+    /// Floats computed from `sources`.
+    pub fn derived<'a>(value: Value, sources: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let sample_rate_hz = sources.clone().find_map(|source| source.sample_rate_hz);
+        let delay = sources.map(|source| source.delay).max().unwrap_or(0);
+        Self { value, dtype: Dtype::F32, unit: None, sample_rate_hz, delay }
+    }
+}
+
+/// A stage that is being lowered.
+pub(super) struct Site<'a> {
+    pub program: &'a mut Program,
+    pub name: &'a At<String>,
+    pub from: &'a [At<String>],
+    /// The type of its result and its state.
+    pub dtype: Dtype,
+    /// One for each of `from`.
+    pub sources: &'a [Signal],
+    /// The samples of lag that the stage adds.
+    pub delay: usize,
+}
+
+impl Deref for Site<'_> {
+    type Target = Graph;
+
+    fn deref(&self) -> &Graph {
+        &self.program.graph
+    }
+}
+
+impl DerefMut for Site<'_> {
+    fn deref_mut(&mut self) -> &mut Graph {
+        &mut self.program.graph
+    }
+}
+
+impl Site<'_> {
+    /// State under the stage's name and `suffix`.
+    pub fn state(&mut self, suffix: &str, shape: &[usize]) -> Result<(Value, Slot)> {
+        let from: Vec<&str> = self.from.iter().map(|name| name.value.as_str()).collect();
+        let name = format!("{}{suffix}", self.name.value);
+        Ok(self.program.state(&name, self.dtype, shape, &from.join(", "))?)
+    }
+
+    /// Says that a source has the wrong shape, at its name.
+    pub fn misshapen(&self, source: usize, wanted: &str) -> Problem {
+        let (name, shape) = (&self.from[source], shape_text(self.sources[source].value.shape()));
+        let stage = &self.name.value;
+        name.problem(format!("`{}` has shape {shape}, and stage `{stage}` needs {wanted}", name.value))
+    }
+
+    /// Which of the sources a key names, if it is given.
+    pub fn source(&self, key: &Option<At<String>>) -> Option<usize> {
+        self.from.iter().position(|name| Some(&name.value) == key.as_ref().map(|key| &key.value))
+    }
+
+    /// The first source, which must be one run of samples, with one axis.
+    pub fn samples(&mut self) -> Result<Value> {
+        let x = &self.sources[0].value;
+        if squeeze(x.shape()).len() > 1 {
+            let problem = self.misshapen(0, "one run of samples");
+            return Err(problem.help("pick a channel with a \"select\" stage"));
+        }
+        Ok(self.reshape(x, &[x.elements()])?)
+    }
+}
