@@ -3,9 +3,9 @@
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer};
-use tickwell_bundle::{Dtype, Scalar};
 use tickwell_bundle::shape::{elements, squeeze};
 use tickwell_bundle::text::shape_text;
+use tickwell_bundle::{Dtype, Scalar};
 
 use crate::error::Error;
 use crate::keys::checked;
@@ -114,7 +114,9 @@ impl At<Constant> {
     pub fn held(&self, name: &str, dtype: Dtype, shape: &[usize]) -> Result<Vec<Scalar>, Problem> {
         let hold = |value: Scalar| match dtype.fit(value) {
             Ok(held) if held.to_f64().is_finite() => Ok(held),
-            Ok(_) => Err(self.problem(format!("`{name}` cannot hold {value}, which is not a finite {dtype}"))),
+            Ok(_) => {
+                Err(self.problem(format!("`{name}` cannot hold {value}, which is not a finite {dtype}")))
+            }
             Err(unfit) => Err(self.problem(format!("`{name}` cannot hold this: {unfit}"))),
         };
         self.scalars(name, shape)?.into_iter().map(hold).collect()
@@ -138,7 +140,8 @@ pub(crate) struct Range {
 
 impl<'de> Deserialize<'de> for Range {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let ends = |ends: Vec<At<Constant>>| ends.try_into().ok().map(|[low, high]: [_; 2]| Self { low, high });
+        let ends =
+            |ends: Vec<At<Constant>>| ends.try_into().ok().map(|[low, high]: [_; 2]| Self { low, high });
         Ok(checked(deserializer, "[low, high], where each is a number or a list", ends)?.value)
     }
 }

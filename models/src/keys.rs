@@ -23,7 +23,9 @@ pub(crate) fn checked<'de, D: Deserializer<'de>, Raw: Deserialize<'de>, T>(
     wanted: &str,
     convert: impl FnOnce(Raw) -> Option<T>,
 ) -> Result<At<T>, D::Error> {
-    let read = At::deserialize(deserializer).ok().and_then(|At { value, span }| Some(At { value: convert(value)?, span }));
+    let read = At::deserialize(deserializer)
+        .ok()
+        .and_then(|At { value, span }| Some(At { value: convert(value)?, span }));
     read.ok_or_else(|| D::Error::custom(format!("this must be {wanted}")))
 }
 
@@ -55,7 +57,8 @@ pub(crate) struct Shape(pub At<Vec<usize>>);
 impl<'de> Deserialize<'de> for Shape {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let sizes = |sizes: Vec<u32>| sizes.iter().map(|&size| (size > 0).then_some(size as usize)).collect();
-        checked(deserializer, "a list of sizes such as [1, 1, 7], each a whole number from 1", sizes).map(Self)
+        checked(deserializer, "a list of sizes such as [1, 1, 7], each a whole number from 1", sizes)
+            .map(Self)
     }
 }
 
@@ -76,7 +79,8 @@ pub(crate) struct Duration<const MIN: u64, const MAX: u64>(pub At<u64>);
 impl<'de, const MIN: u64, const MAX: u64> Deserialize<'de> for Duration<MIN, MAX> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let [least, most] = [MIN, MAX].map(text::duration_text);
-        let wanted = format!("a duration from {least} to {most}, in ns, us, ms, s, min or h, such as \"500us\"");
+        let wanted =
+            format!("a duration from {least} to {most}, in ns, us, ms, s, min or h, such as \"500us\"");
         let read = |written: String| text::duration_ns(&written).ok().filter(|ns| (MIN..=MAX).contains(ns));
         checked(deserializer, &wanted, read).map(Self)
     }
@@ -87,9 +91,11 @@ pub(crate) struct Size<const MIN: u64, const MAX: u64>(pub At<u64>);
 
 impl<'de, const MIN: u64, const MAX: u64> Deserialize<'de> for Size<MIN, MAX> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let wanted = format!("a size from {MIN} bytes to {}, such as \"100MB\" or \"1GiB\"", text::size_text(MAX));
+        let wanted =
+            format!("a size from {MIN} bytes to {}, such as \"100MB\" or \"1GiB\"", text::size_text(MAX));
         let read = |written: toml::Value| {
-            let bytes = written.as_str().map_or(written.as_integer().map(|n| n as u64), |n| text::size_bytes(n).ok());
+            let bytes =
+                written.as_str().map_or(written.as_integer().map(|n| n as u64), |n| text::size_bytes(n).ok());
             bytes.filter(|bytes| (MIN..=MAX).contains(bytes))
         };
         checked(deserializer, &wanted, read).map(Self)
@@ -107,7 +113,8 @@ impl<T> Default for Named<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut entries: Vec<_> = BTreeMap::<Spanned<String>, T>::deserialize(deserializer)?.into_iter().collect();
+        let mut entries: Vec<_> =
+            BTreeMap::<Spanned<String>, T>::deserialize(deserializer)?.into_iter().collect();
         entries.sort_by_key(|(name, _)| name.span().start);
         Ok(Self(entries.into_iter().map(|(name, value)| (name.into(), value)).collect()))
     }
@@ -116,9 +123,11 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Named<T> {
 /// The value of an optional key, which must be in a range that a type cannot state.
 pub(crate) fn number(key: &Option<At<f64>>, allowed: RangeInclusive<f64>) -> Result<Option<f64>, Problem> {
     match key {
-        Some(number) if !allowed.contains(&number.value) => {
-            Err(number.problem(format!("this must be a number from {} to {}", allowed.start(), allowed.end())))
-        }
+        Some(number) if !allowed.contains(&number.value) => Err(number.problem(format!(
+            "this must be a number from {} to {}",
+            allowed.start(),
+            allowed.end()
+        ))),
         _ => Ok(key.as_ref().map(|number| number.value)),
     }
 }
@@ -126,7 +135,8 @@ pub(crate) fn number(key: &Option<At<f64>>, allowed: RangeInclusive<f64>) -> Res
 /// A unit, which must be one of `dimension` if that is known.
 pub(crate) fn unit(spelling: &At<String>, dimension: Option<Dimension>) -> Result<&'static Unit, Problem> {
     units::find(&spelling.value, dimension).ok_or_else(|| {
-        let fitting = units::UNITS.iter().filter(|unit| dimension.is_none_or(|known| known == unit.dimension));
+        let fitting =
+            units::UNITS.iter().filter(|unit| dimension.is_none_or(|known| known == unit.dimension));
         let help = suggest(&spelling.value, "units here", fitting.map(|unit| unit.name));
         spelling.problem(format!("`{}` is not a unit that fits here", spelling.value)).help(help)
     })

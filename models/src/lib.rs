@@ -27,7 +27,7 @@ mod tests;
 
 use std::path::Path;
 
-pub use app::{Compiled, Options, Recorded, Source, draft, is_demo, load};
+pub use app::{Built, Options, Recorded, Source, draft, is_demo, load};
 pub use constant::Constant;
 pub use error::{Declaration, Error};
 pub use manifest::devices::attach_flags;
@@ -37,29 +37,39 @@ pub use tickwell_bundle::Precision;
 ///
 /// The same sources and options always give the same bytes.
 pub fn compile(target: impl AsRef<Path>, options: &Options) -> Result<Compiled, Error> {
-    load(Source::Path(target.as_ref()), options, None)
+    let Built { bundle, notes, .. } = load(Source::Path(target.as_ref()), options, None)?;
+    let bytes =
+        bundle.to_bytes().map_err(|error| Error::new(format!("{}: {error}", target.as_ref().display())))?;
+    Ok(Compiled { bytes, notes })
+}
+
+/// A compiled app.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    bytes: Vec<u8>,
+    notes: Vec<String>,
+}
+
+impl Compiled {
+    /// The bundle, to write to a file or to load with `tickwell_runtime::Bundle::from_bytes`.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// What the compiler assumed, such as state pairs proposed from names. Show these to the user.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
 }
 
 /// For tickwell's own crates. Nothing here is stable.
 #[doc(hidden)]
 pub mod internal {
-    use std::path::PathBuf;
-
     pub use tickwell_bundle::shape::squeeze;
     pub use tickwell_bundle::text::{self as units, quoted, shape_text, suggest};
 
-    pub use crate::{Recorded, Source, attach_flags, is_demo, load};
+    pub use crate::{Recorded, is_demo};
     pub mod npy {
         pub use crate::npy::*;
-    }
-
-    /// The text of a file as editors save it.
-    pub fn decode_text(bytes: &[u8]) -> Option<String> {
-        tickwell_bundle::text::decode(bytes).ok()
-    }
-
-    /// The bundle, and the files that were read to make it.
-    pub fn into_parts(compiled: crate::Compiled) -> (tickwell_bundle::Bundle, Vec<PathBuf>) {
-        compiled.into_parts()
     }
 }

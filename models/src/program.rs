@@ -70,7 +70,11 @@ impl Program {
     pub fn plan(&mut self, precision: Precision) -> Result<(Vec<u32>, Vec<KernelInfo>)> {
         passes::optimise(&mut self.graph)?;
         let [input, output, state] = [&self.inputs, &self.outputs, &self.state].map(|ports| end(ports));
-        emit::emit(std::mem::take(&mut self.graph), Sizes { input, output, state, scratch: 0 }, Choices::best(precision))
+        emit::emit(
+            std::mem::take(&mut self.graph),
+            Sizes { input, output, state, scratch: 0 },
+            Choices::best(precision),
+        )
     }
 }
 

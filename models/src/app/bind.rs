@@ -310,9 +310,17 @@ fn requested(input: &Declared, given: &At<Vec<usize>>) -> Result<Vec<usize>, Pro
 fn pinned(input: &Declared, shape: &[usize], constant: &At<Constant>) -> Result<Vec<Scalar>, Problem> {
     let tile = match input.dtype {
         // Identities have a 16-bit input's values as 32-bit floats, and a double's as they were written.
-        Some(dtype) => constant.held(&input.name, if dtype.is_float() { Dtype::F32 } else { dtype }, shape)?,
-        None => constant.held(&input.name, Dtype::F32, shape).and(constant.tile(&input.name, shape))?.into_iter().map(Scalar::Float).collect(),
+        Some(dtype) => {
+            constant.held(&input.name, if dtype.is_float() { Dtype::F32 } else { dtype }, shape)?
+        }
+        None => constant
+            .held(&input.name, Dtype::F32, shape)
+            .and(constant.tile(&input.name, shape))?
+            .into_iter()
+            .map(Scalar::Float)
+            .collect(),
     };
-    let uniform = tile.iter().all(|value| *value == tile[0] && value.to_f64().to_bits() == tile[0].to_f64().to_bits());
+    let uniform =
+        tile.iter().all(|value| *value == tile[0] && value.to_f64().to_bits() == tile[0].to_f64().to_bits());
     Ok(tile.iter().copied().cycle().take(if uniform { 1 } else { shape.iter().product() }).collect())
 }

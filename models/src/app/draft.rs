@@ -46,7 +46,7 @@ interval = "1s" # between checkpoints, in a run with --store
 pub fn draft(path: &Path, file: &str) -> Result<String, Error> {
     let fail = |why: String| Error::new(format!("{}: {why}", path.display()));
     let mut files = Files { folder: Some(files::folder_of(path).into()), ..Files::default() };
-    let bytes = files.read(&files::model_role(""), path).map(<[u8]>::to_vec);
+    let bytes = files.read(&files::model_role(""), path);
     let bytes = bytes.map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?;
     let model = Model::parse(&bytes, &mut |location| files.side_file("", path, location));
     let model = model.map_err(|error| fail(error.to_string()))?;

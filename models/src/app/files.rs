@@ -8,6 +8,8 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use tickwell_bundle::Blob;
+
 pub(super) const MANIFEST: &str = "manifest";
 /// A protobuf cannot be longer.
 const FILE_BYTES: u64 = 2 << 30;
@@ -28,7 +30,7 @@ pub(super) fn initial_role(state: &str) -> String {
 #[derive(Default)]
 pub(super) struct Files {
     /// The contents by role.
-    pub kept: BTreeMap<String, Vec<u8>>,
+    pub kept: BTreeMap<String, Blob>,
     /// What was read from disk.
     pub paths: Vec<PathBuf>,
     /// The folder that relative paths start from. `None` when all comes from `kept`.
@@ -37,7 +39,7 @@ pub(super) struct Files {
 
 impl Files {
     /// The file with this role, read from `path` unless it is already kept.
-    pub fn read(&mut self, role: &str, path: &Path) -> io::Result<&[u8]> {
+    pub fn read(&mut self, role: &str, path: &Path) -> io::Result<Blob> {
         if !self.kept.contains_key(role) {
             if self.folder.is_none() {
                 return Err(io::Error::new(ErrorKind::NotFound, "it is not among the bundle's sources"));
@@ -46,7 +48,7 @@ impl Files {
             self.kept.insert(role.into(), read_regular(path, limit)?);
             self.paths.push(path.into());
         }
-        Ok(&self.kept[role])
+        Ok(self.kept[role].clone())
     }
 
     /// A path as the manifest gives it.
@@ -64,7 +66,7 @@ impl Files {
     }
 
     /// External weights, which must lie in the model's folder.
-    pub fn side_file(&mut self, model: &str, model_path: &Path, location: &str) -> io::Result<Vec<u8>> {
+    pub fn side_file(&mut self, model: &str, model_path: &Path, location: &str) -> io::Result<Blob> {
         let path = folder_of(model_path).join(location);
         if self.folder.is_some() {
             let real = path.canonicalize()?;
@@ -77,7 +79,7 @@ impl Files {
                 return Err(io::Error::new(ErrorKind::PermissionDenied, why));
             }
         }
-        self.read(&side_role(model, location), &path).map(<[u8]>::to_vec)
+        self.read(&side_role(model, location), &path)
     }
 }
 
@@ -96,7 +98,7 @@ pub(super) fn folder_of(path: &Path) -> &Path {
 }
 
 /// A pipe or a device could block, or never end.
-fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+fn read_regular(path: &Path, limit: u64) -> io::Result<Blob> {
     let metadata = fs::metadata(path)?;
     if !metadata.is_file() {
         return Err(io::Error::other("it is not a regular file"));
@@ -104,5 +106,5 @@ fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     if metadata.len() > limit {
         return Err(io::Error::other(format!("it has {} bytes, over the limit of {limit}", metadata.len())));
     }
-    fs::read(path)
+    Blob::from_file(fs::File::open(path)?)
 }

@@ -5,9 +5,10 @@
 //! them changes what the state means, and the store compares the shapes of state itself.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use sha2::{Digest, Sha256};
-use tickwell_bundle::{ModelId, Scalar};
+use tickwell_bundle::{Blob, ModelId, Scalar};
 
 use super::bind::Feed;
 use super::files::{self, Files};
@@ -24,14 +25,13 @@ impl Fields {
         }
     }
 
-    fn model<'a>(
-        &mut self,
-        model: &[u8],
-        side_files: impl Iterator<Item = &'a [u8]>,
-        inputs: &BTreeMap<String, (Vec<usize>, Feed)>,
-    ) {
-        self.add(&[b"model", model]);
-        side_files.for_each(|bytes| self.add(&[b"side", bytes]));
+    fn file(&mut self, role: &[u8], file: &Blob) -> io::Result<()> {
+        self.add(&[role]);
+        self.0.update((file.size() as u64).to_le_bytes());
+        file.write_to(&mut self.0)
+    }
+
+    fn binding(&mut self, inputs: &BTreeMap<String, (Vec<usize>, Feed)>) {
         for (name, (_, feed)) in inputs {
             match feed {
                 Feed::Live => {}
@@ -52,13 +52,15 @@ impl Fields {
 /// A 64-bit float, followed by the integer itself where that float is not exact.
 fn scalar(value: Scalar) -> Vec<u8> {
     match value {
-        Scalar::Int(whole) if whole.unsigned_abs() >= 1 << 53 => [(whole as f64).to_le_bytes(), whole.to_le_bytes()].concat(),
+        Scalar::Int(whole) if whole.unsigned_abs() >= 1 << 53 => {
+            [(whole as f64).to_le_bytes(), whole.to_le_bytes()].concat()
+        }
         _ => value.to_f64().to_le_bytes().into(),
     }
 }
 
 /// A stage counts if it keeps state, or if its result reaches a model or a stage that does.
-pub(super) fn of(wiring: &Wiring<'_>, files: &Files) -> ModelId {
+pub(super) fn of(wiring: &Wiring<'_>, files: &Files) -> io::Result<ModelId> {
     let (mut fields, Wiring { manifest, members, .. }) = (Fields::default(), wiring);
     let roots = wiring.order.iter().copied();
     let steps = wiring.upstream(roots.filter(|step| match *step {
@@ -71,12 +73,10 @@ pub(super) fn of(wiring: &Wiring<'_>, files: &Files) -> ModelId {
     for member in models {
         let name = &member.table.name.value;
         let prefix = files::side_role(name, "");
-        let side_files = files.kept.iter().filter(|(role, _)| role.starts_with(&prefix));
-        fields.model(
-            &files.kept[&files::model_role(name)],
-            side_files.map(|(_, bytes)| &bytes[..]),
-            &member.bound,
-        );
+        fields.file(b"model", &files.kept[&files::model_role(name)])?;
+        let mut side_files = files.kept.iter().filter(|(role, _)| role.starts_with(&prefix));
+        side_files.try_for_each(|(_, file)| fields.file(b"side", file))?;
+        fields.binding(&member.bound);
         if is_wired {
             fields.add(&[b"prefix", member.prefix.as_bytes()]);
             for (input, signal) in &member.feeds {
@@ -103,7 +103,7 @@ pub(super) fn of(wiring: &Wiring<'_>, files: &Files) -> ModelId {
             fields.add(&[b"rate", name.as_bytes(), &rate.to_le_bytes()]);
         }
     }
-    fields.finish()
+    Ok(fields.finish())
 }
 
 #[cfg(test)]
@@ -118,7 +118,9 @@ mod tests {
             ("x".into(), (vec![3], Feed::Live)),
         ]);
         let mut fields = Fields::default();
-        fields.model(b"abc", [b"de".as_slice()].into_iter(), &inputs);
+        fields.file(b"model", &Blob::new(b"abc")).unwrap();
+        fields.file(b"side", &Blob::new(b"de")).unwrap();
+        fields.binding(&inputs);
         // Worked out from the specification, with Python's hashlib.
         assert_eq!(
             fields.finish().to_string(),

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use tickwell_bundle::text::suggest;
 use tickwell_bundle::{App, Bundle, Parts, Sources, text};
+use tickwell_disk::ram;
 use tickwell_plan::Plan;
 
 use super::bind::Feed;
@@ -49,9 +50,9 @@ impl<'a> Job<'a> {
         Self { label, files, options, recorded: None, recipe: None, notes, text, declared: None }
     }
 
-    pub fn run(mut self) -> Result<Compiled, Error> {
+    pub fn run(mut self) -> Result<Built, Error> {
         match self.build() {
-            Ok(bundle) => Ok(Compiled { bundle, notes: self.notes, files: self.files.paths }),
+            Ok(bundle) => Ok(Built { bundle, notes: self.notes, files: self.files.paths }),
             Err(problem) => {
                 let mut message = problem.render(&self.label, &self.text);
                 // What was assumed is often the cause.
@@ -71,6 +72,11 @@ impl<'a> Job<'a> {
             self.declared = Some([model.inputs(), model.outputs()]);
             members.push(Member::bind(&manifest, table, model, self.recorded, &mut self.notes)?);
         }
+        // Known now, this is a better answer than the first allocation that fails.
+        let weights: usize = members.iter().map(|member| member.model.weight_elements()).sum();
+        let needed = weights.saturating_mul(manifest.precision.bytes());
+        ram::check(needed as u64)
+            .map_err(|error| Problem::new(format!("cannot compile the app: {error}")))?;
         self.assemble(&Wiring::new(&manifest, &members)?)
     }
 
@@ -78,7 +84,10 @@ impl<'a> Job<'a> {
     fn manifest(&mut self) -> Result<Manifest, Problem> {
         let mut manifest = match self.files.kept.get(MANIFEST) {
             Some(bytes) => {
-                self.text = text::decode(bytes).map_err(|error| Problem::new(error.to_string()))?;
+                self.text = bytes
+                    .to_vec()
+                    .and_then(|bytes| text::decode(&bytes))
+                    .map_err(|error| Problem::new(error.to_string()))?;
                 Manifest::parse(&self.text)?
             }
             None => {
@@ -107,7 +116,7 @@ impl<'a> Job<'a> {
             Some(file) if self.files.folder.is_some() => self.find_model(file, table.source.as_deref())?,
             _ => self.files.paths.first().cloned().unwrap_or_default(),
         };
-        let bytes = self.files.read(&files::model_role(name), &path).map(<[u8]>::to_vec);
+        let bytes = self.files.read(&files::model_role(name), &path);
         let bytes =
             bytes.map_err(|error| Problem::new(format!("cannot read {}: {error}", path.display())))?;
         Model::parse(&bytes, &mut |location| self.files.side_file(name, &path, location))
@@ -142,14 +151,15 @@ impl<'a> Job<'a> {
         let Program { inputs, outputs, state, .. } = &program;
         Ports { inputs, outputs, state }.check_names(manifest)?;
         let planned = program.plan(manifest.precision).map_err(ModelError::from);
-        let (plan, kernels) = &planned.map_err(|error| match members {
+        let (plan, kernels) = planned.map_err(|error| match members {
             [only] => only.table.problem(error),
             _ => Problem::new(error.to_string()),
         })?;
         let Program { inputs, outputs, state, fed_by, .. } = &program;
         let mut app = App {
             name: manifest.name.clone(),
-            model_id: identity::of(wiring, &self.files),
+            model_id: identity::of(wiring, &self.files)
+                .map_err(|error| Problem::new(format!("cannot read a model: {error}")))?,
             precision: manifest.precision,
             inputs: inputs.iter().map(|port| ports::input(manifest, port)).collect::<Result<_, _>>()?,
             unread: members.iter().flat_map(Member::unread).map(String::from).collect(),
@@ -168,14 +178,11 @@ impl<'a> Job<'a> {
         let sizes = Plan::verify(plan.as_slice()).map_err(|error| Problem::new(error.to_string()))?.sizes();
         let initial_state = &mut ports::initial_state(manifest, &app.state, sizes.state, &mut self.files)?;
         ramp::start(wiring, &signals, &app, initial_state, &mut self.notes)?;
-        if initial_state.iter().all(|value| value.to_bits() == 0) {
-            initial_state.clear();
-        }
-        let sources = &Sources {
+        let sources = Sources {
             recipe: recipe(manifest, members).to_bytes(),
             files: std::mem::take(&mut self.files.kept),
         };
-        Bundle::new(Parts { app: &app, plan, initial_state, kernels, sources })
+        Bundle::new(Parts { app: &app, plan, initial_state, kernels: &kernels, sources })
             .map_err(|error| Problem::new(error.to_string()))
     }
 }
@@ -237,8 +244,7 @@ fn recipe(manifest: &Manifest, members: &[Member<'_>]) -> Recipe {
                 Feed::Live => {}
                 Feed::State(output) => state.extend([(name, output.clone())]),
                 Feed::Const(values) => {
-                    constants
-                        .extend([(name, Pinned { shape: vec![values.len()], values: values.clone() })]);
+                    constants.extend([(name, Pinned { shape: vec![values.len()], values: values.clone() })]);
                 }
             }
         }

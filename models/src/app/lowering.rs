@@ -180,7 +180,10 @@ impl Lowering<'_> {
              Pair another output with it, or give `{name}` the shape that comes back. \
              A state cannot grow, so export a cache with a fixed length"
         );
-        require!(dtype == *kind || dtype.is_float() && kind.is_float(), "its type is not that of the state `{name}`. Pair another output with it");
+        require!(
+            dtype == *kind || dtype.is_float() && kind.is_float(),
+            "its type is not that of the state `{name}`. Pair another output with it"
+        );
         self.program.keep(slot, value)
     }
 
@@ -194,7 +197,9 @@ impl Lowering<'_> {
     ) -> Result<Value, Problem> {
         let (name, from, found) = (&input.name, &member.feeds[&input.name], signal.value.shape());
         let taker = format!("input `{name}` of model `{}`", member.table.name.value);
-        let holds = |all: RangeInclusive<i64>| signal.dtype.range().is_some_and(|some| all.contains(some.start()) && all.contains(some.end()));
+        let holds = |all: RangeInclusive<i64>| {
+            signal.dtype.range().is_some_and(|some| all.contains(some.start()) && all.contains(some.end()))
+        };
         if !dtype.range().is_none_or(holds) {
             let problem = from.problem(format!(
                 "{taker} takes integers or booleans of a type that `{}` is not",

@@ -2,7 +2,7 @@
 
 mod audio;
 mod bind;
-mod compiled;
+mod built;
 mod draft;
 mod files;
 mod identity;
@@ -17,7 +17,7 @@ mod shape;
 mod target;
 mod wiring;
 
-pub use compiled::Compiled;
+pub use built::Built;
 pub use draft::draft;
 pub use options::{Options, Recorded};
 pub use target::{Source, is_demo, load};

@@ -70,8 +70,12 @@ pub(super) fn output(
         stated => stated,
     };
     let meaning = meaning(tables, port, Some(signal))?;
-    let output =
-        Output { port: port.clone(), safe: safe.map(|safe| safe_values(port, safe)).transpose()?, range, meaning };
+    let output = Output {
+        port: port.clone(),
+        safe: safe.map(|safe| safe_values(port, safe)).transpose()?,
+        range,
+        meaning,
+    };
     match (output.safe_outside_range(), safe, &output.safe, &output.range) {
         (Some(at), Some(safe), Some(values), Some(Bounds { low, high })) => {
             let (name, value, low, high) = (&port.name, values.at(at), low.at(at), high.at(at));
@@ -164,14 +168,18 @@ pub(super) fn initial_state(
             Initial::Values(constant) => constant.clone(),
             Initial::File(file) => {
                 let path = files.beside_manifest(file);
-                let array = files.read(&initial_role(&port.name), &path).and_then(|bytes| array(bytes, port));
+                let array = files
+                    .read(&initial_role(&port.name), &path)
+                    .and_then(|file| array(&file.to_vec()?, port));
                 array.map_err(|error| initial.problem(format!("cannot read {}: {error}", path.display())))?
             }
         };
         let values = initial.with(value).held(&port.name, port.dtype, &port.shape)?;
         for (index, &value) in values.iter().cycle().take(port.elements()).enumerate() {
             if range.as_ref().is_some_and(|range| !range.contains(index, value.to_f32())) {
-                return Err(initial.problem(format!("`{}` would start at {value}, outside its range", port.name)));
+                return Err(
+                    initial.problem(format!("`{}` would start at {value}, outside its range", port.name))
+                );
             }
             port.span().set(&mut region, index, value).map_err(|unfit| initial.problem(unfit.to_string()))?;
         }
@@ -190,7 +198,10 @@ fn array(bytes: &[u8], port: &Port) -> io::Result<Constant> {
                 port.name
             )));
         }
-        Ok(Constant { values: header.read_values(reader)?.into_iter().map(Scalar::Float).collect(), shape: header.shape })
+        Ok(Constant {
+            values: header.read_values(reader)?.into_iter().map(Scalar::Float).collect(),
+            shape: header.shape,
+        })
     };
     if !bytes.starts_with(b"PK") {
         return read(&mut &*bytes);
@@ -230,7 +241,13 @@ fn bounds(Range { low, high }: &Range, port: &Port) -> Result<Bounds, Problem> {
 fn safe_values(port: &Port, safe: &At<Constant>) -> Result<Values, Problem> {
     let convert = |value: Scalar| match Scalar::from(value.to_f32()) == value {
         true => Ok(value.to_f32()),
-        false => Err(safe.problem(format!("{value} is not exact as a 32-bit float, which a safe value must be"))),
+        false => {
+            Err(safe.problem(format!("{value} is not exact as a 32-bit float, which a safe value must be")))
+        }
     };
-    safe.held(&port.name, port.dtype, &port.shape)?.into_iter().map(convert).collect::<Result<_, _>>().map(Values)
+    safe.held(&port.name, port.dtype, &port.shape)?
+        .into_iter()
+        .map(convert)
+        .collect::<Result<_, _>>()
+        .map(Values)
 }

@@ -196,7 +196,9 @@ impl Trace<'_> {
                     );
                     return Err(stage.name.problem(message).help(remedy));
                 }
-                (Need::Free, None) if matches!(stage.kind, Kind::RateLimit { fill: Some(Fill::First), .. }) => {
+                (Need::Free, None)
+                    if matches!(stage.kind, Kind::RateLimit { fill: Some(Fill::First), .. }) =>
+                {
                     let message =
                         format!("only some elements of stage `{name}` have a safe value to start from");
                     return Err(stage.name.problem(message).help(format!("remove `fill`, or {remedy}")));

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use tickwell_bundle::{Bundle, MAGIC, Parts, Sources, text};
+use tickwell_bundle::{Blob, Bundle, MAGIC, Sources, text};
 
 use super::files::{self, Files, MANIFEST};
 use super::job::Job;
 use super::options::Recipe;
-use super::{Compiled, Options, Recorded};
+use super::{Built, Options, Recorded};
 use crate::Error;
 use crate::manifest::Manifest;
 
@@ -30,14 +30,14 @@ pub enum Source<'a> {
 /// Compiles `source`. The arrays of a recording decide which inputs are live, and their shapes.
 ///
 /// A bundle is taken as it is, unless the options change it or its plan is for another release.
-pub fn load(source: Source<'_>, options: &Options, recorded: Option<&Recorded>) -> Result<Compiled, Error> {
+pub fn load(source: Source<'_>, options: &Options, recorded: Option<&Recorded>) -> Result<Built, Error> {
     let path = match source {
         Source::Path(path) if path.is_dir() => &path.join("app.toml"),
         Source::Path(path) => path,
         Source::Demo => {
             let kept = [
-                (MANIFEST.into(), DEMO_MANIFEST.into()),
-                (files::model_role(DEMO_MODEL_NAME), DEMO_MODEL.into()),
+                (MANIFEST.into(), Blob::new(DEMO_MANIFEST)),
+                (files::model_role(DEMO_MODEL_NAME), Blob::new(DEMO_MODEL)),
             ];
             return Job::new("demo", Files { kept: kept.into(), ..Files::default() }, options).run();
         }
@@ -61,7 +61,12 @@ pub fn load(source: Source<'_>, options: &Options, recorded: Option<&Recorded>) 
 
 /// Whether the bundle was compiled from the built-in app's model.
 pub fn is_demo(bundle: &Bundle) -> bool {
-    bundle.sources().is_ok_and(|sources| sources.files.values().any(|file| file == DEMO_MODEL))
+    bundle.sources().is_ok_and(|sources| {
+        sources
+            .files
+            .values()
+            .any(|file| file.head(DEMO_MODEL.len() + 1).is_ok_and(|head| head == DEMO_MODEL))
+    })
 }
 
 fn starts_as_bundle(path: &Path) -> bool {
@@ -71,7 +76,7 @@ fn starts_as_bundle(path: &Path) -> bool {
         && start == MAGIC
 }
 
-fn bundle(path: &Path, options: &Options) -> Result<Compiled, Error> {
+fn bundle(path: &Path, options: &Options) -> Result<Built, Error> {
     let label = path.display().to_string();
     let fail = |error: tickwell_bundle::Error| Error::new(format!("{label}: {error}"));
     let mut notes = Vec::new();
@@ -83,7 +88,7 @@ fn bundle(path: &Path, options: &Options) -> Result<Compiled, Error> {
                 }
                 None => bundle,
             };
-            return Ok(Compiled { bundle, notes, files: vec![path.into()] });
+            return Ok(Built { bundle, notes, files: vec![path.into()] });
         }
         Ok(bundle) => bundle.sources(),
         Err(tickwell_bundle::Error::PlanVersion(found)) => {
@@ -113,7 +118,8 @@ fn keeps_plan(bundle: &Bundle, options: &Options) -> bool {
 fn predates_limits(bundle: &Bundle) -> bool {
     let has_limits = || {
         let manifest =
-            Manifest::parse(&text::decode(bundle.sources().ok()?.files.get(MANIFEST)?).ok()?).ok()?;
+            Manifest::parse(&text::decode(&bundle.sources().ok()?.files.get(MANIFEST)?.to_vec().ok()?).ok()?)
+                .ok()?;
         Some(manifest.stages.iter().any(|stage| stage.kind.limits()))
     };
     bundle.version() == 1 && has_limits() == Some(true)
@@ -126,9 +132,8 @@ fn recipe(sources: &Sources) -> Result<Recipe, tickwell_bundle::Error> {
 
 /// The same plan at another rate, which a rebuild will keep.
 fn paced(bundle: &Bundle, period_ns: u64) -> Result<Bundle, tickwell_bundle::Error> {
-    let (mut app, mut sources) = (bundle.app().clone(), bundle.sources()?);
+    let mut app = bundle.app().clone();
     app.tick.period_ns = Some(period_ns);
-    sources.recipe = Recipe { period_ns: Some(period_ns), ..recipe(&sources)? }.to_bytes();
-    let (initial_state, kernels) = (&bundle.initial_state(), &bundle.kernels()?);
-    Bundle::new(Parts { app: &app, plan: bundle.plan(), initial_state, kernels, sources: &sources })
+    let recipe = Recipe { period_ns: Some(period_ns), ..recipe(&bundle.sources()?)? };
+    Ok(bundle.with_app(&app)?.with_recipe(recipe.to_bytes()))
 }

@@ -13,7 +13,7 @@ use super::layout::{JobId, Layouts};
 use super::operands::{Bound, Nest};
 use super::schedule::{self, OUT, Schedule};
 use super::weights::{Weights, fit_columns, flush_subnormals, precision_for};
-use crate::graph::{Data, NodeId, Contract, Kind, Node, Recurrent, Result, Step, require};
+use crate::graph::{Contract, Data, Kind, Node, NodeId, Recurrent, Result, Step, require};
 
 /// Lanes in a panel of weights: the widest tile, so that a product reads its weights in one sweep.
 const PANEL: usize = 4 * LANES;
@@ -37,7 +37,12 @@ pub(super) struct Emitter<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    pub fn new(layouts: &'a Layouts<'a>, homes: Vec<Home>, constants: HashMap<NodeId, Data>, precision: Precision) -> Self {
+    pub fn new(
+        layouts: &'a Layouts<'a>,
+        homes: Vec<Home>,
+        constants: HashMap<NodeId, Data>,
+        precision: Precision,
+    ) -> Self {
         let (code, weights, kernels) = Default::default();
         Self { layouts, homes, constants, precision, code, weights, kernels, weight_bytes: 0 }
     }
@@ -299,7 +304,8 @@ impl<'a> Emitter<'a> {
         let moving = (0..nest.axes.len()).filter(summed).filter(|&axis| packing.strides[axis] != 0);
         let terms: usize = moving.map(|axis| nest.axes[axis].extent).product();
         let blocks = values.chunks_mut(terms * packing.width);
-        let scales: Vec<f32> = blocks.flat_map(|block| fit_columns(block, packing.width, precision)).collect();
+        let scales: Vec<f32> =
+            blocks.flat_map(|block| fit_columns(block, packing.width, precision)).collect();
         let stride = |axis: usize| match axis {
             LANE => 1,
             _ if summed(&axis) => 0,
@@ -325,7 +331,9 @@ impl<'a> Emitter<'a> {
                 column.iter_mut().zip(&rows).for_each(|(weight, row)| *weight = matrix[row * units + from]);
             }
             flush_subnormals(block);
-            rows.iter().zip(fit_columns(block, rows.len(), precision)).for_each(|(&row, scale)| scales[row] = scale);
+            rows.iter()
+                .zip(fit_columns(block, rows.len(), precision))
+                .for_each(|(&row, scale)| scales[row] = scale);
         }
         let weights = self.commit(count, Vec::new(), precision)?.offset as u32;
         let mut bound = self.bind_all(nest)?;

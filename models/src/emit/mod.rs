@@ -17,7 +17,7 @@ use tickwell_plan::format::Header;
 use tickwell_plan::{LANES, Plan, Precision, Sizes, VERSION};
 
 use self::{calls::Emitter, layout::Layouts};
-use crate::graph::{Data, Kind, NodeId, Graph, Refusal, Result};
+use crate::graph::{Data, Graph, Kind, NodeId, Refusal, Result};
 
 /// What to do beyond the plainest correct plan, which the default gives and tests compare with.
 #[derive(Clone, Copy, Debug, Default)]

@@ -57,7 +57,9 @@ impl Packing {
             let band = &data.read(first..data.len().min(first + BAND))?[..];
             for (row, &(start, lane)) in values.chunks_mut(self.width).zip(&self.starts) {
                 let (along, start) = (&self.along[lane..][..self.length], start - first as i64);
-                let span = || along.iter().fold((i64::MAX, i64::MIN), |(low, high), &at| (low.min(at), high.max(at)));
+                let span = || {
+                    along.iter().fold((i64::MAX, i64::MIN), |(low, high), &at| (low.min(at), high.max(at)))
+                };
                 let (low, high) = *spans[lane].get_or_insert_with(span);
                 if start + high >= 0 && start + low < band.len() as i64 {
                     for (value, at) in row.iter_mut().zip(along) {

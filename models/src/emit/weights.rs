@@ -81,7 +81,11 @@ impl Weights {
             Some(&at) if earlier[at..].starts_with(words) => at,
             _ => {
                 self.end = self.staged + length;
-                require!(self.end <= MAX_WORDS, "its packed weights pass the limit of {} MiB", MAX_WORDS >> 18);
+                require!(
+                    self.end <= MAX_WORDS,
+                    "its packed weights pass the limit of {} MiB",
+                    MAX_WORDS >> 18
+                );
                 self.by_hash.insert(hash, self.staged);
                 self.staged
             }

@@ -11,7 +11,10 @@ use tickwell_bundle::Blob;
 pub(crate) enum Data {
     Held(Rc<[f32]>),
     /// Little-endian floats: of 16 bits if there is a way to `widen` them, and otherwise of 32.
-    Stored { bytes: Blob, widen: Option<fn(u16) -> f32> },
+    Stored {
+        bytes: Blob,
+        widen: Option<fn(u16) -> f32>,
+    },
 }
 
 impl Data {
@@ -26,7 +29,9 @@ impl Data {
         Ok(match self {
             Self::Held(values) => values[range].into(),
             Self::Stored { bytes, widen: None } => elements::<f32>(bytes, range)?.into(),
-            Self::Stored { bytes, widen: Some(widen) } => elements(bytes, range)?.into_iter().map(widen).collect(),
+            Self::Stored { bytes, widen: Some(widen) } => {
+                elements(bytes, range)?.into_iter().map(widen).collect()
+            }
         })
     }
 

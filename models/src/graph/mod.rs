@@ -220,7 +220,10 @@ impl Graph {
     }
 
     /// The elements of each of these nodes, if they are all constants.
-    fn read_all(&self, nodes: impl Iterator<Item = NodeId>) -> Result<Option<HashMap<NodeId, Cow<'_, [f32]>>>> {
+    fn read_all(
+        &self,
+        nodes: impl Iterator<Item = NodeId>,
+    ) -> Result<Option<HashMap<NodeId, Cow<'_, [f32]>>>> {
         let found: Option<HashMap<_, _>> = nodes.map(|id| Some((id, self.constant_data(id)?))).collect();
         found.map(|found| found.into_iter().map(|(id, data)| Ok((id, data.all()?))).collect()).transpose()
     }

@@ -156,10 +156,15 @@ impl Graph {
             let (start, steps) = space.resolve(to_base, &to_steps, &strides);
             // The longest axis is stepped along, and only the others are listed.
             let along = (0..extents.len()).max_by_key(|&axis| extents[axis]);
-            let (run, to_step, from_step) = along.map_or((1, 0, 0), |k| (std::mem::replace(&mut extents[k], 1), steps[k], from.steps[k]));
+            let (run, to_step, from_step) =
+                along.map_or((1, 0, 0), |k| (std::mem::replace(&mut extents[k], 1), steps[k], from.steps[k]));
             let data = &constants[&from.node][..];
-            for (to, from) in offsets(start, &steps, &extents).into_iter().zip(offsets(from.base, &from.steps, &extents)) {
-                (0..run as i64).for_each(|at| values[(to + at * to_step) as usize] = data[(from + at * from_step) as usize]);
+            for (to, from) in
+                offsets(start, &steps, &extents).into_iter().zip(offsets(from.base, &from.steps, &extents))
+            {
+                (0..run as i64).for_each(|at| {
+                    values[(to + at * to_step) as usize] = data[(from + at * from_step) as usize]
+                });
             }
         }
         Ok(Some(values))

@@ -86,9 +86,11 @@ impl Manifest {
             group(name).map_or(Ok(()), |tables| check_group(name, tables))?;
         }
         let keys = Document::deserialize(Deserializer::from(document.clone())).map_err(|error| {
-            let is_dotted = error.span().and_then(|span| text.get(span.end..)).is_some_and(|rest| rest.starts_with('.'));
+            let is_dotted =
+                error.span().and_then(|span| text.get(span.end..)).is_some_and(|rest| rest.starts_with('.'));
             let problem = Problem::from(error);
-            let dotted = is_dotted.then(|| "a dot starts a table; put a name that holds dots in quotes".into());
+            let dotted =
+                is_dotted.then(|| "a dot starts a table; put a name that holds dots in quotes".into());
             Problem { help: problem.help.or(dotted), ..problem }
         })?;
         let models: Vec<_> = keys.model.0.into_iter().map(models::model).collect::<Result<_, _>>()?;
@@ -97,8 +99,10 @@ impl Manifest {
             Some(stages::stage(name, table))
         });
         let stages: Vec<_> = stages.collect::<Result<_, _>>()?;
-        let Some(first) = models.first().map(|model| &model.name).or(stages.first().map(|stage| &stage.name)) else {
-            let help = "name the model in its table, as in [model.net], and put `file = \"net.onnx\"` under it";
+        let Some(first) = models.first().map(|model| &model.name).or(stages.first().map(|stage| &stage.name))
+        else {
+            let help =
+                "name the model in its table, as in [model.net], and put `file = \"net.onnx\"` under it";
             return Err(Problem::new("the manifest has no model").help(help));
         };
         let fault = keys.fault.settle()?;
@@ -131,7 +135,8 @@ fn check_group(group: &str, tables: &DeTable<'_>) -> Result<(), Problem> {
     for (index, (name, table)) in tables.into_iter().enumerate() {
         let at @ At { value: name, .. } = &At::from(name.clone());
         if !table.get_ref().is_table() {
-            let help = format!("name the {group} in its table, as in [{group}.NAME], and put its keys under that");
+            let help =
+                format!("name the {group} in its table, as in [{group}.NAME], and put its keys under that");
             return Err(at.problem(format!("`{name}` is outside any {group}'s table")).help(help));
         } else if most.is_some() && (name.is_empty() || !name.chars().all(is_plain)) {
             return Err(at.problem(format!("a {group}'s name is made of ASCII letters, digits, `_` and `-`")));

@@ -65,13 +65,27 @@ pub(super) struct State {
 
 pub(super) fn input((name, keys): (At<String>, Input)) -> Result<PortTable, Problem> {
     let meaning = meaning(keys.quantity, keys.unit, keys.columns, keys.sample_rate_hz)?;
-    Ok(PortTable { name, meaning, shape: keys.shape.map(|shape| shape.0.value), range: keys.range, ..PortTable::default() })
+    Ok(PortTable {
+        name,
+        meaning,
+        shape: keys.shape.map(|shape| shape.0.value),
+        range: keys.range,
+        ..PortTable::default()
+    })
 }
 
 pub(super) fn output((name, keys): (At<String>, Output)) -> Result<PortTable, Problem> {
     let meaning = meaning(keys.quantity, keys.unit, keys.columns, keys.sample_rate_hz)?;
     let Output { from, safe, range, delay, .. } = keys;
-    Ok(PortTable { name, meaning, from, safe, range, delay: delay.map(|delay| delay.value as u32), ..PortTable::default() })
+    Ok(PortTable {
+        name,
+        meaning,
+        from,
+        safe,
+        range,
+        delay: delay.map(|delay| delay.value as u32),
+        ..PortTable::default()
+    })
 }
 
 pub(super) fn state((name, State { range, initial, keep }): (At<String>, State)) -> PortTable {

@@ -22,15 +22,20 @@ impl Tick {
     pub fn settle(self, fault: &FaultPolicy) -> Result<TickSettings, Problem> {
         let period_ns = match (self.rate_hz, self.period) {
             (Some(_), Some(Duration(period))) => {
-                return Err(period.problem("`rate_hz` and `period` say the same thing").help("keep one of the two"));
+                return Err(period
+                    .problem("`rate_hz` and `period` say the same thing")
+                    .help("keep one of the two"));
             }
             (Some(rate), None) => Some(text::period_ns(rate.value).map_err(|why| rate.problem(why))?),
             (None, period) => period.map(|period| period.0.value),
         };
         let needed = fault.rewind_ticks as usize + 2;
         if let Some(ring) = self.ring.as_ref().filter(|ring| ring.value < needed) {
-            let message = format!("a ring of {} slots cannot rewind {} ticks", ring.value, fault.rewind_ticks);
-            return Err(ring.problem(message).help(format!("give it at least {needed}, or leave `ring` out")));
+            let message =
+                format!("a ring of {} slots cannot rewind {} ticks", ring.value, fault.rewind_ticks);
+            return Err(ring
+                .problem(message)
+                .help(format!("give it at least {needed}, or leave `ring` out")));
         }
         Ok(TickSettings {
             period_ns,
@@ -62,17 +67,19 @@ impl Fault {
     pub fn settle(self) -> Result<FaultPolicy, Problem> {
         let mut actions = self.escalate.iter().map(|escalate| &escalate.action).chain([&self.action]);
         match (actions.find(|action| action.value == Action::Rewind), &self.rewind_ticks) {
-            (Some(action), None) => {
-                Err(action.problem("a rewind needs a distance").help("add `rewind_ticks = 10`, say, to [fault]"))
-            }
-            (None, Some(ticks)) => {
-                Err(ticks.problem("no action is \"rewind\"").help("set `action = \"rewind\"`, or remove this key"))
-            }
+            (Some(action), None) => Err(action
+                .problem("a rewind needs a distance")
+                .help("add `rewind_ticks = 10`, say, to [fault]")),
+            (None, Some(ticks)) => Err(ticks
+                .problem("no action is \"rewind\"")
+                .help("set `action = \"rewind\"`, or remove this key")),
             (_, ticks) => Ok(FaultPolicy {
                 action: self.action.value,
                 rewind_ticks: ticks.as_ref().map_or(0, |ticks| ticks.value as u32),
-                escalation: (self.escalate.as_ref())
-                    .map(|Escalate { after, action }| Escalation { after: after.value as u32, action: action.value }),
+                escalation: (self.escalate.as_ref()).map(|Escalate { after, action }| Escalation {
+                    after: after.value as u32,
+                    action: action.value,
+                }),
             }),
         }
     }

@@ -22,19 +22,24 @@ convention = "librosa", "torchaudio" or "kaldi"; target = "SIGNAL"; capacity = 1
 
 pub(super) fn stage(name: At<String>, mut table: Spanned<DeValue<'_>>) -> Result<Stage, Problem> {
     let missing = |key: &str| {
-        let example = EXAMPLES.split([';', '\n']).map(str::trim).find(|line| line.split(' ').next() == Some(key));
+        let example =
+            EXAMPLES.split([';', '\n']).map(str::trim).find(|line| line.split(' ').next() == Some(key));
         let help = example.map(|example| format!("add it, as in {example}"));
         Problem { help, ..name.problem(format!("stage `{}` has no `{key}`", name.value)) }
     };
     let written = table.clone();
     let mut take = |key| if let DeValue::Table(keys) = table.get_mut() { keys.remove(key) } else { None };
-    let (kind, from) = (take("kind").ok_or_else(|| missing("kind"))?, take("from").ok_or_else(|| missing("from"))?);
+    let (kind, from) =
+        (take("kind").ok_or_else(|| missing("kind"))?, take("from").ok_or_else(|| missing("from"))?);
     let named: At<String> = read(kind)?;
     // serde loses the places of values in an enum that is tagged inside its table, so the tag is put outside.
-    let tagged = MapAccessDeserializer::new(MapDeserializer::new([(named.value.as_str(), table)].into_iter()));
-    let kind = Kind::deserialize(tagged).map_err(|error: toml::de::Error| match error.message().strip_prefix("missing field") {
-        Some(key) => missing(key.trim_matches([' ', '`'])),
-        None => Problem { span: error.span().or(named.span.clone()), ..error.into() },
+    let tagged =
+        MapAccessDeserializer::new(MapDeserializer::new([(named.value.as_str(), table)].into_iter()));
+    let kind = Kind::deserialize(tagged).map_err(|error: toml::de::Error| {
+        match error.message().strip_prefix("missing field") {
+            Some(key) => missing(key.trim_matches([' ', '`'])),
+            None => Problem { span: error.span().or(named.span.clone()), ..error.into() },
+        }
     })?;
     let mut from = sources(from, &named.value)?;
     from.extend(kind.further_sources().cloned());
@@ -59,7 +64,8 @@ fn sources(from: Spanned<DeValue<'_>>, kind: &str) -> Result<Vec<At<String>>, Pr
 
 /// Each key and its value, as the app's identity takes them.
 fn settings(keys: BTreeMap<String, Value>, kind: &Kind) -> Vec<Vec<u8>> {
-    let is_tuning = |key: &str| matches!(kind, Kind::Adapt(_) | Kind::Recall(_)) && TUNING.split(' ').any(|k| k == key);
+    let is_tuning =
+        |key: &str| matches!(kind, Kind::Adapt(_) | Kind::Recall(_)) && TUNING.split(' ').any(|k| k == key);
     let counted = keys.into_iter().filter(|(key, _)| !is_tuning(key));
     counted.flat_map(|(key, value)| [key.into(), canonical(&value)]).collect()
 }
@@ -68,7 +74,9 @@ fn settings(keys: BTreeMap<String, Value>, kind: &Kind) -> Vec<Vec<u8>> {
 fn canonical(value: &Value) -> Vec<u8> {
     let number = |number: f64| [b"n", &number.to_le_bytes()[..]].concat();
     match value {
-        Value::Array(items) => [b"[".to_vec(), items.iter().flat_map(canonical).collect(), b"]".into()].concat(),
+        Value::Array(items) => {
+            [b"[".to_vec(), items.iter().flat_map(canonical).collect(), b"]".into()].concat()
+        }
         Value::String(text) => [b"s", &(text.len() as u64).to_le_bytes()[..], text.as_bytes()].concat(),
         Value::Integer(value) => number(*value as f64),
         Value::Float(value) => number(*value),

@@ -32,7 +32,8 @@ impl Model {
         file: &Blob,
         side_file: &mut dyn FnMut(&str) -> io::Result<Blob>,
     ) -> Result<Self, ModelError> {
-        let (bytes, mut stored) = split(file).map_err(|error| ModelError(format!("cannot read it: {error}")))?;
+        let (bytes, mut stored) =
+            split(file).map_err(|error| ModelError(format!("cannot read it: {error}")))?;
         let bytes = bytes.as_slice();
         let proto = ModelProto::decode(bytes).map_err(|error| not_onnx(bytes, &error.to_string()))?;
         let ModelProto { graph: Some(mut graph), mut functions, opset_import, .. } = proto else {
@@ -129,7 +130,8 @@ impl SideFiles<'_> {
 
     fn tensor(&mut self, tensor: &mut TensorProto) -> Result<(), ModelError> {
         if let Some(data) = self.find(tensor)? {
-            tensor.raw_data = data.to_vec().map_err(|error| ModelError(format!("tensor `{}`: {error}", tensor.name)))?;
+            tensor.raw_data =
+                data.to_vec().map_err(|error| ModelError(format!("tensor `{}`: {error}", tensor.name)))?;
         }
         Ok(())
     }

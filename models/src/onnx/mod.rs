@@ -20,8 +20,7 @@ mod walk;
 
 use std::collections::BTreeMap;
 
-use tickwell_bundle::{Dtype, Scalar};
-use tickwell_bundle::Blob;
+use tickwell_bundle::{Blob, Dtype, Scalar};
 use tract_onnx::pb::GraphProto;
 
 use crate::graph::{Graph, Refusal, Value};
@@ -72,7 +71,12 @@ impl Model {
 
     /// How many weights it keeps in its files.
     pub fn weight_elements(&self) -> usize {
-        let large = self.graph.initializer.iter().zip(&self.stored).filter_map(|(proto, data)| Some((proto, data.as_ref()?)));
+        let large = self
+            .graph
+            .initializer
+            .iter()
+            .zip(&self.stored)
+            .filter_map(|(proto, data)| Some((proto, data.as_ref()?)));
         large.map(|(proto, data)| tensor::elements_in(proto, data.size())).sum()
     }
 

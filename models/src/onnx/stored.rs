@@ -23,7 +23,8 @@ pub(super) fn split(model: &Blob) -> io::Result<(Vec<u8>, Vec<Option<Blob>>)> {
         stored.push(data);
         Ok(Some(rest))
     };
-    let rest = rewrite(model, &[GRAPH], |_, graph| rewrite(&graph, &[INITIALIZER], &mut initializer).map(Some))?;
+    let rest =
+        rewrite(model, &[GRAPH], |_, graph| rewrite(&graph, &[INITIALIZER], &mut initializer).map(Some))?;
     Ok((rest, stored))
 }
 
@@ -35,7 +36,8 @@ fn split_tensor(tensor: &Blob) -> io::Result<(Vec<u8>, Option<Blob>)> {
             Ok(None)
         })?;
         // A packed list of floats has the same bytes as raw ones.
-        let is_float = |proto: TensorProto| proto.data_type == DataType::Float as i32 && proto.float_data.is_empty();
+        let is_float =
+            |proto: TensorProto| proto.data_type == DataType::Float as i32 && proto.float_data.is_empty();
         if let [(field, data)] = &taken[..]
             && (*field == RAW_DATA || TensorProto::decode(&rest[..]).is_ok_and(is_float))
         {
@@ -57,7 +59,9 @@ fn rewrite(
         if key & 7 != 2 || !numbers.contains(&(key >> 3)) {
             copy.extend(rest.head(start + length)?);
         } else if let Some(body) = change(key >> 3, body)? {
-            [key, body.len()].into_iter().try_for_each(|number| encode_length_delimiter(number, &mut copy))?;
+            [key, body.len()]
+                .into_iter()
+                .try_for_each(|number| encode_length_delimiter(number, &mut copy))?;
             copy.extend(body);
         }
         rest = rest.slice(start + length, rest.size() - start - length).unwrap_or(Blob::new([]));

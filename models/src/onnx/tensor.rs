@@ -7,8 +7,8 @@ use std::fmt;
 use std::rc::Rc;
 
 use half::{bf16, f16};
-use tickwell_plan::Dtype;
 use tickwell_bundle::Blob;
+use tickwell_plan::Dtype;
 use tract_onnx::pb::TensorProto;
 use tract_onnx::pb::tensor_proto::DataType;
 

@@ -94,16 +94,17 @@ impl<'a> Walker<'a> {
             nodes.iter().copied().flat_map(reads).chain(outputs.iter().copied()).collect();
         let mut scope = HashMap::new();
         let stored = if std::ptr::eq(graph, &self.model.graph) { &self.model.stored[..] } else { &[] };
-        for (index, proto) in graph.initializer.iter().enumerate().filter(|(_, proto)| read.contains(proto.name.as_str())) {
+        for (index, proto) in
+            graph.initializer.iter().enumerate().filter(|(_, proto)| read.contains(proto.name.as_str()))
+        {
             let loaded = match stored.get(index) {
                 Some(Some(data)) => Tensor::load_stored(&mut self.graph, proto, data),
                 _ => Tensor::load(&mut self.graph, proto),
             };
-            let item =
-                loaded.map(Item::Tensor).unwrap_or_else(|Refusal(reason)| {
-                    self.refusals.push(format!("{} (initializer): {reason}", proto.name));
-                    Item::Refused
-                });
+            let item = loaded.map(Item::Tensor).unwrap_or_else(|Refusal(reason)| {
+                self.refusals.push(format!("{} (initializer): {reason}", proto.name));
+                Item::Refused
+            });
             scope.insert(proto.name.clone(), item);
         }
         scope.extend(graph.input.iter().map(|input| input.name.clone()).zip(arguments));

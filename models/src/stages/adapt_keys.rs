@@ -59,5 +59,7 @@ impl AdaptKeys {
 
 fn only_for<T>(rule: &str, key: &str, value: &Option<At<T>>) -> Result<()> {
     let Some(value) = value else { return Ok(()) };
-    Err(value.problem(format!("only rule = \"{rule}\" has `{key}`")).help("remove this key, or change the rule"))
+    Err(value
+        .problem(format!("only rule = \"{rule}\" has `{key}`"))
+        .help("remove this key, or change the rule"))
 }

@@ -30,7 +30,8 @@ impl Scale {
             (Op::Add, &self.add),
         ];
         if steps.iter().all(|(_, operand)| operand.is_none()) {
-            return Err(Problem::new("it does nothing").help("add multiply = 0.5, or give `subtract`, `divide` or `add`"));
+            return Err(Problem::new("it does nothing")
+                .help("add multiply = 0.5, or give `subtract`, `divide` or `add`"));
         }
         let mut y = x.clone();
         for (op, operand) in steps {
@@ -68,28 +69,35 @@ pub(crate) struct Convert {
 }
 
 impl Convert {
-/// The units that it goes between, when it reads `signal` by the name `source`.
-pub(super) fn units(&self, source: &At<String>, signal: &Signal) -> Result<(&'static Unit, &'static Unit)> {
-    // `g` and `mg` are also spellings of gauss.
-    let (to, dimension) = (&self.unit, keys::unit(&self.unit, None)?.dimension);
-    let stated = self.from_unit.as_ref().map(|from| keys::unit(from, Some(dimension)).or_else(|_| keys::unit(from, None)));
-    let from = match (signal.unit, stated.transpose()?) {
-        (Some(known), Some(stated)) if known != stated => {
-            let message = format!("`{}` is in {}, not {}", source.value, known.name, stated.name);
-            return Err(source.problem(message).help("remove `from_unit`"));
-        }
-        (Some(unit), _) | (None, Some(unit)) => unit,
-        (None, None) => {
-            let problem = source.problem(format!("the unit of `{}` is not known", source.value));
-            return Err(problem.help("add `from_unit` to this stage"));
-        }
-    };
-    let to = units::find(&to.value, Some(from.dimension)).ok_or_else(|| {
-        let help = suggest(&to.value, "units that fit", from.dimension.units().map(|unit| unit.name));
-        to.problem(format!("{} cannot be converted to `{}`", from.name, to.value)).help(help)
-    })?;
-    Ok((from, to))
-}
+    /// The units that it goes between, when it reads `signal` by the name `source`.
+    pub(super) fn units(
+        &self,
+        source: &At<String>,
+        signal: &Signal,
+    ) -> Result<(&'static Unit, &'static Unit)> {
+        // `g` and `mg` are also spellings of gauss.
+        let (to, dimension) = (&self.unit, keys::unit(&self.unit, None)?.dimension);
+        let stated = self
+            .from_unit
+            .as_ref()
+            .map(|from| keys::unit(from, Some(dimension)).or_else(|_| keys::unit(from, None)));
+        let from = match (signal.unit, stated.transpose()?) {
+            (Some(known), Some(stated)) if known != stated => {
+                let message = format!("`{}` is in {}, not {}", source.value, known.name, stated.name);
+                return Err(source.problem(message).help("remove `from_unit`"));
+            }
+            (Some(unit), _) | (None, Some(unit)) => unit,
+            (None, None) => {
+                let problem = source.problem(format!("the unit of `{}` is not known", source.value));
+                return Err(problem.help("add `from_unit` to this stage"));
+            }
+        };
+        let to = units::find(&to.value, Some(from.dimension)).ok_or_else(|| {
+            let help = suggest(&to.value, "units that fit", from.dimension.units().map(|unit| unit.name));
+            to.problem(format!("{} cannot be converted to `{}`", from.name, to.value)).help(help)
+        })?;
+        Ok((from, to))
+    }
 }
 
 pub(super) fn clamp(s: &mut Site<'_>, x: &Value, Range { low, high }: &Range) -> Result<Value> {

@@ -36,19 +36,24 @@ impl Select {
         };
         let reaches = |key: &At<Vec<usize>>, last: usize| {
             let (name, shape) = (&s.from[0].value, shape_text(x.shape()));
-            let problem = key.problem(format!("`{name}` has shape {shape}, with no index {last} on axis {axis}"));
+            let problem =
+                key.problem(format!("`{name}` has shape {shape}, with no index {last} on axis {axis}"));
             let problem = problem.help("indices count from 0, and a slice leaves out its end");
             if last < x.shape()[axis] { Ok(()) } else { Err(problem) }
         };
         match (&self.slice, &self.indices) {
             (Some(_), Some(Indices(indices))) => Err(indices.problem("give `slice` or `indices`, not both")),
-            (None, None) => Err(Problem::new("it selects nothing").help("add slice = [0, 3], or indices = [2, 0]")),
+            (None, None) => {
+                Err(Problem::new("it selects nothing").help("add slice = [0, 3], or indices = [2, 0]"))
+            }
             (None, Some(Indices(indices))) => {
                 reaches(indices, indices.value.iter().copied().max().unwrap_or(0))?;
                 Ok(s.take(x, axis, &indices.value)?)
             }
             (Some(Indices(slice)), None) => match slice.value[..] {
-                [start, end] if start < end => reaches(slice, end - 1).and_then(|()| Ok(s.slice(x, axis, start..end)?)),
+                [start, end] if start < end => {
+                    reaches(slice, end - 1).and_then(|()| Ok(s.slice(x, axis, start..end)?))
+                }
                 _ => Err(slice.problem("this must be [start, end], with the end after the start")),
             },
         }

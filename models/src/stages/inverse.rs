@@ -75,7 +75,8 @@ fn product(sizes: &[usize]) -> usize {
 fn selected(shape: &[usize], Select { slice, indices, axis }: &Select) -> Vec<(usize, usize)> {
     let axis = axis.as_ref().map_or(shape.len() - 1, |axis| axis.value);
     let sliced = slice.iter().flat_map(|slice| slice.0.value[0]..slice.0.value[1]);
-    let picked: Vec<usize> = sliced.chain(indices.iter().flat_map(|indices| indices.0.value.clone())).collect();
+    let picked: Vec<usize> =
+        sliced.chain(indices.iter().flat_map(|indices| indices.0.value.clone())).collect();
     let inner = product(&shape[axis + 1..]);
     let rows =
         (0..product(&shape[..axis])).flat_map(|outer| picked.iter().map(move |at| outer * shape[axis] + at));

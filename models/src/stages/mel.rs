@@ -105,9 +105,15 @@ impl LogMel {
         if self.is_kaldi() {
             frame = self.emphasised(s, &frame)?;
         } else if let Some(key) = &self.preemphasis {
-            return Err(key.problem("only the \"kaldi\" convention has pre-emphasis").help("remove this key"));
+            return Err(key
+                .problem("only the \"kaldi\" convention has pre-emphasis")
+                .help("remove this key"));
         }
-        let floor = number(&self.floor, 0.0..=1e9)?.unwrap_or(if self.is_kaldi() { f32::EPSILON.into() } else { 1e-10 });
+        let floor = number(&self.floor, 0.0..=1e9)?.unwrap_or(if self.is_kaldi() {
+            f32::EPSILON.into()
+        } else {
+            1e-10
+        });
         let spectrum = framing.transform(s, &frame)?;
         let power = spectral::power(s, &spectrum)?;
         let energies = s.einsum("k,kb->b", &power, &bank)?;
@@ -135,10 +141,12 @@ impl LogMel {
 
     fn sample_rate_hz(&self, s: &Site<'_>) -> Result<u32> {
         let name = &s.from[0];
-        self.sample_rate_hz.as_ref().map(|rate| rate.value as u32).or(s.sources[0].sample_rate_hz).ok_or_else(|| {
-            let problem = name.problem(format!("the sample rate of `{}` is not known", name.value));
-            problem.help("add `sample_rate_hz` to this stage, or to an input with `quantity = \"audio\"`")
-        })
+        self.sample_rate_hz.as_ref().map(|rate| rate.value as u32).or(s.sources[0].sample_rate_hz).ok_or_else(
+            || {
+                let problem = name.problem(format!("the sample rate of `{}` is not known", name.value));
+                problem.help("add `sample_rate_hz` to this stage, or to an input with `quantity = \"audio\"`")
+            },
+        )
     }
 
     /// `[bins, bands]`
@@ -151,8 +159,7 @@ impl LogMel {
             return Err(problem.help(format!("`low_hz` and `high_hz` must rise, to at most {}", rate / 2.0)));
         }
         let (first, last) = (convention.mel(low), convention.mel(high));
-        let corner =
-            |index: usize| convention.hz(first + (last - first) * index as f64 / (bands + 1) as f64);
+        let corner = |index: usize| convention.hz(first + (last - first) * index as f64 / (bands + 1) as f64);
         let corners: Vec<f64> = (0..bands + 2).map(corner).collect();
         Ok(s.table(&[fft_size / 2 + 1, bands], |at| {
             let (hz, band) = ((at / bands) as f64 * rate / fft_size as f64, at % bands);

@@ -35,7 +35,14 @@ pub(crate) struct Recall {
 impl Recall {
     fn settings(&self, name: &At<String>, key_len: usize, value_len: usize) -> Result<Settings> {
         let (metric, precision) = (self.metric.unwrap_or(Metric::Cosine), self.precision.unwrap_or_default());
-        let layout = RecallLayout { version: RECALL_VERSION, capacity: self.capacity.value, key_len, value_len, precision, metric };
+        let layout = RecallLayout {
+            version: RECALL_VERSION,
+            capacity: self.capacity.value,
+            key_len,
+            value_len,
+            precision,
+            metric,
+        };
         if let Some(why) = layout.misfit() {
             return Err(name.problem(format!("stage `{}` {why}", name.value)));
         }
@@ -44,7 +51,8 @@ impl Recall {
         if let (Some(merge), Some(novelty)) = (&self.merge, &self.novelty)
             && closer * merge.value < closer * novelty.value
         {
-            let problem = merge.problem("a key could be both new to the memory and the same as one of its entries");
+            let problem =
+                merge.problem("a key could be both new to the memory and the same as one of its entries");
             return Err(problem.help("make `merge` at least as close a match as `novelty`"));
         }
         Ok(Settings {

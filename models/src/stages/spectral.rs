@@ -129,23 +129,24 @@ pub(super) fn ifft(s: &mut Site<'_>, size: Option<&At<usize>>) -> Result<Value> 
 }
 
 impl Istft {
-/// Windows again, and divides by the sum of the squared windows that meet at each sample.
-pub(super) fn apply(&self, s: &mut Site<'_>) -> Result<Value> {
-    let &Self { ref hop, window, symmetric, .. } = self;
-    let framing = Framing { size: self.size.clone(), fft_size: self.fft_size.clone(), window, symmetric };
-    let (size, window) = (framing.size.value, framing.weights());
-    let cover = |phase: usize| window.iter().skip(phase).step_by(hop.value).map(|w| w * w).sum();
-    let covers: Vec<f64> = (0..hop.value).map(cover).collect();
-    if covers.iter().any(|&cover| cover < LEAST_COVER) {
-        let problem = hop.problem(format!("windows that lie {} apart leave some samples out", hop.value));
-        return Err(problem.help(format!("use a shorter `hop`, such as {}", size / 2)));
+    /// Windows again, and divides by the sum of the squared windows that meet at each sample.
+    pub(super) fn apply(&self, s: &mut Site<'_>) -> Result<Value> {
+        let &Self { ref hop, window, symmetric, .. } = self;
+        let framing = Framing { size: self.size.clone(), fft_size: self.fft_size.clone(), window, symmetric };
+        let (size, window) = (framing.size.value, framing.weights());
+        let cover = |phase: usize| window.iter().skip(phase).step_by(hop.value).map(|w| w * w).sum();
+        let covers: Vec<f64> = (0..hop.value).map(cover).collect();
+        if covers.iter().any(|&cover| cover < LEAST_COVER) {
+            let problem = hop.problem(format!("windows that lie {} apart leave some samples out", hop.value));
+            return Err(problem.help(format!("use a shorter `hop`, such as {}", size / 2)));
+        }
+        let weights: Vec<f64> =
+            window.iter().zip(covers.iter().cycle()).map(|(w, cover)| w / cover).collect();
+        let samples = inverse(s, framing.length()?)?;
+        let frame = s.slice(&samples, 0, 0..size)?;
+        let frame = weighted(s, &frame, &weights)?;
+        memory::overlap_add(s, &frame, hop)
     }
-    let weights: Vec<f64> = window.iter().zip(covers.iter().cycle()).map(|(w, cover)| w / cover).collect();
-    let samples = inverse(s, framing.length()?)?;
-    let frame = s.slice(&samples, 0, 0..size)?;
-    let frame = weighted(s, &frame, &weights)?;
-    memory::overlap_add(s, &frame, hop)
-}
 }
 
 /// From `[bins, 2]` to the squared magnitude of each bin.

@@ -95,10 +95,12 @@ impl Stage {
         program.graph.origin = self.name.value.as_str().into();
         let (dtype, mut sources) = (self.dtype(sources), sources.to_vec());
         for source in sources.iter_mut().filter(|_| dtype == Dtype::F32) {
-            source.value = program.graph.floats(&source.value).map_err(|refusal| self.blame(refusal.into()))?;
+            source.value =
+                program.graph.floats(&source.value).map_err(|refusal| self.blame(refusal.into()))?;
         }
         program.graph.exact = true;
-        let mut site = Site { program, name: &self.name, from: &self.from, dtype, sources: &sources, delay: 0 };
+        let mut site =
+            Site { program, name: &self.name, from: &self.from, dtype, sources: &sources, delay: 0 };
         let value = self.compute(&mut site);
         site.exact = false;
         let mut signal = Signal::derived(value.map_err(|problem| self.blame(problem))?, sources.iter());

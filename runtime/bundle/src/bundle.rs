@@ -1,15 +1,22 @@
 //! What the sections of a bundle mean: an app, its plan, and the sources to make both again.
 
 use std::collections::BTreeMap;
-use std::fmt;
+use std::fs::File;
+use std::io::{self, Write};
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tickwell_disk::Pages;
 use tickwell_plan::{Invalid, Plan, Sizes};
 
+use crate::app::App;
+use crate::blob::Blob;
 use crate::container::{Container, Tag};
-use crate::{App, Error, KernelInfo, limits, v1, v1_ports, validate};
+use crate::error::{Error, VERSION};
+use crate::port::KernelInfo;
+use crate::{limits, v1, v1_ports, validate};
 
 const APP: Tag = *b"APP ";
 const PLAN: Tag = *b"PLAN";
@@ -20,126 +27,158 @@ const FILE_NAMES: Tag = *b"NAME";
 const FILE: Tag = *b"FILE";
 
 /// All that the compiler read, so that a later one can build the same app.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Sources {
     /// The compiler's options. Only the compiler interprets them.
     pub recipe: Vec<u8>,
     /// The manifest, models and side files, by the compiler's names for them. These are never paths to open.
-    pub files: BTreeMap<String, Vec<u8>>,
+    pub files: BTreeMap<String, Blob>,
 }
 
 impl Sources {
     /// The sources in a bundle file, whichever version its plan has.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        Self::read(&Container::open(path)?)
+        Self::read(&Container::read(&Blob::from_file(File::open(path)?)?)?)
     }
 
     fn read(file: &Container) -> Result<Self, Error> {
         let names: Vec<String> = from_json(file, FILE_NAMES)?;
-        let bodies = || file.sections().filter(|(tag, _)| *tag == FILE).map(|(_, body)| body);
-        if names.len() != bodies().count() || names.len() > limits::SOURCE_FILES {
+        if names.len() != file.all(FILE).count() || names.len() > limits::SOURCE_FILES {
             return Err(Error::Damaged("its source files do not match their names".into()));
         }
-        let files = names.into_iter().zip(bodies().map(<[u8]>::to_vec)).collect();
-        Ok(Self { recipe: file.section(RECIPE)?.to_vec(), files })
+        let files = names.into_iter().zip(file.all(FILE).cloned()).collect();
+        Ok(Self { recipe: file.section(RECIPE)?.to_vec()?, files })
     }
 }
 
 /// What a bundle is made of.
-#[derive(Clone, Copy)]
 pub struct Parts<'a> {
     /// The description.
     pub app: &'a App,
     /// The plan's words.
-    pub plan: &'a [u32],
-    /// The whole state region at a cold start, or nothing if it is all zero.
+    pub plan: Vec<u32>,
+    /// The whole state region at a cold start.
     pub initial_state: &'a [f32],
     /// What each of the plan's kernels does.
     pub kernels: &'a [KernelInfo],
     /// What it was compiled from.
-    pub sources: &'a Sources,
+    pub sources: Sources,
 }
 
-/// A compiled app, checked against its plan.
+/// A verified plan, in memory that is fit to run from.
+pub type SharedPlan = Arc<Plan<Pages<u32>>>;
+
+struct PlanBytes(SharedPlan);
+
+impl AsRef<[u8]> for PlanBytes {
+    fn as_ref(&self) -> &[u8] {
+        bytemuck::cast_slice(self.0.words())
+    }
+}
+
+/// A compiled app, checked against its plan. Only the plan takes much memory, and clones share it.
 #[derive(Clone)]
 pub struct Bundle {
     file: Container,
+    version: u32,
     app: App,
-    sizes: Sizes,
-    weight_bytes: usize,
-    kernel_count: usize,
+    plan: SharedPlan,
+    /// Empty if it is all zero.
+    initial_state: Vec<f32>,
 }
 
 impl Bundle {
     /// Encodes the parts, and checks them as a reader will.
-    pub fn new(parts: Parts<'_>) -> Result<Self, Error> {
-        let files = &parts.sources.files;
-        if files.len() > limits::SOURCE_FILES {
-            let (count, limit) = (files.len(), limits::SOURCE_FILES);
-            return Err(Error::Invalid(format!("it has {count} source files, over the limit of {limit}")));
-        }
-        let (app, kernels) = (to_json(parts.app)?, to_json(&parts.kernels)?);
-        let names = to_json(&files.keys().collect::<Vec<_>>())?;
-        let mut sections: Vec<(Tag, &[u8])> = vec![
-            (APP, &app),
-            (PLAN, bytemuck::cast_slice(parts.plan)),
-            (INITIAL_STATE, bytemuck::cast_slice(parts.initial_state)),
-            (KERNELS, &kernels),
-            (RECIPE, &parts.sources.recipe),
-            (FILE_NAMES, &names),
+    pub fn new(Parts { app, plan, initial_state, kernels, sources }: Parts<'_>) -> Result<Self, Error> {
+        let plan = verified(Pages::from_vec(plan).map_err(Error::Memory)?)?;
+        let is_zero = initial_state.iter().all(|word| word.to_bits() == 0);
+        let initial_state: &[u8] = if is_zero { &[] } else { bytemuck::cast_slice(initial_state) };
+        let mut sections = vec![
+            (APP, to_json(app)?),
+            (PLAN, Blob::new(PlanBytes(plan.clone()))),
+            (INITIAL_STATE, Blob::new(initial_state.to_vec())),
+            (KERNELS, to_json(&kernels)?),
+            (RECIPE, Blob::new(sources.recipe)),
+            (FILE_NAMES, to_json(&sources.files.keys().collect::<Vec<_>>())?),
         ];
-        sections.extend(files.values().map(|body| (FILE, body.as_slice())));
-        Self::check(Container::build(&sections)?)
+        within_limit("source files", sources.files.len(), limits::SOURCE_FILES)?;
+        sections.extend(sources.files.into_values().map(|body| (FILE, body)));
+        let file = Container { version: VERSION, sections };
+        within_limit("bytes in its bundle", file.file_bytes(), limits::FILE_BYTES as usize)?;
+        Self::check(file, plan)
     }
 
     /// Reads and checks a bundle file.
     pub fn open(path: &Path) -> Result<Self, Error> {
-        Self::check(Container::open(path)?)
+        Self::read(Blob::from_file(File::open(path)?)?)
     }
 
     /// Copies and checks the bytes of a bundle file.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        Self::check(Container::from_bytes(bytes)?)
+        Self::read(Blob::new(bytes.to_vec()))
     }
 
-    fn check(file: Container) -> Result<Self, Error> {
-        let plan = Plan::verify(words::<u32>(&file, PLAN)?).map_err(|invalid| match invalid {
-            Invalid::Version { found } => Error::PlanVersion(found),
-            other => Error::Damaged(format!("its plan does not verify ({other})")),
-        })?;
-        let (sizes, weight_bytes, kernel_count) = (plan.sizes(), plan.weight_bytes(), plan.kernels());
-        let (length, limit) = (file.section(APP)?.len(), limits::DESCRIPTION_BYTES);
-        if length > limit {
-            return Err(Error::Invalid(format!(
-                "its description takes {length} bytes, over the limit of {limit}"
-            )));
-        }
+    /// Checks a bundle file, and loads its plan.
+    pub fn read(file: Blob) -> Result<Self, Error> {
+        let mut file = Container::read(&file)?;
+        let mut plan = Pages::zeroed(words(&file, PLAN)?).map_err(Error::Memory)?;
+        file.section(PLAN)?.read_at(0, bytemuck::cast_slice_mut(&mut plan))?;
+        let plan = verified(plan)?;
+        file.replace(PLAN, Blob::new(PlanBytes(plan.clone())));
+        Self::check(file, plan)
+    }
+
+    fn check(file: Container, plan: SharedPlan) -> Result<Self, Error> {
+        within_limit("bytes in its description", file.section(APP)?.size(), limits::DESCRIPTION_BYTES)?;
         let mut app = from_json(&file, APP)?;
-        if file.version() == 1 {
+        let mut initial_state = vec![0.0; words(&file, INITIAL_STATE)?];
+        file.section(INITIAL_STATE)?.read_at(0, bytemuck::cast_slice_mut(&mut initial_state))?;
+        if file.version == 1 {
             v1::upgrade(&mut app);
         }
         if v1_ports::is_needed(&app, plan.words()) {
-            return Self::check(with_typed_ports(&file, app)?);
+            let new = v1_ports::retype(&mut app, plan.words(), &initial_state, from_json(&file, KERNELS)?);
+            let new = new.ok_or_else(|| Error::Invalid("its tensors do not fit its plan".into()))?;
+            let (initial_state, kernels, sources) = (&new.initial_state, &new.kernels, Sources::read(&file)?);
+            let retyped = Self::new(Parts { app: &app, plan: new.plan, initial_state, kernels, sources })?;
+            return Ok(Self { version: file.version, ..retyped });
         }
-        validate::app(&app, sizes, words(&file, INITIAL_STATE)?).map_err(Error::Invalid)?;
-        Ok(Self { file, app, sizes, weight_bytes, kernel_count })
+        validate::app(&app, plan.sizes(), &initial_state).map_err(Error::Invalid)?;
+        Ok(Self { version: file.version, file, app, plan, initial_state })
     }
 
     /// The same plan and sources under another description, as when a flag overrides a setting for one run.
     pub fn with_app(&self, app: &App) -> Result<Self, Error> {
-        let json = to_json(app)?;
-        let replace = |(tag, body)| if tag == APP { (tag, json.as_slice()) } else { (tag, body) };
-        Self::check(Container::build(&self.file.sections().map(replace).collect::<Vec<_>>())?)
+        let mut file = Container { version: VERSION, ..self.file.clone() };
+        file.replace(APP, to_json(app)?);
+        Self::check(file, self.plan.clone())
     }
 
-    /// The bundle file. The same parts always give the same bytes.
-    pub fn as_bytes(&self) -> &[u8] {
-        self.file.bytes()
+    /// The same bundle, with other options for a rebuild.
+    pub fn with_recipe(mut self, recipe: Vec<u8>) -> Self {
+        self.file.replace(RECIPE, Blob::new(recipe));
+        self
     }
 
-    /// The format version of the file.
+    /// Writes the bundle file. The same parts always give the same bytes.
+    pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        self.file.write_to(out)
+    }
+
+    /// The bundle file, in memory.
+    pub fn to_bytes(&self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(self.file_bytes());
+        self.write_to(&mut bytes).map(|()| bytes)
+    }
+
+    /// The length of the bundle file.
+    pub fn file_bytes(&self) -> usize {
+        self.file.file_bytes()
+    }
+
+    /// The format version of the file that it was read from.
     pub fn version(&self) -> u32 {
-        self.file.version()
+        self.version
     }
 
     /// The description.
@@ -149,79 +188,83 @@ impl Bundle {
 
     /// The plan's words, which verify.
     pub fn plan(&self) -> &[u32] {
-        words(&self.file, PLAN).expect("checked when the bundle was made")
+        self.plan.words()
+    }
+
+    /// The plan, to run.
+    pub fn shared_plan(&self) -> SharedPlan {
+        self.plan.clone()
     }
 
     /// The lengths of the plan's regions.
     pub fn sizes(&self) -> Sizes {
-        self.sizes
+        self.plan.sizes()
     }
 
     /// Bytes of weights in the plan.
     pub fn weight_bytes(&self) -> usize {
-        self.weight_bytes
+        self.plan.weight_bytes()
     }
 
-    /// The state region at a cold start: `sizes().state` words, valid in each port and zero between ports.
+    /// The state region at a cold start: `sizes().state` words, zero between ports.
     pub fn initial_state(&self) -> Vec<f32> {
-        match words(&self.file, INITIAL_STATE).expect("checked when the bundle was made") {
-            [] => vec![0.0; self.sizes.state],
-            values => values.to_vec(),
-        }
+        if self.initial_state.is_empty() { vec![0.0; self.sizes().state] } else { self.initial_state.clone() }
     }
 
     /// What [`kernels`](Self::kernels) parses.
-    pub fn kernels_json(&self) -> Result<&[u8], Error> {
-        self.file.section(KERNELS)
+    pub fn kernels_json(&self) -> Result<Vec<u8>, Error> {
+        Ok(self.file.section(KERNELS)?.to_vec()?)
     }
 
     /// One entry for each kernel of the plan. Parsed on demand, since only profiles need it.
     pub fn kernels(&self) -> Result<Vec<KernelInfo>, Error> {
         let kernels: Vec<KernelInfo> = from_json(&self.file, KERNELS)?;
-        if kernels.len() != self.kernel_count {
+        if kernels.len() != self.plan.kernels() {
             return Err(Error::Damaged("its list of kernels does not match its plan".into()));
         }
         Ok(kernels)
     }
 
-    /// A copy of what it was compiled from.
+    /// What it was compiled from.
     pub fn sources(&self) -> Result<Sources, Error> {
         Sources::read(&self.file)
     }
 }
 
-impl fmt::Debug for Bundle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Bundle").field("app", &self.app).field("sizes", &self.sizes).finish_non_exhaustive()
+impl std::fmt::Debug for Bundle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Bundle").field("app", &self.app).finish_non_exhaustive()
     }
 }
 
-/// The file with its version 1 plan rewritten, so that each port has its own type.
-fn with_typed_ports(file: &Container, mut app: App) -> Result<Container, Error> {
-    let (plan, initial) = (words(file, PLAN)?, words(file, INITIAL_STATE)?);
-    let new = v1_ports::retype(&mut app, plan, initial, from_json(file, KERNELS)?)
-        .ok_or_else(|| Error::Invalid("its tensors do not fit its plan".into()))?;
-    let (app, kernels) = (to_json(&app)?, to_json(&new.kernels)?);
-    let replace = |(tag, body)| match tag {
-        APP => (tag, app.as_slice()),
-        PLAN => (tag, bytemuck::cast_slice(&new.plan)),
-        INITIAL_STATE => (tag, bytemuck::cast_slice(&new.initial_state)),
-        KERNELS => (tag, kernels.as_slice()),
-        _ => (tag, body),
-    };
-    Container::build(&file.sections().map(replace).collect::<Vec<_>>())
+fn verified(words: Pages<u32>) -> Result<SharedPlan, Error> {
+    Plan::verify(words).map(Arc::new).map_err(|invalid| match invalid {
+        Invalid::Version { found } => Error::PlanVersion(found),
+        other => Error::Damaged(format!("its plan does not verify ({other})")),
+    })
 }
 
-fn words<T: bytemuck::Pod>(file: &Container, tag: Tag) -> Result<&[T], Error> {
-    bytemuck::try_cast_slice(file.section(tag)?)
-        .map_err(|_| Error::Damaged(format!("its {} section is not whole words", tag.escape_ascii())))
+fn within_limit(what: &str, count: usize, limit: usize) -> Result<(), Error> {
+    if count <= limit {
+        Ok(())
+    } else {
+        Err(Error::Invalid(format!("it has {count} {what}, over the limit of {limit}")))
+    }
+}
+
+/// How many words a section has.
+fn words(file: &Container, tag: Tag) -> Result<usize, Error> {
+    match file.section(tag)?.size() {
+        bytes if bytes.is_multiple_of(4) => Ok(bytes / 4),
+        _ => Err(Error::Damaged(format!("its {} section is not whole words", tag.escape_ascii()))),
+    }
 }
 
 fn from_json<T: DeserializeOwned>(file: &Container, tag: Tag) -> Result<T, Error> {
-    serde_json::from_slice(file.section(tag)?)
+    serde_json::from_slice(&file.section(tag)?.to_vec()?)
         .map_err(|error| Error::Damaged(format!("its {} section is malformed ({error})", tag.escape_ascii())))
 }
 
-fn to_json(value: &impl Serialize) -> Result<Vec<u8>, Error> {
-    serde_json::to_vec(value).map_err(|error| Error::Invalid(error.to_string()))
+fn to_json(value: &impl Serialize) -> Result<Blob, Error> {
+    serde_json::to_vec(value).map(Blob::new).map_err(|error| Error::Invalid(error.to_string()))
 }

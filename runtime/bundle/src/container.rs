@@ -1,14 +1,13 @@
 //! The bundle file as a checksummed list of sections, with no regard to what they mean.
 //!
-//! The file is held as words, so that the plan is used where it lies. A list of sections has
-//! exactly one encoding, which is what makes bundles reproducible.
+//! A list of sections has exactly one encoding, which is what makes bundles reproducible.
 
-use std::fs::File;
-use std::io::Read;
-use std::ops::Range;
-use std::path::Path;
+use std::io::{self, Write};
 
-use crate::{Error, VERSION, limits};
+use crate::blob::Blob;
+use crate::error::{Error, VERSION};
+use crate::limits;
+use tickwell_disk::{put, u32_at, u64_at};
 
 /// The first bytes of every bundle.
 pub const MAGIC: [u8; 8] = *b"TWBUNDLE";
@@ -26,95 +25,90 @@ const _: () = assert!(cfg!(target_endian = "little"), "a plan's words are used a
 /// The four characters that say what a section holds.
 pub(crate) type Tag = [u8; 4];
 
-/// A file whose length, checksum and section table have been checked.
+/// The sections of a file, in order.
 #[derive(Clone)]
 pub(crate) struct Container {
-    words: Vec<u32>,
-    sections: Vec<(Tag, Range<usize>)>,
+    pub version: u32,
+    pub sections: Vec<(Tag, Blob)>,
 }
 
 impl Container {
-    pub fn build(sections: &[(Tag, &[u8])]) -> Result<Self, Error> {
-        let mut length = (HEADER_BYTES + sections.len() * ENTRY_BYTES).next_multiple_of(ALIGNMENT);
-        let mut placed = Vec::new();
-        for (tag, body) in sections {
-            placed.push((*tag, length..length + body.len()));
-            length += body.len().next_multiple_of(ALIGNMENT);
-        }
-        if length as u64 > limits::FILE_BYTES {
-            let limit = limits::FILE_BYTES;
-            return Err(Error::Invalid(format!(
-                "its bundle would take {length} bytes, over the limit of {limit}"
-            )));
-        }
-        let mut words = vec![0; length / 4];
-        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
-        put(bytes, 0, &MAGIC);
-        put(bytes, VERSION_AT, &VERSION.to_le_bytes());
-        put(bytes, LENGTH_AT, &(length as u64).to_le_bytes());
-        put(bytes, COUNT_AT, &(sections.len() as u64).to_le_bytes());
-        for (index, ((tag, body), (_, place))) in sections.iter().zip(&placed).enumerate() {
-            let entry = HEADER_BYTES + index * ENTRY_BYTES;
-            put(bytes, entry, tag);
-            put(bytes, entry + 8, &(body.len() as u64).to_le_bytes());
-            put(bytes, place.start, body);
-        }
-        let checksum = checksum(bytes);
-        put(bytes, CHECKSUM_AT, &checksum.to_le_bytes());
-        Ok(Self { words, sections: placed })
-    }
-
-    /// The header is checked against the file's size before any memory is taken.
-    pub fn open(path: &Path) -> Result<Self, Error> {
-        let mut file = File::open(path)?;
-        let mut header = Vec::new();
-        file.by_ref().take(HEADER_BYTES as u64).read_to_end(&mut header)?;
-        let length = checked_length(&header, file.metadata()?.len())?;
-        let mut words = vec![0; length / 4];
-        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
-        put(bytes, 0, &header);
-        file.read_exact(&mut bytes[HEADER_BYTES..])?;
-        Self::check(words)
-    }
-
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        let mut words = vec![0; checked_length(bytes, bytes.len() as u64)? / 4];
-        bytemuck::cast_slice_mut(&mut words).copy_from_slice(bytes);
-        Self::check(words)
-    }
-
-    fn check(words: Vec<u32>) -> Result<Self, Error> {
-        let bytes: &[u8] = bytemuck::cast_slice(&words);
-        if checksum(bytes) != words[CHECKSUM_AT / 4] {
+    /// Checks the length, the checksum and the section table, in that order.
+    pub fn read(file: &Blob) -> Result<Self, Error> {
+        let header = file.head(HEADER_BYTES)?;
+        let length = checked_length(&header, file.size() as u64)?;
+        let mut checksum = Checksum::default();
+        checksum.0.update(&header[..CHECKSUM_AT]);
+        file.slice(LENGTH_AT, length - LENGTH_AT).map_or(Ok(()), |rest| rest.write_to(&mut checksum))?;
+        if checksum.0.finalize() != u32_at(&header, CHECKSUM_AT) {
             return Err(Error::Damaged("its checksum does not match".into()));
         }
         // After the checksum, so that a flipped bit is not mistaken for a later release.
-        if !(1..=VERSION).contains(&words[VERSION_AT / 4]) {
-            return Err(Error::Version(words[VERSION_AT / 4]));
+        let version = u32_at(&header, VERSION_AT);
+        if !(1..=VERSION).contains(&version) {
+            return Err(Error::Version(version));
         }
-        let sections =
-            table(bytes).ok_or_else(|| Error::Damaged("its section table does not fit the file".into()))?;
-        Ok(Self { words, sections })
+        let count = usize::try_from(u64_at(&header, COUNT_AT)).unwrap_or(usize::MAX);
+        let entries = file.slice(HEADER_BYTES, count.saturating_mul(ENTRY_BYTES)).map(|table| table.to_vec());
+        let sections = entries.transpose()?.and_then(|entries| sections(file, &entries));
+        Ok(Self {
+            version,
+            sections: sections.ok_or(Error::Damaged("its section table does not fit the file".into()))?,
+        })
     }
 
-    pub fn version(&self) -> u32 {
-        self.words[VERSION_AT / 4]
+    /// The length of its file.
+    pub fn file_bytes(&self) -> usize {
+        let bodies = self.sections.iter().map(|(_, body)| body.size().next_multiple_of(ALIGNMENT));
+        table_bytes(self.sections.len()) + bodies.sum::<usize>()
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        bytemuck::cast_slice(&self.words)
+    pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        let mut head = vec![0; table_bytes(self.sections.len())];
+        put(&mut head, 0, &MAGIC);
+        put(&mut head, VERSION_AT, &self.version.to_le_bytes());
+        put(&mut head, LENGTH_AT, &(self.file_bytes() as u64).to_le_bytes());
+        put(&mut head, COUNT_AT, &(self.sections.len() as u64).to_le_bytes());
+        for ((tag, body), entry) in self.sections.iter().zip(head[HEADER_BYTES..].chunks_mut(ENTRY_BYTES)) {
+            put(entry, 0, tag);
+            put(entry, 8, &(body.size() as u64).to_le_bytes());
+        }
+        let mut checksum = Checksum::default();
+        checksum.0.update(&head[..CHECKSUM_AT]);
+        checksum.0.update(&head[LENGTH_AT..]);
+        self.write_bodies(&mut checksum)?;
+        put(&mut head, CHECKSUM_AT, &checksum.0.finalize().to_le_bytes());
+        out.write_all(&head)?;
+        self.write_bodies(out)
     }
 
-    /// Every section in order. Each starts on a word boundary.
-    pub fn sections(&self) -> impl Iterator<Item = (Tag, &[u8])> {
-        self.sections.iter().map(|(tag, place)| (*tag, &self.bytes()[place.clone()]))
+    fn write_bodies(&self, out: &mut impl Write) -> io::Result<()> {
+        self.sections.iter().try_for_each(|(_, body)| {
+            body.write_to(out)?;
+            out.write_all(&[0; ALIGNMENT][..body.size().next_multiple_of(ALIGNMENT) - body.size()])
+        })
+    }
+
+    /// Every section with this tag.
+    pub fn all(&self, tag: Tag) -> impl Iterator<Item = &Blob> + Clone {
+        self.sections.iter().filter(move |(other, _)| *other == tag).map(|(_, body)| body)
     }
 
     /// The first section with this tag.
-    pub fn section(&self, tag: Tag) -> Result<&[u8], Error> {
-        let found = self.sections().find(|(other, _)| *other == tag).map(|(_, body)| body);
-        found.ok_or_else(|| Error::Damaged(format!("it has no {} section", tag.escape_ascii())))
+    pub fn section(&self, tag: Tag) -> Result<&Blob, Error> {
+        self.all(tag)
+            .next()
+            .ok_or_else(|| Error::Damaged(format!("it has no {} section", tag.escape_ascii())))
     }
+
+    pub fn replace(&mut self, tag: Tag, body: Blob) {
+        self.sections.iter_mut().filter(|(other, _)| *other == tag).for_each(|(_, old)| *old = body.clone());
+    }
+}
+
+/// Bytes before the first section.
+fn table_bytes(sections: usize) -> usize {
+    (HEADER_BYTES + sections * ENTRY_BYTES).next_multiple_of(ALIGNMENT)
 }
 
 fn checked_length(header: &[u8], actual: u64) -> Result<usize, Error> {
@@ -135,33 +129,28 @@ fn checked_length(header: &[u8], actual: u64) -> Result<usize, Error> {
     }
 }
 
-fn table(bytes: &[u8]) -> Option<Vec<(Tag, Range<usize>)>> {
-    let count = usize::try_from(u64_at(bytes, COUNT_AT)).ok()?;
-    let table_end = count.checked_mul(ENTRY_BYTES)?.checked_add(HEADER_BYTES)?;
-    let entries = bytes.get(HEADER_BYTES..table_end)?;
-    let mut start = table_end.next_multiple_of(ALIGNMENT);
-    let mut sections = Vec::new();
+/// `None` unless the sections that `entries` list fill the file exactly.
+fn sections(file: &Blob, entries: &[u8]) -> Option<Vec<(Tag, Blob)>> {
+    let (mut start, mut sections) = (table_bytes(entries.len() / ENTRY_BYTES), Vec::new());
     for entry in entries.chunks_exact(ENTRY_BYTES) {
-        let length = usize::try_from(u64_at(entry, 8)).ok()?;
-        let end = start.checked_add(length).filter(|&end| end <= bytes.len())?;
-        sections.push((*entry.first_chunk()?, start..end));
-        start = end.next_multiple_of(ALIGNMENT);
+        let body = file.slice(start, usize::try_from(u64_at(entry, 8)).ok()?)?;
+        start += body.size().next_multiple_of(ALIGNMENT);
+        sections.push((*entry.first_chunk()?, body));
     }
-    (start == bytes.len()).then_some(sections)
+    (start == file.size()).then_some(sections)
 }
 
-/// CRC-32 of every byte but the checksum's own.
-fn checksum(bytes: &[u8]) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(&bytes[..CHECKSUM_AT]);
-    hasher.update(&bytes[CHECKSUM_AT + 4..]);
-    hasher.finalize()
-}
+/// CRC-32 of what is written to it.
+#[derive(Default)]
+struct Checksum(crc32fast::Hasher);
 
-fn put(bytes: &mut [u8], at: usize, value: &[u8]) {
-    bytes[at..at + value.len()].copy_from_slice(value);
-}
+impl Write for Checksum {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
 
-fn u64_at(bytes: &[u8], at: usize) -> u64 {
-    u64::from_le_bytes(std::array::from_fn(|i| bytes[at + i]))
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }

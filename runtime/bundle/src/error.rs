@@ -10,6 +10,9 @@ pub enum Error {
     /// The file cannot be read.
     #[error("cannot read the bundle: {0}")]
     Io(#[from] std::io::Error),
+    /// There is too little memory for its plan.
+    #[error("cannot load the app's weights: {0}")]
+    Memory(std::io::Error),
     /// It does not start as a bundle does.
     #[error("not a tickwell bundle; make one with `tickwell compile TARGET -o FILE`")]
     NotABundle,

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod app;
+mod blob;
 mod bundle;
 mod container;
 pub mod devices;
@@ -26,7 +27,8 @@ pub use app::{
     Action, App, Bounds, Escalation, FaultPolicy, Input, ModelId, Output, State, StoreSettings, TickSettings,
     Values,
 };
-pub use bundle::{Bundle, Parts, Sources};
+pub use blob::Blob;
+pub use bundle::{Bundle, Parts, SharedPlan, Sources};
 pub use container::MAGIC;
 pub use error::{Error, VERSION};
 pub use meaning::{Meaning, Quantity};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{env, fmt};
 
-use tickwell_bundle::{App, KernelInfo, Port};
-use tickwell_plan::{Isa, Plan};
+use tickwell_bundle::{App, KernelInfo, Port, SharedPlan};
+use tickwell_plan::Isa;
 
 use crate::sys::memory::Pages;
 use crate::{Error, ErrorKind};
@@ -17,7 +17,7 @@ pub struct Bundle(pub(crate) Arc<Loaded>);
 
 pub(crate) struct Loaded {
     pub(crate) app: App,
-    pub(crate) plan: Plan<Pages<u32>>,
+    pub(crate) plan: SharedPlan,
     pub(crate) isa: Isa,
     pub(crate) initial_state: Vec<f32>,
     /// Only a trace needs it parsed.
@@ -101,16 +101,14 @@ impl fmt::Debug for Bundle {
     }
 }
 
-/// Moves a checked bundle's plan into memory that is fit to run from.
+/// Makes a checked bundle ready to run. They share the plan.
 pub fn load(bundle: tickwell_bundle::Bundle) -> Result<Bundle, Error> {
-    let mut words = pages(bundle.plan().len(), "weights")?;
-    words.copy_from_slice(bundle.plan());
     let app = bundle.app().clone();
     Ok(Bundle(Arc::new(Loaded {
-        plan: Plan::verify(words).map_err(|error| Error::new(ErrorKind::Bundle, error))?,
+        plan: bundle.shared_plan(),
         isa: chosen_isa()?,
         initial_state: bundle.initial_state(),
-        kernels_json: bundle.kernels_json().unwrap_or_default().into(),
+        kernels_json: bundle.kernels_json().unwrap_or_default(),
         inputs: app.inputs.iter().map(|input| input.port.clone()).collect(),
         outputs: app.outputs.iter().map(|output| output.port.clone()).collect(),
         state: app.state.iter().map(|state| state.port.clone()).collect(),

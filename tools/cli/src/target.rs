@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use tickwell_bundle::Bundle;
-use tickwell_models::internal::{self, Recorded, Source, units};
-use tickwell_models::{Constant, Options, Precision};
+use tickwell_bundle::text::period_ns;
+use tickwell_models::{Built, Constant, Options, Precision, Recorded, Source, load};
 
 use crate::recording::{ReadFlags, Recording};
 use crate::{Failure, Result, note};
@@ -107,9 +107,8 @@ impl Target {
     }
 
     fn compile(&self, recorded: Option<&Recorded>) -> Result<Verdict> {
-        Ok(internal::load(self.source(), &self.options()?, recorded).map(|compiled| {
-            compiled.notes().iter().for_each(|text| note!("note: {text}"));
-            let (bundle, files) = internal::into_parts(compiled);
+        Ok(load(self.source(), &self.options()?, recorded).map(|Built { bundle, notes, files }| {
+            notes.iter().for_each(|text| note!("note: {text}"));
             Loaded { bundle, files }
         }))
     }
@@ -118,7 +117,7 @@ impl Target {
     pub fn reference(&self, recording: &Recording) -> Result<Bundle> {
         let mut options = self.options()?;
         options.precision = Some(Precision::F32);
-        Ok(internal::into_parts(internal::load(self.source(), &options, recording.shapes().as_ref())?).0)
+        Ok(load(self.source(), &options, recording.shapes().as_ref())?.bundle)
     }
 
     fn source(&self) -> Source<'_> {
@@ -190,5 +189,5 @@ fn precision(text: &str) -> Parsed<Precision> {
 
 fn rate(text: &str) -> Parsed<f64> {
     let rate_hz = text.parse().map_err(|_| "expected a number of ticks a second, such as 1000")?;
-    units::period_ns(rate_hz).map(|_| rate_hz)
+    period_ns(rate_hz).map(|_| rate_hz)
 }

@@ -26,7 +26,8 @@ pub fn sign(
 ) -> Result<(Package, PathBuf)> {
     let app = compiled.app();
     check_runs_alone(app, terms.source)?;
-    let bundle = tickwell_runtime::Bundle::from_bytes(compiled.as_bytes()).map_err(Error::new)?;
+    let bytes = compiled.to_bytes().map_err(Error::new)?;
+    let bundle = tickwell_runtime::Bundle::from_bytes(&bytes).map_err(Error::new)?;
     let mut rows = match rows {
         Some(rows) => rows,
         None if terms.source == Source::Simulation => {
@@ -37,7 +38,7 @@ pub fn sign(
         }
     };
     let (vectors, key) = (record_vectors(&bundle, &mut rows)?, key()?);
-    Ok((Package::sign(&secret_key(&key)?, terms, &vectors, compiled.as_bytes())?, key))
+    Ok((Package::sign(&secret_key(&key)?, terms, &vectors, &bytes)?, key))
 }
 
 /// Refuses what would only fail on the board.

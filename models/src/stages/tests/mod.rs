@@ -7,7 +7,7 @@ mod plain;
 mod ramps;
 
 use tickwell_bundle::Bundle;
-use tickwell_plan::{Frame, Isa, Plan, SLACK};
+use tickwell_plan::{Frame, Isa, SLACK};
 
 use crate::{Error, Options};
 
@@ -17,7 +17,7 @@ type Rows = Vec<Vec<f64>>;
 fn compile(manifest: &str, options: &Options) -> Result<Bundle, Error> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("app.toml"), manifest).unwrap();
-    crate::compile(folder.path(), options).map(|compiled| compiled.bundle)
+    crate::load(crate::Source::Path(folder.path()), options, None).map(|compiled| compiled.bundle)
 }
 
 /// An app with the input `x` of this shape, these stages, and the stage `y` as its output.
@@ -27,7 +27,7 @@ fn manifest(shape: &[usize], stages: &str) -> String {
 
 /// The outputs from a cold start. All that a tick should write starts as NaN.
 fn step(bundle: &Bundle, rows: &Rows) -> Rows {
-    let (plan, app) = (Plan::verify(bundle.plan()).unwrap(), bundle.app());
+    let (plan, app) = (bundle.shared_plan(), bundle.app());
     let (sizes, poison) = (plan.sizes(), |length: usize| vec![f32::NAN; length + SLACK]);
     let mut state = bundle.initial_state().to_vec();
     state.resize(sizes.state + SLACK, 0.0);

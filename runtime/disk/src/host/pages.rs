@@ -27,9 +27,26 @@ pub struct Pages<T> {
 impl<T: Pod> Pages<T> {
     /// `len` zeros, or an error that says how much memory they need.
     pub fn zeroed(len: usize) -> io::Result<Self> {
+        ram::check((len as u64).saturating_mul(size_of::<T>() as u64))?;
+        Self::map(len, touch)
+    }
+
+    /// Moves `values` in. Their memory is given back as they go, so that they are never held twice.
+    pub fn from_vec(mut values: Vec<T>) -> io::Result<Self> {
+        Self::map(values.len(), |pages| {
+            while !values.is_empty() {
+                let rest = values.len().saturating_sub(HUGE_PAGE / size_of::<T>());
+                pages[rest..values.len()].copy_from_slice(&values[rest..]);
+                values.truncate(rest);
+                values.shrink_to_fit();
+            }
+        })
+    }
+
+    /// `fill` must write to every page.
+    fn map(len: usize, fill: impl FnOnce(&mut [T])) -> io::Result<Self> {
         let bytes = len.checked_mul(size_of::<T>()).filter(|&bytes| bytes < isize::MAX as usize / 2);
         let bytes = bytes.ok_or(io::ErrorKind::OutOfMemory)?.max(1);
-        ram::check(bytes as u64)?;
         let huge = bytes > HUGE_FROM;
         let align = if huge { HUGE_PAGE } else { PAGE };
         let mapped_bytes = bytes.next_multiple_of(align) + align - PAGE;
@@ -37,14 +54,14 @@ impl<T: Pod> Pages<T> {
         // SAFETY: a new anonymous mapping overlaps nothing.
         let mapping = unsafe { libc::mmap(ptr::null_mut(), mapped_bytes, access, kind, -1, 0) };
         if mapping == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
+            return Err(ram::check(mapped_bytes as u64).err().unwrap_or_else(io::Error::last_os_error));
         }
         let start = mapping.map_addr(|address| address.next_multiple_of(align)).cast();
         let mut pages = Self { start, len, mapping, mapped_bytes };
         if huge {
             pages.advise(libc::MADV_HUGEPAGE);
         }
-        touch(&mut pages);
+        fill(&mut pages);
         // Huge pages already given are kept. Gathering the rest later would unmap them under a tick.
         pages.advise(libc::MADV_NOHUGEPAGE);
         Ok(pages)

@@ -1,6 +1,5 @@
 //! `tickwell compile`: writes a bundle.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use tickwell_bundle::Port;
@@ -30,9 +29,9 @@ pub fn run(args: Args) -> Result {
     let loaded = args.target.load(recording.as_ref())?;
     let file = AtomicFile::prepare_as(Kind::Bundle, &args.output, &loaded.files)?;
     let accuracy = accuracy::measure(&args.target, &loaded, recording.as_ref())?;
-    let (app, bytes) = (loaded.bundle.app(), loaded.bundle.as_bytes());
-    file.write(|file| file.write_all(bytes))?;
-    out!("wrote {}: `{}`, {}", args.output.display(), app.name, size_text(bytes.len() as u64));
+    let (app, bytes) = (loaded.bundle.app(), loaded.bundle.file_bytes());
+    file.write(|file| loaded.bundle.write_to(file))?;
+    out!("wrote {}: `{}`, {}", args.output.display(), app.name, size_text(bytes as u64));
     let (inputs, state) =
         (app.inputs.iter().map(|input| &input.port), app.state.iter().map(|state| &state.port));
     out!("live inputs: {}; state: {}", listed(inputs), listed(state));

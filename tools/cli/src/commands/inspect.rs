@@ -176,7 +176,7 @@ impl<'a> Report<'a> {
                 weight_bytes: bundle.weight_bytes() as u64,
                 scratch_bytes: 4 * bundle.sizes().scratch as u64,
                 state_bytes: app.state.iter().map(|state| 4 * state.port.elements() as u64).sum(),
-                bundle_bytes: bundle.as_bytes().len() as u64,
+                bundle_bytes: bundle.file_bytes() as u64,
             },
             accuracy,
         })
