@@ -9,7 +9,7 @@ use tickwell_bundle::shape::elements;
 use tickwell_bundle::text::{quoted, shape_text, suggest};
 use tickwell_bundle::{Dtype, Scalar, limits};
 
-use super::Recorded;
+use super::options::Recorded;
 use super::pairing::{Pair, Proposal, could_feed, propose};
 use super::shape::{fit, pattern, pattern_text};
 use crate::constant::Constant;

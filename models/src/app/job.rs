@@ -12,16 +12,16 @@ use tickwell_disk::ram;
 use tickwell_plan::Plan;
 
 use super::bind::Feed;
+use super::built::Built;
 use super::files::{self, Files, MANIFEST};
 use super::member::Member;
-use super::options::{Pinned, Recipe};
+use super::options::{Options, Pinned, Recipe, Recorded};
 use super::ports::{self, Ports};
 use super::shape::pattern_text;
 use super::wiring::Wiring;
-use super::{Compiled, Options, Recorded, audio, identity, lowering, ramp};
-use crate::Error;
+use super::{audio, identity, initial, lowering, ramp};
 use crate::constant::Constant;
-use crate::error::Declaration;
+use crate::error::{Declaration, Error};
 use crate::manifest::{ByInput, Manifest, ModelTable, Request};
 use crate::onnx::{Declared, Model, ModelError};
 use crate::problem::{At, Problem};
@@ -176,7 +176,7 @@ impl<'a> Job<'a> {
         app.tick.period_ns = app.tick.period_ns.or(audio::period_ns(manifest, &app)?);
         manifest.devices.attach(&mut app, self.options.check_devices)?;
         let sizes = Plan::verify(plan.as_slice()).map_err(|error| Problem::new(error.to_string()))?.sizes();
-        let initial_state = &mut ports::initial_state(manifest, &app.state, sizes.state, &mut self.files)?;
+        let initial_state = &mut initial::region(manifest, &app.state, sizes.state, &mut self.files)?;
         ramp::start(wiring, &signals, &app, initial_state, &mut self.notes)?;
         let sources = Sources {
             recipe: recipe(manifest, members).to_bytes(),

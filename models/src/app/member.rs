@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tickwell_bundle::Quantity;
 
-use super::Recorded;
 use super::bind::{Binder, Feed, known};
+use super::options::Recorded;
 use crate::manifest::{Manifest, ModelTable};
 use crate::onnx::{Declared, Model, ModelError};
 use crate::problem::{At, Problem};

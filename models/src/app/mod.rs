@@ -6,6 +6,7 @@ mod built;
 mod draft;
 mod files;
 mod identity;
+mod initial;
 mod job;
 mod lowering;
 mod member;

@@ -1,15 +1,11 @@
 //! Applies a manifest's `[input]`, `[output]` and `[state]` tables to the compiled ports.
 
-use std::io::{self, Cursor};
-
-use tickwell_bundle::text::{shape_text, suggest};
+use tickwell_bundle::text::suggest;
 use tickwell_bundle::{Bounds, Input, Meaning, Output, Port, Quantity, Scalar, State, Values, layer};
 
-use super::files::{Files, initial_role};
 use super::wiring::{Source, Step, Wiring};
 use crate::constant::{Constant, Range};
-use crate::manifest::{Initial, Manifest, PortTable};
-use crate::npy;
+use crate::manifest::{Manifest, PortTable};
 use crate::problem::{At, Problem};
 use crate::stages::{Fill, Kind, Signal};
 
@@ -150,70 +146,6 @@ pub(super) fn state(manifest: &Manifest, ports: &[Port], fed_by: &[String]) -> R
             .map_or(*keep, |keep| keep.value);
     }
     Ok(state)
-}
-
-/// The state region of `length` words at a cold start.
-pub(super) fn initial_state(
-    manifest: &Manifest,
-    state: &[State],
-    length: usize,
-    files: &mut Files,
-) -> Result<Vec<f32>, Problem> {
-    let mut region = vec![0.0; length];
-    for State { port, range, .. } in state {
-        let Some(initial) = table(&manifest.state, port).and_then(|table| table.initial.as_ref()) else {
-            continue;
-        };
-        let value = match &initial.value {
-            Initial::Values(constant) => constant.clone(),
-            Initial::File(file) => {
-                let path = files.beside_manifest(file);
-                let array = files
-                    .read(&initial_role(&port.name), &path)
-                    .and_then(|file| array(&file.to_vec()?, port));
-                array.map_err(|error| initial.problem(format!("cannot read {}: {error}", path.display())))?
-            }
-        };
-        let values = initial.with(value).held(&port.name, port.dtype, &port.shape)?;
-        for (index, &value) in values.iter().cycle().take(port.elements()).enumerate() {
-            if range.as_ref().is_some_and(|range| !range.contains(index, value.to_f32())) {
-                return Err(
-                    initial.problem(format!("`{}` would start at {value}, outside its range", port.name))
-                );
-            }
-            port.span().set(&mut region, index, value).map_err(|unfit| initial.problem(unfit.to_string()))?;
-        }
-    }
-    Ok(region)
-}
-
-/// The array in a `.npy` file, or the one named after the port in a `.npz` file.
-fn array(bytes: &[u8], port: &Port) -> io::Result<Constant> {
-    let read = |mut reader: &mut dyn io::Read| {
-        let header = npy::Header::read(&mut reader)?;
-        if header.elements() > port.elements() {
-            let (found, wanted) = (shape_text(&header.shape), shape_text(&port.shape));
-            return Err(io::Error::other(format!(
-                "its shape is {found}, and `{}` has shape {wanted}",
-                port.name
-            )));
-        }
-        Ok(Constant {
-            values: header.read_values(reader)?.into_iter().map(Scalar::Float).collect(),
-            shape: header.shape,
-        })
-    };
-    if !bytes.starts_with(b"PK") {
-        return read(&mut &*bytes);
-    }
-    let mut archive = zip::ZipArchive::new(Cursor::new(bytes))?;
-    let index = archive.index_for_name(&format!("{}.npy", port.name));
-    let index = index.ok_or_else(|| io::Error::other(format!("it has no array `{}`", port.name)))?;
-    let mut entry = archive.by_index(index)?;
-    let constant = read(&mut entry)?;
-    // The checksum is compared at the end of the entry.
-    io::Read::read(&mut entry, &mut [0])?;
-    Ok(constant)
 }
 
 fn stated_range(tables: &[PortTable], port: &Port) -> Result<Option<Bounds>, Problem> {

@@ -6,11 +6,11 @@ use std::path::Path;
 
 use tickwell_bundle::{Blob, Bundle, MAGIC, Sources, text};
 
+use super::built::Built;
 use super::files::{self, Files, MANIFEST};
 use super::job::Job;
-use super::options::Recipe;
-use super::{Built, Options, Recorded};
-use crate::Error;
+use super::options::{Options, Recipe, Recorded};
+use crate::error::Error;
 use crate::manifest::Manifest;
 
 const DEMO_MANIFEST: &[u8] = include_bytes!("../../apps/demo/app.toml");

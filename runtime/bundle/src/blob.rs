@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::panic::RefUnwindSafe;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -20,14 +21,14 @@ pub struct Blob {
 
 #[derive(Clone)]
 enum Home {
-    Memory(Arc<dyn AsRef<[u8]> + Send + Sync>),
+    Memory(Arc<dyn AsRef<[u8]> + Send + Sync + RefUnwindSafe>),
     /// With the time of its last change, so that two versions of it are never mixed.
     File(Arc<File>, SystemTime),
 }
 
 impl Blob {
     /// Bytes in memory.
-    pub fn new(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+    pub fn new(bytes: impl AsRef<[u8]> + Send + Sync + RefUnwindSafe + 'static) -> Self {
         Self { range: 0..bytes.as_ref().len(), home: Home::Memory(Arc::new(bytes)) }
     }
 

@@ -65,19 +65,19 @@ impl Container {
 
     pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
         let mut head = vec![0; table_bytes(self.sections.len())];
-        put(&mut head, 0, &MAGIC);
-        put(&mut head, VERSION_AT, &self.version.to_le_bytes());
-        put(&mut head, LENGTH_AT, &(self.file_bytes() as u64).to_le_bytes());
-        put(&mut head, COUNT_AT, &(self.sections.len() as u64).to_le_bytes());
+        put(&mut head, 0, MAGIC);
+        put(&mut head, VERSION_AT, self.version.to_le_bytes());
+        put(&mut head, LENGTH_AT, (self.file_bytes() as u64).to_le_bytes());
+        put(&mut head, COUNT_AT, (self.sections.len() as u64).to_le_bytes());
         for ((tag, body), entry) in self.sections.iter().zip(head[HEADER_BYTES..].chunks_mut(ENTRY_BYTES)) {
             put(entry, 0, tag);
-            put(entry, 8, &(body.size() as u64).to_le_bytes());
+            put(entry, 8, (body.size() as u64).to_le_bytes());
         }
         let mut checksum = Checksum::default();
         checksum.0.update(&head[..CHECKSUM_AT]);
         checksum.0.update(&head[LENGTH_AT..]);
         self.write_bodies(&mut checksum)?;
-        put(&mut head, CHECKSUM_AT, &checksum.0.finalize().to_le_bytes());
+        put(&mut head, CHECKSUM_AT, checksum.0.finalize().to_le_bytes());
         out.write_all(&head)?;
         self.write_bodies(out)
     }
