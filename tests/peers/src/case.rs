@@ -65,9 +65,11 @@ impl Case {
         for port in bundle.inputs() {
             let name = format!("{}.npy", port.name());
             let values = floats(archive.by_name(&name).context(name.clone())?).context(name)?;
-            let ticks = values.chunks_exact(port.range().len().max(1));
+            let ticks = values.chunks_exact(port.elements());
             rows.resize(rows.len().max(ticks.len()), vec![0.0; bundle.input_len()]);
-            rows.iter_mut().zip(ticks).for_each(|(row, tick)| row[port.range()].copy_from_slice(tick));
+            for (row, tick) in rows.iter_mut().zip(ticks) {
+                (0..tick.len()).try_for_each(|at| port.span().set(row, at, tick[at].into()))?;
+            }
         }
         ensure!(!rows.is_empty(), "it has no ticks");
         Ok(rows)

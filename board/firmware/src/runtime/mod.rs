@@ -75,8 +75,7 @@ fn run(job: &Job) -> io::Result<()> {
     let package = Package::read(&Area::open(&job.slot, false)?, job.key)?;
     let (bundle, terms) = (package.bundle()?, package.terms());
     if job.task == Task::SelfTest {
-        return self_test(&bundle, package.vectors())
-            .map(|ticks| note!("its self-test matched on {ticks} ticks"));
+        return self_test(&package, &bundle).map(|ticks| note!("its self-test matched on {ticks} ticks"));
     }
     drop(package);
     let source = if job.task == Task::Replay { Source::Link } else { terms.source };

@@ -11,7 +11,7 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
-use tickwell_runtime::{Bundle, Sensor};
+use tickwell_runtime::{Bundle, Dtype, Sensor};
 
 use head::Moment;
 use quaternion::{Quaternion, Vector, angle_between};
@@ -52,6 +52,9 @@ impl SimulatedImu {
     ///
     /// If the app's inputs are not exactly `accel`, `gyro` and `dt`.
     pub fn new(bundle: &Bundle, first_tick: u64) -> Result<Self, BindError> {
+        if let Some(port) = bundle.inputs().iter().find(|port| port.dtype() != Dtype::F32) {
+            return Err(BindError { takes: format!("{} ({})", port.name(), port.signature()) });
+        }
         let inputs: Vec<_> = bundle.inputs().iter().map(|port| (port.name(), port.range())).collect();
         let period = bundle.period().unwrap_or(DEFAULT_PERIOD);
         Ok(Self { places: bind(&inputs)?, period, next_tick: first_tick })

@@ -4,10 +4,10 @@ pub mod onnxruntime;
 pub mod tickwell;
 pub mod tract;
 
-use std::ops::Range;
+use std::borrow::Cow;
 
 use anyhow::Result;
-use tickwell_runtime::Dtype;
+use tickwell_runtime::{Dtype, Span};
 
 /// A loaded model, whose state starts at zero.
 pub trait Engine {
@@ -35,11 +35,16 @@ pub struct Input {
 #[derive(Clone)]
 pub enum Source {
     /// This part of each row.
-    Live(Range<usize>),
+    Live(Span),
     /// The output of this name, from the tick before.
     State(String),
     /// This value in every element.
     Constant(f32),
+}
+
+/// A tensor of a row, as floats. One that holds floats is not copied.
+fn floats(span: Span, row: &[f32]) -> Cow<'_, [f32]> {
+    span.slice(row).map_or_else(|| span.values(row).map(|value| value.to_f32()).collect(), Cow::Borrowed)
 }
 
 impl Input {

@@ -39,7 +39,7 @@ impl OnnxRuntime {
         for input in &inputs {
             let mut buffer = DynTensor::new(&Allocator::default(), element(input.dtype), &input.shape[..])?;
             match &input.source {
-                Source::Live(range) => write(&mut buffer, &row[range.clone()])?,
+                Source::Live(span) => write(&mut buffer, &super::floats(*span, row))?,
                 _ => write(&mut buffer, &input.initial())?,
             }
             binding.bind_input(&input.name, &buffer)?;
@@ -62,7 +62,7 @@ impl Engine for OnnxRuntime {
     fn prepare(&mut self, row: &[f32]) -> Result<()> {
         for (input, buffer) in self.inputs.iter().zip(&mut self.buffers) {
             match &input.source {
-                Source::Live(range) => write(buffer, &row[range.clone()])?,
+                Source::Live(span) => write(buffer, &super::floats(*span, row))?,
                 Source::State(output) if self.started => write(buffer, &read(&self.outputs[output])?)?,
                 _ => {}
             }
@@ -97,7 +97,7 @@ fn describe(declared: &Outlet, case: &Case, bundle: &Bundle) -> Result<Input> {
         .find(|&dtype| Some(element(dtype)) == declared.dtype().tensor_type())
         .with_context(|| format!("the input `{name}` is {}, which this cannot feed", declared.dtype()))?;
     let (shape, source) = if let Some(port) = bundle.inputs().iter().find(|port| port.name() == name) {
-        (port.shape().to_vec(), Source::Live(port.range()))
+        (port.shape().to_vec(), Source::Live(port.span()))
     } else if let Some(port) = bundle.state().iter().find(|port| port.name() == name) {
         let output = case.state.get(&name).with_context(|| format!("add `{name}` to the case's `state`"))?;
         (port.shape().to_vec(), Source::State(output.clone()))

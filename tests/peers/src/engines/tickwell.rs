@@ -81,6 +81,7 @@ impl Engine for Tickwell {
 
     fn output(&self, name: &str) -> Result<Vec<f32>> {
         let port = self.bundle.outputs().iter().find(|port| port.name() == name);
-        Ok(self.stepper.output()[port.with_context(|| format!("no output `{name}`"))?.range()].to_vec())
+        let port = port.with_context(|| format!("no output `{name}`"))?;
+        Ok(super::floats(port.span(), self.stepper.output()).into_owned())
     }
 }

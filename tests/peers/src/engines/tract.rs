@@ -88,7 +88,7 @@ impl Engine for Tract {
             let fed_back = if let Source::State(output) = &input.source { self.result(output) } else { None };
             Ok(match (fed_back, &input.source) {
                 (Some(state), _) => state.clone(),
-                (None, Source::Live(range)) => tensor(input, &row[range.clone()])?.into(),
+                (None, Source::Live(span)) => tensor(input, &super::floats(*span, row))?.into(),
                 (None, _) => tensor(input, &input.initial())?.into(),
             })
         };
