@@ -39,11 +39,16 @@ class Case(unittest.IsolatedAsyncioTestCase):
 
 
 class Mcp(Case):
+    """In the revisions that start with a handshake."""
+
+    async def greet(self, session):
+        await session.initialize()
+
     @asynccontextmanager
     async def session(self, *flags):
         parameters = StdioServerParameters(command=TICKWELL, args=[*self.words, "mcp", *flags])
         async with stdio_client(parameters) as streams, ClientSession(*streams) as session:
-            await session.initialize()
+            await self.greet(session)
             yield session
 
     async def call(self, session, tool, fails=False, **arguments):
@@ -91,6 +96,12 @@ class Mcp(Case):
                 )
             await self.call(second, "rm", path="/notes/a")
         self.assertEqual(self.fs("ls", "/notes"), b"b\n")
+
+
+class StatelessMcp(Mcp):
+    async def greet(self, session):
+        await session.discover()
+        self.assertEqual(session.protocol_version, "2026-07-28")
 
 
 @unittest.skipUnless(

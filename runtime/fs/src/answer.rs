@@ -1,102 +1,23 @@
 //! Carrying out a request for a session, and wording the answer.
 
-use std::fmt::Display;
-use std::io::Write;
-
 use memchr::memmem::Finder;
 use serde_json::{Value, json};
 
-use crate::error::{Error, Kind, Result, refuse};
+use crate::error::{Error, Result, refuse};
 use crate::fs::Fs;
-use crate::graph::Edges;
-use crate::request::{Depth, Entry, MOST_OUTPUT_BYTES, Outcome, Reply, Request, Session};
+use crate::graph::edge::Edges;
+use crate::output::Output;
+use crate::request::{Depth, Entry, MOST_OUTPUT_BYTES, Outcome, Request, Session};
 use crate::threads::lock;
 use crate::view::{Node, View};
 use crate::{changes, path, text};
 
-const MOST_NOTES: usize = 1000;
 const GLOB_BYTES: usize = 1024;
-
-/// A reply that is being written, within a limit.
-pub(crate) struct Output {
-    pub reply: Reply,
-    pub limit: usize,
-    pub is_json: bool,
-    /// The objects of a list in JSON.
-    rows: Option<usize>,
-    note_bytes: usize,
-}
-
-impl Output {
-    /// Adds as many whole lines as fit, or a part of the very first.
-    pub fn lines(&mut self, bytes: &[u8]) {
-        let (room, output) = (self.limit.saturating_sub(self.reply.output.len()), &mut self.reply.output);
-        let fitting = match bytes.len() <= room {
-            _ if self.reply.is_cut => return,
-            true => bytes.len(),
-            false => memchr::memrchr(b'\n', &bytes[..room])
-                .map_or(if output.is_empty() { room } else { 0 }, |end| end + 1),
-        };
-        output.extend_from_slice(&bytes[..fitting]);
-        self.reply.is_cut = fitting < bytes.len();
-    }
-
-    /// Adds one line, or in JSON one object of `results`.
-    fn row(&mut self, line: &dyn Display, object: &dyn Fn() -> Value) {
-        let (start, output) = (self.reply.output.len(), &mut self.reply.output);
-        if self.reply.is_cut {
-            return;
-        }
-        _ = match &mut self.rows {
-            Some(rows) => {
-                write!(output, "{}{}", if std::mem::replace(rows, 1) > 0 { "," } else { "" }, object())
-            }
-            None => writeln!(output, "{line}"),
-        };
-        if output.len() > self.limit {
-            output.truncate(start);
-            self.reply.is_cut = true;
-        }
-    }
-
-    /// Makes `value` all of the output.
-    pub fn object(&mut self, value: &Value) {
-        (self.reply.output, self.rows) = (format!("{value}\n").into_bytes(), None);
-    }
-
-    pub fn note(&mut self, note: String) {
-        if self.reply.notes.len() < MOST_NOTES && self.note_bytes < self.limit {
-            self.note_bytes += note.len();
-            self.reply.notes.push(note);
-        }
-    }
-
-    pub fn fail(&mut self, error: &Error) {
-        self.reply.has_failed = true;
-        self.reply.has_met_damage |= error.kind == Kind::Damaged;
-        self.note(error.to_string());
-    }
-
-    fn finish(mut self) -> Reply {
-        if self.rows.is_some() {
-            let end = format!("],\"complete\":{}}}\n", !self.reply.is_cut);
-            self.reply.output = [b"{\"results\":[", &self.reply.output[..], end.as_bytes()].concat();
-        }
-        if self.reply.is_cut {
-            self.reply
-                .notes
-                .push(format!("the output was cut at the limit of {} bytes; ask for less", self.limit));
-        }
-        self.reply
-    }
-}
 
 impl Fs {
     /// The session's root must be clean.
     pub fn answer(&self, session: &Session, request: &Request, payload: &[u8], is_json: bool) -> Outcome {
-        let limit = session.limit.min(MOST_OUTPUT_BYTES);
-        let mut output =
-            Output { reply: Reply::default(), limit, is_json, rows: is_json.then_some(0), note_bytes: 0 };
+        let mut output = Output::new(session.limit.min(MOST_OUTPUT_BYTES), is_json);
         match request {
             Request::Status => output.status(self),
             _ if !request.is_change() => View::new(self, &session.root).answer(request, &mut output)?,
@@ -116,13 +37,13 @@ impl Output {
     fn status(&mut self, fs: &Fs) {
         // The order of the two locks is that of a change, so the first is let go of here.
         let (volume_bytes, used_bytes) = fs.volume.as_ref().map(|volume| lock(volume).bytes()).unzip();
-        let (view, (resident_bytes, _, loads)) = (View::new(fs, "/"), fs.shelf.usage());
+        let (view, (resident_bytes, _, loads)) = (View::new(fs, "/"), fs.cache.usage());
         let files = view.tree.starting_with("/").filter(|file| view.tree.file(&file.path).is_some());
         let (count, bytes) =
             files.fold((0, 0), |(count, bytes), file| (count + 1, bytes + u64::from(file.size)));
         let status = json!({
             "files": count, "bytes": bytes, "index_bytes": view.tree.footprint(), "segments": view.tree.segments.len(),
-            "ram_budget": fs.ram_budget, "resident_bytes": resident_bytes, "loads": loads, "backend": fs.shelf.backend(),
+            "ram_budget": fs.ram_budget, "resident_bytes": resident_bytes, "loads": loads, "backend": fs.cache.backend(),
             "volume_bytes": volume_bytes, "used_bytes": used_bytes, "server": fs.opened.get().map(|_| std::process::id()),
         });
         if self.is_json {
@@ -146,15 +67,8 @@ impl Output {
     }
 }
 
-fn size(node: Node<'_>) -> Option<usize> {
-    match node {
-        Node::File(file) => Some(file.size as usize),
-        Node::Folder => None,
-    }
-}
-
 fn described(path: &str, node: Node<'_>) -> Value {
-    json!({"path": path, "type": if size(node).is_some() { "file" } else { "folder" }, "size": size(node)})
+    json!({"path": path, "type": if node.size().is_some() { "file" } else { "folder" }, "size": node.size()})
 }
 
 impl View<'_> {
@@ -192,7 +106,7 @@ impl View<'_> {
         for (child, node) in listed {
             let (name, object) =
                 (if child == path { path } else { path::name(child) }, || described(child, node));
-            match (long, size(node)) {
+            match (long, node.size()) {
                 (true, Some(size)) => output.row(&format_args!("{size:>9} {name}"), &object),
                 (true, None) => output.row(&format_args!("{:>9} {name}/", "-"), &object),
                 (false, _) => output.row(&name, &object),
@@ -203,7 +117,7 @@ impl View<'_> {
 
     fn cat(&self, path: &str, from_line: Option<usize>, lines: Option<usize>, output: &mut Output) -> Result {
         let Node::File(file) = self.node(path)? else { refuse!("{path}: Is a directory; use ls or context") };
-        let content = self.fs.shelf.content(file)?;
+        let content = self.fs.cache.content(file)?;
         if let Some(opened) = self.fs.opened.get().filter(|_| !path::is_reserved(path)) {
             // If the queue is full, the disk has enough to do.
             _ = opened.try_send(path.into());
@@ -212,8 +126,9 @@ impl View<'_> {
             output.lines(&content);
             return Ok(());
         }
-        let text = text::prose(&content);
-        if text.is_empty() && text::is_binary(&text::searched(&content)) {
+        let decoded = file.decoded(&content);
+        let text = text::prose(&decoded);
+        if text::is_binary(&decoded) {
             refuse!("{path}: a binary file of {} bytes, which has no lines", file.size);
         }
         let first = from_line.unwrap_or(1).max(1);
@@ -250,7 +165,7 @@ impl View<'_> {
                 let matches = |name: &str| plain.find(name.as_bytes()).is_some() && path::matches(glob, name);
                 if ignore_case { matches(&name.to_lowercase()) } else { matches(name) }
             };
-            if folders.is_none_or(|folders| folders == size(node).is_none())
+            if folders.is_none_or(|folders| folders == node.size().is_none())
                 && glob.as_ref().is_none_or(is_named)
             {
                 output.row(&path, &|| described(path, node));
@@ -275,13 +190,10 @@ impl View<'_> {
     fn entries(&self, path: &str, depth: Depth, output: &mut Output) -> Result {
         let mut entries = Vec::new();
         let mut add = |path: &str, node: Node<'_>| {
-            let record = match node {
-                Node::File(file) => Some(file),
-                Node::Folder => self.tree.records.get(path),
-            };
+            let record = node.file().or_else(|| self.tree.records.get(path));
             let (digest, origin, written_at) =
                 record.map_or((0, 0, 0), |file| (file.digest, file.origin, file.written_at));
-            entries.push(Entry { path: path.into(), size: size(node), digest, origin, written_at });
+            entries.push(Entry { path: path.into(), size: node.size(), digest, origin, written_at });
         };
         match depth {
             Depth::All => self.descend(path, &mut add)?,

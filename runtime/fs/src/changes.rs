@@ -1,6 +1,7 @@
 //! What each request that writes does to the tree.
 
 use std::borrow::Cow;
+use std::sync::PoisonError;
 
 use crate::error::{Error, Result, refuse};
 use crate::fs::Fs;
@@ -8,19 +9,33 @@ use crate::path;
 use crate::request::Request;
 use crate::storage::commit::{Addition, Change};
 use crate::storage::file::LINKS;
+use crate::threads::lock;
 use crate::view::{Node, View};
 
 /// The most links that users can add to one path.
 const MOST_LINKS: usize = 10_000;
 
+/// Makes a change, with no other between its drawing up and its commit. It is durable on return.
 pub(crate) fn make(fs: &Fs, root: &str, request: &Request, payload: &[u8]) -> Result {
-    fs.change(root, &mut |view| match request {
-        Request::Write { path, append } => write(view, path, payload, *append),
-        Request::Rm { path, recursive } => remove(view, path, *recursive),
-        Request::Link { from, to, remove } => link(view, &view.locate(from)?, view.locate(to)?, *remove),
-        Request::Import { origin, removed, added } => import(view, *origin, removed, added, payload),
-        _ => refuse!("that request changes nothing"),
-    })
+    let Some(volume) = &fs.volume else { refuse!("the filesystem is open only for reading") };
+    let volume = &mut *lock(volume);
+    let committed = {
+        let view = &View::new(fs, root);
+        let change = match request {
+            Request::Write { path, append } => write(view, path, payload, *append),
+            Request::Rm { path, recursive } => remove(view, path, *recursive),
+            Request::Link { from, to, remove } => link(view, &view.locate(from)?, view.locate(to)?, *remove),
+            Request::Import { origin, removed, added } => import(view, *origin, removed, added, payload),
+            _ => refuse!("that request changes nothing"),
+        };
+        change?.commit(&view.tree, volume)?
+    };
+    let mut tree = fs.tree.write().unwrap_or_else(PoisonError::into_inner);
+    if committed.show(&mut tree, volume) {
+        fs.cache.drop_dead();
+    }
+    fs.cache.set_room(fs.ram_budget.saturating_sub(tree.footprint()));
+    Ok(())
 }
 
 fn write<'a>(view: &View<'_>, given: &str, bytes: &'a [u8], append: bool) -> Result<Change<'a>> {
@@ -29,7 +44,7 @@ fn write<'a>(view: &View<'_>, given: &str, bytes: &'a [u8], append: bool) -> Res
         refuse!("{given}: Is a directory; name a file in it");
     }
     let bytes = match view.tree.file(&path).filter(|_| append) {
-        Some(old) => Cow::Owned([&view.fs.shelf.content(old)?[..], bytes].concat()),
+        Some(old) => Cow::Owned([&view.fs.cache.content(old)?[..], bytes].concat()),
         None => Cow::Borrowed(bytes),
     };
     Ok(Change { added: [(path, Addition::File(bytes))].into(), ..Change::default() })

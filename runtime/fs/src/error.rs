@@ -58,6 +58,11 @@ impl Error {
         }
     }
 
+    /// The same, with more to say.
+    pub(crate) fn with(self, more: impl fmt::Display) -> Self {
+        Self { message: format!("{}; {more}", self.message), ..self }
+    }
+
     pub(crate) fn at(self, volume: &Path) -> Self {
         Self { message: format!("{}: {}", volume.display(), self.message), ..self }
     }

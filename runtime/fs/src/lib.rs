@@ -9,13 +9,17 @@
 mod answer;
 mod app;
 mod changes;
+mod codec;
 mod context;
 mod error;
 mod facts;
 mod fs;
 mod graph;
 mod grep;
+mod origin;
+mod output;
 mod path;
+mod prefetch;
 mod request;
 mod serve;
 mod storage;
@@ -33,7 +37,8 @@ pub use serve::client::Client;
 pub use serve::mcp::serve_mcp;
 pub use serve::mount::Mount;
 pub use serve::server::Server;
-pub use transfer::{Exported, Imported, export, import};
+pub use transfer::export::{Exported, export};
+pub use transfer::import::{ImportOptions, Imported, import};
 
 /// The largest file, in bytes.
 pub const FILE_BYTES: usize = storage::file::FILE_BYTES;

@@ -146,6 +146,16 @@ pub struct Grep {
     pub include: Vec<String>,
 }
 
+impl Grep {
+    pub(crate) fn has_context(&self) -> bool {
+        self.before.is_some() || self.after.is_some()
+    }
+
+    pub(crate) fn prints_lines(&self) -> bool {
+        !(self.quiet || self.count || self.files_with_matches || self.files_without_match)
+    }
+}
+
 /// The answer to a request that was not refused.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reply {
@@ -174,6 +184,12 @@ pub(crate) struct Entry {
     /// 0 for a file that was written at run time, or a folder that is only implied.
     pub origin: u64,
     pub written_at: u64,
+}
+
+impl Entry {
+    pub fn is_file(&self) -> bool {
+        self.size.is_some()
+    }
 }
 
 pub(crate) type Outcome = Result<Reply, Error>;

@@ -1,44 +1,33 @@
 //! A file's bytes as text, and text as the keys of the indexes. The keys are part of the stored format.
 
 use std::borrow::Cow;
+use std::io::Read;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// In the table of trigrams, the key of the files of which only printable ASCII is indexed.
 pub(crate) const BINARY: u32 = 1 << 24;
-const HASH_BITS: u32 = 28;
+pub(crate) const HASH_BITS: u32 = 28;
 const FNV_START: u32 = 0x811c_9dc5;
 
 /// What `grep` searches: the bytes themselves, but UTF-8 in place of UTF-16.
-pub(crate) fn searched(bytes: &[u8]) -> Cow<'_, [u8]> {
-    match Encoding::for_bom(bytes) {
-        Some((encoding, mark)) if encoding != UTF_8 => {
-            let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
-            text.map_or(Cow::Borrowed(bytes), |text| Cow::Owned(text.into_owned().into_bytes()))
-        }
-        _ => Cow::Borrowed(bytes),
-    }
+pub(crate) fn decode(bytes: &[u8]) -> Vec<u8> {
+    let mut decoded = Vec::with_capacity(bytes.len());
+    // Reading from memory cannot fail.
+    _ = DecodeReaderBytesBuilder::new().utf8_passthru(true).build(bytes).read_to_end(&mut decoded);
+    decoded
 }
 
-pub(crate) fn is_binary(searched: &[u8]) -> bool {
-    memchr::memchr(0, searched).is_some()
+pub(crate) fn is_binary(decoded: &[u8]) -> bool {
+    memchr::memchr(0, decoded).is_some()
 }
 
 /// The text that links, sections and words are found in, and that their offsets count in. Empty if binary.
-pub(crate) fn prose(bytes: &[u8]) -> Cow<'_, str> {
-    let bytes = match searched(bytes) {
-        text if is_binary(&text) => return Cow::Borrowed(""),
-        Cow::Owned(text) => return Cow::Owned(String::from_utf8(text).unwrap_or_default()),
-        Cow::Borrowed(bytes) => bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes),
-    };
-    match str::from_utf8(bytes) {
-        Ok(text) => Cow::Borrowed(text),
-        // Other encodings hardly ever form UTF-8 by chance, so this is UTF-8 with a flaw.
-        Err(_) if bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii()) => {
-            String::from_utf8_lossy(bytes)
-        }
-        Err(_) => WINDOWS_1252.decode_without_bom_handling(bytes).0,
-    }
+pub(crate) fn prose(decoded: &[u8]) -> Cow<'_, str> {
+    let text =
+        if is_binary(decoded) { &[] } else { decoded.strip_prefix("\u{feff}".as_bytes()).unwrap_or(decoded) };
+    // The first is several times as quick.
+    str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::from)
 }
 
 pub(crate) fn is_printable(byte: u8) -> bool {
@@ -51,14 +40,14 @@ pub(crate) fn trigram(bytes: &[u8]) -> u32 {
 }
 
 /// The distinct trigrams of a file's lines.
-pub(crate) fn trigrams(searched: &[u8]) -> Vec<u32> {
-    let binary = is_binary(searched);
+pub(crate) fn trigrams(decoded: &[u8]) -> Vec<u32> {
+    let binary = is_binary(decoded);
     let mut keys: Vec<u32> = binary.then_some(BINARY).into_iter().collect();
     // Catches most repeats, so that the sort has little to do.
-    let mut recent = vec![0u32; searched.len().clamp(64, 1 << 18).next_power_of_two()];
+    let mut recent = vec![0u32; decoded.len().clamp(64, 1 << 18).next_power_of_two()];
     let shift = 32 - recent.len().ilog2();
     let (mut key, mut run) = (0u32, 0usize);
-    for &byte in searched {
+    for &byte in decoded {
         key = (key << 8 | u32::from(byte.to_ascii_lowercase())) & 0xff_ffff;
         run = if byte == b'\n' || (binary && !is_printable(byte)) { 0 } else { run + 1 };
         if run >= 3
@@ -169,10 +158,12 @@ mod tests {
         let units = || std::iter::once(0xfeff).chain(text.encode_utf16());
         let little: Vec<u8> = units().flat_map(u16::to_le_bytes).collect();
         let big: Vec<u8> = units().flat_map(u16::to_be_bytes).collect();
-        for bytes in [text.as_bytes(), "\u{feff}café €\n".as_bytes(), &little, &big, b"caf\xe9 \x80\n"] {
-            assert_eq!(prose(bytes), text);
+        for bytes in [text.as_bytes(), "\u{feff}café €\n".as_bytes(), &little, &big] {
+            assert_eq!(prose(&decode(bytes)), text);
         }
         assert_eq!(prose(b"a\0b"), "");
+        assert_eq!(prose(b"caf\xe9 au lait"), "caf\u{fffd} au lait");
+        assert_eq!(decode(b"\xef\xbb\xbfcaf\xe9"), b"\xef\xbb\xbfcaf\xe9");
     }
 
     #[test]

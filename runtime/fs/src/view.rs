@@ -22,6 +22,17 @@ pub(crate) enum Node<'a> {
     Folder,
 }
 
+impl<'a> Node<'a> {
+    pub fn file(self) -> Option<&'a Arc<File>> {
+        if let Self::File(file) = self { Some(file) } else { None }
+    }
+
+    /// `None` for a folder.
+    pub fn size(self) -> Option<usize> {
+        self.file().map(|file| file.size as usize)
+    }
+}
+
 pub(crate) struct View<'a> {
     pub fs: &'a Fs,
     pub tree: RwLockReadGuard<'a, Tree>,
@@ -84,15 +95,8 @@ impl<'a> View<'a> {
             return Ok(Node::Folder);
         }
         let tree = self.layer(path);
-        tree.file(path).map(Node::File).or_else(|| tree.is_folder(path).then_some(Node::Folder)).ok_or_else(
-            || {
-                let missing = Error::missing(path);
-                match self.absence(path) {
-                    Some(why) => Error { message: format!("{missing}; {why}"), ..missing },
-                    None => missing,
-                }
-            },
-        )
+        let found = tree.file(path).map(Node::File).or_else(|| tree.is_folder(path).then_some(Node::Folder));
+        found.ok_or_else(|| self.absence(path).into_iter().fold(Error::missing(path), Error::with))
     }
 
     /// The files at or under `path`, in order but for the memories, which come last.
@@ -163,7 +167,25 @@ impl<'a> View<'a> {
         Ok(())
     }
 
+    /// The stored records in sight that have any of these keys of names, each once.
+    pub fn files_with(&self, keys: &[u32]) -> Vec<&Arc<File>> {
+        let mut files = self.everywhere_with(keys);
+        files.retain(|file| self.sees(file.source()));
+        files
+    }
+
+    /// The same, in sight or not, so that a reference means the same in every session.
+    pub fn everywhere_with(&self, keys: &[u32]) -> Vec<&Arc<File>> {
+        let mut files = Vec::new();
+        for segment in &self.tree.segments {
+            keys.iter().for_each(|&key| segment.files_with(key, &mut files));
+        }
+        files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+        files.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        files
+    }
+
     pub fn prose(&self, file: &Arc<File>) -> Result<Rc<str>> {
-        Ok(text::prose(&self.fs.shelf.content(file)?).into())
+        Ok(text::prose(&file.decoded(&self.fs.cache.content(file)?)).into())
     }
 }

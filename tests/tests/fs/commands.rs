@@ -1,6 +1,6 @@
 //! Flags, output and exit statuses.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::process::Stdio;
 
 use serde_json::{Value, json};
@@ -36,7 +36,7 @@ fn a_write_is_searchable_and_linked_at_once() {
     piped(&sandbox, "write --append /notes/today.md", b" twice\n").ok();
     assert_eq!(text(&sandbox, "grep -l twice"), "/notes/today.md\n");
     assert_eq!(text(&sandbox, "find / -name t*.md -type f"), "/notes/today.md\n");
-    let listed = json!({"results": [{"path": "/notes/today.md", "kind": "link", "line": 1, "text": "/m/pump.md"}], "complete": true});
+    let listed = json!({"results": [{"path": "/notes/today.md", "kind": "link", "line": 1, "text": "/m/pump.md"}], "complete": true, "warnings": []});
     assert_eq!(fs(&sandbox, "backlinks /m/pump.md --json").ok().json(), listed);
     assert_eq!(fs(&sandbox, "context /notes --json").ok().json()["mode"], "whole");
     fs(&sandbox, "context oiled --budget 70").exits(0, &["retrieved"]);
@@ -107,4 +107,71 @@ fn cat_and_rm_go_on_after_a_missing_file() {
     assert!(fs(&sandbox, "cat /typo /m/pump.md").refused(&["/typo"]).stdout.starts_with("# Pump"));
     fs(&sandbox, "rm /typo /m/pump.md").refused(&["/typo"]);
     assert_eq!(text(&sandbox, "ls /m"), "parts\n");
+}
+
+#[test]
+fn mcp_is_spoken_with_and_without_a_handshake() {
+    let sandbox = with_manual();
+    let ask = |method: &str, revision: Option<&str>, mut params: Value| {
+        if let Some(revision) = revision {
+            params["_meta"] = json!({
+                "io.modelcontextprotocol/protocolVersion": revision,
+                "io.modelcontextprotocol/clientCapabilities": {},
+            });
+        }
+        let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+        piped(&sandbox, "mcp", format!("{request}\n").as_bytes()).ok().json()
+    };
+    let (new, cat) = (Some("2026-07-28"), json!({"name": "cat", "arguments": {"path": "/m/pump.md"}}));
+    assert_eq!(ask("server/discover", new, json!({}))["result"]["supportedVersions"][0], "2026-07-28");
+    let listed = &ask("tools/list", new, json!({}))["result"];
+    assert!(
+        listed["resultType"] == "complete" && listed["ttlMs"].is_u64() && listed["cacheScope"] == "private"
+    );
+    let [stateless, earlier] =
+        [new, None].map(|revision| ask("tools/call", revision, cat.clone())["result"].take());
+    assert_eq!(stateless["_meta"]["io.modelcontextprotocol/serverInfo"]["name"], "tickwell");
+    assert_eq!(earlier, json!({"content": stateless["content"], "isError": false}));
+    let refusal = &ask("tools/list", Some("2099-01-01"), json!({}))["error"];
+    assert!(refusal["code"] == -32022 && refusal["data"]["requested"] == "2099-01-01");
+    assert_eq!(ask("server/discover", None, json!({}))["error"]["code"], -32602);
+    for (asked, agreed) in [("2024-11-05", "2024-11-05"), ("2026-07-28", "2025-11-25")] {
+        assert_eq!(
+            ask("initialize", None, json!({"protocolVersion": asked}))["result"]["protocolVersion"],
+            agreed
+        );
+    }
+}
+
+#[test]
+fn escape_codes_never_reach_a_terminal_and_piped_documents_stay_exact() {
+    let sandbox = Sandbox::new();
+    let (name, content) = ("a\u{1b}[2J\u{9b}.md", "pump \u{1b}]0;title\u{7}\r\n");
+    sandbox.write(&format!("in/{name}"), content);
+    text(&sandbox, "import in /m");
+    let is_clean = |text: &str| !text.contains(['\u{1b}', '\u{9b}', '\u{7}']) && text.contains("\\u001b");
+    for line in ["ls /m", "find /m", "ls /m --json", "refs pump", &format!("cat /{name}")] {
+        let Outcome { stdout, stderr, .. } = fs(&sandbox, line);
+        assert!(is_clean(&(stdout.clone() + &stderr)), "{line}: {stdout}{stderr}");
+    }
+    assert!(!fs(&sandbox, &format!("ls --{name}")).exits(2, &[]).stderr.contains(['\u{1b}', '\u{9b}']));
+    assert_eq!(fs(&sandbox, "ls /m --json").json()["results"][0]["path"], format!("/m/{name}"));
+    for line in [&format!("cat /m/{name}"), "grep pump", "context /m"] {
+        assert!(text(&sandbox, line).ends_with(content), "{line}");
+        assert!(is_clean(&on_a_terminal(&sandbox, line)), "{line}");
+    }
+}
+
+/// What a command writes to a terminal, which must be little.
+fn on_a_terminal(sandbox: &Sandbox, line: &str) -> String {
+    use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let screen = openpt(flags).unwrap();
+    unlockpt(&screen).unwrap();
+    let terminal = ioctl_tiocgptpeer(&screen, flags).unwrap();
+    Outcome::from(sandbox.command(&format!("fs --store s {line}")).stdout(terminal).output().unwrap()).ok();
+    let mut shown = Vec::new();
+    // The end of a terminal is an error to its reader.
+    _ = std::fs::File::from(screen).read_to_end(&mut shown);
+    String::from_utf8(shown).unwrap()
 }

@@ -45,8 +45,16 @@ fn odd_files_come_back_byte_for_byte_or_are_skipped_by_name() {
     symlink(".", sandbox.path("in/loop")).unwrap();
     symlink("../secret", sandbox.path("in/leak")).unwrap();
     std::os::unix::net::UnixListener::bind(sandbox.path("in/socket")).unwrap();
-    fs(&sandbox, "import in /")
-        .exits(0, &["loop: a symbolic link", "leak: a symbolic link", "not UTF-8", "socket: neither"]);
+    fs(&sandbox, "import in / --hidden").exits(
+        0,
+        &[
+            "loop: a symbolic link",
+            "leak: a symbolic link",
+            "name is not UTF-8",
+            "save it as UTF-8",
+            "socket: neither",
+        ],
+    );
     text(&sandbox, "export / out");
     files.iter().for_each(|(name, bytes)| assert_eq!(sandbox.read(&format!("out/{name}")), *bytes));
     assert!(sandbox.path("out/empty").is_dir());
@@ -105,4 +113,81 @@ fn exporting_a_file_makes_its_folders() {
         text(&sandbox, &format!("export /m/pump.md {destination}"));
         assert_eq!(sandbox.read(file), sandbox.read("manual/pump.md"));
     }
+}
+
+#[test]
+fn a_disk_that_is_not_mounted_takes_nothing_from_the_tree() {
+    let sandbox = with_manual();
+    let (tree, volume) = (text(&sandbox, "find /m"), sandbox.read("s.fs"));
+    let holds = |flags: &str, status, words: &[&str]| {
+        fs(&sandbox, &format!("import manual /m {flags}")).exits(status, words);
+        assert!(text(&sandbox, "find /m").starts_with(&tree));
+    };
+    std::fs::remove_dir_all(sandbox.path("manual/parts")).unwrap();
+    holds("", 0, &["kept 1 files", "/m/parts/valve.md"]);
+    std::fs::remove_file(sandbox.path("manual/pump.md")).unwrap();
+    sandbox.write("manual/.mount-point", "");
+    for flags in ["", "--delete", "--force"] {
+        holds(flags, 1, &["not mounted"]);
+    }
+    assert_eq!(sandbox.read("s.fs"), volume);
+    std::fs::create_dir(sandbox.path("manual/parts")).unwrap();
+    sandbox.write("manual/unmounted.txt", "the disk goes here");
+    holds("", 0, &["kept 2 files"]);
+    std::fs::remove_file(sandbox.path("manual/unmounted.txt")).unwrap();
+    assert!(text(&sandbox, "import manual /m --delete --force").ends_with("3 removed\n"));
+}
+
+#[test]
+fn what_was_deleted_or_moved_leaves_the_tree() {
+    let sandbox = with_manual();
+    sandbox.write("manual/old.md", "old");
+    sandbox.write("manual/extras/spare.md", "spare");
+    text(&sandbox, "import manual /m");
+    std::fs::remove_file(sandbox.path("manual/old.md")).unwrap();
+    std::fs::rename(sandbox.path("manual/parts"), sandbox.path("manual/pieces")).unwrap();
+    std::fs::remove_dir_all(sandbox.path("manual/extras")).unwrap();
+    let done = fs(&sandbox, "import manual /m --json").ok().json();
+    assert!(done["removed"] == 2 && done["kept"] == 1 && done["warnings"][0].is_string(), "{done}");
+    text(&sandbox, "import manual /m --delete");
+    assert_eq!(text(&sandbox, "find /m -type f"), "/m/pieces/valve.md\n/m/pump.md\n");
+}
+
+#[test]
+fn hidden_and_ignored_files_are_taken_only_on_request() {
+    let sandbox = Sandbox::new();
+    let files = [(".env", "KEY=1"), (".git/HEAD", ""), (".gitignore", "build/\n"), (".ignore", "*.key\n")];
+    for (name, content) in files.into_iter().chain([("a.md", "a"), ("build/out", "b"), ("id.key", "c")]) {
+        sandbox.write(&format!("repo/{name}"), content);
+    }
+    let taken = |flags: &str| {
+        text(&sandbox, &format!("import repo /r {flags}"));
+        text(&sandbox, "ls /r").replace('\n', " ")
+    };
+    assert_eq!(taken("--no-ignore"), "a.md build id.key ");
+    assert_eq!(taken("--hidden"), ".env .git .gitignore .ignore a.md ");
+    assert_eq!(taken(""), "a.md ");
+    assert!(text(&sandbox, "import repo/.env /asked").starts_with("1 added"));
+}
+
+#[test]
+fn a_folder_under_a_new_name_keeps_its_links_from_the_root() {
+    let sandbox = Sandbox::new();
+    let page = "[a](/guide/parts/a.md), guide/b.md, [c](/c.md); but not other/README.md or other/d.md\n";
+    let code = "import guide.util\nimport numpy.random\n";
+    for name in ["parts/a.md", "b.md", "c.md", "README.md", "parts/d.md", "util.py", "random.py"] {
+        sandbox.write(&format!("guide/{name}"), "");
+    }
+    sandbox.write("guide/parts/page.md", page);
+    sandbox.write("guide/parts/main.py", code);
+    text(&sandbox, "import guide /m");
+    std::fs::rename(sandbox.path("guide"), sandbox.path("copy")).unwrap();
+    text(&sandbox, "import copy /n");
+    for top in ["/m", "/n"] {
+        let linked = text(&sandbox, &format!("links {top}/parts/page.md"));
+        assert_eq!(linked, format!("{top}/b.md\n{top}/c.md\n{top}/parts/a.md\n"));
+        assert_eq!(text(&sandbox, &format!("backlinks {top}/b.md")), format!("{top}/parts/page.md\n"));
+    }
+    assert_eq!(text(&sandbox, "links /m/parts/main.py"), "/m/util.py\n");
+    assert_eq!(text(&sandbox, "backlinks /m/util.py"), "/m/parts/main.py\n");
 }

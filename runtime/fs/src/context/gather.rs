@@ -5,15 +5,15 @@ use std::collections::{BinaryHeap, HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::excerpt::{Excerpt, heading_bytes};
 use super::rank::Ranking;
-use super::{Piece, heading_bytes};
 use crate::error::Result;
 use crate::facts::Mark;
 use crate::storage::file::File;
 use crate::view::{Node, View};
 
 const HOPS: u8 = 2;
-/// A linked section's promise is a share of that of the section that links to it. The share has a fixed part,
+/// A linked section's priority is a share of that of the section that links to it. The share has a fixed part,
 /// and parts that grow with how well the text around the link, and the linked section itself, match the query.
 const ANY_LINK: f32 = 0.5;
 const NEAR_THE_QUERY: f32 = 0.35;
@@ -25,7 +25,7 @@ const NEAR_BYTES: usize = 160;
 const CROWDING: f32 = 0.9;
 
 #[derive(Clone, Copy)]
-struct Lead<'a> {
+struct Candidate<'a> {
     file: &'a Arc<File>,
     section: usize,
     hops: u8,
@@ -35,8 +35,8 @@ pub(super) struct Gatherer<'a> {
     view: &'a View<'a>,
     ranking: &'a Ranking<'a>,
     top_score: f32,
-    leads: Vec<Lead<'a>>,
-    /// The bits of a promise, which sort as a positive float does, and the number of its lead.
+    candidates: Vec<Candidate<'a>>,
+    /// The bits of a priority, which sort as a positive float does, and the number of its candidate.
     queue: BinaryHeap<(u32, Reverse<usize>)>,
     texts: HashMap<&'a str, Rc<str>>,
 }
@@ -52,37 +52,37 @@ impl<'a> Gatherer<'a> {
             view,
             ranking,
             top_score,
-            leads: Vec::new(),
+            candidates: Vec::new(),
             queue: BinaryHeap::new(),
             texts: HashMap::new(),
         };
         seeds
             .into_iter()
-            .for_each(|(score, file, section)| gatherer.offer(score, Lead { file, section, hops: 0 }));
+            .for_each(|(score, file, section)| gatherer.offer(score, Candidate { file, section, hops: 0 }));
         gatherer
     }
 
-    fn offer(&mut self, promise: f32, lead: Lead<'a>) {
-        self.queue.push((promise.to_bits(), Reverse(self.leads.len())));
-        self.leads.push(lead);
+    fn offer(&mut self, priority: f32, candidate: Candidate<'a>) {
+        self.queue.push((priority.to_bits(), Reverse(self.candidates.len())));
+        self.candidates.push(candidate);
     }
 
     /// The sections that fit, and how many of them were reached by a link.
-    pub fn fill(mut self, mut budget: usize) -> Result<(Vec<Piece<'a>>, usize)> {
-        let (mut pieces, mut taken, mut linked) = (Vec::new(), HashSet::new(), 0);
-        while let Some((promise, Reverse(number))) = self.queue.pop() {
-            let lead @ Lead { file, section, hops } = self.leads[number];
+    pub fn fill(mut self, mut budget: usize) -> Result<(Vec<Excerpt<'a>>, usize)> {
+        let (mut excerpts, mut taken, mut linked) = (Vec::new(), HashSet::new(), 0);
+        while let Some((priority, Reverse(number))) = self.queue.pop() {
+            let candidate @ Candidate { file, section, hops } = self.candidates[number];
             let cost = heading_bytes(file) + file.section(section).len();
             if cost <= budget && taken.insert((&*file.path, section)) {
                 (budget, linked) = (budget - cost, linked + usize::from(hops > 0));
                 let text = self.text(file)?;
                 if hops < HOPS {
-                    self.follow(f32::from_bits(promise), lead, &text)?;
+                    self.follow(f32::from_bits(priority), candidate, &text)?;
                 }
-                pieces.push(Piece { file, range: file.section(section), text });
+                excerpts.push(Excerpt { file, range: file.section(section), text });
             }
         }
-        Ok((pieces, linked))
+        Ok((excerpts, linked))
     }
 
     fn text(&mut self, file: &'a Arc<File>) -> Result<Rc<str>> {
@@ -92,7 +92,12 @@ impl<'a> Gatherer<'a> {
         Ok(self.texts[&*file.path].clone())
     }
 
-    fn follow(&mut self, promise: f32, Lead { file, section, hops }: Lead<'a>, text: &str) -> Result {
+    fn follow(
+        &mut self,
+        priority: f32,
+        Candidate { file, section, hops }: Candidate<'a>,
+        text: &str,
+    ) -> Result {
         let (view, ranking, range) = (self.view, self.ranking, file.section(section));
         let nearness = |at: usize| {
             let start = text.floor_char_boundary(at.saturating_sub(NEAR_BYTES));
@@ -120,7 +125,7 @@ impl<'a> Gatherer<'a> {
                 named.map(|(at, target, definition)| (nearness(at), target, Some(definition.offset))),
             );
         }
-        let mut leads = Vec::new();
+        let mut candidates = Vec::new();
         for (nearness, target, offset) in targets.into_iter().filter(|target| target.1.section_count() > 0) {
             let scores = ranking.of(target);
             // A link to a whole page leads to its opening, and to its best match.
@@ -131,16 +136,17 @@ impl<'a> Gatherer<'a> {
             for section in best.into_iter().chain([target.section_at(offset.unwrap_or(0))]) {
                 let itself = scores.get(section).map_or(0.0, |score| (score / self.top_score).min(1.0));
                 let share = ANY_LINK + NEAR_THE_QUERY * nearness + MATCHES_ITSELF * itself;
-                leads.push((share, Lead { file: target, section, hops: hops + 1 }));
+                candidates.push((share, Candidate { file: target, section, hops: hops + 1 }));
             }
         }
-        leads.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let (mut seen, mut promise) = (HashSet::from([(&*file.path, section)]), promise);
-        for (share, lead) in
-            leads.into_iter().filter(|(_, lead)| seen.insert((&*lead.file.path, lead.section)))
+        candidates.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let (mut seen, mut priority) = (HashSet::from([(&*file.path, section)]), priority);
+        for (share, candidate) in candidates
+            .into_iter()
+            .filter(|(_, candidate)| seen.insert((&*candidate.file.path, candidate.section)))
         {
-            self.offer(promise * share, lead);
-            promise *= CROWDING;
+            self.offer(priority * share, candidate);
+            priority *= CROWDING;
         }
         Ok(())
     }

@@ -1,20 +1,20 @@
 //! `context`: a subtree whole if it fits a budget, and otherwise its best sections with what they link to.
 
+mod excerpt;
 mod gather;
 mod rank;
 
 use std::fmt::Write;
-use std::ops::Range;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use serde_json::json;
 
+use self::excerpt::{Excerpt, text_bytes};
 use self::gather::Gatherer;
 use self::rank::Ranking;
-use crate::answer::Output;
-use crate::error::{Error, Result, refuse};
-use crate::graph::keys::is_index;
+use crate::error::{Result, refuse};
+use crate::facts::keys::is_index;
+use crate::output::Output;
 use crate::path;
 use crate::storage::file::File;
 use crate::view::View;
@@ -22,24 +22,6 @@ use crate::view::View;
 const QUERY_BYTES: usize = 64 << 10;
 /// The most sections that compete for a budget, before those that they link to.
 const MOST_SEEDS: usize = 1 << 14;
-
-/// A part of a file's text.
-struct Piece<'a> {
-    file: &'a Arc<File>,
-    range: Range<usize>,
-    text: Rc<str>,
-}
-
-fn text_bytes(file: &File) -> usize {
-    file.facts.sections.last().map_or(0, |&end| end as usize)
-}
-
-/// The most that a piece of `file` takes beyond its text: `==> PATH:LINE <==`, and two newlines.
-fn heading_bytes(file: &File) -> usize {
-    file.path.len()
-        + 11
-        + if file.section_count() > 1 { text_bytes(file).max(1).ilog10() as usize + 1 } else { 0 }
-}
 
 /// What changes least comes first, so that a model's cache of a prefix stays valid for longest.
 fn stability(file: &File) -> (u8, u64, &str) {
@@ -56,14 +38,15 @@ impl View<'_> {
         let scope = self.locate(if query.is_some() { under.unwrap_or("/") } else { target })?;
         self.node(&scope).map_err(|error| match query {
             Some(_) => error,
-            None => Error { message: format!("{error}; to take it as a query, add --under /"), ..error },
+            None => error.with("to take it as a query, add --under /"),
         })?;
         let budget = budget.min(output.limit);
         match self.whole(&scope, budget)? {
             Some(files) => {
                 let summary = format!("whole: all {} text files of {scope}, with no retrieval", files.len());
-                let piece = |file| Ok(Piece { file, range: 0..text_bytes(file), text: self.prose(file)? });
-                print(files.into_iter().map(piece).collect::<Result<_>>()?, "whole", &summary, output)
+                let excerpt =
+                    |file| Ok(Excerpt { file, range: 0..text_bytes(file), text: self.prose(file)? });
+                print(files.into_iter().map(excerpt).collect::<Result<_>>()?, "whole", &summary, output)
             }
             None => {
                 let ranking = query.map(|query| Ranking::new(self, query, &scope)).unwrap_or_default();
@@ -71,14 +54,14 @@ impl View<'_> {
                 let seeds =
                     if query.is_some() { ranking.best(&scope, count) } else { self.openings(&scope, count)? };
                 let has_seeds = !seeds.is_empty();
-                let (pieces, linked) = Gatherer::new(self, &ranking, seeds).fill(budget)?;
-                let what = match pieces.len() {
+                let (excerpts, linked) = Gatherer::new(self, &ranking, seeds).fill(budget)?;
+                let what = match excerpts.len() {
                     0 if has_seeds => "no section fits either; raise the budget".into(),
                     0 => "nothing in it matches".into(),
                     count => format!("{count} sections were chosen, {linked} of them by links"),
                 };
                 print(
-                    pieces,
+                    excerpts,
                     "retrieved",
                     &format!("retrieved: {scope} is over the budget, and {what}"),
                     output,
@@ -116,19 +99,20 @@ fn whole_bytes(file: &Arc<File>) -> usize {
     file.path.len() + 10 + text_bytes(file)
 }
 
-fn print(mut pieces: Vec<Piece<'_>>, mode: &str, summary: &str, output: &mut Output) -> Result {
-    pieces.sort_by_key(|piece| (stability(piece.file), piece.range.start));
-    pieces.dedup_by(|next, piece| {
-        let follows = Arc::ptr_eq(next.file, piece.file) && next.range.start == piece.range.end;
-        piece.range.end = if follows { next.range.end } else { piece.range.end };
+fn print(mut excerpts: Vec<Excerpt<'_>>, mode: &str, summary: &str, output: &mut Output) -> Result {
+    excerpts.sort_by_key(|excerpt| (stability(excerpt.file), excerpt.range.start));
+    excerpts.dedup_by(|next, excerpt| {
+        let follows = Arc::ptr_eq(next.file, excerpt.file) && next.range.start == excerpt.range.end;
+        excerpt.range.end = if follows { next.range.end } else { excerpt.range.end };
         follows
     });
     let (mut all, mut listed) = (String::new(), Vec::new());
-    for Piece { file, range, text } in &pieces {
-        let body = text
-            .get(range.clone())
-            .ok_or_else(|| Error::damaged(&format!("the sections of {} are wrong", file.path)))?;
-        let line = 1 + memchr::memchr_iter(b'\n', &text.as_bytes()[..range.start]).count();
+    for Excerpt { file, range, text } in &excerpts {
+        // The first release counted offsets differently in a file that is not UTF-8.
+        let place = |at| if at == text_bytes(file) { text.len() } else { text.floor_char_boundary(at) };
+        let (start, end) = (place(range.start), place(range.end));
+        let body = &text[start..end];
+        let line = 1 + memchr::memchr_iter(b'\n', &text.as_bytes()[..start]).count();
         let is_whole = body.len() == text.len();
         let place = if is_whole { String::new() } else { format!(":{line}") };
         _ = write!(

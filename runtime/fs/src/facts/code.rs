@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use tree_sitter::{Language, Node, ParseOptions, ParseState, Parser, Tree};
 
-use super::{Format, Notes, Role};
+use super::builder::{Builder, LONGEST_MARK};
+use super::types::{Format, Role};
 
 /// Larger sources are generated tables, and a syntax tree takes tens of times their size.
 const LARGEST_SOURCE: usize = 4 << 20;
@@ -30,9 +31,9 @@ fn parse(text: &str, format: Format) -> Option<Tree> {
     parser.parse_with_options(&mut |at, _| text.as_bytes().get(at..).unwrap_or_default(), None, Some(options))
 }
 
-pub(super) fn read(text: &str, format: Format, notes: &mut Notes) {
+pub(super) fn read(text: &str, format: Format, builder: &mut Builder) {
     let Some(tree) = parse(text, format) else { return };
-    let mut walk = Walk { text, notes, inner_until: 0, module_until: 0, is_introduced: false };
+    let mut walk = Walk { text, builder, inner_until: 0, module_until: 0, is_introduced: false };
     let (mut cursor, mut depth) = (tree.walk(), 0);
     loop {
         let node = cursor.node();
@@ -51,7 +52,7 @@ pub(super) fn read(text: &str, format: Format, notes: &mut Notes) {
 
 struct Walk<'a> {
     text: &'a str,
-    notes: &'a mut Notes,
+    builder: &'a mut Builder,
     /// The end of the outermost function, class or the like that the walk is in.
     inner_until: usize,
     /// The end of the outermost inline module.
@@ -68,8 +69,8 @@ impl<'a> Walk<'a> {
             self.start_item(node, kind);
         }
         if kind.ends_with("comment") || matches!(kind, "string_content" | "char_literal") {
-            if self.notes.quiet.last().is_none_or(|&end| end as usize <= node.start_byte()) {
-                self.notes.quiet.extend([node.start_byte() as u32, node.end_byte() as u32]);
+            if self.builder.comments_and_strings.last().is_none_or(|&end| end as usize <= node.start_byte()) {
+                self.builder.comments_and_strings.extend([node.start_byte() as u32, node.end_byte() as u32]);
             }
             return false;
         }
@@ -82,9 +83,9 @@ impl<'a> Walk<'a> {
     }
 
     fn start_item(&mut self, node: Node<'_>, kind: &str) {
-        let (start, last) = (node.start_byte(), self.notes.breaks.last().copied().unwrap_or(0));
+        let (start, last) = (node.start_byte(), self.builder.breaks.last().copied().unwrap_or(0));
         if !self.is_introduced && start >= last + SECTION_BYTES && self.text.as_bytes()[start - 1] == b'\n' {
-            self.notes.breaks.push(start);
+            self.builder.breaks.push(start);
         }
         self.is_introduced = kind.ends_with("comment") || kind == "attribute_item";
     }
@@ -96,7 +97,7 @@ impl<'a> Walk<'a> {
     fn define(&mut self, name: Option<Node<'_>>) {
         if let Some(name) = name.filter(|name| name.kind().ends_with("identifier")) {
             let role = if name.start_byte() < self.inner_until { Role::Member } else { Role::Definition };
-            self.notes.mark(name.start_byte(), role, self.text_of(Some(name)));
+            self.builder.mark(name.start_byte(), role, self.text_of(Some(name)));
         }
     }
 
@@ -126,20 +127,20 @@ impl<'a> Walk<'a> {
             "mod_item" if field("body").is_some() => {
                 self.module_until = self.module_until.max(node.end_byte())
             }
-            "mod_item" => self.notes.mark(
+            "mod_item" => self.builder.mark(
                 node.start_byte(),
                 Role::RustUse,
                 &format!("self::{}", self.text_of(field("name"))),
             ),
             "extern_crate_declaration" => {
-                self.notes.mark(node.start_byte(), Role::RustUse, self.text_of(field("name")))
+                self.builder.mark(node.start_byte(), Role::RustUse, self.text_of(field("name")))
             }
             "use_declaration" => {
                 for mut path in use_paths(self.text_of(field("argument"))) {
                     if node.start_byte() < self.module_until && path.starts_with("super") {
                         path.replace_range(.."super".len(), "self");
                     }
-                    self.notes.mark(node.start_byte(), Role::RustUse, &path);
+                    self.builder.mark(node.start_byte(), Role::RustUse, &path);
                 }
             }
             _ => {}
@@ -151,7 +152,7 @@ impl<'a> Walk<'a> {
         match kind {
             "preproc_include" => {
                 let path = self.text_of(field("path")).trim_matches(['"', '<', '>']);
-                self.notes.mark(node.start_byte(), Role::Include, path);
+                self.builder.mark(node.start_byte(), Role::Include, path);
             }
             "preproc_def" | "preproc_function_def" | "enumerator" => self.define(field("name")),
             "struct_specifier" | "union_specifier" | "enum_specifier" if field("body").is_some() => {
@@ -187,7 +188,7 @@ impl<'a> Walk<'a> {
                     .collect();
                 names.extend(names.is_empty().then_some("*"));
                 for name in names {
-                    self.notes.mark(node.start_byte(), Role::PythonImport, &format!("{module}{dot}{name}"));
+                    self.builder.mark(node.start_byte(), Role::PythonImport, &format!("{module}{dot}{name}"));
                 }
             }
             _ => {}
@@ -213,7 +214,7 @@ fn use_paths(tree: &str) -> Vec<String> {
         if piece.ends_with('{') {
             opened.push(prefix.len());
             prefix.push_str(name);
-        } else if !name.is_empty() && prefix.len() <= super::LONGEST_MARK {
+        } else if !name.is_empty() && prefix.len() <= LONGEST_MARK {
             paths.push(format!("{prefix}{name}").trim_start_matches("::").into());
         }
         if piece.ends_with('}') {

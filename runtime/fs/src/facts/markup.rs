@@ -2,19 +2,20 @@
 
 use pulldown_cmark::{Event, LinkType, Options, Parser, Tag};
 
-use super::{Notes, Role};
+use super::builder::Builder;
+use super::types::Role;
 use crate::text::offset_in;
 
-pub(super) fn markdown(text: &str, notes: &mut Notes) {
+pub(super) fn markdown(text: &str, builder: &mut Builder) {
     for (event, range) in Parser::new_ext(text, Options::ENABLE_WIKILINKS).into_offset_iter() {
         match event {
-            Event::Start(Tag::Heading { .. }) => notes.breaks.push(range.start),
+            Event::Start(Tag::Heading { .. }) => builder.breaks.push(range.start),
             Event::Start(Tag::Link { link_type, dest_url, .. }) if link_type != LinkType::Email => {
-                notes.url(range.start, Role::Link, &dest_url);
+                builder.url(range.start, Role::Link, &dest_url);
             }
-            Event::Start(Tag::Image { dest_url, .. }) => notes.url(range.start, Role::Include, &dest_url),
+            Event::Start(Tag::Image { dest_url, .. }) => builder.url(range.start, Role::Include, &dest_url),
             Event::Start(Tag::HtmlBlock) | Event::InlineHtml(_) => {
-                html(&text[range.clone()], range.start, notes)
+                html(&text[range.clone()], range.start, builder)
             }
             _ => {}
         }
@@ -22,7 +23,7 @@ pub(super) fn markdown(text: &str, notes: &mut Notes) {
 }
 
 /// `text` starts at `base` in its file.
-pub(super) fn html(text: &str, base: usize, notes: &mut Notes) {
+pub(super) fn html(text: &str, base: usize, builder: &mut Builder) {
     let mut rest = text;
     while let Some(open) = rest.find('<') {
         let offset = base + offset_in(text, rest) + open;
@@ -35,11 +36,11 @@ pub(super) fn html(text: &str, base: usize, notes: &mut Notes) {
             while let Some((name, value)) = attribute(&mut rest) {
                 if name.eq_ignore_ascii_case("href") || name.eq_ignore_ascii_case("src") {
                     let role = if matches!(&*tag, "a" | "area") { Role::Link } else { Role::Include };
-                    notes.url(offset, role, &value.replace("&amp;", "&"));
+                    builder.url(offset, role, &value.replace("&amp;", "&"));
                 }
             }
             match tag.as_bytes() {
-                [b'h', b'1'..=b'6'] => notes.breaks.push(offset),
+                [b'h', b'1'..=b'6'] => builder.breaks.push(offset),
                 b"script" | b"style" => {
                     let closes = |&at: &usize| {
                         rest.get(at + 2..at + 2 + tag.len())

@@ -1,9 +1,10 @@
 //! The links, labels and headings of reStructuredText, with Sphinx's roles and `toctree`.
 
-use super::{LONGEST_MARK, Notes, Role};
+use super::builder::{Builder, LONGEST_MARK};
+use super::types::Role;
 use crate::text::offset_in;
 
-pub(super) fn read(text: &str, notes: &mut Notes) {
+pub(super) fn read(text: &str, builder: &mut Builder) {
     let lines: Vec<&str> = text.lines().map(str::trim_end).collect();
     let mut toctree_indent = None;
     for (index, line) in lines.iter().enumerate() {
@@ -14,18 +15,18 @@ pub(super) fn read(text: &str, notes: &mut Notes) {
             if markup.starts_with("toctree::") {
                 toctree_indent = Some(indent);
             }
-            explicit(markup, offset, notes);
+            explicit(markup, offset, builder);
         } else if toctree_indent.is_some() && !body.starts_with(':') && body != "self" {
-            notes.url(offset, Role::Link, target(body));
+            builder.url(offset, Role::Link, target(body));
         } else if index > 0 && is_rule(line) && !lines[index - 1].is_empty() && !is_rule(lines[index - 1]) {
             let is_overline =
                 index + 2 < lines.len() && lines[index + 2] == *line && lines[index - 1].starts_with("..");
             if !is_overline {
-                notes.breaks.push(offset_in(text, lines[heading_start(&lines, index)]));
+                builder.breaks.push(offset_in(text, lines[heading_start(&lines, index)]));
             }
         }
     }
-    inline(text, notes);
+    inline(text, builder);
 }
 
 fn is_rule(line: &str) -> bool {
@@ -42,32 +43,32 @@ fn heading_start(lines: &[&str], underline: usize) -> usize {
 }
 
 /// What follows `..` on a line.
-fn explicit(markup: &str, offset: usize, notes: &mut Notes) {
+fn explicit(markup: &str, offset: usize, builder: &mut Builder) {
     if let Some(named) = markup.strip_prefix('_') {
         match (named.strip_suffix(':'), named.split_once(": ")) {
-            (Some(name), _) => notes.mark(offset, Role::Label, &label(name.trim_matches('`'))),
-            (None, Some((_, url))) if !url.ends_with('_') => notes.url(offset, Role::Link, url),
+            (Some(name), _) => builder.mark(offset, Role::Label, &label(name.trim_matches('`'))),
+            (None, Some((_, url))) if !url.ends_with('_') => builder.url(offset, Role::Link, url),
             _ => {}
         }
     } else if let Some((directive, argument)) = markup.split_once("::") {
         let takes_a_file =
             ["include", "image", "figure"].iter().any(|kind| directive.trim_end().ends_with(kind));
         if takes_a_file && !argument.trim_start().starts_with('<') {
-            notes.url(offset, Role::Include, argument);
+            builder.url(offset, Role::Include, argument);
         }
     }
 }
 
-fn inline(text: &str, notes: &mut Notes) {
+fn inline(text: &str, builder: &mut Builder) {
     let mut opened = None;
     for tick in memchr::memchr_iter(b'`', text.as_bytes()) {
         let Some(open) = opened.replace(tick).filter(|open| tick - open <= LONGEST_MARK) else { continue };
         let (before, inner, after) = (&text[..open], &text[open + 1..tick], &text[tick + 1..]);
         let is_embedded = after.starts_with('_') && inner.ends_with('>') && !inner.ends_with("_>");
         if before.ends_with(":ref:") || before.ends_with(":numref:") {
-            notes.mark(open, Role::LabelLink, &label(target(inner)));
+            builder.mark(open, Role::LabelLink, &label(target(inner)));
         } else if before.ends_with(":doc:") || before.ends_with(":download:") || is_embedded {
-            notes.url(open, Role::Link, target(inner));
+            builder.url(open, Role::Link, target(inner));
         }
     }
 }

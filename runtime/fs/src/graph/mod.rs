@@ -3,42 +3,18 @@
 //! No graph is kept. A file's marks are resolved when they are followed, and the index of names finds the few
 //! files that may refer to a given one. So an edge appears as soon as both its ends exist, in any order.
 
-pub(crate) mod keys;
-pub(crate) mod resolve;
-pub(crate) mod symbols;
+pub(crate) mod edge;
+mod resolve;
+mod symbols;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use self::edge::Edges;
 use crate::error::Result;
-use crate::facts::{Mark, Role};
+use crate::facts::{Mark, Role, keys};
 use crate::path;
 use crate::storage::file::{File, LINKS};
 use crate::view::{Node, View};
-
-/// Why one file leads to another.
-pub(crate) struct Edge {
-    pub kind: &'static str,
-    /// In the file that it leads from, or 0 if a user added it.
-    pub line: u32,
-    pub text: String,
-}
-
-impl From<Mark<'_>> for Edge {
-    fn from(mark: Mark<'_>) -> Self {
-        let kind = match mark.role {
-            Role::Include => "include",
-            Role::Mention => "mention",
-            Role::PythonImport | Role::RustUse => "import",
-            Role::Added => "added",
-            _ => "link",
-        };
-        Self { kind, line: if mark.role == Role::Added { 0 } else { mark.line }, text: mark.text.into() }
-    }
-}
-
-/// The first edge to or from each path.
-pub(crate) type Edges = BTreeMap<String, Edge>;
 
 impl View<'_> {
     /// The record of the links that users added to `path`.
@@ -75,11 +51,8 @@ impl View<'_> {
     }
 
     pub fn backlinks(&self, path: &str) -> Result<Edges> {
-        let target = match self.node(path)? {
-            Node::File(file) => Some(file),
-            Node::Folder => None,
-        };
-        let wanted = keys::of_target(path, target.map(|file| &**file));
+        let target = self.node(path)?.file();
+        let wanted = keys::of_target(path, target.map(|file| &file.facts));
         let (mut edges, mut found) = (Edges::new(), Vec::new());
         for source in self.files_with(&wanted) {
             let leads_here = |mark: &Mark<'_>| {
@@ -100,23 +73,5 @@ impl View<'_> {
         }
         target.map_or(Ok(()), |target| self.add_users_of(target, &mut edges))?;
         Ok(edges)
-    }
-
-    /// The stored records in sight that have any of these keys of names, each once.
-    pub fn files_with(&self, keys: &[u32]) -> Vec<&Arc<File>> {
-        let mut files = self.everywhere_with(keys);
-        files.retain(|file| self.sees(file.source()));
-        files
-    }
-
-    /// The same, in sight or not, so that a reference means the same in every session.
-    fn everywhere_with(&self, keys: &[u32]) -> Vec<&Arc<File>> {
-        let mut files = Vec::new();
-        for segment in &self.tree.segments {
-            keys.iter().for_each(|&key| segment.files_with(key, &mut files));
-        }
-        files.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-        files.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        files
     }
 }

@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use crate::facts::{Format, Mark, Role};
+use crate::origin;
 use crate::path::{self, ancestors, parent};
 use crate::storage::file::File;
 use crate::text::Name;
@@ -41,18 +42,24 @@ impl View<'_> {
             Role::LabelLink => return self.label(source, text).filter(|(file, _)| self.sees(&file.path)),
             Role::Include if Format::of(source) == Format::C => self
                 .upward(source, text, EXACT)
-                .or_else(|| self.upward(source, &format!("include/{text}"), EXACT)),
-            Role::Link | Role::Include if target.starts_with('/') => self.rooted(source, target, PAGES),
-            Role::Link | Role::Include => self.at(parent(source), target, PAGES),
-            Role::Mention if text.starts_with('/') => self.at("/", text, EXACT),
+                .or_else(|| self.upward(source, &format!("include/{text}"), EXACT))
+                .or_else(|| self.by_former_name(from, text, EXACT)),
+            Role::Link | Role::Include if target.starts_with('/') => {
+                self.rooted(source, target, PAGES).or_else(|| self.by_any_name(from, &target[1..], PAGES))
+            }
+            Role::Link | Role::Include => self
+                .at(parent(source), target, PAGES)
+                .or_else(|| self.by_former_name(from, target.trim_start_matches("../"), PAGES)),
+            Role::Mention if text.starts_with('/') => {
+                self.at("/", text, EXACT).or_else(|| self.by_former_name(from, &text[1..], EXACT))
+            }
             Role::Mention if text.starts_with('.') => self.at(parent(source), text, EXACT),
-            // The first folder is often the one that was imported, under another name.
-            Role::Mention => self.upward(source, text, EXACT).or_else(|| {
-                let (first, rest) = text.split_once('/')?;
-                let may_be_root = first.to_ascii_lowercase().starts_with("doc");
-                self.upward(source, rest, EXACT).filter(|_| may_be_root)
+            Role::Mention => self.upward(source, text, EXACT).or_else(|| self.by_any_name(from, text, EXACT)),
+            Role::PythonImport => self.python(source, text).or_else(|| {
+                let whole = text.replace('.', "/");
+                let module = |path| self.by_former_name(from, path, PYTHON_MODULES);
+                module(&whole).or_else(|| module(parent(&whole)))
             }),
-            Role::PythonImport => self.python(source, text),
             Role::RustUse => self.rust(source, text),
             Role::Added | Role::Label | Role::Definition | Role::Member => None,
         };
@@ -77,6 +84,44 @@ impl View<'_> {
     /// A path that starts with `/`. The outermost folder that has it is the likeliest root.
     fn rooted(&self, source: &str, target: &str, endings: &[&str]) -> Found<'_> {
         ancestors(source).filter_map(|folder| self.at(folder, target.trim_start_matches('/'), endings)).last()
+    }
+
+    /// A path whose first folder is the one that `from` was imported with, by the name that it had on the host.
+    fn by_former_name(&self, from: &File, target: &str, endings: &[&str]) -> Found<'_> {
+        let (_, rest) = target.split_once('/').filter(|(first, _)| origin::was_named(from.origin, first))?;
+        self.in_import(from, rest, endings)
+    }
+
+    /// The same by any name, since the folder may have been renamed on the host too. Every folder has a README,
+    /// so that of another is not taken for this one's.
+    fn by_any_name(&self, from: &File, target: &str, endings: &[&str]) -> Found<'_> {
+        let (first, rest) = target.split_once('/')?;
+        let found = self.in_import(from, rest, endings)?;
+        let is_a_subfolder = || {
+            ancestors(&from.path)
+                .filter_map(|folder| path::join(folder, first))
+                .any(|folder| self.tree.is_folder(&folder))
+        };
+        (origin::was_named(from.origin, first) || !(rest.starts_with("README") || is_a_subfolder()))
+            .then_some(found)
+    }
+
+    /// The file at `relative` from the top of the import that brought `from`.
+    fn in_import(&self, from: &File, relative: &str, endings: &[&str]) -> Found<'_> {
+        // A folder is below the top if the import also brought something beside it.
+        let has_sibling = |folder: &&str| {
+            let (outer, inner) = (path::prefix(parent(folder)), path::prefix(folder));
+            // `0` is the character after `/`.
+            let neighbours = [&outer, &format!("{folder}0")].map(|start| self.tree.onward(start).next());
+            neighbours.into_iter().flatten().any(|file| {
+                file.path.starts_with(&outer)
+                    && !file.path.starts_with(&inner)
+                    && origin::is_same(file.origin, from.origin)
+            })
+        };
+        let tops = ancestors(&from.path).filter(|_| !relative.is_empty());
+        let found = tops.filter_map(|folder| Some((folder, self.at(folder, relative, endings)?)));
+        found.filter(|(folder, _)| !has_sibling(folder)).last().map(|(_, file)| file)
     }
 
     fn label(&self, source: &str, name: &str) -> Option<(&Arc<File>, Option<usize>)> {

@@ -7,14 +7,14 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Edge, Edges};
+use super::edge::{Edge, Edges};
 use crate::error::Result;
 use crate::facts::{Format, Mark, Role};
 use crate::grep::plan::Plan;
 use crate::path;
+use crate::storage::cache::{Eviction, batches};
 use crate::storage::file::File;
 use crate::storage::segment::FREQUENCY_BITS;
-use crate::storage::shelf::{Need, batches};
 use crate::text::{self, Name};
 use crate::view::View;
 
@@ -43,7 +43,7 @@ fn is_symbol(file: &File, format: Format, text: &str, offset: usize, name: &str)
     let mut pairs = name.as_bytes().windows(2);
     let is_compound =
         pairs.any(|pair| pair[0] == b'_' || (pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase()));
-    if !format.is_code() || file.facts.is_quiet(offset) {
+    if !format.is_code() || file.facts.is_comment_or_string(offset) {
         return is_compound
             || after.starts_with("()")
             || (before.ends_with('`') && after.starts_with(['`', '(']));
@@ -77,8 +77,7 @@ impl View<'_> {
     /// One for each file that defines `name`.
     fn definitions(&self, name: &str) -> Vec<Definition<'_>> {
         let files = self.everywhere_with(&[Name::Symbol.key(name)]).into_iter();
-        let defines =
-            |mark: &Mark<'_>| matches!(mark.role, Role::Definition | Role::Member) && mark.text == name;
+        let defines = |mark: &Mark<'_>| mark.is_definition() && mark.text == name;
         files
             .filter_map(|file| Some((file, file.marks().filter(defines).min_by_key(|mark| mark.role as u8)?)))
             .collect()
@@ -92,7 +91,7 @@ impl View<'_> {
         part: Range<usize>,
     ) -> Vec<(usize, &Arc<File>, Mark<'_>)> {
         // What it defines itself is ruled out at once, since a header may define a great deal.
-        let own = file.marks().filter(|mark| matches!(mark.role, Role::Definition | Role::Member));
+        let own = file.marks().filter(|mark| mark.is_definition());
         let (format, mut seen) = (Format::of(&file.path), own.map(|mark| mark.text).collect::<HashSet<_>>());
         let named = text::identifiers(text.get(part.clone()).unwrap_or_default()).filter_map(|(at, name)| {
             let is_new = is_symbol(file, format, text, part.start + at, name) && seen.insert(name);
@@ -144,17 +143,16 @@ impl View<'_> {
         let plan = if name.is_ascii() { Plan::text(name.as_bytes()) } else { Plan::All };
         let mut found = [Vec::new(), Vec::new(), Vec::new()];
         self.each_prose(&self.candidates(&plan, folder)?, &mut |file, text| {
-            let defines =
-                |mark: &Mark<'_>| matches!(mark.role, Role::Definition | Role::Member) && mark.text == name;
-            let defined: Vec<_> = file.marks().filter(defines).map(|mark| mark.offset).collect();
+            let defines = |mark: &Mark<'_>| mark.is_definition() && mark.text == name;
+            let defined: Vec<_> = file.marks().filter(defines).map(|mark| mark.line as usize).collect();
             let (is_code, mut line, mut counted, mut last) = (Format::of(&file.path).is_code(), 1, 0, None);
             for at in text::occurrences(text, name) {
                 line += memchr::memchr_iter(b'\n', &text.as_bytes()[counted..at]).count();
                 counted = at;
-                let rank = if defined.binary_search(&at).is_ok() {
+                let rank = if defined.binary_search(&line).is_ok() {
                     0
                 } else {
-                    2 - usize::from(is_code && !file.facts.is_quiet(at))
+                    2 - usize::from(is_code && !file.facts.is_comment_or_string(at))
                 };
                 if found[rank].len() < most && last.is_none_or(|(seen, best)| seen < line || rank < best) {
                     last = Some((line, rank));
@@ -176,8 +174,8 @@ impl View<'_> {
 
     fn each_prose<'a>(&self, files: &[&'a Arc<File>], visit: &mut dyn FnMut(&'a Arc<File>, &str)) -> Result {
         for batch in batches(files) {
-            for (file, content) in batch.iter().zip(self.fs.shelf.contents(batch, Need::Passing)) {
-                visit(file, &text::prose(&content?));
+            for (file, content) in batch.iter().zip(self.fs.cache.contents(batch, Eviction::Never)) {
+                visit(file, &text::prose(&file.decoded(&content?)));
             }
         }
         Ok(())

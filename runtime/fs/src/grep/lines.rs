@@ -7,6 +7,7 @@ use memchr::{memchr, memchr_iter, memrchr};
 
 use super::matcher::Matcher;
 use crate::request::Grep;
+use crate::storage::file::File;
 use crate::text;
 
 /// How much is searched between two looks at the clock.
@@ -42,8 +43,8 @@ fn line_start(text: &[u8], at: usize) -> usize {
 }
 
 impl Search<'_> {
-    pub fn file(&self, path: &str, bytes: &[u8]) -> Found {
-        let (grep, mut text) = (self.grep, text::searched(bytes));
+    pub fn file(&self, file: &File, bytes: &[u8]) -> Found {
+        let (grep, path, mut text) = (self.grep, &*file.path, file.decoded(bytes));
         let is_binary = !grep.text && text::is_binary(&text);
         if is_binary {
             // To GNU grep, each NUL ends a line.

@@ -13,11 +13,11 @@ use std::time::{Duration, Instant};
 use self::lines::{Found, Search};
 use self::matcher::Matcher;
 use self::plan::Plan;
-use crate::answer::Output;
 use crate::error::{Result, refuse};
+use crate::output::Output;
 use crate::request::Grep;
+use crate::storage::cache::{Eviction, batches};
 use crate::storage::file::File;
-use crate::storage::shelf::{Need, batches};
 use crate::view::{Node, View};
 use crate::{path, threads};
 
@@ -26,16 +26,6 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const SLOW_BYTES_PER_SECOND: u64 = 10 << 20;
 /// Fewer batches than this are scanned sooner than a thread starts, and are worth keeping.
 const LARGE_SCAN: usize = 4;
-
-impl Grep {
-    fn has_context(&self) -> bool {
-        self.before.is_some() || self.after.is_some()
-    }
-
-    fn prints_lines(&self) -> bool {
-        !(self.quiet || self.count || self.files_with_matches || self.files_without_match)
-    }
-}
 
 impl View<'_> {
     pub fn grep(&self, grep: &Grep, output: &mut Output) -> Result {
@@ -83,17 +73,16 @@ impl View<'_> {
 
     /// A result for each file, or for the first few if those fill the reply.
     fn scan(&self, search: &Search<'_>, files: &[&Arc<File>]) -> Vec<Result<Found>> {
-        let (batches, shelf, printed) = (batches(files), &self.fs.shelf, AtomicUsize::new(0));
+        let (batches, cache, printed) = (batches(files), &self.fs.cache, AtomicUsize::new(0));
         let is_large = batches.len() >= LARGE_SCAN;
         let bytes = || files.iter().map(|file| file.size as usize).sum::<usize>();
-        let need = if is_large || bytes() > shelf.usage().1 / 4 { Need::Passing } else { Need::Wanted };
+        let eviction =
+            if is_large || bytes() > cache.usage().1 / 4 { Eviction::Never } else { Eviction::Allowed };
         let scan_batch = |index: usize| -> Option<Vec<_>> {
             let contents =
-                (printed.load(Relaxed) <= search.limit).then(|| shelf.contents(batches[index], need))?;
-            let found = batches[index]
-                .iter()
-                .zip(contents)
-                .map(|(file, content)| Ok(search.file(&file.path, &content?)));
+                (printed.load(Relaxed) <= search.limit).then(|| cache.contents(batches[index], eviction))?;
+            let found =
+                batches[index].iter().zip(contents).map(|(file, content)| Ok(search.file(file, &content?)));
             let found: Vec<Result<Found>> = found.collect();
             printed.fetch_add(found.iter().flatten().map(|found| found.output.len()).sum(), Relaxed);
             Some(found)

@@ -112,12 +112,12 @@ fn sequence(parts: &[Hir]) -> Known {
 }
 
 /// Runs plans on one segment. A set of its files is one bit for each.
-struct Sieve<'a> {
+struct Filter<'a> {
     segment: &'a Segment,
     decoded: HashMap<u32, Vec<u64>>,
 }
 
-impl Sieve<'_> {
+impl Filter<'_> {
     fn filled(&self, word: u64) -> Vec<u64> {
         vec![word; self.segment.files.len().div_ceil(64)]
     }
@@ -171,7 +171,7 @@ impl View<'_> {
         }
         let mut files = Vec::new();
         for segment in self.layers(path).into_iter().flat_map(|tree| &tree.segments) {
-            let bits = Sieve { segment, decoded: HashMap::new() }.run(plan);
+            let bits = Filter { segment, decoded: HashMap::new() }.run(plan);
             for (word, group) in bits.into_iter().zip(segment.files.chunks(64)).filter(|(word, _)| *word != 0)
             {
                 files.extend(

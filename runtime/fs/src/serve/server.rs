@@ -98,7 +98,7 @@ fn run(fs: &Fs, listener: Listener, is_over: &(dyn Fn() -> bool + Sync)) {
                 break;
             }
             // Loading leaves holes between the files that are kept.
-            if accepted.is_none() && std::mem::replace(&mut loads, fs.shelf.usage().2) != loads {
+            if accepted.is_none() && std::mem::replace(&mut loads, fs.cache.usage().2) != loads {
                 heap::give_back();
             }
             let Some((Ok(twin), stream)) = accepted.map(|stream| (stream.try_clone(), stream)) else {

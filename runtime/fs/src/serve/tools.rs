@@ -1,174 +1,58 @@
-//! The operations as MCP tools: what each takes, and the request that it makes.
+//! The operations as MCP tools. `tools.json` describes them to clients, and their arguments are checked against it.
 
-use serde_json::{Map, Value, json};
+use std::sync::LazyLock;
 
-use crate::error::{Error, Result, refuse};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::{Result, refuse};
 use crate::request::{Grep, Request, Syntax};
 
 const DEFAULT_BUDGET: usize = 32 << 10;
 
-/// A name, a JSON type and a description.
-type Parameter = (&'static str, &'static str, &'static str);
+pub(super) static TOOLS: LazyLock<Vec<Tool>> =
+    LazyLock::new(|| serde_json::from_str(include_str!("tools.json")).expect("a list of tools"));
 
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub(super) struct Tool {
-    pub name: &'static str,
-    pub writes: bool,
-    description: &'static str,
-    /// How many of the first parameters must be given.
-    required: usize,
-    parameters: &'static [Parameter],
+    pub name: String,
+    description: String,
+    input_schema: Value,
+    annotations: Value,
 }
-
-const FOLDER: Parameter = ("path", "string", "A folder or a file. The default is the whole tree.");
-const FILE: Parameter = ("path", "string", "The file's path");
-
-const fn reading(
-    name: &'static str,
-    description: &'static str,
-    required: usize,
-    parameters: &'static [Parameter],
-) -> Tool {
-    Tool { name, writes: false, description, required, parameters }
-}
-
-const fn writing(
-    name: &'static str,
-    description: &'static str,
-    required: usize,
-    parameters: &'static [Parameter],
-) -> Tool {
-    Tool { writes: true, ..reading(name, description, required, parameters) }
-}
-
-pub(super) const TOOLS: &[Tool] = &[
-    reading("ls", "List a folder, with sizes in bytes. The names of folders end in /.", 0, &[FOLDER]),
-    reading(
-        "cat",
-        "Read a text file, or some of its lines.",
-        1,
-        &[
-            FILE,
-            ("from_line", "integer", "The first line to give, counted from 1"),
-            ("lines", "integer", "How many lines to give"),
-        ],
-    ),
-    reading(
-        "find",
-        "List the paths under a folder, or those with a certain name.",
-        0,
-        &[
-            FOLDER,
-            (
-                "name",
-                "string",
-                "A shell pattern for the name, such as *.md, or for the whole path if it has a /",
-            ),
-            ("ignore_case", "boolean", "Match the name in either case"),
-            ("type", "string", "f for files only, or d for folders only"),
-        ],
-    ),
-    reading(
-        "grep",
-        "Search files with a regular expression, as grep -rnE does. Gives PATH:LINE:TEXT.",
-        1,
-        &[
-            ("pattern", "string", "A POSIX extended regular expression"),
-            FOLDER,
-            ("ignore_case", "boolean", "As -i"),
-            ("fixed_strings", "boolean", "As -F: the pattern is plain text"),
-            ("word", "boolean", "As -w: match whole words"),
-            ("files_with_matches", "boolean", "As -l: give only the paths"),
-            ("context", "integer", "As -C: how many lines to give around each match"),
-            ("include", "string", "Search only files whose names match this shell pattern"),
-        ],
-    ),
-    reading(
-        "links",
-        "List what a file links to, imports or names a symbol of. Gives PATH, KIND, LINE and TEXT.",
-        1,
-        &[FILE],
-    ),
-    reading(
-        "backlinks",
-        "List what links to a file, imports it or names its symbols. Gives PATH, KIND, LINE and TEXT.",
-        1,
-        &[FILE],
-    ),
-    reading(
-        "refs",
-        "List a symbol's definitions, its uses in code, and the documents that name it.",
-        1,
-        &[("symbol", "string", "One name, without its module or type"), FOLDER],
-    ),
-    reading(
-        "context",
-        "Gather text to answer from: a folder whole if it fits the budget, or else the best sections with what they link to. Give a query, a path, or both.",
-        0,
-        &[
-            ("query", "string", "Words to look for"),
-            FOLDER,
-            ("budget", "integer", "The most bytes to give. The default is 32768."),
-        ],
-    ),
-    writing(
-        "write",
-        "Write a file, replacing any that is there. It is durable and searchable on return.",
-        2,
-        &[
-            FILE,
-            ("content", "string", "Its text"),
-            ("append", "boolean", "Add to the end of the file instead"),
-        ],
-    ),
-    writing("rm", "Remove a file or a folder.", 1, &[FILE, ("recursive", "boolean", "Needed for a folder")]),
-    writing(
-        "link",
-        "Add a link from one path to another.",
-        2,
-        &[
-            ("from", "string", "Where it leads from"),
-            ("to", "string", "Where it leads to"),
-            ("remove", "boolean", "Remove the link instead"),
-        ],
-    ),
-];
 
 impl Tool {
-    pub fn described(&self) -> Value {
-        let property = |&(name, kind, description): &Parameter| {
-            (name.into(), json!({"type": kind, "description": description}))
-        };
-        let properties: Map<_, _> = self.parameters.iter().map(property).collect();
-        let required: Vec<_> = self.parameters[..self.required].iter().map(|parameter| parameter.0).collect();
-        json!({
-            "name": self.name,
-            "description": self.description,
-            "inputSchema": {"type": "object", "properties": properties, "required": required, "additionalProperties": false},
-            "annotations": {"readOnlyHint": !self.writes, "openWorldHint": false},
-        })
+    pub fn writes(&self) -> bool {
+        self.annotations["readOnlyHint"] == false
     }
 
     fn check(&self, arguments: &Value) -> Result {
         if !arguments.is_object() && !arguments.is_null() {
             refuse!("the arguments of {} must be an object", self.name);
         }
+        let properties = &self.input_schema["properties"];
         for (name, value) in arguments.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null())
         {
-            match self.parameters.iter().find(|parameter| parameter.0 == name).map(|parameter| parameter.1) {
+            match properties[name]["type"].as_str() {
                 Some("string") if value.is_string() => {}
                 Some("boolean") if value.is_boolean() => {}
                 Some("integer") if value.is_u64() => {}
                 Some("integer") => refuse!("`{name}` must be a whole number that is not negative"),
                 Some(kind) => refuse!("`{name}` must be a {kind}"),
                 None => {
-                    let names: Vec<_> = self.parameters.iter().map(|parameter| parameter.0).collect();
+                    let names: Vec<_> =
+                        properties.as_object().into_iter().flatten().map(|(name, _)| &**name).collect();
                     refuse!("{} takes no `{name:.80}`; it takes {}", self.name, names.join(", "));
                 }
             }
         }
-        let missing =
-            self.parameters[..self.required].iter().find(|parameter| arguments[parameter.0].is_null());
-        missing.map_or(Ok(()), |parameter| Err(Error::new(format!("{} needs `{}`", self.name, parameter.0))))
+        let mut required =
+            self.input_schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        match required.find(|name| arguments[name].is_null()) {
+            Some(name) => refuse!("{} needs `{name}`", self.name),
+            None => Ok(()),
+        }
     }
 
     pub fn request(&self, arguments: &Value) -> Result<Request> {
@@ -179,7 +63,7 @@ impl Tool {
         let flag = |name: &str| arguments[name] == true;
         let number = |name: &str| arguments[name].as_u64().map(|number| number as usize);
         let path = text("path").unwrap_or_else(|| "/".into());
-        Ok(match self.name {
+        Ok(match &*self.name {
             "ls" => Request::Ls { path, long: true },
             "cat" => {
                 Request::Cat { path, from_line: number("from_line").or(Some(1)), lines: number("lines") }

@@ -35,7 +35,7 @@ pub(crate) struct Change<'a> {
 
 /// A change that is durable, and has yet to be shown.
 pub(crate) struct Committed {
-    casualties: Vec<Arc<File>>,
+    superseded: Vec<Arc<File>>,
     kept_segments: usize,
     segment: Segment,
 }
@@ -111,11 +111,11 @@ impl Change<'_> {
         volume.begin()?;
         let may_use_reserve = self.added.is_empty();
         let fresh = self.draft(volume)?;
-        let casualties = tree.casualties(&fresh);
-        let dying: HashSet<_> = casualties.iter().map(Arc::as_ptr).collect();
+        let superseded = tree.superseded(&fresh);
+        let dying: HashSet<_> = superseded.iter().map(Arc::as_ptr).collect();
         let is_kept = |file: &File| file.is_live() && !dying.contains(&ptr::from_ref(file));
         let mut failure = Error::full(&"it has no room to merge its index");
-        for kept_segments in merges(tree, &fresh, &casualties) {
+        for kept_segments in merges(tree, &fresh, &superseded) {
             let (kept, merged) = tree.segments.split_at(kept_segments);
             let parts: Vec<_> = merged.iter().chain([&fresh]).collect();
             let mut segment = Segment::merge(&parts, kept.is_empty(), &is_kept);
@@ -131,7 +131,7 @@ impl Change<'_> {
             }
             volume
                 .commit(kept.iter().chain([&segment]).flat_map(|segment| segment.places.clone()).collect())?;
-            return Ok(Committed { casualties, kept_segments, segment });
+            return Ok(Committed { superseded, kept_segments, segment });
         }
         Err(failure)
     }
@@ -140,10 +140,10 @@ impl Change<'_> {
 /// How many of the tree's segments to leave as they are: the best choice, and then those that need less room.
 ///
 /// Each segment stays over twice the weight of the next, so there are few, and a file is seldom merged.
-fn merges(tree: &Tree, fresh: &Segment, casualties: &[Arc<File>]) -> Vec<usize> {
+fn merges(tree: &Tree, fresh: &Segment, superseded: &[Arc<File>]) -> Vec<usize> {
     let (segments, mut weight) = (&tree.segments, fresh.weight);
     let is_mostly_dead = |segment: &Segment| {
-        let dying = casualties.iter().filter(|file| file.home().0 == segment.serial);
+        let dying = superseded.iter().filter(|file| file.home().0 == segment.serial);
         2 * (segment.dead_weight + dying.map(|file| file.weight()).sum::<u64>()) > segment.weight
     };
     let (mut best, mut light) = (segments.len(), segments.len());
@@ -162,10 +162,10 @@ fn merges(tree: &Tree, fresh: &Segment, casualties: &[Arc<File>]) -> Vec<usize> 
 impl Committed {
     /// Says whether any record died.
     pub fn show(self, tree: &mut Tree, volume: &mut Volume) -> bool {
-        tree.bury(&self.casualties);
+        tree.retire(&self.superseded);
         let merged = tree.segments.drain(self.kept_segments..).flat_map(|segment| segment.places);
-        merged.chain(self.casualties.iter().map(|file| file.place)).for_each(|place| volume.release(place));
+        merged.chain(self.superseded.iter().map(|file| file.place)).for_each(|place| volume.release(place));
         tree.push(self.segment);
-        !self.casualties.is_empty()
+        !self.superseded.is_empty()
     }
 }

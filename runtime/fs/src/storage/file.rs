@@ -1,5 +1,6 @@
 //! The record of one file: all about it that stays in memory. A change to the file makes a new record.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -7,9 +8,10 @@ use std::sync::{Arc, Mutex};
 
 use sha2::{Digest, Sha256};
 
-use super::codec::{Reader, put_bytes, put_number, put_rising};
 use super::volume::Place;
+use crate::codec::{Reader, put_bytes, put_number, put_rising};
 use crate::facts::{Facts, Mark};
+use crate::text;
 
 /// The largest file.
 pub(crate) const FILE_BYTES: usize = 64 << 20;
@@ -50,6 +52,8 @@ pub(crate) struct File {
     pub home: AtomicU64,
     pub resident: Mutex<Option<Content>>,
     pub was_used: AtomicBool,
+    /// Set once decoding is known to leave its bytes as they are.
+    pub is_verbatim: AtomicBool,
 }
 
 pub(crate) fn digest(bytes: &[u8]) -> u64 {
@@ -59,6 +63,16 @@ pub(crate) fn digest(bytes: &[u8]) -> u64 {
 impl File {
     pub fn is_live(&self) -> bool {
         !self.is_dead.load(Relaxed)
+    }
+
+    /// What `grep` searches, given the file's bytes.
+    pub fn decoded<'a>(&self, bytes: &'a [u8]) -> Cow<'a, [u8]> {
+        if self.is_verbatim.load(Relaxed) {
+            return bytes.into();
+        }
+        let decoded = text::decode(bytes);
+        self.is_verbatim.store(decoded == bytes, Relaxed);
+        decoded.into()
     }
 
     /// The path in the tree that its marks lead from.
@@ -104,7 +118,7 @@ impl File {
             + 128
             + self.path.len()
             + facts.marks.len()
-            + 4 * facts.quiet.len()
+            + 4 * facts.comments_and_strings.len()
             + 6 * facts.sections.len()
     }
 
@@ -117,7 +131,7 @@ impl File {
         out.extend(self.origin.to_le_bytes());
         self.place.encode(out);
         put_rising(out, &self.facts.sections);
-        put_rising(out, &self.facts.quiet);
+        put_rising(out, &self.facts.comments_and_strings);
         put_bytes(out, &self.facts.marks);
     }
 
@@ -140,7 +154,7 @@ impl File {
             place: Place::decode(reader, disk_len)?,
             facts: Facts {
                 sections: reader.rising()?,
-                quiet: reader.rising()?,
+                comments_and_strings: reader.rising()?,
                 marks: reader.bytes()?.into(),
             },
             ..Self::default()

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::codec::{Reader, put_bytes, put_number};
 use super::file::{File, Kind, digest};
 use super::table::Table;
 use super::volume::Place;
+use crate::codec::{Reader, put_bytes, put_number};
 use crate::facts::Facts;
-use crate::graph::keys;
+use crate::facts::keys;
 use crate::text;
 
 /// The low bits of a member of the table of words, which say how often the word is in the section.
@@ -26,10 +26,11 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub fn new(path: &str, bytes: &[u8]) -> Self {
-        let prose = text::prose(bytes);
+        let decoded = text::decode(bytes);
+        let prose = text::prose(&decoded);
         let mut draft = Self::with_facts(path, Kind::File, Facts::extract(path, &prose));
         (draft.file.size, draft.file.digest) = (bytes.len() as u32, digest(bytes));
-        draft.grams.extend(text::trigrams(&text::searched(bytes)));
+        draft.grams.extend(text::trigrams(&decoded));
         let mut keys = Vec::new();
         for section in 0..draft.file.section_count() {
             keys.clear();

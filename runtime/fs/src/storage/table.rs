@@ -2,7 +2,7 @@
 //!
 //! A set is Rice-coded, which takes within a bit a member of the least possible, whether it is dense or sparse.
 
-use super::codec::{Reader, put_bytes, put_number};
+use crate::codec::{Reader, put_bytes, put_number};
 
 /// How many keys follow each signpost.
 const STRIDE: usize = 32;

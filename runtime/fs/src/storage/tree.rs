@@ -31,7 +31,7 @@ impl Tree {
             let segment =
                 Segment::decode(&read(records)?, Table(read(grams)?), Table(read(words)?), disk_len);
             let segment = Segment { places: places.into(), ..segment.ok_or_else(damaged)? };
-            tree.bury(&tree.casualties(&segment));
+            tree.retire(&tree.superseded(&segment));
             tree.push(segment);
         }
         Ok(tree)
@@ -50,7 +50,7 @@ impl Tree {
     }
 
     /// The records that `segment` would remove or replace.
-    pub fn casualties(&self, segment: &Segment) -> Vec<Arc<File>> {
+    pub fn superseded(&self, segment: &Segment) -> Vec<Arc<File>> {
         let mut found = Vec::new();
         for path in &segment.removed {
             match path.ends_with('/') {
@@ -64,7 +64,7 @@ impl Tree {
         found
     }
 
-    pub fn bury(&mut self, files: &[Arc<File>]) {
+    pub fn retire(&mut self, files: &[Arc<File>]) {
         for file in files {
             file.is_dead.store(true, Relaxed);
             self.records.remove(&file.path);

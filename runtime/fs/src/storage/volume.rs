@@ -9,7 +9,7 @@ use std::thread::{self, ThreadId};
 use tickwell_disk::superblock::{self, Superblock};
 use tickwell_disk::{BLOCK, Blocks, DynDisk, Extent, is_blank, put, u32_at};
 
-use super::codec::Reader;
+use crate::codec::Reader;
 use crate::error::{Error, Result, refuse};
 
 pub(crate) const MAGIC: &[u8; 8] = b"TICKWLFS";

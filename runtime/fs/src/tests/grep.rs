@@ -60,7 +60,7 @@ fn a_selective_search_reads_only_the_files_that_may_match() {
         fs.text(&Request::Grep(Grep { ignore_case: true, ..grep_for("ial q(123|77)z") })).lines().count(),
         2
     );
-    assert!(fs.shelf.usage().2 <= 6);
+    assert!(fs.cache.usage().2 <= 6);
 }
 
 #[test]

@@ -75,7 +75,7 @@ impl Fs {
         let view = View::new(self, "/");
         view.files("/")?
             .into_iter()
-            .map(|file| Ok((file.path.to_string(), self.shelf.content(file)?.to_vec())))
+            .map(|file| Ok((file.path.to_string(), self.cache.content(file)?.to_vec())))
             .collect()
     }
 }

@@ -108,11 +108,11 @@ fn files_stay_within_the_budget_and_links_are_loaded_ahead() {
     };
     open(&disk, 0).unwrap().import((0..40).map(page).collect()).unwrap();
     let budget = open(&disk, 0).unwrap().tree.read().unwrap().footprint() + 55_000;
-    let (fs, loads) = (open(&disk, budget).unwrap(), |fs: &crate::fs::Fs| fs.shelf.usage().2);
+    let (fs, loads) = (open(&disk, budget).unwrap(), |fs: &crate::fs::Fs| fs.cache.usage().2);
     assert_eq!(loads(&fs), 0);
     for number in 0..40 {
         assert_eq!(fs.text(&cat(&page(number).0)).as_bytes(), page(number).1);
-        assert!(fs.shelf.usage().0 <= 55_000);
+        assert!(fs.cache.usage().0 <= 55_000);
     }
     fs.text(&cat("/p3.md"));
     fs.prefetch("/p3.md");

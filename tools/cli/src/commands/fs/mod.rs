@@ -5,12 +5,14 @@ pub mod serve;
 
 use std::ffi::OsString;
 use std::io::{self, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use tickwell_fs::{Address, Client, FILE_BYTES, Reply, Request, Session};
-use tickwell_models::internal::units;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tickwell_bundle::text::{size_bytes, size_text};
+use tickwell_fs::{Address, Client, FILE_BYTES, ImportOptions, Imported, Request, Session};
 
-use crate::{Failure, Result, note, out, output};
+use crate::{Failure, Result, note, out, output, warning};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -50,6 +52,12 @@ enum Command {
         /// Replace files that were written at run time and differ
         #[arg(long)]
         force: bool,
+        /// Also take files and folders whose names start with a dot
+        #[arg(long)]
+        hidden: bool,
+        /// Also take what .gitignore and .ignore files exclude
+        #[arg(long)]
+        no_ignore: bool,
     },
     /// Copy a folder or a file out of the tree
     Export {
@@ -169,7 +177,7 @@ struct Followed {
 }
 
 fn size(text: &str) -> std::result::Result<usize, String> {
-    let bytes = units::size_bytes(text)?;
+    let bytes = size_bytes(text)?;
     if bytes > 0 { Ok(bytes as usize) } else { Err("it must be more than 0".into()) }
 }
 
@@ -225,72 +233,109 @@ fn dispatch(Args { store, control, fs, root, ram_budget, json, command }: Args) 
             serve::mcp(Client::lasting(address, &Session { writable, limit, ..session })?)
         }
         command => {
-            let mut client = Client::brief(address, &Session { writable: true, ..session })?;
-            client.wants_json = json && !matches!(command, Command::Export { .. });
-            carry_out(client, command, json)
+            let client = Client::brief(address, &Session { writable: true, ..session })?;
+            Asker { client, json }.carry_out(command)
         }
     }
 }
 
-fn carry_out(mut client: Client, command: Command, json: bool) -> Result {
-    let request = match command {
-        Command::Import { source, destination, delete, force } => {
-            let done = tickwell_fs::import(&mut client, &source, &destination, delete, force)?;
-            done.skipped.iter().for_each(|skipped| note!("warning: skipped {skipped}"));
-            let tickwell_fs::Imported { added, changed, unchanged, removed, .. } = done;
-            let summary =
-                format!("{added} added, {changed} changed, {unchanged} unchanged, {removed} removed");
-            out!("{}", if json { serde_json::to_string(&done)? } else { summary });
-            return left_out(&done.failed);
+/// A session for one command.
+struct Asker {
+    client: Client,
+    json: bool,
+}
+
+impl Asker {
+    fn carry_out(mut self, command: Command) -> Result {
+        let request = match command {
+            Command::Import { source, destination, delete, force, hidden, no_ignore } => {
+                return self.import(
+                    &source,
+                    &destination,
+                    ImportOptions { delete, force, hidden, no_ignore },
+                );
+            }
+            Command::Export { source, destination, force } => {
+                let done = tickwell_fs::export(&mut self.client, &source, &destination, force)?;
+                let summary = format!("{} files, {}", done.files, size_text(done.bytes as u64));
+                return self.report(&done, &summary, &done.failed);
+            }
+            Command::Cat { paths } => {
+                return for_each(paths, |path| {
+                    self.ask(&Request::Cat { path, from_line: None, lines: None }, &[])
+                });
+            }
+            Command::Rm { paths, recursive } => {
+                for_each(paths, |path| {
+                    Ok(self.client.call(&Request::Rm { path, recursive }, &[]).map(drop)?)
+                })?;
+                return if self.json { output::json(&json!({"durable": true})) } else { Ok(()) };
+            }
+            Command::Write { path, text, append } => {
+                let content = text.map_or_else(standard_input, |text| Ok(text.into_bytes()))?;
+                return self.ask(&Request::Write { path, append }, &content);
+            }
+            Command::Grep(_) if self.json => return Err(Failure::new("cat and grep have no --json")),
+            Command::Grep(args) => return grep::run(self.client, args),
+            Command::Ls { path, long } => Request::Ls { path, long },
+            Command::Find { path, name, iname, kind } => Request::Find {
+                path,
+                ignore_case: iname.is_some(),
+                name: name.or(iname),
+                folders: kind.map(|kind| kind == "d"),
+            },
+            Command::Link { from, to, remove } => Request::Link { from, to, remove },
+            Command::Links(Followed { path, long }) => Request::Links { path, long },
+            Command::Backlinks(Followed { path, long }) => Request::Backlinks { path, long },
+            Command::Refs { symbol, path } => Request::Refs { symbol, path },
+            Command::Context { target, budget, under } => Request::Context { target, under, budget },
+            Command::Status | Command::Serve { .. } | Command::Mcp { .. } | Command::Mount { .. } => {
+                Request::Status
+            }
+        };
+        self.ask(&request, &[])
+    }
+
+    /// Prints the answer to a request. Documents are data, and the rest is a listing.
+    fn ask(&mut self, request: &Request, payload: &[u8]) -> Result {
+        self.client.wants_json = self.json;
+        let reply = self.client.call(request, payload)?;
+        match request {
+            _ if self.json => output::json(&serde_json::from_slice::<Value>(&reply.output)?)?,
+            Request::Cat { .. } | Request::Context { .. } => output::data(&reply.output)?,
+            _ => output::text(&String::from_utf8_lossy(&reply.output))?,
         }
-        Command::Export { source, destination, force } => {
-            let done = tickwell_fs::export(&mut client, &source, &destination, force)?;
-            let summary = format!("{} files, {}", done.files, units::size_text(done.bytes as u64));
-            out!("{}", if json { serde_json::to_string(&done)? } else { summary });
-            return left_out(&done.failed);
+        reply.notes.iter().for_each(|note| note!("{note}"));
+        match request {
+            Request::Refs { symbol, .. } if reply.is_empty => {
+                Err(Failure::new(format!("no file has the word `{symbol}`")))
+            }
+            _ if reply.is_cut => Err(Failure::silent(1)),
+            _ => Ok(()),
         }
-        Command::Cat { paths } => {
-            return for_each(paths, |path| {
-                print(&client.call(&Request::Cat { path, from_line: None, lines: None }, &[])?)
-            });
+    }
+
+    fn import(&mut self, source: &Path, destination: &str, options: ImportOptions) -> Result {
+        let done = tickwell_fs::import(&mut self.client, source, destination, options)?;
+        done.skipped.iter().for_each(|skipped| warning!("skipped {skipped}"));
+        done.warnings.iter().for_each(output::warn);
+        let Imported { added, changed, unchanged, removed, .. } = done;
+        let summary = format!("{added} added, {changed} changed, {unchanged} unchanged, {removed} removed");
+        self.report(&done, &summary, &done.failed)
+    }
+
+    /// Ends an import or an export.
+    fn report(&self, report: &impl Serialize, summary: &str, failures: &[String]) -> Result {
+        if self.json {
+            output::json(report)?
+        } else {
+            out!("{summary}")
         }
-        Command::Rm { paths, recursive } => {
-            let mut last = Reply::default();
-            for_each(paths, |path| {
-                last = client.call(&Request::Rm { path, recursive }, &[])?;
-                Ok(())
-            })?;
-            return print(&last);
+        failures.iter().for_each(|failure| note!("error: {failure}"));
+        match failures {
+            [] => Ok(()),
+            _ => Err(Failure::new("what is named above was left out; the rest was copied")),
         }
-        Command::Write { path, text, append } => {
-            let content = text.map_or_else(standard_input, |text| Ok(text.into_bytes()))?;
-            return print(&client.call(&Request::Write { path, append }, &content)?);
-        }
-        Command::Grep(args) => return grep::run(client, args),
-        Command::Ls { path, long } => Request::Ls { path, long },
-        Command::Find { path, name, iname, kind } => Request::Find {
-            path,
-            ignore_case: iname.is_some(),
-            name: name.or(iname),
-            folders: kind.map(|kind| kind == "d"),
-        },
-        Command::Link { from, to, remove } => Request::Link { from, to, remove },
-        Command::Links(Followed { path, long }) => Request::Links { path, long },
-        Command::Backlinks(Followed { path, long }) => Request::Backlinks { path, long },
-        Command::Refs { symbol, path } => Request::Refs { symbol, path },
-        Command::Context { target, budget, under } => Request::Context { target, under, budget },
-        Command::Status | Command::Serve { .. } | Command::Mcp { .. } | Command::Mount { .. } => {
-            Request::Status
-        }
-    };
-    let reply = client.call(&request, &[])?;
-    print(&reply)?;
-    match request {
-        Request::Refs { symbol, .. } if reply.is_empty => {
-            Err(Failure::new(format!("no file has the word `{symbol}`")))
-        }
-        _ if reply.is_cut => Err(Failure::silent(1)),
-        _ => Ok(()),
     }
 }
 
@@ -310,19 +355,4 @@ fn standard_input() -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     // One byte too many is enough for the refusal.
     io::stdin().take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes).map(|_| bytes)
-}
-
-fn left_out(failures: &[String]) -> Result {
-    failures.iter().for_each(|failure| note!("error: {failure}"));
-    if failures.is_empty() {
-        Ok(())
-    } else {
-        Err(Failure::new("what is named above was left out; the rest was copied"))
-    }
-}
-
-fn print(reply: &Reply) -> Result {
-    output::data(&reply.output)?;
-    reply.notes.iter().for_each(|note| note!("{note}"));
-    Ok(())
 }

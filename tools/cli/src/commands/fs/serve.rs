@@ -11,7 +11,7 @@ use tickwell_fs::{Address, Client, Mount, Server, serve_mcp};
 use tickwell_runtime::Handle;
 use tickwell_runtime::internal::connect;
 
-use crate::{Failure, Result, note};
+use crate::{Failure, Result, note, output, warning};
 
 /// How often to look for a change that nothing announces.
 const POLL: Duration = Duration::from_millis(200);
@@ -84,7 +84,7 @@ pub(super) fn mount(client: Client, folder: &Path) -> Result {
 }
 
 pub(super) fn mcp(mut client: Client) -> Result {
-    client.prepare()?.iter().for_each(|warning| note!("warning: {warning}"));
+    client.prepare()?.iter().for_each(output::warn);
     match serve_mcp(&mut client, &mut io::stdin().lock(), &mut io::stdout()) {
         Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
@@ -135,7 +135,7 @@ impl FsFlags {
                     let _lifeline = child.stdin.take();
                     _ = child.wait();
                 }
-                Some(Err(error)) => note!("warning: cannot start the filesystem's server: {error}"),
+                Some(Err(error)) => warning!("cannot start the filesystem's server: {error}"),
                 None => {}
             }
         };

@@ -2,9 +2,8 @@
 //!
 //! If `resolve` can lead from a mark to a file, the two have a key in common.
 
-use crate::facts::{Mark, Role};
+use super::types::{Facts, Mark, Role};
 use crate::path;
-use crate::storage::file::File;
 use crate::text::Name;
 
 /// The key of a name without its extensions or version, so that `tract-core-0.23.1` has that of `tract_core`.
@@ -38,7 +37,7 @@ pub(crate) fn is_index(path: &str) -> bool {
 }
 
 /// Rising.
-pub(crate) fn of_target(path: &str, file: Option<&File>) -> Vec<u32> {
+pub(crate) fn of_target(path: &str, facts: Option<&Facts>) -> Vec<u32> {
     let mut names = vec![path::name(path)];
     if is_index(path) {
         names.extend(["", path::name(path::parent(path))]);
@@ -49,7 +48,7 @@ pub(crate) fn of_target(path: &str, file: Option<&File>) -> Vec<u32> {
     if matches!(path::name(path), "lib.rs" | "main.rs") {
         names.extend(["crate", path::name(path::parent(path::parent(path)))]);
     }
-    let labels = file.into_iter().flat_map(File::marks).filter(|mark| mark.role == Role::Label);
+    let labels = facts.into_iter().flat_map(Facts::marks).filter(|mark| mark.role == Role::Label);
     let mut keys: Vec<_> =
         names.into_iter().map(stem).chain(labels.map(|mark| Name::Target.key(mark.text))).collect();
     keys.sort_unstable();

@@ -17,28 +17,28 @@ const BATCH_BYTES: usize = 256 << 10;
 
 /// Whether a load may push other files out.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Need {
-    Wanted,
+pub(crate) enum Eviction {
+    Allowed,
     /// A scan of everything would otherwise leave only its last files.
-    Passing,
+    Never,
 }
 
 #[derive(Default)]
-pub(crate) struct Shelf {
+pub(crate) struct Cache {
     disk: Mutex<Option<Box<DynDisk>>>,
-    hand: Mutex<Hand>,
+    residents: Mutex<Residents>,
 }
 
 /// The resident files, in the order in which they are considered for eviction.
 #[derive(Default)]
-struct Hand {
+struct Residents {
     files: VecDeque<Arc<File>>,
     bytes: usize,
     room: usize,
     loads: u64,
 }
 
-impl Hand {
+impl Residents {
     fn evict_to(&mut self, bytes: usize) {
         // Readers mark files meanwhile, so the second chances are counted.
         let mut chances = self.files.len();
@@ -65,11 +65,11 @@ pub(crate) fn batches<'a, 'b>(files: &'a [&'b Arc<File>]) -> Vec<&'a [&'b Arc<Fi
     files.split_inclusive(is_last).collect()
 }
 
-impl Shelf {
+impl Cache {
     pub fn new(mut disk: Box<DynDisk>) -> Self {
         // Reads are submitted in place, with no workers to keep anywhere.
         disk.attach(&[]);
-        Self { disk: Mutex::new(Some(disk)), hand: Mutex::default() }
+        Self { disk: Mutex::new(Some(disk)), residents: Mutex::default() }
     }
 
     pub fn backend(&self) -> Option<&'static str> {
@@ -78,18 +78,18 @@ impl Shelf {
 
     /// The bytes that are resident, the most that may be, and how many files have been read from the disk.
     pub fn usage(&self) -> (usize, usize, u64) {
-        let hand = lock(&self.hand);
-        (hand.bytes, hand.room, hand.loads)
+        let residents = lock(&self.residents);
+        (residents.bytes, residents.room, residents.loads)
     }
 
     pub fn set_room(&self, bytes: usize) {
-        let mut hand = lock(&self.hand);
-        hand.room = bytes;
-        hand.evict_to(bytes);
+        let mut residents = lock(&self.residents);
+        residents.room = bytes;
+        residents.evict_to(bytes);
     }
 
     pub fn drop_dead(&self) {
-        let Hand { files, bytes, .. } = &mut *lock(&self.hand);
+        let Residents { files, bytes, .. } = &mut *lock(&self.residents);
         files.retain(|file| {
             let is_live = file.is_live();
             if !is_live {
@@ -101,11 +101,11 @@ impl Shelf {
     }
 
     pub fn content(&self, file: &Arc<File>) -> Result<Content> {
-        self.contents(&[file], Need::Wanted).swap_remove(0)
+        self.contents(&[file], Eviction::Allowed).swap_remove(0)
     }
 
     /// One result for each file. Those that are not resident are read in one batch.
-    pub fn contents(&self, files: &[&Arc<File>], need: Need) -> Vec<Result<Content>> {
+    pub fn contents(&self, files: &[&Arc<File>], eviction: Eviction) -> Vec<Result<Content>> {
         let resident: Vec<_> = files.iter().map(|file| lock(&file.resident).clone()).collect();
         let cold = files.iter().zip(&resident).filter(|(_, content)| content.is_none());
         let spans = spans(cold.map(|(file, _)| file.place.blocks()).collect());
@@ -133,25 +133,25 @@ impl Shelf {
             };
             let message = || format!("{}: its stored bytes are damaged; write or import it again", file.path);
             let content = Arc::new(content.ok_or_else(|| Error { kind: Kind::Damaged, message: message() })?);
-            self.keep(file, &content, need);
+            self.keep(file, &content, eviction);
             Ok(content)
         };
-        if need == Need::Wanted {
+        if eviction == Eviction::Allowed {
             files.iter().for_each(|file| file.was_used.store(true, Relaxed));
         }
         files.iter().zip(resident).map(|(file, resident)| resident.map_or_else(|| load(file), Ok)).collect()
     }
 
-    fn keep(&self, file: &Arc<File>, content: &Content, need: Need) {
-        let mut hand = lock(&self.hand);
-        hand.loads += 1;
-        let Some(rest) = hand.room.checked_sub(file.size as usize) else { return };
-        if need == Need::Wanted {
-            hand.evict_to(rest);
+    fn keep(&self, file: &Arc<File>, content: &Content, eviction: Eviction) {
+        let mut residents = lock(&self.residents);
+        residents.loads += 1;
+        let Some(rest) = residents.room.checked_sub(file.size as usize) else { return };
+        if eviction == Eviction::Allowed {
+            residents.evict_to(rest);
         }
-        if hand.bytes <= rest && lock(&file.resident).replace(content.clone()).is_none() {
-            hand.bytes += file.size as usize;
-            hand.files.push_back(file.clone());
+        if residents.bytes <= rest && lock(&file.resident).replace(content.clone()).is_none() {
+            residents.bytes += file.size as usize;
+            residents.files.push_back(file.clone());
         }
     }
 }
