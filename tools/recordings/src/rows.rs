@@ -1,0 +1,126 @@
+//! A recording as a sensor.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tickwell_bundle::{App, Input, Span};
+use tickwell_runtime::Sensor;
+
+use crate::bytes::refuse;
+use crate::flags::Remark;
+
+/// Where remarks go.
+pub type Report = fn(Remark);
+
+/// How many words hold all the inputs.
+pub fn row_len(app: &App) -> usize {
+    app.inputs.iter().map(|input| input.port.words().end).max().unwrap_or(0)
+}
+
+/// An input that holds a duration.
+#[derive(Clone, Copy)]
+pub struct Interval {
+    span: Span,
+    unit_ns: f64,
+}
+
+impl Interval {
+    pub fn of(input: &Input) -> Self {
+        Self {
+            span: input.port.span(),
+            unit_ns: input.meaning.effective_unit().map_or(1.0, |unit| unit.si) * 1e9,
+        }
+    }
+
+    pub fn get(self, row: &[f32]) -> i128 {
+        ((self.span.get(row, 0).to_f64() * self.unit_ns).round() as u64).into()
+    }
+
+    /// An input of integers takes the nearest, and stays as it is for NaN.
+    pub fn set(self, row: &mut [f32], ns: f64) {
+        let value = ns / self.unit_ns;
+        _ = self.span.set(row, 0, if self.span.dtype.is_float() { value } else { value.round() }.into());
+    }
+}
+
+/// The audio that feeds a run, as the app gets it.
+#[derive(Clone)]
+pub struct Clip {
+    pub rate_hz: u32,
+    /// Samples in a tick.
+    pub block: u64,
+    /// Bits that an output needs to keep all of a sample. 32 stands for a float.
+    pub bits: u16,
+    /// How many samples there are, or `u64::MAX` until a pipe has ended. It is known before the last block is given.
+    pub samples: Arc<AtomicU64>,
+    /// How many samples of silence are to follow them at least, if an output asks for all that went in.
+    pub tail: Arc<OnceLock<u64>>,
+}
+
+impl Clip {
+    /// With `pads`, a last part of a block counts.
+    pub fn ticks(&self, pads: bool) -> u64 {
+        let samples = self.samples.load(Ordering::Acquire);
+        match self.tail.get().copied().or(pads.then_some(0)) {
+            Some(tail) => samples.saturating_add(tail).div_ceil(self.block),
+            None => samples / self.block,
+        }
+    }
+}
+
+/// The rows of a [`Recording`](crate::Recording), laid out for an app.
+pub struct Rows {
+    source: Box<dyn Sensor>,
+    pub(crate) ticks: Option<u64>,
+    given: u64,
+    /// The time that a step's time counts from, since that cannot be negative. None if the rows have no times.
+    pub(crate) origin_ns: Option<i128>,
+    pub(crate) clip: Option<Clip>,
+    /// The usual time between them, if the recording says.
+    pub period_ns: Option<u64>,
+}
+
+/// Empty rows, a period apart.
+struct Metronome {
+    time: Duration,
+    period: Duration,
+}
+
+impl Sensor for Metronome {
+    fn read(&mut self, _: &mut [f32]) -> io::Result<Option<Duration>> {
+        let next = self.time.saturating_add(self.period);
+        Ok(Some(std::mem::replace(&mut self.time, next)))
+    }
+}
+
+impl Rows {
+    pub(crate) fn new(source: impl Sensor + 'static, ticks: Option<u64>, origin_ns: Option<i128>) -> Self {
+        Self { source: Box::new(source), ticks, given: 0, origin_ns, clip: None, period_ns: None }
+    }
+
+    /// Endless empty rows, for an app that has no inputs.
+    pub fn endless(app: &App) -> Self {
+        let period = Duration::from_nanos(app.tick.period_ns.unwrap_or(0));
+        Self::new(Metronome { time: Duration::ZERO, period }, None, (!period.is_zero()).then_some(0))
+    }
+
+    /// How many there are in all, or `u64::MAX` if that is not known.
+    pub fn ticks(&self) -> u64 {
+        self.ticks.unwrap_or(u64::MAX)
+    }
+}
+
+impl Sensor for Rows {
+    fn read(&mut self, input: &mut [f32]) -> io::Result<Option<Duration>> {
+        if Some(self.given) == self.ticks {
+            return Ok(None);
+        }
+        self.given += 1;
+        match self.source.read(input)? {
+            None if self.ticks.is_some() => refuse!("the input file changed while it was being read"),
+            time => Ok(time),
+        }
+    }
+}
