@@ -33,7 +33,7 @@ struct Cli {
 fn main() -> ExitCode {
     tickwell_board::report_to(|level, text| match level {
         tickwell_board::Level::Note => note!("note: {text}"),
-        tickwell_board::Level::Warning => warning!("{text}"),
+        tickwell_board::Level::Warning => output::warn_each_time(text),
     });
     // With a handler, a write past the file size limit is an error to report instead of the end of the process.
     _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Default::default());

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tickwell_board::SimulatedImu;
-use tickwell_bundle::{App, Dtype};
+use tickwell_bundle::App;
 use tickwell_firmware::update::{
     PACKAGE_BYTES, PACKAGE_MAGIC, Package, PublicKey, Source, Terms, record_vectors,
 };
@@ -67,17 +67,17 @@ struct MadeUp {
 impl Sensor for MadeUp {
     fn read(&mut self, row: &mut [f32]) -> io::Result<Option<Duration>> {
         for input in &self.app.inputs {
-            for (index, value) in row[input.port.offset..][..input.port.elements()].iter_mut().enumerate() {
+            for index in 0..input.port.elements() {
                 let range = input.range.as_ref().map(|range| (range.low.at(index), range.high.at(index)));
                 let (low, high) = range.unwrap_or((f32::MIN, f32::MAX));
-                *value = match input.port.dtype {
-                    Dtype::F32 => {
-                        // Small and positive suits most inputs, times and counts among them.
-                        let start = 0f32.clamp(low, low.max(high - 1.0));
-                        (start + self.random.f32() * (high - start).min(1.0)).clamp(low, high)
-                    }
-                    _ => f32::from(self.random.u8(..2)).max(low.ceil()).min(high.floor()),
+                // Small and positive suits most inputs, times and counts among them.
+                let value = if input.port.dtype.is_float() {
+                    let start = 0f32.clamp(low, low.max(high - 1.0));
+                    (start + self.random.f32() * (high - start).min(1.0)).clamp(low, high)
+                } else {
+                    f32::from(self.random.u8(..2)).max(low.ceil()).min(high.floor())
                 };
+                input.port.span().set(row, index, value.into()).map_err(io::Error::other)?;
             }
         }
         self.time += Duration::from_nanos(self.app.tick.period_ns.unwrap_or(1_000_000));
