@@ -92,7 +92,8 @@ pub fn warn(warning: impl Display) {
 
 /// Prints a warning of something that can happen again, as often as it does.
 pub fn warn_each_time(warning: &str) {
-    let is_repeat = WARNINGS.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|said| said == warning);
+    let is_repeat =
+        WARNINGS.lock().unwrap_or_else(PoisonError::into_inner).iter().any(|said| said == warning);
     if is_repeat { print_note(format_args!("warning: {warning}")) } else { warn(warning) }
 }
 
