@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use prost::Message;
-use tract_onnx::pb::{AttributeProto, FunctionProto, GraphProto, NodeProto};
+use tract_onnx::pb::{AttributeProto, GraphProto, NodeProto};
 
 use super::call::Attributes;
 use super::file::is_standard;
+use super::model::Function;
 use super::tensor::{Item, Tensor};
 use super::walk::{Walker, needed_nodes};
 use crate::graph::{Result, refuse, require};
@@ -44,15 +45,6 @@ pub(super) fn branch(
     };
     both.map(pick).collect()
 }
-
-/// A function of the model's own, with the defaults of its attributes.
-pub(super) struct Function {
-    pub proto: FunctionProto,
-    pub defaults: Vec<AttributeProto>,
-}
-
-/// By domain and name.
-pub(super) type Functions = HashMap<(String, String), Vec<Function>>;
 
 impl<'a> Walker<'a> {
     pub fn call_function(

@@ -10,10 +10,9 @@ use prost::Message;
 use tickwell_bundle::Blob;
 use tract_onnx::pb::{AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto};
 
-use super::control::{Function, Functions};
+use super::model::{Function, Functions, Model, ModelError};
 use super::stored::split;
 use super::tensor::stored_bytes;
-use super::{Model, ModelError};
 
 /// The versions of ONNX's operators that the rules were written against.
 const OPSETS: RangeInclusive<i64> = 7..=29;

@@ -9,6 +9,7 @@ mod control;
 mod file;
 mod loops;
 mod lower;
+mod model;
 mod numbers;
 mod ports;
 mod rules;
@@ -20,48 +21,10 @@ mod walk;
 
 use std::collections::BTreeMap;
 
-use tickwell_bundle::{Blob, Dtype, Scalar};
-use tract_onnx::pb::GraphProto;
+use tickwell_bundle::Dtype;
 
-use crate::graph::{Graph, Refusal, Value};
-
-/// A parsed ONNX file.
-pub(crate) struct Model {
-    graph: GraphProto,
-    /// For each of its initializers, the raw data if they were left in a file.
-    stored: Vec<Option<Blob>>,
-    functions: control::Functions,
-    opset: i64,
-}
-
-/// An input or output as the file declares it.
-pub(crate) struct Declared {
-    pub name: String,
-    /// `None` for a type that no plan can hold; it can still be pinned or left unread.
-    pub dtype: Option<Dtype>,
-    /// `None` if even the rank is unknown; a `None` dimension is symbolic.
-    pub shape: Option<Vec<Option<usize>>>,
-    /// Whether any output depends on it. An input that is not read needs no feed.
-    pub read: bool,
-}
-
-/// What an input is given.
-pub(crate) enum Argument<'a> {
-    Value(Value),
-    /// A shape, and one value for all its elements or all of them in row-major order.
-    Pinned(&'a [usize], &'a [Scalar]),
-}
-
-/// The whole message with its remedy, but for the file's name. It may have many lines.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct ModelError(pub String);
-
-impl From<Refusal> for ModelError {
-    fn from(Refusal(reason): Refusal) -> Self {
-        Self(format!("the model cannot be planned: {reason}. Use a smaller model, or smaller shapes"))
-    }
-}
+pub(crate) use self::model::{Argument, Declared, Model, ModelError};
+use crate::graph::{Graph, Value};
 
 impl Model {
     /// Names the nodes that are refused whatever the shapes, for when the inputs cannot be bound.

@@ -7,9 +7,9 @@ use tract_onnx::pb::tensor_proto::DataType;
 use tract_onnx::pb::tensor_shape_proto::dimension;
 use tract_onnx::pb::{ValueInfoProto, type_proto};
 
+use super::model::{Argument, Declared, Model, ModelError};
 use super::tensor::{Item, Tensor, Type};
 use super::walk::{Walker, needed_nodes, reads};
-use super::{Argument, Declared, Model, ModelError};
 use crate::graph::{self, Graph, Refusal, Value, checked_elements, refuse, require};
 
 impl Model {

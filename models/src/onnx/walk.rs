@@ -1,4 +1,6 @@
 //! Takes the nodes in order, and goes on past a refusal so that one message can list them all.
+//!
+//! A node may hold graphs of its own, so this module and the rules for such nodes call each other.
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
@@ -9,11 +11,10 @@ use std::sync::Once;
 use tract_onnx::pb::{GraphProto, NodeProto};
 
 use super::call::Call;
-use super::control::Function;
+use super::model::{Function, Model, ModelError};
 use super::rules::{self, How};
 use super::tensor::{Item, Tensor, Type};
 use super::tract::{self, Integers};
-use super::{Model, ModelError};
 use crate::graph::{Graph, Refusal, Result, refuse, require};
 
 /// The deepest nesting of subgraphs and function calls.
