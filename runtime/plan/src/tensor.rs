@@ -354,6 +354,17 @@ impl Span {
         Ok(())
     }
 
+    /// Sets each element to the nearest that it can hold to `value(index)`. This suits made-up data.
+    pub fn fill(self, row: &mut [f32], mut value: impl FnMut(usize) -> f32) {
+        for index in 0..self.elements {
+            let nearest = match (value(index), self.dtype.range()) {
+                (x, None) => x.into(),
+                (x, Some(range)) => (libm::roundf(x) as i64).clamp(*range.start(), *range.end()).into(),
+            };
+            self.set(row, index, nearest).expect("the type holds it");
+        }
+    }
+
     /// Its elements, in row-major order.
     pub fn values(self, row: &[f32]) -> impl ExactSizeIterator<Item = Scalar> + Clone {
         (0..self.elements).map(move |index| self.get(row, index))

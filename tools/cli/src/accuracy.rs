@@ -89,8 +89,8 @@ impl Side {
         Ok(Some(self.stepper.step(time, &self.input)?.fault.is_none()))
     }
 
-    fn output(&self, index: usize) -> &[f32] {
-        &self.stepper.output()[self.ports[index].offset..][..self.ports[index].elements()]
+    fn output(&self, index: usize) -> impl Iterator<Item = f64> {
+        self.ports[index].span().values(self.stepper.output()).map(|value| value.to_f64())
     }
 }
 
@@ -107,10 +107,10 @@ fn compare([mut narrow, mut exact]: [Side; 2], done: &AtomicU64) -> Result<Accur
         }
         accuracy.ticks += 1;
         for (index, error) in accuracy.outputs.iter_mut().enumerate() {
-            for (&got, &wanted) in narrow.output(index).iter().zip(exact.output(index)) {
-                let difference = (f64::from(got) - f64::from(wanted)).abs();
+            for (got, wanted) in narrow.output(index).zip(exact.output(index)) {
+                let difference = (got - wanted).abs();
                 error.max_error = error.max_error.max(difference);
-                error.peak = error.peak.max(wanted.abs().into());
+                error.peak = error.peak.max(wanted.abs());
                 squares[index] += difference * difference;
             }
         }

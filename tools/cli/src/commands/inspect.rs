@@ -175,7 +175,7 @@ impl<'a> Report<'a> {
             memory: Memory {
                 weight_bytes: bundle.weight_bytes() as u64,
                 scratch_bytes: 4 * bundle.sizes().scratch as u64,
-                state_bytes: app.state.iter().map(|state| 4 * state.port.elements() as u64).sum(),
+                state_bytes: app.state.iter().map(|state| 4 * state.port.word_count() as u64).sum(),
                 bundle_bytes: bundle.file_bytes() as u64,
             },
             accuracy,

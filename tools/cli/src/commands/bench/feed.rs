@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tickwell_bundle::{App, Dtype};
+use tickwell_bundle::App;
 use tickwell_runtime::{Bundle, Sensor, Stepper};
 
 use crate::Result;
@@ -35,7 +35,7 @@ pub fn rows(app: &App, bundle: &Bundle, recording: Option<&Recording>) -> Result
 /// For each input, whether it must be whole: by its type, or because the app rejects a fraction in it, as a
 /// `recall` stage does in its label.
 fn whole_inputs(app: &App, bundle: &Bundle) -> Result<Vec<bool>> {
-    let typed: Vec<_> = app.inputs.iter().map(|input| input.port.dtype != Dtype::F32).collect();
+    let typed: Vec<_> = app.inputs.iter().map(|input| !input.port.dtype.is_float()).collect();
     let (mut stepper, mut time) = (Stepper::new(bundle)?, Duration::ZERO);
     let mut accepts = |whole: &[bool]| -> Result<bool> {
         time += Duration::from_nanos(app.tick.period_ns.unwrap_or(1_000_000));
@@ -57,13 +57,13 @@ fn whole_inputs(app: &App, bundle: &Bundle) -> Result<Vec<bool>> {
 fn noise(app: &App, length: usize, whole: &[bool], random: &mut fastrand::Rng) -> Vec<f32> {
     let mut row = vec![0.0; length];
     for (input, &is_whole) in app.inputs.iter().zip(whole) {
-        for (index, slot) in row[input.port.offset..][..input.port.elements()].iter_mut().enumerate() {
+        input.port.span().fill(&mut row, |index| {
             let value = if is_whole { 0.0 } else { 0.01 + 0.5 * random.f32() };
-            *slot = input
+            input
                 .range
                 .as_ref()
-                .map_or(value, |range| value.max(range.low.at(index)).min(range.high.at(index)));
-        }
+                .map_or(value, |range| value.max(range.low.at(index)).min(range.high.at(index)))
+        });
     }
     row
 }
