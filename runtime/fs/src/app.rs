@@ -1,8 +1,9 @@
 //! The folders that show the app: `/live`, from its control socket, and `/memory`, from its store.
 
 use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -61,9 +62,24 @@ impl App {
         Tree::ephemeral(files.map(|(name, content)| (format!("{LIVE}/{name}"), content)).into())
     }
 
+    /// What changes when a run starts or ends, and when a command changes the store between runs.
+    fn version(&self) -> Option<(u64, i64, i64)> {
+        let found = self.control.iter().chain(&self.store).find_map(|path| path.metadata().ok())?;
+        Some((found.ino(), found.ctime(), found.ctime_nsec()))
+    }
+
+    /// The listing, which counts as old if the store may since have been reset or replaced.
+    fn listing(&self) -> MutexGuard<'_, Listing> {
+        let (mut listing, version) = (lock(&self.listing), self.version());
+        if std::mem::replace(&mut listing.version, version) != version {
+            listing.read_at = None;
+        }
+        listing
+    }
+
     /// For a request that names `path` in `/memory`. A running app is asked to store what it has just learned.
     pub fn memories_now(&self, path: &str) -> Arc<Memories> {
-        let listing = &mut *lock(&self.listing);
+        let listing = &mut *self.listing();
         let has_path = |memories: &Memories| path == MEMORY || memories.has(path);
         if !listing.is_younger_than(FRESH) || !has_path(&listing.memories) {
             let is_running = self.control.as_ref().is_some_and(|control| connect(control).is_ok());
@@ -81,7 +97,7 @@ impl App {
 
     /// For a request that only passes through `/memory`, and must stay quick.
     pub fn memories_lately(&self) -> Arc<Memories> {
-        let listing = &mut *lock(&self.listing);
+        let listing = &mut *self.listing();
         if !listing.is_younger_than(RECENT) {
             listing.update(self.store.as_deref());
         }
@@ -97,6 +113,8 @@ pub(crate) struct Memories {
     pub problem: Option<String>,
     /// The folder of each label that has a name, by the path that has the name in place of the number.
     numbered: HashMap<String, String>,
+    /// The path of each entry and label, with its [tag](path::untagged).
+    tagged: HashMap<String, String>,
 }
 
 impl Memories {
@@ -106,6 +124,11 @@ impl Memories {
         let is_there = self.tree.file(path).is_some() || self.tree.is_folder(path);
         let found = (!is_there).then(|| renamed(path).or_else(|| renamed(path::parent(path))));
         found.flatten().unwrap_or_else(|| path.into())
+    }
+
+    /// What a link calls whatever is at `path` now.
+    pub fn link_name<'a>(&'a self, path: &'a str) -> &'a str {
+        self.tagged.get(path).map_or(path, String::as_str)
     }
 
     fn has(&self, path: &str) -> bool {
@@ -119,6 +142,8 @@ impl Memories {
 struct Listing {
     memories: Arc<Memories>,
     read_at: Option<Instant>,
+    /// The [`App::version`] that they were read at.
+    version: Option<(u64, i64, i64)>,
     has_stages: bool,
     /// Of its files, so that they are indexed again only if they have changed.
     digest: u64,
@@ -133,22 +158,33 @@ impl Listing {
         let stored = store.filter(|store| store.exists()).map(memory::read).transpose();
         let problem = stored.as_ref().err().map(ToString::to_string);
         let stages = stored.ok().flatten().map(|stored| stored.memories).unwrap_or_default();
-        let (mut files, mut numbered) = (Vec::new(), HashMap::new());
+        let (mut files, mut numbered, mut tagged) = (Vec::new(), HashMap::new(), Vec::new());
         for stage in &stages {
             let top = format!("{MEMORY}/{}", stage.name());
-            for Entry { id, label, name, pinned, .. } in stage.entries() {
+            for Entry { id, label, name, pinned, nonce, .. } in stage.entries() {
                 let folder =
                     label.map_or_else(|| format!("{top}/unlabelled"), |label| format!("{top}/{label}"));
                 let (label, text) = (json(&label), json(&name));
                 let content =
                     format!("{{\"id\": {id}, \"label\": {label}, \"name\": {text}, \"pinned\": {pinned}}}\n");
-                files.push((format!("{folder}/{id}"), content));
+                let (file, nonce) = (format!("{folder}/{id}"), nonce.unwrap_or_default());
+                // What was learned before there were nonces has no tag, and nor have the links to it.
+                for (path, bits) in [(&file, nonce.bits()), (&folder, nonce.label_bits())] {
+                    let tag = digest(format!("{bits} {text}").as_bytes()) as u32;
+                    tagged.extend((bits != 0).then(|| (path.clone(), format!("{path}.{tag:08x}"))));
+                }
+                files.push((file, content));
                 numbered.extend(name.map(|name| (format!("{top}/{name}"), folder)));
             }
         }
-        let found = digest(json(&(&files, &problem)).as_bytes());
+        let found = digest(json(&(&files, &tagged, &problem)).as_bytes());
         if std::mem::replace(&mut self.digest, found) != found {
-            self.memories = Arc::new(Memories { tree: Tree::ephemeral(files), problem, numbered });
+            self.memories = Arc::new(Memories {
+                tree: Tree::ephemeral(files),
+                problem,
+                numbered,
+                tagged: tagged.into_iter().collect(),
+            });
         }
         (self.read_at, self.has_stages) = (Some(Instant::now()), !stages.is_empty());
     }

@@ -72,7 +72,9 @@ fn remove(view: &View<'_>, given: &str, recursive: bool) -> Result<Change<'stati
 fn link(view: &View<'_>, from: &str, to: String, remove: bool) -> Result<Change<'static>> {
     let mut targets: Vec<String> =
         view.added_to(from).iter().flat_map(|record| record.marks()).map(|mark| mark.text.into()).collect();
-    match (remove, targets.iter().position(|target| *target == to)) {
+    // A link whose entry is gone can still be removed.
+    let is_meant = |target: &String| target == view.link_name(&to) || remove && path::untagged(target) == to;
+    match (remove, targets.iter().rposition(is_meant)) {
         (true, Some(index)) => _ = targets.remove(index),
         (true, None) => {
             refuse!("no link from {from} to {to} was added; to remove any other, change the file")
@@ -85,10 +87,10 @@ fn link(view: &View<'_>, from: &str, to: String, remove: bool) -> Result<Change<
         }
         (false, found) => {
             view.node(from).and(view.node(&to))?;
-            targets.extend(found.is_none().then_some(to));
+            targets.extend(found.is_none().then(|| view.link_name(&to).into()));
         }
     }
-    let record = format!("{LINKS}{from}");
+    let record = format!("{LINKS}{}", view.link_name(from));
     Ok(match targets.is_empty() {
         true => Change { removed: vec![record], ..Change::default() },
         false => Change { added: [(record, Addition::Links(targets))].into(), ..Change::default() },

@@ -132,6 +132,16 @@ fn in_set(after_bracket: &str, next: char) -> Option<(bool, &str)> {
     Some((found != negated.is_some(), &body[end + 1..]))
 }
 
+/// The path that a link's name for something stands for.
+///
+/// A new store counts entries and labels from the start again, so a link calls one by its path, a dot and a tag
+/// that comes from its nonce. Only what it was made to has that name, and so the link dies with it.
+pub(crate) fn untagged(link_name: &str) -> &str {
+    let is_tagged =
+        is_within(link_name, MEMORY) && parent(link_name) != MEMORY && name(link_name).contains('.');
+    link_name.rsplit_once('.').filter(|_| is_tagged).map_or(link_name, |(path, _)| path)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

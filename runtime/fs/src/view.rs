@@ -67,6 +67,19 @@ impl<'a> View<'a> {
         )
     }
 
+    /// What a link calls whatever is at `path` now.
+    pub fn link_name<'s>(&'s self, path: &'s str) -> &'s str {
+        match path::is_within(path, MEMORY) {
+            true => self.memories.get_or_init(|| self.fs.app.memories_lately()).link_name(path),
+            false => path,
+        }
+    }
+
+    /// The path of what a link calls `name`, if that is in sight and is still the same.
+    pub fn linked<'s>(&self, name: &'s str) -> Option<&'s str> {
+        Some(path::untagged(name)).filter(|path| self.has(path) && self.link_name(path) == name)
+    }
+
     /// Why `path`, in one of the app's folders, may be missing or empty.
     pub fn absence(&self, path: &str) -> Option<&str> {
         match path::is_within(path, LIVE) {

@@ -3,6 +3,7 @@
 mod adapt;
 mod command;
 mod forgetting;
+mod links;
 mod live;
 mod recall;
 #[allow(dead_code, reason = "it is shared")]

@@ -2,6 +2,7 @@
 
 mod faults;
 mod state;
+mod typed;
 
 use tickwell_tests::Sandbox;
 use tickwell_tests::npz::Array;

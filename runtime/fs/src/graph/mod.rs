@@ -19,14 +19,14 @@ use crate::view::{Node, View};
 impl View<'_> {
     /// The record of the links that users added to `path`.
     pub fn added_to(&self, path: &str) -> Option<&Arc<File>> {
-        self.tree.records.get(&*format!("{LINKS}{path}"))
+        self.tree.records.get(&*format!("{LINKS}{}", self.link_name(path)))
     }
 
     /// The added links that lead somewhere. An entry of a memory has those of its label too.
     pub fn added_links(&self, path: &str) -> impl Iterator<Item = Mark<'_>> {
         let label = path::is_within(path, path::MEMORY).then(|| self.added_to(path::parent(path))).flatten();
         let marks = self.added_to(path).into_iter().chain(label).flat_map(|record| record.marks());
-        marks.filter(|mark| self.has(mark.text))
+        marks.filter_map(|mark| Some(Mark { text: self.linked(mark.text)?, ..mark }))
     }
 
     pub fn links(&self, path: &str) -> Result<Edges> {
@@ -60,14 +60,18 @@ impl View<'_> {
                 keys::of_mark(mark, &mut found);
                 found.iter().any(|key| wanted.binary_search(key).is_ok())
                     && match mark.role {
-                        Role::Added => mark.text == path && self.has(source.source()),
+                        Role::Added => {
+                            let from = source.path.strip_prefix(LINKS).and_then(|name| self.linked(name));
+                            mark.text == self.link_name(path) && from.is_some()
+                        }
                         _ => self.resolve(source, mark).is_some_and(|(file, _)| &*file.path == path),
                     }
             };
             if let Some(mark) = source.marks().find(leads_here).filter(|_| &*source.path != path) {
                 // A user's link is named in preference, as `links` does.
                 if mark.role == Role::Added || !edges.contains_key(source.source()) {
-                    edges.insert(source.source().into(), mark.into());
+                    let text = if mark.role == Role::Added { path } else { mark.text };
+                    edges.insert(source.source().into(), Mark { text, ..mark }.into());
                 }
             }
         }

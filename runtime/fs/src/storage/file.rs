@@ -77,7 +77,7 @@ impl File {
 
     /// The path in the tree that its marks lead from.
     pub fn source(&self) -> &str {
-        self.path.strip_prefix(LINKS).unwrap_or(&self.path)
+        self.path.strip_prefix(LINKS).map_or(&self.path, crate::path::untagged)
     }
 
     pub fn marks(&self) -> impl Iterator<Item = Mark<'_>> {
