@@ -200,8 +200,8 @@ unsafe fn run_calls<S: Simd>(
                     let k: &TypedLookup = code.one();
                     check(kernels::lookup(memory, call, k.dtype.bytes(), &k.lookup), stray_index)?;
                 }
-                Kind::Convert => check(kernels::convert(memory, call, code.one()), overflow)?,
-                Kind::Integer => check(kernels::integer(memory, call, code.one()), overflow)?,
+                Kind::Convert => check(kernels::convert(simd, memory, call, code.one()), overflow)?,
+                Kind::Integer => check(kernels::integer(simd, memory, call, code.one()), overflow)?,
             }
         }
         if kernel as usize == awaited

@@ -3,92 +3,16 @@
 //! A block of lanes is widened to `f32` or `i64`, worked on, and narrowed again. So the code grows with
 //! the number of types and not with its square. These kernels touch nothing outside their nests.
 
+use fearless_simd::Simd;
 use half::f16;
 
-use super::{Memory, Outer};
+use super::{Memory, Outer, vectorized};
 use crate::format::{Call, Convert, Integer, LANE, ROW, Typed};
 use crate::op::Op;
 use crate::tensor::Dtype;
 
 /// The most lanes in a block.
 const BLOCK: usize = 128;
-
-/// Returns false if a float is beyond the integer type that it is cast to.
-///
-/// # Safety
-/// See [the module](super).
-pub(crate) unsafe fn convert(memory: &Memory, call: &Call, k: &Convert) -> bool {
-    /// # Safety
-    /// As above.
-    unsafe fn through<W: Wide>(memory: &Memory, call: &Call, k: &Convert) -> bool {
-        let mut values = [W::default(); BLOCK];
-        // SAFETY: blocks lie in the nest.
-        blocks(call).all(|block| unsafe {
-            block.load(memory, &k.source, &mut values);
-            block.store(memory, &k.out, &values)
-        })
-    }
-    // SAFETY: the caller's promise.
-    unsafe {
-        match k.out.dtype.is_float() || k.source.dtype.is_float() {
-            true => through::<f32>(memory, call, k),
-            false => through::<i64>(memory, call, k),
-        }
-    }
-}
-
-/// Returns false if it divides by zero.
-///
-/// # Safety
-/// See [the module](super).
-pub(crate) unsafe fn integer(memory: &Memory, call: &Call, k: &Integer) -> bool {
-    let (mut x, mut y) = ([0_i64; BLOCK], [0_i64; BLOCK]);
-    // SAFETY: blocks lie in the nest.
-    blocks(call).all(|block| unsafe {
-        block.load(memory, &k.x, &mut x);
-        block.load(memory, &k.y, &mut y);
-        apply(k.op, &mut x[..block.lanes], &y) && block.store(memory, &k.out, &x)
-    })
-}
-
-/// The common operations get a loop each, in which the choice of operation folds away.
-fn apply(op: Op, x: &mut [i64], y: &[i64]) -> bool {
-    #[inline(always)]
-    fn each(op: Op, x: &mut [i64], y: &[i64]) -> bool {
-        x.iter_mut().zip(y).all(|(x, &y)| op.apply_to_integers(*x, y).map(|result| *x = result).is_some())
-    }
-    match op {
-        Op::Add => each(Op::Add, x, y),
-        Op::Sub => each(Op::Sub, x, y),
-        Op::Mul => each(Op::Mul, x, y),
-        Op::Less => each(Op::Less, x, y),
-        Op::Equal => each(Op::Equal, x, y),
-        _ => each(op, x, y),
-    }
-}
-
-/// Neighbouring lanes of one row.
-#[derive(Clone, Copy)]
-struct Block {
-    outer: Outer,
-    row: usize,
-    first: usize,
-    lanes: usize,
-}
-
-fn blocks(call: &Call) -> impl Iterator<Item = Block> {
-    let (rows, lanes) = (call.extent(ROW), call.extent(LANE));
-    call.outer_loops(false).flat_map(move |outer| (0..rows).map(move |row| (outer, row))).flat_map(
-        move |(outer, row)| {
-            (0..lanes).step_by(BLOCK).map(move |first| Block {
-                outer,
-                row,
-                first,
-                lanes: BLOCK.min(lanes - first),
-            })
-        },
-    )
-}
 
 /// Evaluates `$body` with `$T` as the type that a `Dtype` is stored in.
 macro_rules! with_stored {
@@ -103,15 +27,125 @@ macro_rules! with_stored {
     };
 }
 
+/// Returns false if a float is beyond the integer type that it is cast to.
+///
+/// # Safety
+/// See [the module](super).
+pub(crate) unsafe fn convert<S: Simd>(simd: S, memory: &Memory, call: &Call, k: &Convert) -> bool {
+    let (out, source) = (k.out, k.source);
+    let is_contiguous = out.operand.strides[LANE] == 1 && source.operand.strides[LANE] == 1;
+    // SAFETY: the caller's promise.
+    unsafe {
+        if out.dtype == source.dtype && is_contiguous {
+            with_stored!(out.dtype, T => copy::<T>(memory, call, k));
+            true
+        } else if out.dtype.is_float() || source.dtype.is_float() {
+            convert_through::<S, f32>(simd, memory, call, k)
+        } else {
+            convert_through::<S, i64>(simd, memory, call, k)
+        }
+    }
+}
+
+/// # Safety
+/// As for [`convert`]. Both operands are of `T`s, and contiguous along the lanes.
+unsafe fn copy<T: Copy>(memory: &Memory, call: &Call, k: &Convert) {
+    for Block { outer, row, lanes, .. } in blocks(call, usize::MAX) {
+        let [to, from] =
+            [k.out, k.source].map(|typed| memory.typed::<T>(&typed.operand, outer).to(row, 0).at);
+        // SAFETY: the row is in the nest.
+        unsafe { to.cast::<u8>().copy_from(from.cast(), lanes * size_of::<T>()) };
+    }
+}
+
+/// # Safety
+/// As for [`convert`].
+unsafe fn convert_through<S: Simd, W: Wide>(simd: S, memory: &Memory, call: &Call, k: &Convert) -> bool {
+    let mut values = [W::default(); BLOCK];
+    // SAFETY: blocks lie in the nest.
+    blocks(call, BLOCK).all(|block| unsafe {
+        vectorized!(simd, {
+            block.load(memory, &k.source, &mut values);
+            block.store(memory, &k.out, &values)
+        })
+    })
+}
+
+/// Returns false if it divides by zero.
+///
+/// # Safety
+/// See [the module](super).
+pub(crate) unsafe fn integer<S: Simd>(simd: S, memory: &Memory, call: &Call, k: &Integer) -> bool {
+    let (mut x, mut y) = ([0_i64; BLOCK], [0_i64; BLOCK]);
+    // SAFETY: blocks lie in the nest.
+    blocks(call, BLOCK).all(|block| unsafe {
+        vectorized!(simd, {
+            block.load(memory, &k.x, &mut x);
+            block.load(memory, &k.y, &mut y);
+            apply(k.op, &mut x[..block.lanes], &y) && block.store(memory, &k.out, &x)
+        })
+    })
+}
+
+/// The common operations get a loop each, in which the choice of operation folds away.
+#[inline(always)]
+fn apply(op: Op, x: &mut [i64], y: &[i64]) -> bool {
+    #[inline(always)]
+    fn each(op: Op, x: &mut [i64], y: &[i64]) -> bool {
+        for (x, &y) in x.iter_mut().zip(y) {
+            let Some(result) = op.apply_to_integers(*x, y) else { return false };
+            *x = result;
+        }
+        true
+    }
+    match op {
+        Op::Add => each(Op::Add, x, y),
+        Op::Sub => each(Op::Sub, x, y),
+        Op::Mul => each(Op::Mul, x, y),
+        Op::Less => each(Op::Less, x, y),
+        Op::LessOrEqual => each(Op::LessOrEqual, x, y),
+        Op::Equal => each(Op::Equal, x, y),
+        _ => each(op, x, y),
+    }
+}
+
+/// Neighbouring lanes of one row.
+#[derive(Clone, Copy)]
+struct Block {
+    outer: Outer,
+    row: usize,
+    first: usize,
+    lanes: usize,
+}
+
+/// The nest, in blocks of at most `most` lanes.
+fn blocks(call: &Call, most: usize) -> impl Iterator<Item = Block> {
+    let (rows, lanes) = (call.extent(ROW), call.extent(LANE));
+    call.outer_loops(false).flat_map(move |outer| (0..rows).map(move |row| (outer, row))).flat_map(
+        move |(outer, row)| {
+            (0..lanes).step_by(most).map(move |first| Block {
+                outer,
+                row,
+                first,
+                lanes: most.min(lanes - first),
+            })
+        },
+    )
+}
+
 impl Block {
     /// # Safety
     /// The block is in a nest over which `from` was verified.
+    #[inline(always)]
     unsafe fn load<W: Wide>(self, memory: &Memory, from: &Typed, values: &mut [W; BLOCK]) {
         with_stored!(from.dtype, T => {
             let start = memory.typed::<T>(&from.operand, self.outer).to(self.row, self.first);
-            for (lane, value) in (0..).zip(&mut values[..self.lanes]) {
-                // SAFETY: the caller's promise. A region is only aligned to words.
-                *value = W::widen(unsafe { start.at.offset(lane * start.lane).read_unaligned() });
+            // SAFETY: the caller's promise. A region is only aligned to words.
+            let read = |at: isize| W::widen(unsafe { start.at.offset(at).read_unaligned() });
+            match (start.lane, &mut values[..self.lanes]) {
+                (0, values) => values.fill(read(0)),
+                (1, values) => for (lane, value) in (0..).zip(values) { *value = read(lane) },
+                (stride, values) => for (lane, value) in (0..).zip(values) { *value = read(lane * stride) },
             }
         })
     }
@@ -120,13 +154,16 @@ impl Block {
     ///
     /// # Safety
     /// The block is in a nest over which `to` was verified.
+    #[inline(always)]
     unsafe fn store<W: Wide>(self, memory: &Memory, to: &Typed, values: &[W; BLOCK]) -> bool {
         let values = &values[..self.lanes];
         with_stored!(to.dtype, T => {
             let start = memory.typed::<T>(&to.operand, self.outer).to(self.row, self.first);
-            for (lane, value) in (0..).zip(values) {
-                // SAFETY: the caller's promise. A region is only aligned to words.
-                unsafe { start.at.offset(lane * start.lane).write_unaligned(value.narrow()) };
+            // SAFETY: the caller's promise. A region is only aligned to words.
+            let write = |at: isize, value: &W| unsafe { start.at.offset(at).write_unaligned(value.narrow()) };
+            match start.lane {
+                1 => for (lane, value) in (0..).zip(values) { write(lane, value) },
+                stride => for (lane, value) in (0..).zip(values) { write(lane * stride, value) },
             }
             values.iter().fold(true, |all, value| all & value.fits::<T>())
         })
@@ -141,28 +178,34 @@ trait Wide: Copy + Default {
 }
 
 impl Wide for f32 {
+    #[inline]
     fn widen<T: Stored>(element: T) -> Self {
         element.to_float()
     }
 
+    #[inline]
     fn narrow<T: Stored>(self) -> T {
         T::from_float(self)
     }
 
+    #[inline]
     fn fits<T: Stored>(self) -> bool {
         T::holds(self)
     }
 }
 
 impl Wide for i64 {
+    #[inline]
     fn widen<T: Stored>(element: T) -> Self {
         element.to_integer()
     }
 
+    #[inline]
     fn narrow<T: Stored>(self) -> T {
         T::from_integer(self)
     }
 
+    #[inline]
     fn fits<T: Stored>(self) -> bool {
         true
     }
@@ -176,6 +219,7 @@ trait Stored: Copy {
     fn from_integer(x: i64) -> Self;
 
     /// Whether a cast from this float is defined.
+    #[inline]
     fn holds(_: f32) -> bool {
         true
     }
@@ -184,10 +228,15 @@ trait Stored: Copy {
 macro_rules! stored {
     ($($type:ty: $holds:expr),*) => {$(
         impl Stored for $type {
+            #[inline]
             fn to_float(self) -> f32 { self as _ }
+            #[inline]
             fn to_integer(self) -> i64 { self as _ }
+            #[inline]
             fn from_float(x: f32) -> Self { x as _ }
+            #[inline]
             fn from_integer(x: i64) -> Self { x as _ }
+            #[inline]
             fn holds(x: f32) -> bool { $holds(x) }
         }
     )*};
@@ -202,18 +251,22 @@ stored! {
 
 /// Converted in software, which gives the same bits on every CPU.
 impl Stored for f16 {
+    #[inline]
     fn to_float(self) -> f32 {
         self.to_f32_const()
     }
 
+    #[inline]
     fn to_integer(self) -> i64 {
         self.to_float() as i64
     }
 
+    #[inline]
     fn from_float(x: f32) -> Self {
         Self::from_f32_const(x)
     }
 
+    #[inline]
     fn from_integer(x: i64) -> Self {
         Self::from_float(x as f32)
     }
@@ -225,18 +278,22 @@ impl Stored for f16 {
 struct Flag(u8);
 
 impl Stored for Flag {
+    #[inline]
     fn to_float(self) -> f32 {
         (self.0 != 0).into()
     }
 
+    #[inline]
     fn to_integer(self) -> i64 {
         (self.0 != 0).into()
     }
 
+    #[inline]
     fn from_float(x: f32) -> Self {
         Self((x != 0.0).into())
     }
 
+    #[inline]
     fn from_integer(x: i64) -> Self {
         Self((x != 0).into())
     }
