@@ -8,7 +8,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 use std::{env, io};
 
-use tickwell_runtime::internal::set_probe;
 use tickwell_runtime::{Bundle, Options, Pace, Runner, Sensor};
 use tickwell_tests::{Sandbox, onnx};
 
@@ -37,7 +36,7 @@ fn quantile(mut values: Vec<i64>, fraction: f64) -> i64 {
 fn loop_ns(bundle: &Bundle, options: &Options) -> i64 {
     BEGAN_NS.iter().for_each(|began| began.store(EPOCH.elapsed().as_nanos() as u64, Relaxed));
     let mut runner = Runner::new(bundle, options).unwrap();
-    set_probe(&mut runner, |tick| BEGAN_NS[tick as usize].store(EPOCH.elapsed().as_nanos() as u64, Relaxed));
+    runner.set_probe(|tick| BEGAN_NS[tick as usize].store(EPOCH.elapsed().as_nanos() as u64, Relaxed));
     // The probe makes the run strict, and a page that the kernel moves then fails it.
     let summary = runner.run(Steady, &mut ()).unwrap_or_else(|error| error.summary().unwrap().clone());
     assert_eq!((summary.ticks, summary.rejected_ticks, summary.dropped_events), (TICKS as u64, 0, 0));

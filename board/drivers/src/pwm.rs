@@ -14,12 +14,17 @@ pub struct Pulses {
 }
 
 impl Pulses {
-    /// Gives `channel` the pulse for `value`.
-    pub fn write<P: SetDutyCycle>(&self, channel: &mut P, value: f32) -> Result<(), P::Error> {
+    /// The pulse for `value`, in steps of which a period has `steps`.
+    pub fn duty(&self, value: f32, steps: u16) -> u16 {
         let ([low, high], [first, last]) = (self.range.map(f64::from), self.pulse_ns.map(|ns| ns as f64));
         let part = ((f64::from(value) - low) / (high - low)).clamp(0.0, 1.0);
         let duty = (first + part * (last - first)) / self.period_ns as f64;
-        channel.set_duty_cycle((duty * f64::from(channel.max_duty_cycle()) + 0.5) as u16)
+        (duty * f64::from(steps) + 0.5) as u16
+    }
+
+    /// Gives `channel` the pulse for `value`.
+    pub fn write<P: SetDutyCycle>(&self, channel: &mut P, value: f32) -> Result<(), P::Error> {
+        channel.set_duty_cycle(self.duty(value, channel.max_duty_cycle()))
     }
 }
 

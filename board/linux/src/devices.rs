@@ -3,7 +3,6 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, io};
 
-use tickwell_runtime::internal::{amend, app, error, run_merged};
 use tickwell_runtime::{Bundle, Error, ErrorKind, Runner, Sensor, Sink, Summary};
 
 use crate::actuators::Actuators;
@@ -19,14 +18,14 @@ pub struct Devices {
 }
 
 fn position<'a>(side: &str, name: &str, mut names: impl Iterator<Item = &'a String>) -> Result<usize, Error> {
-    let absent = || error(ErrorKind::Usage, format!("the app's manifest has no [{side}.{name}]"));
+    let absent = || Error::new(ErrorKind::Usage, format!("the app's manifest has no [{side}.{name}]"));
     names.position(|other| other == name).ok_or_else(absent)
 }
 
 impl Devices {
     /// Nothing is opened yet.
     pub fn new(bundle: &Bundle) -> Self {
-        let devices = &app(bundle).devices;
+        let devices = &bundle.app().devices;
         Self {
             bundle: bundle.clone(),
             sensors: devices.sensors.iter().map(|_| None).collect(),
@@ -40,7 +39,7 @@ impl Devices {
         name: &str,
         mut open: impl FnMut() -> io::Result<D> + Send + 'static,
     ) -> Result<(), Error> {
-        let app = app(&self.bundle);
+        let app = self.bundle.app();
         let index = position("sensor", name, app.devices.sensors.iter().map(|sensor| &sensor.name))?;
         let pause = poll_interval(app.devices.sensors[index].usual_period_ns(app));
         self.sensors[index] = Some(Box::new(move || Ok(Box::new(Polled(open()?, pause)))));
@@ -53,7 +52,7 @@ impl Devices {
         name: &str,
         mut open: impl FnMut() -> io::Result<D> + Send + 'static,
     ) -> Result<(), Error> {
-        let names = app(&self.bundle).devices.actuators.iter().map(|actuator| &actuator.name);
+        let names = self.bundle.app().devices.actuators.iter().map(|actuator| &actuator.name);
         self.actuators[position("actuator", name, names)?] = Some(Box::new(move || Ok(Box::new(open()?))));
         Ok(())
     }
@@ -63,8 +62,8 @@ impl Devices {
     /// Each actuator has its safe value before the first tick, and again when this returns or panics.
     /// A device that is lost or sends garbage says so on standard error.
     pub fn run(self, runner: Runner, sink: &mut (impl Sink + ?Sized)) -> Result<Summary, Error> {
-        if app(&self.bundle).devices.sensors.is_empty() {
-            return Err(error(ErrorKind::Usage, "the app's manifest has no [sensor.NAME]".into()));
+        if self.bundle.app().devices.sensors.is_empty() {
+            return Err(Error::new(ErrorKind::Usage, "the app's manifest has no [sensor.NAME]"));
         }
         open(self)?.run(runner, None, false, sink)
     }
@@ -84,9 +83,9 @@ pub struct Opened {
 
 /// Opens every device, the actuators first.
 pub fn open(Devices { bundle, sensors, actuators }: Devices) -> Result<Opened, Error> {
-    let actuators = Actuators::open(app(&bundle), actuators)?;
+    let actuators = Actuators::open(bundle.app(), actuators)?;
     let open = |(index, own): (usize, Option<OpenSource>)| {
-        let app = app(&bundle);
+        let app = bundle.app();
         let setup = kinds::sensor(app, index).map_err(|misfit| misfit.message)?;
         Supervised::open(
             app,
@@ -95,7 +94,7 @@ pub fn open(Devices { bundle, sensors, actuators }: Devices) -> Result<Opened, E
         )
     };
     let sensors = sensors.into_iter().enumerate().map(open).collect::<Result<_, _>>();
-    Ok(Opened { sensors: sensors.map_err(|why| error(ErrorKind::Sensor, why))?, actuators })
+    Ok(Opened { sensors: sensors.map_err(|why| Error::new(ErrorKind::Sensor, why))?, actuators })
 }
 
 impl Opened {
@@ -118,15 +117,23 @@ impl Opened {
         actuators.start(&mut runner);
         let outcome = match other {
             Some(sensor) => runner.run(sensor, sink),
-            None => run_merged(runner, sensors.into_iter().map(join).collect(), paced, sink),
+            None => runner.run_devices(sensors.into_iter().map(join).collect(), paced, sink),
         };
-        amend(outcome, |summary| {
-            for (report, counts) in summary.sensors.iter_mut().zip(&counts) {
-                let Counts { samples, malformed, reopens, .. } = &**counts;
-                [report.samples, report.malformed, report.reopens] =
-                    [samples, malformed, reopens].map(|n| n.load(Relaxed));
-            }
-            actuators.finish(summary)
-        })
+        let (mut summary, failure) = match outcome {
+            Ok(summary) => (summary, None),
+            Err(error) => match error.summary() {
+                Some(summary) => (summary.clone(), Some(error)),
+                None => return Err(error),
+            },
+        };
+        for (report, counts) in summary.sensors.iter_mut().zip(&counts) {
+            let Counts { samples, withheld, lost, malformed, reopens } = &**counts;
+            [report.samples, report.lost, report.malformed, report.reopens] =
+                [samples, lost, malformed, reopens].map(|n| n.load(Relaxed));
+            report.unused += withheld.load(Relaxed);
+            summary.dropped_inputs += report.lost;
+        }
+        let unsafe_end = actuators.finish(&mut summary).err();
+        Error::conclude(summary, failure.into_iter().chain(unsafe_end))
     }
 }

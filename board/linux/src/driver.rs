@@ -1,7 +1,9 @@
 //! What an open device does for a run, whether a [kind](crate::kinds) or a program supplies it.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use crate::guardian::SafeWrite;
 
 /// An open sensor. It has a thread of its own, so it may block and allocate.
 pub trait SensorDriver: Send {
@@ -12,12 +14,19 @@ pub trait SensorDriver: Send {
     fn read(&mut self, values: &mut [f32]) -> io::Result<bool>;
 }
 
-/// An open actuator. It has a thread of its own, but cannot be made safe while `write` blocks.
+/// An open actuator. It has a thread of its own, at a real-time priority if that is allowed.
 pub trait ActuatorDriver: Send {
     /// Applies the elements of the actuator's `from`, or their safe values. They are always finite.
     ///
     /// After an error, it is dropped and opened again.
     fn write(&mut self, values: &[f32]) -> io::Result<()>;
+
+    /// The system call that does what `write(safe)` does. A guardian process makes it if this process is stopped
+    /// or killed, or `write` blocks. Without one, the actuator then keeps its last command.
+    fn safe_write(&self, safe: &[f32]) -> io::Result<Option<SafeWrite>> {
+        _ = safe;
+        Ok(None)
+    }
 }
 
 /// What came of one attempt to read.
@@ -38,11 +47,20 @@ pub(crate) enum Reading {
 pub(crate) trait Source: Send {
     /// Returns within some tens of milliseconds, whether or not there is a sample.
     fn read(&mut self, values: &mut [f32]) -> io::Result<Reading>;
+
+    /// When the last sample reached the machine, if it may have waited there.
+    fn arrival(&self) -> Option<Instant> {
+        None
+    }
 }
 
 /// An open actuator. An error means that it is lost, and is to be dropped and opened again.
 pub(crate) trait Target: Send {
-    fn write(&mut self, time: Duration, values: &[f32]) -> io::Result<()>;
+    /// A command has the time of its tick, and a safe value has none.
+    fn write(&mut self, time: Option<Duration>, values: &[f32]) -> io::Result<()>;
+
+    /// As [`ActuatorDriver::safe_write`].
+    fn safe_write(&self, safe: &[f32]) -> io::Result<Option<SafeWrite>>;
 
     /// Whether it can be given an output that a newer one waits behind, without making that one late.
     fn takes_backlog(&self) -> bool {
@@ -54,8 +72,12 @@ pub(crate) type OpenSource = Box<dyn FnMut() -> io::Result<Box<dyn Source>> + Se
 pub(crate) type OpenTarget = Box<dyn FnMut() -> io::Result<Box<dyn Target>> + Send>;
 
 impl<D: ActuatorDriver> Target for D {
-    fn write(&mut self, _: Duration, values: &[f32]) -> io::Result<()> {
+    fn write(&mut self, _: Option<Duration>, values: &[f32]) -> io::Result<()> {
         ActuatorDriver::write(self, values)
+    }
+
+    fn safe_write(&self, safe: &[f32]) -> io::Result<Option<SafeWrite>> {
+        ActuatorDriver::safe_write(self, safe)
     }
 }
 

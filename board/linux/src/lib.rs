@@ -7,6 +7,7 @@ mod actuators;
 pub mod cell;
 mod devices;
 mod driver;
+mod guardian;
 mod kinds;
 pub mod plausibility;
 mod report;
@@ -17,6 +18,7 @@ pub mod table;
 
 pub use devices::{Devices, Opened, open};
 pub use driver::{ActuatorDriver, SensorDriver};
+pub use guardian::SafeWrite;
 pub use kinds::{check, configure_port, describe, reads_stdin};
 pub use report::{Level, report_to};
 pub use simulated::{BindError, SimulatedImu};

@@ -5,9 +5,10 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use tickwell_tick::FaultPolicy;
 
 use crate::devices::Devices;
-use crate::{Meaning, Port, Precision, Recall};
+use crate::{Meaning, Port, Precision, Quantity, Recall};
 
 /// Everything that the runtime needs to know besides the plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,6 +43,15 @@ pub struct App {
 }
 
 impl App {
+    /// The least time between ticks. Only an app that is told `dt` can follow a faster sensor, and no block of
+    /// audio may be left out.
+    pub fn least_period_ns(&self) -> Option<u64> {
+        let follows = |Input { meaning, .. }: &Input| {
+            meaning.quantity == Some(Quantity::Dt) || meaning.sample_rate_hz.is_some()
+        };
+        self.tick.period_ns.filter(|_| !self.inputs.iter().any(follows))
+    }
+
     /// The outputs that an actuator takes unless it names others: those with a safe value, or all if none has one.
     pub fn commands(&self) -> impl Iterator<Item = &Output> {
         let any_is_safe = self.outputs.iter().any(|output| output.safe.is_some());
@@ -123,7 +133,7 @@ pub struct Input {
 pub struct Output {
     /// Its place in the output region.
     pub port: Port,
-    /// What [`Action::Safe`] gives, and what is held before the first good tick. Zero if absent.
+    /// What [`Action::Safe`](crate::Action::Safe) gives, and what is held before the first good tick. Zero if absent.
     pub safe: Option<Values>,
     /// A tick that would take it outside these is rejected. `safe` lies inside them.
     pub range: Option<Bounds>,
@@ -171,45 +181,6 @@ pub struct TickSettings {
     pub priority: Option<u8>,
     /// Slots in the state ring: at least `rewind_ticks + 2` if given.
     pub ring: Option<u32>,
-}
-
-/// What follows a rejected tick.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Action {
-    /// Keep the state and repeat the last good output.
-    #[default]
-    Hold,
-    /// Keep the state and give the safe output.
-    Safe,
-    /// Go back [`FaultPolicy::rewind_ticks`] good ticks.
-    Rewind,
-    /// Go back to the initial state.
-    Reset,
-    /// End the run.
-    Stop,
-}
-
-/// A stronger action for faults that persist.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Escalation {
-    /// It applies from this many faults in a row, counting the present one. At least 1.
-    pub after: u32,
-    /// What is done then.
-    pub action: Action,
-}
-
-/// What follows rejected ticks.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct FaultPolicy {
-    /// What follows each of them.
-    pub action: Action,
-    /// How far [`Action::Rewind`] goes: at least 1 if that action is used, and otherwise 0.
-    pub rewind_ticks: u32,
-    /// What follows many in a row.
-    pub escalation: Option<Escalation>,
 }
 
 /// How state is checkpointed.

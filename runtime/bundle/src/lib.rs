@@ -23,10 +23,7 @@ mod v1;
 mod v1_ports;
 mod validate;
 
-pub use app::{
-    Action, App, Bounds, Escalation, FaultPolicy, Input, ModelId, Output, State, StoreSettings, TickSettings,
-    Values,
-};
+pub use app::{App, Bounds, Input, ModelId, Output, State, StoreSettings, TickSettings, Values};
 pub use blob::Blob;
 pub use bundle::{Bundle, Parts, SharedPlan, Sources};
 pub use container::MAGIC;
@@ -35,3 +32,4 @@ pub use meaning::{Meaning, Quantity};
 pub use port::{KernelInfo, Port, Tensor, ViewError};
 pub use recall::{Metric, RECALL_VERSION, Recall, RecallLayout};
 pub use tickwell_plan::{Dtype, Element, Precision, Scalar, Span, Unfit, f16};
+pub use tickwell_tick::{Action, Escalation, FaultPolicy};

@@ -47,6 +47,16 @@ impl Bundle {
         &self.0.app.name
     }
 
+    /// All that the bundle says about the app.
+    pub fn app(&self) -> &App {
+        &self.0.app
+    }
+
+    /// The instruction set that it runs on: `avx512`, `avx2`, `sse`, `neon` or `scalar`.
+    pub fn simd(&self) -> &'static str {
+        self.0.isa.name()
+    }
+
     /// The time between ticks, if the app has a rate.
     pub fn period(&self) -> Option<Duration> {
         self.0.app.tick.period_ns.map(Duration::from_nanos)
@@ -136,15 +146,4 @@ pub(crate) fn chosen_isa() -> Result<Isa, Error> {
         let message = format!("TICKWELL_SIMD is {name:?}; on this CPU it can be {}", known.join(", "));
         Error::new(ErrorKind::Usage, message)
     })
-}
-
-/// How many elements `ports` have together.
-pub(crate) fn elements(ports: &[Port]) -> usize {
-    ports.iter().map(|port| port.elements()).sum()
-}
-
-/// Copies each port from one row to another, and leaves the gaps alone.
-#[inline]
-pub(crate) fn copy_ports(ports: &[Port], from: &[f32], to: &mut [f32]) {
-    ports.iter().map(Port::range).for_each(|range| to[range.clone()].copy_from_slice(&from[range]));
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Summary;
+use crate::summary::Summary;
 
 /// What an [`Error`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +41,8 @@ pub struct Error {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+    /// An error with this message.
+    pub fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         Self { kind, message: message.to_string(), summary: None }
     }
 
@@ -50,8 +51,16 @@ impl Error {
         Self::new(kind, format_args!("{}: {message}", path.display()))
     }
 
-    pub(crate) fn with_summary(self, summary: Summary) -> Self {
-        Self { summary: Some(Box::new(summary)), ..self }
+    pub(crate) fn no_thread(error: std::io::Error) -> Self {
+        Self::new(ErrorKind::System, format!("cannot start a thread: {error}"))
+    }
+
+    /// The summary of a run, inside the first of its `errors` if there is any. The others become warnings.
+    pub fn conclude(mut summary: Summary, errors: impl IntoIterator<Item = Self>) -> Result<Summary, Self> {
+        let mut errors = errors.into_iter();
+        let Some(first) = errors.next() else { return Ok(summary) };
+        summary.warnings.extend(errors.map(|error| error.message));
+        Err(Self { summary: Some(Box::new(summary)), ..first })
     }
 
     /// What it is about.

@@ -1,9 +1,9 @@
 //! Where a run's inputs come from, and where its outputs go.
 
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::Fault;
+use tickwell_tick::Fault;
 
 /// What became of one tick.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,14 +15,26 @@ pub struct Step {
     pub time: Duration,
     /// Why it was rejected, if it was.
     pub fault: Option<Fault>,
-    /// Whether the app's fault policy asks for the run to end here.
+    /// Whether the app's policy for faults or gaps asks for the run to end here.
     pub stop: bool,
+}
+
+/// What a sensor knows about its latest sample, beyond its values and its time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Origin {
+    /// When it reached the machine, if that may have been before it was read. Its age counts from then.
+    pub arrival: Option<Instant>,
+    /// Whether its time comes from a timestamp or a stated rate, and not from its arrival.
+    pub is_self_timed: bool,
 }
 
 /// A source of inputs. It has a thread of its own, so it may block and allocate.
 pub trait Sensor: Send {
     /// Fills every port of `input` with the next sample, and gives that sample's time on the sensor's own
     /// clock, or `None` if there are no more. `input` may still hold some earlier sample.
+    ///
+    /// A `dt` input that is left at zero gets the time since the last sample.
     fn read(&mut self, input: &mut [f32]) -> io::Result<Option<Duration>>;
 
     /// Whether samples come at the world's pace, so that `read` blocks until the next one exists.
@@ -31,6 +43,16 @@ pub trait Sensor: Send {
     /// one from a file or a simulation, waits instead and loses no row.
     fn is_live(&self) -> bool {
         false
+    }
+
+    /// Whether `read` always gives the `dt` inputs, so that zero there means zero.
+    fn gives_dt(&self) -> bool {
+        false
+    }
+
+    /// Where the sample that was just read came from.
+    fn origin(&self) -> Origin {
+        Origin::default()
     }
 }
 
@@ -41,6 +63,14 @@ impl<S: Sensor + ?Sized> Sensor for Box<S> {
 
     fn is_live(&self) -> bool {
         (**self).is_live()
+    }
+
+    fn gives_dt(&self) -> bool {
+        (**self).gives_dt()
+    }
+
+    fn origin(&self) -> Origin {
+        (**self).origin()
     }
 }
 

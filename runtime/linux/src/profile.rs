@@ -50,14 +50,14 @@ pub fn kernel_times(bundle: &Bundle, rows: &[Vec<f32>], length: Duration) -> Res
     for row in rows.iter().cycle().take(MAX_TICKS).take_while(|_| began.elapsed() < length) {
         engine.set_input(row);
         // A rejected tick has run its kernels all the same, or as many as came before the fault.
-        let result = engine.machine.step(|frame| {
+        let result = engine.machine.finish(Default::default(), |frame| {
             marks.extend([Instant::now(), Instant::now()]);
             plan.run_observed(bundle.0.isa, frame, &mut engine.memories, &mut |kernel| {
                 marks.push(Instant::now());
                 kernel + 1
             })
         });
-        engine.memories.conclude(result.is_ok());
+        engine.memories.conclude(result.rejection.is_none());
         let gaps = marks.windows(2).map(|pair| (pair[1] - pair[0]).as_nanos() as u64);
         std::iter::once(&mut clock)
             .chain(&mut samples)

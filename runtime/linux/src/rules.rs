@@ -1,80 +1,85 @@
-//! From an app's settings to the rules of its machine.
+//! From an app's settings to the rules of its step.
 
-use tickwell_bundle::{self as settings, App, Bounds, Dtype};
-use tickwell_tick::{Action, Bound, Escalation, Policy, Rules, SPARE_SLOTS};
+use tickwell_bundle::devices::Sensor;
+use tickwell_bundle::{App, Bounds, Input, Port, Quantity};
+use tickwell_plan::Sizes;
+use tickwell_tick::{Action, MOST_TIME_INPUTS, Rules, SPARE_SLOTS, SensorRule, TensorRule, TimeInput};
 
-use crate::Bundle;
+use crate::error::{Error, ErrorKind};
 
-pub(crate) type Limits = Vec<Bound<Vec<f32>>>;
+pub(crate) type Tensors = Vec<TensorRule<Vec<f32>>>;
 
-/// Up to here, an `f32` holds every integer.
-const EXACT_INTEGERS: f32 = (1 << 24) as f32;
 /// A pattern of limits is written out to this length, so that checking it vectorises.
 const PATTERN_FLOATS: usize = 64;
 /// The default ring has as much history as fits a first-level cache, up to [`DEFAULT_HISTORY`] ticks.
 const DEFAULT_RING_BYTES: usize = 32 << 10;
 const DEFAULT_HISTORY: usize = 64;
 
-pub(crate) fn rules(bundle: &Bundle) -> Rules<Limits> {
-    let (app, sizes) = (&bundle.0.app, bundle.0.plan.sizes());
-    let policy = Policy {
-        action: action(app.fault.action),
-        rewind_ticks: app.fault.rewind_ticks as usize,
-        escalation: app.fault.escalation.map(|e| Escalation { after: e.after, action: action(e.action) }),
-    };
+pub(crate) fn rules(app: &App, sizes: Sizes) -> Result<Rules<Tensors>, Error> {
     let fitting = DEFAULT_RING_BYTES / (size_of::<f32>() * sizes.state.max(1));
     let slots = app.tick.ring.map_or(fitting.min(DEFAULT_HISTORY + SPARE_SLOTS), |slots| slots as usize);
-    Rules {
+    // A policy that asks for safe values gets zero from an output that has none.
+    let holds = !app.fault.uses(Action::Safe);
+    let clock = app.devices.clock_sensor().map(|index| &app.devices.sensors[index]);
+    Ok(Rules {
         sizes,
-        input_bounds: app
-            .inputs
-            .iter()
-            .filter_map(|input| bound(&input.port, input.range.as_ref()))
+        inputs: app.inputs.iter().map(|input| tensor(&input.port, &input.range, false)).collect(),
+        state: app.state.iter().map(|state| tensor(&state.port, &state.range, state.keep)).collect(),
+        outputs: (app.outputs.iter())
+            .map(|output| tensor(&output.port, &output.range, holds && output.safe.is_none()))
             .collect(),
-        state_bounds: app.state.iter().filter_map(|state| bound(&state.port, state.range.as_ref())).collect(),
-        policy,
-        history: slots.saturating_sub(SPARE_SLOTS).max(policy.rewind_ticks),
-    }
-}
-
-/// A row of safe outputs, with NaN for those that are held instead.
-pub(crate) fn safe_row(app: &App, len: usize) -> Vec<f32> {
-    let actions = [Some(app.fault.action), app.fault.escalation.map(|escalation| escalation.action)];
-    let absent = if actions.contains(&Some(settings::Action::Safe)) { 0.0 } else { f32::NAN };
-    let mut row = vec![f32::NAN; len];
-    for output in &app.outputs {
-        for (at, value) in row[output.port.offset..][..output.port.elements()].iter_mut().enumerate() {
-            *value = output.safe.as_ref().map_or(absent, |safe| safe.at(at));
-        }
-    }
-    row
-}
-
-fn action(action: settings::Action) -> Action {
-    match action {
-        settings::Action::Hold => Action::Hold,
-        settings::Action::Safe => Action::Safe,
-        settings::Action::Rewind => Action::Rewind,
-        settings::Action::Reset => Action::Reset,
-        settings::Action::Stop => Action::Stop,
-    }
-}
-
-/// The limits that a port's type and range give together, if there is anything to check.
-fn bound(port: &settings::Port, range: Option<&Bounds>) -> Option<Bound<Vec<f32>>> {
-    let (least, greatest, whole) = match port.dtype {
-        Dtype::F32 => range.map(|_| (f32::MIN, f32::MAX, false))?,
-        Dtype::Bool => (0.0, 1.0, true),
-        _ => (-EXACT_INTEGERS, EXACT_INTEGERS, true),
-    };
-    let (lows, highs) = range.map_or((1, 1), |range| (range.low.0.len(), range.high.0.len()));
-    let pattern =
-        if lows.max(highs).is_multiple_of(lows.min(highs)) { lows.max(highs) } else { lows * highs };
-    let len = PATTERN_FLOATS.next_multiple_of(pattern).min(port.elements());
-    (len > 0).then(|| Bound {
-        span: port.offset..port.offset + port.elements(),
-        low: (0..len).map(|at| range.map_or(least, |range| range.low.at(at).max(least))).collect(),
-        high: (0..len).map(|at| range.map_or(greatest, |range| range.high.at(at).min(greatest))).collect(),
-        whole,
+        policy: app.fault,
+        history: slots.saturating_sub(SPARE_SLOTS).max(app.fault.rewind_ticks as usize),
+        gap: app.devices.clock.gap,
+        dt: time_inputs(&app.inputs, Quantity::Dt)?,
+        first_dt_ns: clock.map_or(app.tick.period_ns, |sensor| sensor.usual_period_ns(app)).unwrap_or(0),
     })
+}
+
+pub(crate) fn sensor_rule(app: &App, sensor: &Sensor, is_clock: bool) -> Result<SensorRule, Error> {
+    let blamed = sensor.measured(app).first().map(|input| input.port.name());
+    Ok(SensorRule {
+        stale_ns: sensor.stale_ns(app),
+        on_stale: sensor.on_stale,
+        is_clock,
+        input: app.inputs.iter().position(|input| Some(input.port.name()) == blamed).unwrap_or(0),
+        ages: time_inputs(sensor.inputs(app), Quantity::Age)?,
+    })
+}
+
+/// A row of safe outputs, with zero for those that have none.
+pub(crate) fn safe_row(app: &App, len: usize) -> Result<Vec<f32>, Error> {
+    let mut row = vec![0.0; len];
+    for (port, safe) in app.outputs.iter().filter_map(|output| Some((&output.port, output.safe.as_ref()?))) {
+        (0..port.elements()).try_for_each(|at| port.span().set(&mut row, at, safe.at(at).into())).map_err(
+            |unfit| Error::new(ErrorKind::Bundle, format!("`safe` under [output.{}]: {unfit}", port.name)),
+        )?;
+    }
+    Ok(row)
+}
+
+fn time_inputs<'a>(
+    inputs: impl IntoIterator<Item = &'a Input>,
+    quantity: Quantity,
+) -> Result<heapless::Vec<TimeInput, MOST_TIME_INPUTS>, Error> {
+    let mut found = heapless::Vec::new();
+    for Input { port, meaning, .. } in inputs.into_iter().filter(|i| i.meaning.quantity == Some(quantity)) {
+        let unit_ns = meaning.effective_unit().map_or(1.0, |unit| unit.si) * 1e9;
+        found.push(TimeInput { span: port.span(), unit_ns }).map_err(|_| {
+            let message =
+                format!("more than {MOST_TIME_INPUTS} inputs take the same time as `{}`", port.name);
+            Error::new(ErrorKind::Bundle, message + "; feed several models from one input")
+        })?;
+    }
+    Ok(found)
+}
+
+fn tensor(port: &Port, range: &Option<Bounds>, is_kept: bool) -> TensorRule<Vec<f32>> {
+    let written_out = |Bounds { low, high }: &Bounds| {
+        let (shorter, longer) = (low.0.len().min(high.0.len()), low.0.len().max(high.0.len()));
+        let pattern = if longer.is_multiple_of(shorter) { longer } else { longer * shorter };
+        let len = PATTERN_FLOATS.next_multiple_of(pattern).min(port.elements()).max(1);
+        [low, high].map(|limits| (0..len).map(|at| limits.at(at)).collect())
+    };
+    TensorRule { span: port.span(), range: range.as_ref().map(written_out), is_kept }
 }

@@ -4,11 +4,15 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use tickwell_store::{Checkpointer, Store};
+use tickwell_store::{Checkpointer, OnMismatch, Store, StoreReport};
+use tickwell_tick::{Dt, Fault, Moment};
 
+use crate::bundle::Bundle;
 use crate::engine::Engine;
-use crate::sys::memory;
-use crate::{Bundle, Error, ErrorKind, OnMismatch, Step, StoreReport, saving};
+use crate::error::{Error, ErrorKind};
+use crate::io::Step;
+use crate::saving;
+use crate::sys::{clock, memory};
 
 /// An app and its state, for a program that has its own loop.
 ///
@@ -53,7 +57,16 @@ impl Stepper {
         self.engine.resumed
     }
 
-    /// Runs one tick on a row of inputs sampled at `time`.
+    /// Says that the caller drives actuators with the outputs: they are at their safe values now, and go
+    /// there after `timeout` without a good tick, by the samples' times, or when the output is the safe one.
+    ///
+    /// State that is not marked as kept starts again, now and each such time, so that no command jumps.
+    pub fn drive_actuators(&mut self, timeout: Duration) {
+        self.engine.machine.drive(clock::nanoseconds(timeout));
+    }
+
+    /// Runs one tick on a row of inputs sampled at `time`. A `dt` input that is zero there gets the time since
+    /// the last sample, and the app's policy for gaps applies.
     ///
     /// A bad sample is not an error but a [`Step::fault`]. The only error is a row of the wrong length.
     pub fn step(&mut self, time: Duration, input: &[f32]) -> Result<Step, Error> {
@@ -63,9 +76,15 @@ impl Stepper {
             return Err(Error::new(ErrorKind::Usage, message));
         }
         self.engine.set_input(input);
-        let (step, _) = self.engine.step(time);
-        if let Some((_, tap)) = &mut self.store {
-            self.engine.offer(tap);
+        let time_ns = clock::nanoseconds(time);
+        let moment = Moment { time_ns, due_ns: time_ns, now_ns: time_ns, dt: Dt::FromTimeIfZero };
+        // With no sensors to watch, only a gap can halt it.
+        let Ok(begun) = self.engine.machine.begin(moment) else {
+            return Ok(Step { tick: self.tick(), time, fault: Some(Fault::Gap), stop: true });
+        };
+        let (step, _) = self.engine.finish_tick(time_ns, begun, None);
+        if let Some((_, checkpointer)) = &mut self.store {
+            self.engine.offer(checkpointer);
         }
         Ok(step)
     }
@@ -100,10 +119,10 @@ impl Stepper {
     /// Saves the state now, and waits until it is durable. It fails without a store, or if the disk does not
     /// answer in about five seconds. Stepping may go on either way.
     pub fn checkpoint(&mut self) -> Result<(), Error> {
-        let Some((store, tap)) = &mut self.store else {
+        let Some((store, checkpointer)) = &mut self.store else {
             return Err(Error::new(ErrorKind::Usage, "the stepper has no store; make it with `with_store`"));
         };
-        let offer = || self.engine.offer(tap);
+        let offer = || self.engine.offer(checkpointer);
         store
             .client()
             .checkpoint_offering(offer)
@@ -122,7 +141,7 @@ impl Stepper {
     }
 
     fn close(&mut self) -> Option<StoreReport> {
-        self.store.take().map(|(store, tap)| self.engine.finish(store, tap))
+        self.store.take().map(|(store, checkpointer)| self.engine.finish(store, checkpointer))
     }
 }
 

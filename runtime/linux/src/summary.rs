@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::StoreReport;
+use tickwell_store::StoreReport;
 
 /// What a run did. It serialises to the JSON of `tickwell run --json`, and displays for people.
 #[derive(Clone, Debug, Serialize)]
@@ -26,8 +26,10 @@ pub struct Summary {
     pub deadline_misses: u64,
     /// The tick thread's calls to the allocator, if a [`CountingAllocator`](crate::CountingAllocator) saw them.
     pub allocations: Option<u64>,
-    /// The tick thread's page faults.
+    /// The tick thread's page faults, on memory that had not been made ready.
     pub page_faults: u64,
+    /// Its faults on memory that was ready, and that the kernel was moving or had taken back.
+    pub kernel_page_faults: u64,
     /// The instruction set: `avx512`, `avx2`, `sse`, `neon` or `scalar`.
     pub simd: &'static str,
     /// Time from input check to commit.
@@ -42,7 +44,7 @@ pub struct Summary {
     pub idle_releases: u64,
     /// Stalls that look like the kernel throttling a real-time thread.
     pub throttled: u64,
-    /// A live sensor's samples that no tick took.
+    /// A live sensor's samples that were lost, or grew too old. Not those of a sensor that is faster than the app.
     pub dropped_inputs: u64,
     /// Outputs that the sink was too slow to take.
     pub dropped_outputs: u64,
@@ -75,6 +77,8 @@ pub struct SensorReport {
     pub samples: u64,
     /// Samples that gave way to a newer one, or found the queue full.
     pub unused: u64,
+    /// Samples that it made faster than they were read.
+    pub lost: u64,
     /// Lines, frames and runs of other bytes that were no sample.
     pub malformed: u64,
     /// Times that it went stale.
@@ -198,9 +202,9 @@ impl fmt::Display for Summary {
             self.allocations.map_or("allocations unknown".into(), |n| format!("{n} allocations"));
         writeln!(f, "hot path  {allocations}, {page_faults} page faults, {simd}")?;
         write!(f, "thread    {guarantees}")?;
-        for SensorReport { name, samples, unused, malformed, stalls, reopens } in &self.sensors {
+        for SensorReport { name, samples, unused, lost, malformed, stalls, reopens } in &self.sensors {
             write!(f, "\nsensor    {name}: {samples} samples, {unused} unused, {malformed} malformed, ")?;
-            write!(f, "{stalls} stalls, {reopens} reopens")?;
+            write!(f, "{stalls} stalls, {reopens} reopens, {lost} lost")?;
         }
         for ActuatorReport { name, outputs, timeouts, reopens, left_safe } in &self.actuators {
             let end = if *left_safe { "left safe" } else { "NOT left safe" };

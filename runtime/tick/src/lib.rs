@@ -1,20 +1,35 @@
-//! Internal to tickwell: one step, with its guards and the state ring.
+//! tickwell's step, for every host: time, checks, the state ring and safe values.
 //!
-//! A step checks its input, runs the plan from one slot of the ring into the next, checks the result,
-//! and commits by moving an index. A rejected step therefore changes no state, and what follows it is
-//! decided by counting ticks, never by a clock. This crate can neither allocate nor call the system.
+//! ```text
+//! sensor ─▶ Timeline ─▶ Intake ─▶ Machine::begin ─▶ Machine::finish ─▶ Watchdog ─▶ actuator
+//!           its time    run it?   gaps, dt, ages,   check ▸ plan ▸     send it, or
+//!                                 staleness, rest   check ▸ commit     the safe value?
+//! ```
+//!
+//! `step.rs` is the whole tick. Everything is decided from arguments: this crate reads no clock, and can
+//! neither allocate nor call the system. So every host that brings the same samples gets the same bits.
 #![no_std]
 #![forbid(unsafe_code)]
 
-mod check;
-mod health;
+mod intake;
 mod machine;
+mod policy;
 pub mod recall;
 mod ring;
+mod rules;
+mod step;
 #[cfg(test)]
 mod tests;
+mod timeline;
+mod watchdog;
 
-pub use check::Bound;
-pub use health::{Action, Escalation, Fault, Policy, Rejection};
-pub use machine::{Machine, Rules};
+pub use intake::{Admission, Intake, IntakeRules, Offer};
+pub use machine::Machine;
+pub use policy::{
+    Action, Culprit, Escalation, Fault, FaultPolicy, Gap, GapAction, Halt, OnStale, Overrun, Rejection,
+};
 pub use ring::SPARE_SLOTS;
+pub use rules::{MOST_SENSORS, MOST_TIME_INPUTS, Rules, SensorRule, TensorRule, TimeInput};
+pub use step::{Begun, Command, Dt, Moment, Outcome};
+pub use timeline::Timeline;
+pub use watchdog::{Reaction, Watchdog};

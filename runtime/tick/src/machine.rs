@@ -1,33 +1,17 @@
-//! The step, and all the memory that it uses.
+//! All that a tick reads and writes, and what a host may do with it between ticks.
 //!
-//! What a later tick gives depends only on its input and on the state, the held output, the streak and
-//! the `reach` states before the current one. Whoever saves and restores those continues a run exactly.
+//! What `finish` gives depends only on the input and on the state, the held output, the streak and the
+//! `reach` states before the current one. Whoever saves and restores those continues a run exactly.
 
 use core::ops::{Deref, DerefMut, Range};
 
-use tickwell_plan::{Frame, Isa, SLACK, Sizes};
+use tickwell_plan::{Dtype, Frame, Isa, SLACK, Sizes};
 
-use crate::check::{Bound, first_breach};
-use crate::health::{Action, Fault, Policy, Rejection};
 use crate::ring::{Ring, SPARE_SLOTS};
+use crate::rules::{MOST_SENSORS, Rules, SensorRule, TensorRule};
 
 /// Floats in a cache line. Every region starts on one, if the memory does.
 const LINE: usize = 16;
-
-/// What a machine checks, and how it answers faults.
-#[derive(Clone, Debug)]
-pub struct Rules<B> {
-    /// The plan's sizes.
-    pub sizes: Sizes,
-    /// Limits on inputs, beyond being finite.
-    pub input_bounds: B,
-    /// Limits on state, beyond being finite.
-    pub state_bounds: B,
-    /// The answer to faults.
-    pub policy: Policy,
-    /// How many earlier states the ring holds: at least `policy.rewind_ticks`.
-    pub history: usize,
-}
 
 impl<B> Rules<B> {
     /// How many floats of memory a machine needs.
@@ -62,126 +46,184 @@ impl Layout {
     }
 }
 
-/// A model's state, its recent history and its last good output.
+/// How the state stands to the actuators.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Motion {
+    /// They are at their safe values, and it is that of a cold start.
+    AtRest,
+    /// They follow the outputs. The last good tick was due at this time.
+    Moving { due_ns: u64 },
+    /// They are at their safe values, and it is that of a motion.
+    Interrupted,
+}
+
+/// A sensor that is watched.
+#[derive(Debug)]
+pub(crate) struct Sensor {
+    pub(crate) rule: SensorRule,
+    arrival_ns: Option<u64>,
+    pub(crate) is_stale: bool,
+    pub(crate) stalls: u64,
+}
+
+impl Sensor {
+    /// One that has yet to speak is not late.
+    #[inline]
+    pub(crate) fn age_ns(&self, now_ns: u64) -> u64 {
+        self.arrival_ns.map_or(0, |arrival_ns| now_ns.saturating_sub(arrival_ns))
+    }
+}
+
+/// An app's state, its recent history, its last good output, and what it knows of time.
 #[derive(Debug)]
 pub struct Machine<M, B> {
-    memory: M,
-    rules: Rules<B>,
+    /// It starts with the row of inputs.
+    pub(crate) memory: M,
+    pub(crate) rules: Rules<B>,
     layout: Layout,
-    isa: Isa,
-    ring: Ring,
+    pub(crate) isa: Isa,
+    /// Whether a whole row can be checked as floats in one call.
+    pub(crate) is_all_f32: bool,
+    pub(crate) ring: Ring,
     /// Which of the two output buffers holds the last good output. A tick writes the other.
-    good: usize,
+    pub(crate) good: usize,
     /// Which holds the last tick's output.
-    shown: usize,
-    streak: u32,
-    reach: usize,
+    pub(crate) shown: usize,
+    pub(crate) streak: u32,
+    pub(crate) reach: usize,
     backwards: bool,
+    /// The time of the last sample that was taken in.
+    pub(crate) last_time_ns: Option<u64>,
+    /// When the present tick was due.
+    pub(crate) due_ns: u64,
+    pub(crate) gaps: u64,
+    /// The shortest timeout of the actuators, if there are any.
+    pub(crate) timeout_ns: Option<u64>,
+    pub(crate) motion: Motion,
+    rests: u64,
+    pub(crate) sensors: heapless::Vec<Sensor, MOST_SENSORS>,
 }
 
 impl<M, B, V> Machine<M, B>
 where
     M: DerefMut<Target = [f32]>,
-    B: Deref<Target = [Bound<V>]>,
+    B: Deref<Target = [TensorRule<V>]>,
     V: Deref<Target = [f32]>,
 {
-    /// A machine at its `initial` state. `safe` has each output's safe value, or NaN where there is none.
+    /// A machine at its `initial` state. `safe` is the row of safe outputs, with zero where there is none.
     ///
     /// # Panics
     /// If `memory` is shorter than [`Rules::floats`], `initial` or `safe` is not as long as its region,
     /// or the ring is too short for the policy.
     pub fn new(mut memory: M, rules: Rules<B>, isa: Isa, initial: &[f32], safe: &[f32]) -> Self {
-        assert!(rules.policy.rewind_ticks <= rules.history, "the ring is too short for the fault policy");
+        assert!(rules.policy.rewind_ticks as usize <= rules.history, "the ring is too short for the policy");
         let layout = Layout::new(rules.sizes, rules.history);
         memory[..layout.end].fill(0.0);
         memory[layout.initial..][..rules.sizes.state].copy_from_slice(initial);
         memory[layout.safe..][..rules.sizes.output].copy_from_slice(safe);
-        let ring = Ring::new(rules.history);
+        let is_f32 = |tensors: &B| tensors.iter().all(|tensor| tensor.span.dtype == Dtype::F32);
+        let is_all_f32 = is_f32(&rules.inputs) && is_f32(&rules.state) && is_f32(&rules.outputs);
         let mut machine = Self {
             memory,
+            is_all_f32,
+            ring: Ring::new(rules.history),
             rules,
             layout,
             isa,
-            ring,
             good: 0,
             shown: 0,
             streak: 0,
             reach: 0,
             backwards: false,
+            last_time_ns: None,
+            due_ns: 0,
+            gaps: 0,
+            timeout_ns: None,
+            motion: Motion::AtRest,
+            rests: 0,
+            sensors: heapless::Vec::new(),
         };
         machine.reset();
-        // Until a tick succeeds, the output to hold is the safe one.
-        machine.show_safe();
-        machine.good = machine.shown;
+        machine.come_to_rest();
         machine
     }
 
-    /// Where the next step takes its input from. Gaps between ports must stay zero.
+    /// Says that the outputs drive an actuator, which is at its safe value now, and returns to it after
+    /// `timeout_ns` without a good output. The state that is not kept starts again, now and each such time.
+    pub fn drive(&mut self, timeout_ns: u64) {
+        self.timeout_ns = Some(self.timeout_ns.map_or(timeout_ns, |other| other.min(timeout_ns)));
+        self.streak = 0;
+        self.come_to_rest();
+    }
+
+    /// The shortest timeout of the actuators that it drives.
+    pub fn timeout_ns(&self) -> Option<u64> {
+        self.timeout_ns
+    }
+
+    /// The number of the present motion. It rises each time that the state starts from rest.
+    pub fn motion(&self) -> u64 {
+        self.rests
+    }
+
+    /// Says that an actuator has been at its safe value during that [`motion`](Self::motion).
+    #[inline]
+    pub fn interrupt(&mut self, motion: u64) {
+        if motion == self.rests && self.motion != Motion::AtRest {
+            self.motion = Motion::Interrupted;
+        }
+    }
+
+    /// As a cold start, but for the state that is kept.
+    pub(crate) fn come_to_rest(&mut self) {
+        self.restart();
+        // Until a tick succeeds, the output to hold is the safe one.
+        let (safe, held) = (self.layout.safe, self.output_buffer(self.good));
+        self.memory.copy_within(safe..safe + held.len(), held.start);
+        (self.shown, self.motion, self.rests) = (self.good, Motion::AtRest, self.rests + 1);
+    }
+
+    /// Watches one more sensor. They are numbered from 0.
+    ///
+    /// # Panics
+    /// If it already watches [`MOST_SENSORS`].
+    pub fn watch(&mut self, rule: SensorRule) {
+        let sensor = Sensor { rule, arrival_ns: None, is_stale: false, stalls: 0 };
+        assert!(self.sensors.push(sensor).is_ok(), "there are too many sensors");
+    }
+
+    /// Notes when the latest sample of a sensor came, if that one is watched.
+    #[inline]
+    pub fn hear(&mut self, sensor: usize, arrival_ns: u64) {
+        if let Some(sensor) = self.sensors.get_mut(sensor) {
+            sensor.arrival_ns = Some(arrival_ns);
+        }
+    }
+
+    /// How often each sensor has gone stale.
+    pub fn stalls(&self) -> impl Iterator<Item = u64> {
+        self.sensors.iter().map(|sensor| sensor.stalls)
+    }
+
+    /// How many gaps there have been.
+    pub fn gaps(&self) -> u64 {
+        self.gaps
+    }
+
+    /// The row of inputs.
+    #[inline]
+    pub fn input(&self) -> &[f32] {
+        &self.memory[..self.rules.sizes.input]
+    }
+
+    /// Where ticks take their input from. It keeps its values, and gaps between ports must stay zero.
+    #[inline]
     pub fn input_mut(&mut self) -> &mut [f32] {
         &mut self.memory[..self.rules.sizes.input]
     }
 
-    /// Checks the input, calls `plan`, checks its result, and commits it or answers the fault.
     #[inline]
-    pub fn step(
-        &mut self,
-        plan: impl FnOnce(Frame<'_>) -> Result<(), tickwell_plan::Fault>,
-    ) -> Result<(), Rejection> {
-        if let Err((fault, culprit)) = self.attempt(plan) {
-            return Err(Rejection { fault, culprit, action: self.answer_fault() });
-        }
-        self.ring.commit();
-        self.good ^= 1;
-        self.shown = self.good;
-        self.streak = 0;
-        self.reach = (self.reach + 1).min(self.rules.policy.rewind_ticks);
-        Ok(())
-    }
-
-    /// Does the work of a step and throws the result away, to warm caches. The last tick's output gives
-    /// way to the held one.
-    pub fn rehearse(&mut self, mut plan: impl FnMut(Frame<'_>) -> Result<(), tickwell_plan::Fault>) {
-        self.shown = self.good;
-        if let Err((Fault::InputNotFinite | Fault::InputOutOfRange, _)) = self.attempt(&mut plan) {
-            // The plan is safe on any input, and only its side effect on the caches matters.
-            let _ = plan(self.frame());
-        }
-    }
-
-    #[inline]
-    fn attempt(
-        &mut self,
-        plan: impl FnOnce(Frame<'_>) -> Result<(), tickwell_plan::Fault>,
-    ) -> Result<(), (Fault, Option<(usize, f32)>)> {
-        let not_finite = |values: &[f32]| values.iter().copied().enumerate().find(|(_, v)| !v.is_finite());
-        let input = &self.memory[..self.rules.sizes.input];
-        if !self.isa.all_finite(input) {
-            return Err((Fault::InputNotFinite, not_finite(input)));
-        }
-        if let Some(at) = first_breach(&self.rules.input_bounds, input) {
-            return Err((Fault::InputOutOfRange, Some((at, input[at]))));
-        }
-        plan(self.frame()).map_err(|fault| match fault {
-            tickwell_plan::Fault::Unanswered { .. } => (Fault::RecallInput, None),
-            _ => (Fault::Arithmetic, None),
-        })?;
-        let (state, output) = (self.slot(self.ring.next()), self.output_buffer(self.good ^ 1));
-        let state = &mut self.memory[state];
-        if !state.is_empty() && !self.isa.flush_and_check(state) {
-            return Err((Fault::StateNotFinite, not_finite(state)));
-        }
-        if let Some(at) = first_breach(&self.rules.state_bounds, state) {
-            return Err((Fault::StateOutOfRange, Some((at, state[at]))));
-        }
-        let output = &self.memory[output];
-        if !self.isa.all_finite(output) {
-            return Err((Fault::OutputNotFinite, not_finite(output)));
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn frame(&mut self) -> Frame<'_> {
+    pub(crate) fn frame(&mut self) -> Frame<'_> {
         let Layout { outputs, output_stride, scratch, slots, slot_stride, .. } = self.layout;
         let (input, rest) = self.memory.split_at_mut(outputs);
         let (both_outputs, rest) = rest.split_at_mut(scratch - outputs);
@@ -195,37 +237,33 @@ where
         Frame { input, state, next_state, output, scratch, backwards: self.backwards }
     }
 
-    #[cold]
-    fn answer_fault(&mut self) -> Action {
-        self.streak = self.streak.saturating_add(1);
-        let action = self.rules.policy.answer(self.streak);
-        match action {
-            Action::Rewind => _ = self.rewind(self.reach),
-            Action::Reset => self.reset(),
-            Action::Hold | Action::Safe | Action::Stop => {}
-        }
-        self.shown = self.good;
-        if action != Action::Hold {
-            self.show_safe();
-        }
-        action
+    /// Makes what the plan wrote the state and the last good output.
+    #[inline]
+    pub(crate) fn commit(&mut self) {
+        self.push(|_| {});
+        self.good ^= 1;
+        (self.shown, self.streak) = (self.good, 0);
     }
 
-    fn show_safe(&mut self) {
+    /// Makes the output the safe one, which stops any motion.
+    pub(crate) fn show_safe(&mut self) {
         self.shown = self.good ^ 1;
         let (good, shown) = (self.output_buffer(self.good).start, self.output_buffer(self.shown).start);
-        for at in 0..self.rules.sizes.output {
-            let safe = self.memory[self.layout.safe + at];
-            self.memory[shown + at] = if safe.is_nan() { self.memory[good + at] } else { safe };
+        for output in self.rules.outputs.iter() {
+            let (from, words) = (if output.is_kept { good } else { self.layout.safe }, output.span.words());
+            self.memory.copy_within(from + words.start..from + words.end, shown + words.start);
         }
+        self.interrupt(self.rests);
     }
 
-    fn slot(&self, index: usize) -> Range<usize> {
+    #[inline]
+    pub(crate) fn slot(&self, index: usize) -> Range<usize> {
         let start = self.layout.slots + index * self.layout.slot_stride;
         start..start + self.rules.sizes.state
     }
 
-    fn output_buffer(&self, index: usize) -> Range<usize> {
+    #[inline]
+    pub(crate) fn output_buffer(&self, index: usize) -> Range<usize> {
         let start = self.layout.outputs + index * self.layout.output_stride;
         start..start + self.rules.sizes.output
     }
@@ -276,15 +314,32 @@ where
 
     /// Returns to the initial state, and forgets the history.
     pub fn reset(&mut self) {
-        self.replace(|_| {});
+        self.forget();
         let (initial, head) = (self.layout.initial, self.slot(self.ring.head()));
         self.memory.copy_within(initial..initial + head.len(), head.start);
+    }
+
+    /// Returns the state that is not kept to its initial values, and forgets the history.
+    pub fn restart(&mut self) {
+        self.forget();
+        let (initial, head) = (self.layout.initial, self.slot(self.ring.head()).start);
+        for words in self.rules.state.iter().filter(|state| !state.is_kept).map(|state| state.span.words()) {
+            self.memory.copy_within(initial + words.start..initial + words.end, head + words.start);
+        }
     }
 
     /// Lets `write` replace the state, and forgets the history.
     pub fn replace(&mut self, write: impl FnOnce(&mut [f32])) {
         let head = self.slot(self.ring.head());
         write(&mut self.memory[head]);
+        self.forget();
+        // Actuators that are at rest must not start from it.
+        if self.motion == Motion::AtRest {
+            self.motion = Motion::Interrupted;
+        }
+    }
+
+    fn forget(&mut self) {
         self.ring.forget();
         self.reach = 0;
     }
@@ -294,7 +349,7 @@ where
         let next = self.slot(self.ring.next());
         write(&mut self.memory[next]);
         self.ring.commit();
-        self.reach = (self.reach + 1).min(self.rules.policy.rewind_ticks);
+        self.reach = (self.reach + 1).min(self.rules.policy.rewind_ticks as usize);
     }
 
     /// Restores a saved streak, and lets `write` restore the held output.

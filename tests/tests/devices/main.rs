@@ -2,7 +2,9 @@
 
 mod bundles;
 mod clock;
+mod guardian;
 mod links;
+mod motion;
 mod own_driver;
 mod refusals;
 mod serial;

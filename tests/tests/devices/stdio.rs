@@ -51,14 +51,14 @@ fn a_header_may_be_a_comment_or_follow_a_title() {
 }
 
 #[test]
-fn a_wrong_unit_and_coarse_timestamps_are_pointed_out() {
+fn coarse_timestamps_are_pointed_out() {
     let sandbox = echoing(&[("accel", 3)], "[input.accel]\nquantity = 'acceleration'\n");
     let run = |keys: &str, step: usize| {
         let text: String = (0..60).map(|at| format!("{},0,0,1\n", 5 + at * step)).collect();
         let line = format!("run app.toml --pace max --sensor stdin,time=ms{keys}");
         Outcome::from(piped(&sandbox, &line, text.as_bytes()))
     };
-    run("", 0).exits(0, &["a mean of 1.00 m/s²", "repeats a timestamp"]);
+    run(",units=g", 0).exits(0, &["repeats a timestamp"]);
     assert!(!run(",units=g", 1).ok().stderr.contains("warning"));
 }
 

@@ -6,6 +6,7 @@ use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Write};
 use std::net::UdpSocket;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
@@ -69,10 +70,22 @@ impl<'a> Live<'a> {
     #[track_caller]
     pub fn start(sandbox: &'a Sandbox, flags: &str) -> Self {
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| File::create(sandbox.path(name)).unwrap());
-        let child = sandbox.command(&format!("run app.toml {flags}")).stdout(stdout).stderr(stderr).spawn();
-        let mut live = Self { child: child.unwrap(), sandbox };
+        let mut command = sandbox.command(&format!("run app.toml {flags}"));
+        let mut live =
+            Self::of(command.stdout(stdout).stderr(stderr).process_group(0).spawn().unwrap(), sandbox);
         live.says("; feeds ", 1);
         live
+    }
+
+    pub fn of(child: Child, sandbox: &'a Sandbox) -> Self {
+        Self { child, sandbox }
+    }
+
+    /// Waits until a signal has stopped every thread.
+    pub fn is_stopped(&self) {
+        let threads = || fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+        let id = |thread: std::io::Result<fs::DirEntry>| thread.unwrap().file_name().to_str()?.parse().ok();
+        eventually(|| threads().filter_map(id).all(|id| state(id) == Some('T')).then_some(()));
     }
 
     pub fn pid(&self) -> u32 {
@@ -122,6 +135,25 @@ impl Drop for Live<'_> {
         _ = self.child.kill();
         _ = self.child.wait();
     }
+}
+
+fn state(process: u32) -> Option<char> {
+    fs::read_to_string(format!("/proc/{process}/stat")).ok()?.rsplit_once(") ")?.1.chars().next()
+}
+
+pub fn has_ended(process: u32) -> bool {
+    matches!(state(process), None | Some('Z'))
+}
+
+/// The guardian processes of a run.
+pub fn guardians(run: u32) -> Vec<u32> {
+    let is_guardian = |process: &u32| {
+        let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+        stat.split_once("(guardian) ")
+            .is_some_and(|(_, rest)| rest.split(' ').nth(1) == Some(&run.to_string()))
+    };
+    let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
+    names.filter_map(|name| name.to_str()?.parse().ok()).filter(is_guardian).collect()
 }
 
 /// The far end of a serial port or a pipe. Dropping it pulls the plug.
@@ -194,6 +226,13 @@ pub fn socket() -> (UdpSocket, u16) {
     socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
     let port = socket.local_addr().unwrap().port();
     (socket, port)
+}
+
+#[track_caller]
+pub fn receive(socket: &UdpSocket) -> Vec<u8> {
+    let mut buffer = [0; 64];
+    let len = socket.recv(&mut buffer).unwrap();
+    buffer[..len].into()
 }
 
 /// A frame, as the documentation specifies it.

@@ -7,9 +7,8 @@ use std::sync::mpsc;
 use std::time::Duration;
 use std::{env, io, thread};
 
-use tickwell_runtime::internal::{replay, set_probe};
 use tickwell_runtime::{
-    Bundle, ErrorKind, Fault, OnMismatch, Options, Pace, Runner, Sensor, Sink, Step, Stepper,
+    Bundle, ErrorKind, Fault, OnMismatch, Options, Pace, Runner, Sensor, Sink, Step, Stepper, replay,
 };
 use tickwell_tests::{Outcome, Sandbox, binary};
 
@@ -155,7 +154,7 @@ fn each_guard_trips_and_the_state_is_saved() {
             options.ticks = Some(50);
             let run = |probe| {
                 let mut runner = Runner::new(&bundle, &options).unwrap();
-                set_probe(&mut runner, probe);
+                runner.set_probe(probe);
                 runner.run(ones(false, |_| Ok(())), &mut ())
             };
             let error = run(probe).unwrap_err();

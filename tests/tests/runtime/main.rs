@@ -3,6 +3,7 @@
 mod control;
 mod health;
 mod library;
+mod one_step;
 mod realtime;
 mod record;
 mod resume;

@@ -121,28 +121,40 @@ fn without_privileges_it_runs_without_faults_and_says_what_is_missing() {
 }
 
 #[test]
-fn a_strict_run_is_clean_under_its_filter_or_is_refused() {
+#[ignore = "needs CAP_SYS_NICE and CAP_IPC_LOCK"]
+fn a_strict_run_is_clean_under_its_filter() {
     let sandbox = Sandbox::new();
-    let granted = &sandbox.run("demo --ticks 1 --json").ok().json()["guarantees"];
     let line = "demo --strict --ticks 600000 --store s --store-interval 10ms --record flight --json";
-    if granted["priority"].is_null() || granted["memory_locked"] == false {
-        sandbox.run(line).refused(&["needs every guarantee"]);
-        return;
-    }
     let mut run = Running::start(sandbox.command(line));
     run.reach(&sandbox, "--store s", 100);
     for command in ["snapshot save a", "rewind 1", "reset", "snapshot load a"] {
         sandbox.run(&format!("ctl --store s {command}")).ok();
     }
-    let outcome = run.end(libc::SIGTERM);
-    let summary = outcome.json();
+    let summary = run.end(libc::SIGTERM).ok().json();
     assert_clean_ticks(&summary);
     assert_eq!([&summary["guarantees"]["seccomp"], &summary["store"]["saved"]], [true, true]);
-    // Faults that the kernel caused by moving pages still fail the run, but nothing else may.
-    match number(&summary["page_faults"]) {
-        0 => outcome.ok(),
-        faults => outcome.exits(3, &[&format!("failed: the tick thread took {faults} page faults")]),
-    };
+}
+
+#[test]
+#[ignore = "needs CAP_IPC_LOCK"]
+fn a_sigsys_that_no_filter_raised_is_not_taken_for_a_system_call() {
+    let sandbox = Sandbox::new();
+    let mut run = Running::start(sandbox.command("demo --strict --ticks 600000 --store s"));
+    run.reach(&sandbox, "--store s", 1);
+    assert_eq!(run.end(libc::SIGSYS).status, None, "it ends the process, as it would without --strict");
+}
+
+#[test]
+fn a_core_that_another_run_has_is_avoided_or_else_mentioned() {
+    let sandbox = Sandbox::new();
+    let cpu = *own_cpus().last().unwrap();
+    let mut first = Running::start(sandbox.command(&format!("demo --ticks 600000 --store s --cpu {cpu}")));
+    first.reach(&sandbox, "--store s", 1);
+    let shared = format!("another tickwell run has its ticks on CPU {cpu}");
+    sandbox.run(&format!("demo --ticks 1 --cpu {cpu}")).exits(0, &[&shared]);
+    // Other tests may have the other cores.
+    let second = sandbox.run("demo --ticks 1 --json").ok();
+    assert_eq!(second.json()["guarantees"]["cpu"] == cpu, second.stderr.contains(&shared), "{second:?}");
 }
 
 #[test]

@@ -36,14 +36,10 @@ pub fn number(value: &Value) -> u64 {
     value.as_u64().expect("a whole number")
 }
 
-/// Fails if a tick allocated, or took a page fault while the kernel was moving no pages.
+/// Fails if a tick allocated, or touched memory that was not ready.
 #[track_caller]
 pub fn assert_clean_ticks(summary: &Value) {
-    assert_eq!(summary["allocations"], 0);
-    assert!(
-        summary["page_faults"] == 0 || summary["warnings"].to_string().contains("moved pages"),
-        "{summary}"
-    );
+    assert_eq!([&summary["allocations"], &summary["page_faults"]], [0, 0], "{summary}");
 }
 
 /// A run in the background. It is killed if a test fails before stopping it.

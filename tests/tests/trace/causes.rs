@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 use std::{io, mem, ptr, thread};
 
 use serde_json::{Value, json};
-use tickwell_runtime::internal::set_span_probe;
 use tickwell_runtime::internal::trace::{SpanProbe, Tick};
 use tickwell_runtime::{Bundle, Handle, Options, Runner, Sensor, Sink, Step};
 
@@ -51,7 +50,7 @@ fn traced<S: Sensor + 'static>(probe: SpanProbe, sensor: impl FnOnce(Handle) -> 
     let mut options = Options::default();
     (options.trace, options.ticks) = (Some(sandbox.path("t")), Some(TICKS));
     let mut runner = Runner::new(&Bundle::open(sandbox.path("b")).unwrap(), &options).unwrap();
-    set_span_probe(&mut runner, probe);
+    runner.set_span_probe(probe);
     let sensor = sensor(runner.handle());
     runner.run(sensor, &mut ()).unwrap();
     let mut ticks = report(&sandbox, "t --worst 100")["worst"].as_array().unwrap().clone();

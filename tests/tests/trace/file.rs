@@ -6,7 +6,6 @@ use std::os::unix::process::CommandExt;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tickwell_runtime::internal::set_span_probe;
 use tickwell_runtime::{Bundle, Options, Pace, Runner, Sensor};
 use tickwell_tests::npz::Array;
 use tickwell_tests::{Outcome, Sandbox};
@@ -102,7 +101,7 @@ fn only_the_ticks_around_each_miss_are_kept_on_request() {
     (options.pace, options.ticks) = (Pace::Max, Some(2000));
     (options.trace, options.trace_misses_only) = (Some(sandbox.path("t")), true);
     let mut runner = Runner::new(&Bundle::open(sandbox.path("b")).unwrap(), &options).unwrap();
-    set_span_probe(&mut runner, |tick, span| {
+    runner.set_span_probe(|tick, span| {
         if [500, 510, 1990].contains(&tick) && span == 0 {
             std::thread::sleep(Duration::from_millis(101));
         }

@@ -8,7 +8,6 @@ use sha2::{Digest, Sha256};
 use tickwell_bundle::text::{size_bytes, size_text};
 use tickwell_firmware::update::Package;
 use tickwell_firmware::{SETTINGS_FILE, Settings, hex};
-use tickwell_runtime::internal::app;
 use tickwell_runtime::{OnMismatch, Stepper};
 
 use crate::debian::Packages;
@@ -68,7 +67,7 @@ impl Ingredients {
         let slot_bytes = room("--slot-size", self.slot_size, package.as_bytes().len() as u64, 2)?;
         let state_bytes = room("--state-size", self.state_size, store_bytes(&bundle)?, 3)?;
         let (volume, fs_bytes) = self.preload.volume()?;
-        let cmdline = cmdline(profile, app(&bundle).tick.cpu.unwrap_or(profile.cpu), observer);
+        let cmdline = cmdline(profile, bundle.app().tick.cpu.unwrap_or(profile.cpu), observer);
         let mut files = self.loader.configuration(profile, &cmdline)?;
         Layout::new(&files, slot_bytes, state_bytes, fs_bytes)?;
 

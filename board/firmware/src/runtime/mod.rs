@@ -13,7 +13,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tickwell_control::{Request, ask};
-use tickwell_runtime::internal;
 use tickwell_runtime::{Bundle, ErrorKind, Handle, Options, Pace, Runner, Sensor};
 use tickwell_store::offline;
 
@@ -94,7 +93,7 @@ fn run(job: &Job) -> io::Result<()> {
     (options.trace, options.trace_limit_bytes) = (Some(job.scratch.join(TRACE_FILE)), DIAGNOSTIC_BYTES);
     let mut runner = start(&bundle, &mut options, job.task)?;
     if job.task == Task::Hang {
-        internal::set_probe(&mut runner, hang);
+        runner.set_probe(hang);
     }
 
     let (mut rows, fed) =
@@ -109,7 +108,7 @@ fn run(job: &Job) -> io::Result<()> {
         }
         Source::Link => Some(Box::new(fed)),
     };
-    let (simd, is_fed_by_link) = (internal::simd(&bundle).into(), source == Source::Link);
+    let (simd, is_fed_by_link) = (bundle.simd().into(), source == Source::Link);
     tell(&Event::Started { simd, period: bundle.period(), is_fed_by_link });
     start_monitors(runner.handle(), job.scratch.join(CONTROL_SOCKET), rows.clone())?;
     let outcome = match (devices, sensor) {

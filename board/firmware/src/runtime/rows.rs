@@ -7,7 +7,6 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use tickwell_runtime::internal::app;
 use tickwell_runtime::{Bundle, Sensor, Sink, Step};
 
 use super::events::{Event, tell};
@@ -88,7 +87,12 @@ impl Rows {
         let rows = Self {
             shared: Arc::default(),
             samples: (source == Source::Link).then_some(samples),
-            description: Arc::new(Description { app: app(bundle).clone(), input_len, output_len, is_stored }),
+            description: Arc::new(Description {
+                app: bundle.app().clone(),
+                input_len,
+                output_len,
+                is_stored,
+            }),
             capacity: (KEPT_BYTES / (4 * output_len + 1)).clamp(1, KEPT_ROWS),
         };
         let served = rows.clone();

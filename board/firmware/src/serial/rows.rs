@@ -9,7 +9,7 @@ use crate::bytes::{field, get_floats, get_u64, put_floats};
 use crate::error::refusal;
 
 /// A fault's code is one more than its place here.
-const FAULTS: [Fault; 8] = [
+const FAULTS: [Fault; 9] = [
     Fault::InputNotFinite,
     Fault::InputOutOfRange,
     Fault::Arithmetic,
@@ -18,6 +18,7 @@ const FAULTS: [Fault; 8] = [
     Fault::OutputNotFinite,
     Fault::SensorStale,
     Fault::RecallInput,
+    Fault::OutputOutOfRange,
 ];
 
 fn rows(bytes: &[u8], row_bytes: usize) -> io::Result<impl Iterator<Item = &[u8]>> {

@@ -1,7 +1,8 @@
 //! The actuators of a run.
 //!
 //! Each has a thread, and a queue straight from the tick thread. So its watchdog depends on neither the
-//! ticks, the sink nor another actuator. It is given its safe value before the run and after it.
+//! ticks, the sink nor another actuator. It is given its safe value before the run and after it, and
+//! by its [guardian](crate::guardian) if this process stops.
 
 mod watchdog;
 
@@ -13,8 +14,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use tickwell_bundle::App;
-use tickwell_runtime::internal::{Outlet, error};
-use tickwell_runtime::{ActuatorReport, Error, ErrorKind, Runner, Summary};
+use tickwell_bundle::devices::Devices;
+use tickwell_runtime::{ActuatorReport, Error, ErrorKind, Outlet, Runner, Summary};
 
 use self::watchdog::{Counts, Guarded};
 use crate::driver::OpenTarget;
@@ -27,6 +28,7 @@ const GRACE: Duration = Duration::from_secs(5);
 /// The other threads' end of an actuator's.
 struct Worker {
     name: String,
+    timeout: Duration,
     counts: Arc<Counts>,
     /// Gives the thread its queue. Dropping this unused ends the thread.
     start: Sender<Outlet>,
@@ -37,10 +39,11 @@ struct Worker {
 fn work(mut guarded: Guarded, start: &Receiver<Outlet>, results: &Sender<io::Result<()>>) {
     _ = results.send(guarded.make_safe());
     let Ok(mut outlet) = start.recv() else { return };
-    outlet.leave_tick_core();
+    outlet.adopt_thread();
     let served = catch_unwind(AssertUnwindSafe(|| guarded.serve(&mut outlet)));
     // A device that fails just now gets one reopening.
     let safe = guarded.make_safe().or_else(|_| guarded.make_safe());
+    guarded.dismiss_guardian();
     _ = results.send(served.map_err(|_| io::Error::other("its driver panicked")).and(safe));
 }
 
@@ -56,7 +59,7 @@ impl Worker {
         let thread = std::thread::Builder::new()
             .name("actuator".into())
             .spawn(move || work(guarded, &started, &report));
-        let worker = Self { name: actuator.name.clone(), counts, start, results };
+        let worker = Self { name: actuator.name.clone(), timeout, counts, start, results };
         match thread.and_then(|_| worker.result(Instant::now() + GRACE)) {
             Err(error) if error.kind() == io::ErrorKind::NotConnected => {
                 reporter().note("waits for a reader")
@@ -85,16 +88,17 @@ pub(crate) struct Actuators {
 impl Actuators {
     /// `own` has a program's opener for each actuator, where it gave one.
     pub(crate) fn open(app: &App, own: Vec<Option<OpenTarget>>) -> Result<Self, Error> {
+        Devices::check_safe_values(app).map_err(|misfit| Error::new(ErrorKind::Usage, misfit.message))?;
         // All are tried, so that one that is missing does not keep another from its safe value.
         let opened: Vec<_> =
             own.into_iter().enumerate().map(|(index, own)| Worker::open(app, index, own)).collect();
         let workers =
-            opened.into_iter().collect::<Result<_, _>>().map_err(|why| error(ErrorKind::Sink, why))?;
+            opened.into_iter().collect::<Result<_, _>>().map_err(|why| Error::new(ErrorKind::Sink, why))?;
         Ok(Self { workers, is_running: false })
     }
 
     pub(crate) fn start(&mut self, runner: &mut Runner) {
-        self.workers.iter().for_each(|worker| _ = worker.start.send(Outlet::new(runner)));
+        self.workers.iter().for_each(|worker| _ = worker.start.send(runner.outlet(worker.timeout)));
         self.is_running = true;
     }
 
@@ -112,7 +116,7 @@ impl Actuators {
             failures.extend(failure.map(|why| format!("actuator `{}` may not be safe: {why}", report.name)));
             summary.actuators.push(report);
         }
-        if failures.is_empty() { Ok(()) } else { Err(error(ErrorKind::Sink, failures.join("\n"))) }
+        if failures.is_empty() { Ok(()) } else { Err(Error::new(ErrorKind::Sink, failures.join("\n"))) }
     }
 }
 

@@ -1,6 +1,4 @@
-//! One actuator and its watchdog.
-//!
-//! Only a good tick that is still in time can take an actuator from its safe value, or keep it from there.
+//! One actuator's thread: it sends what its outlet gives, the safe value in between, and reopens the device.
 
 use std::io;
 use std::sync::Arc;
@@ -8,9 +6,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tickwell_runtime::internal::{Delivery, Outlet};
+use tickwell_runtime::{Delivery, Outlet, Span};
 
 use crate::driver::{OpenTarget, Target};
+use crate::guardian::Guardian;
 use crate::report::{RETRY, Reporter};
 
 #[derive(Default)]
@@ -20,22 +19,25 @@ pub(super) struct Counts {
     pub(super) reopens: AtomicU64,
 }
 
+/// A device that is open.
+struct Open {
+    guardian: Option<Guardian>,
+    target: Box<dyn Target>,
+}
+
 pub(super) struct Guarded {
     open: OpenTarget,
-    target: Option<Box<dyn Target>>,
-    /// Where each value lies in a row.
-    places: Vec<usize>,
+    device: Option<Open>,
+    /// The tensor and the element that each value comes from.
+    places: Vec<(Span, usize)>,
     safe: Vec<f32>,
     values: Vec<f32>,
     timeout: Duration,
-    /// Whether outputs drive it, rather than its safe value.
-    is_driven: bool,
-    /// When the safe value is next due.
-    deadline: Instant,
-    /// The time of the last tick.
-    time: Duration,
+    /// When the safe value is sent again, or the device opened again, unless commands drive it.
+    repeat_at: Instant,
     was_lost: bool,
-    pub(super) reporter: Reporter,
+    has_mentioned_no_guardian: bool,
+    reporter: Reporter,
     pub(super) counts: Arc<Counts>,
 }
 
@@ -43,21 +45,20 @@ impl Guarded {
     pub(super) fn new(
         reporter: Reporter,
         open: OpenTarget,
-        values: Vec<(usize, f32)>,
+        values: Vec<((Span, usize), f32)>,
         timeout: Duration,
     ) -> Self {
         let (places, safe): (Vec<_>, Vec<_>) = values.into_iter().unzip();
         Self {
             open,
-            target: None,
+            device: None,
             places,
             values: safe.clone(),
             safe,
             timeout,
-            is_driven: false,
-            deadline: Instant::now(),
-            time: Duration::ZERO,
+            repeat_at: Instant::now(),
             was_lost: false,
+            has_mentioned_no_guardian: false,
             reporter,
             counts: Arc::default(),
         }
@@ -65,11 +66,18 @@ impl Guarded {
 
     /// Writes the safe value, after opening the device if it is not open.
     pub(super) fn make_safe(&mut self) -> io::Result<()> {
-        (self.is_driven, self.deadline) = (false, Instant::now() + RETRY);
-        let mut target = self.target.take().map_or_else(&mut self.open, Ok)?;
-        target.write(self.time, &self.safe)?;
+        self.repeat_at = Instant::now() + RETRY;
+        let is_new = self.device.is_none();
+        let reopen = || (self.open)().map(|target| Open { guardian: None, target });
+        let mut device = self.device.take().map_or_else(reopen, Ok)?;
+        device.target.write(None, &self.safe)?;
+        device.guardian.iter_mut().try_for_each(Guardian::stand_down)?;
         // It is sent again and again, since a line or a datagram can be lost.
-        (self.target, self.deadline) = (Some(target), Instant::now() + self.timeout.max(RETRY));
+        let repeat = self.timeout.max(RETRY);
+        if is_new {
+            device.guardian = self.guardian_for(&*device.target, repeat)?;
+        }
+        (self.device, self.repeat_at) = (Some(device), Instant::now() + repeat);
         if std::mem::take(&mut self.was_lost) {
             self.counts.reopens.fetch_add(1, Relaxed);
             self.reporter.note("is back");
@@ -77,40 +85,70 @@ impl Guarded {
         Ok(())
     }
 
+    fn guardian_for(&mut self, target: &dyn Target, repeat: Duration) -> io::Result<Option<Guardian>> {
+        let write = target.safe_write(&self.safe)?;
+        if write.is_none() && !std::mem::replace(&mut self.has_mentioned_no_guardian, true) {
+            self.reporter.warn(
+                "keeps its last command if this process is stopped or killed; give its driver a `safe_write`",
+            );
+        }
+        let guardian = write.map(|write| Guardian::start(write, repeat)).transpose();
+        guardian.map_err(|error| io::Error::other(format!("its guardian process did not start: {error}")))
+    }
+
+    /// Ends the guardian, once the last safe value has gone out or failed.
+    pub(super) fn dismiss_guardian(&mut self) {
+        self.device.iter_mut().for_each(|device| device.guardian = None);
+    }
+
     fn lose(&mut self, error: &io::Error) {
-        self.target = None;
+        self.device = None;
         if !std::mem::replace(&mut self.was_lost, true) {
             self.reporter.warn(format_args!("was lost ({error}), and is being reopened"));
         }
     }
 
-    fn deliver(&mut self, Delivery { step, row, age, is_newest }: Delivery<'_>) {
-        self.time = step.time;
-        let takes_backlog =
-            age < self.timeout / 2 && self.target.as_ref().is_some_and(|target| target.takes_backlog());
-        let is_good = step.fault.is_none();
-        // A rejected tick may carry the policy's safe value, but may as well repeat an old one.
-        let is_wanted = age < self.timeout && (is_newest || takes_backlog) && (is_good || self.is_driven);
-        let Some(target) = self.target.as_mut().filter(|_| is_wanted) else { return };
-        if is_good {
-            (self.is_driven, self.deadline) = (true, Instant::now() + (self.timeout - age));
-        }
-        self.values.iter_mut().zip(&self.places).for_each(|(value, &at)| *value = row[at]);
-        match target.write(step.time, &self.values) {
-            Ok(()) => _ = self.counts.outputs.fetch_add(1, Relaxed),
-            Err(error) => {
-                (self.is_driven, self.deadline) = (false, Instant::now());
-                self.lose(&error);
+    /// Says whether it came in time.
+    fn deliver(&mut self, delivery: Delivery<'_>) -> io::Result<bool> {
+        let Some(Open { guardian, target }) = &mut self.device else { return Ok(true) };
+        match delivery {
+            Delivery::Command { time, row, deadline } => {
+                // The guardian hears first, in case the write blocks.
+                if !guardian.as_mut().map_or(Ok(true), |guardian| guardian.arm(deadline))? {
+                    return Ok(false);
+                }
+                for (value, (span, element)) in self.values.iter_mut().zip(&self.places) {
+                    *value = span.get(row, *element).to_f32();
+                }
+                target.write(Some(time), &self.values)?;
             }
+            Delivery::Safe => target.write(None, &self.safe)?,
         }
+        self.counts.outputs.fetch_add(1, Relaxed);
+        Ok(true)
     }
 
-    /// Makes it safe if that is due.
-    fn watch(&mut self) {
-        if Instant::now() < self.deadline {
-            return;
+    /// Passes on the oldest output that waits, and says whether one did.
+    fn pass_on(&mut self, outlet: &mut Outlet) -> bool {
+        let Some(device) = &self.device else { return outlet.discard() };
+        let mut result = Ok(true);
+        let had_output =
+            outlet.take(device.target.takes_backlog(), |delivery| result = self.deliver(delivery));
+        match result {
+            Ok(true) => {}
+            Ok(false) => self.rest(outlet),
+            Err(error) => {
+                outlet.rest();
+                self.lose(&error);
+                self.repeat_at = Instant::now();
+            }
         }
-        let has_timed_out = self.is_driven;
+        had_output
+    }
+
+    fn rest(&mut self, outlet: &mut Outlet) {
+        let has_timed_out = outlet.deadline().is_some();
+        outlet.rest();
         match self.make_safe() {
             Ok(()) => {}
             // A pipe that has yet to get its first reader.
@@ -126,13 +164,14 @@ impl Guarded {
     /// Passes on outputs until the ticks end.
     pub(super) fn serve(&mut self, outlet: &mut Outlet) {
         loop {
+            if Instant::now() >= outlet.deadline().unwrap_or(self.repeat_at) {
+                self.rest(outlet);
+            }
             let is_closed = outlet.is_closed();
-            let had_output = outlet.take(|delivery| self.deliver(delivery)).is_some();
-            if is_closed && !had_output {
+            if !self.pass_on(outlet) && is_closed {
                 return;
             }
-            self.watch();
-            outlet.wait(self.deadline.saturating_duration_since(Instant::now()));
+            outlet.wait(outlet.deadline().unwrap_or(self.repeat_at));
         }
     }
 }

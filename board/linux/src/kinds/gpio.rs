@@ -1,6 +1,7 @@
 //! `kind = "gpio"`: a line of a Linux GPIO chip.
 
 use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use embedded_hal::digital::PinState;
 use linux_embedded_hal::CdevPin;
@@ -12,6 +13,7 @@ use tickwell_drivers::gpio::Switch;
 use super::keys::{Keys, finite, needed};
 use super::kind::{ActuatorSetup, Kind, only_safe_value};
 use crate::driver::ActuatorDriver;
+use crate::guardian::SafeWrite;
 
 pub(super) const KIND: Kind = Kind {
     name: "gpio",
@@ -40,5 +42,11 @@ struct Line(CdevPin, Switch);
 impl ActuatorDriver for Line {
     fn write(&mut self, values: &[f32]) -> io::Result<()> {
         self.1.write(&mut self.0, values[0]).map_err(io::Error::other)
+    }
+
+    fn safe_write(&self, safe: &[f32]) -> io::Result<Option<SafeWrite>> {
+        // SAFETY: the pin keeps its handle open for as long as it is borrowed.
+        let handle = unsafe { BorrowedFd::borrow_raw(self.0.as_raw_fd()) };
+        SafeWrite::line(handle, (self.1.level(safe[0]) == PinState::High).into()).map(Some)
     }
 }

@@ -5,6 +5,7 @@
 
 mod gpio;
 mod iio;
+mod inlet;
 mod keys;
 mod kind;
 mod lsm6dso;

@@ -12,8 +12,10 @@ use tickwell_drivers::pwm::Pulses;
 
 use super::keys::{Keys, finite, needed};
 use super::kind::{ActuatorSetup, Kind, only_safe_value};
+use super::node;
 use super::sysfs::{get, set};
 use crate::driver::ActuatorDriver;
+use crate::guardian::SafeWrite;
 
 pub(super) const KIND: Kind = Kind {
     name: "pwm",
@@ -50,6 +52,11 @@ struct Pwm(Channel, Pulses);
 impl ActuatorDriver for Pwm {
     fn write(&mut self, values: &[f32]) -> io::Result<()> {
         self.1.write(&mut self.0, values[0]).map_err(|SysfsError(error)| error)
+    }
+
+    fn safe_write(&self, safe: &[f32]) -> io::Result<Option<SafeWrite>> {
+        let file = node::open(self.0.folder.join("duty_cycle"), true)?;
+        SafeWrite::attribute(&file, format!("{}\n", self.0.pulse_ns(self.1.duty(safe[0], STEPS)))).map(Some)
     }
 }
 
@@ -94,6 +101,10 @@ impl Channel {
         }
         Ok(Self { folder, period_ns, is_enabled: false })
     }
+
+    fn pulse_ns(&self, duty: u16) -> u64 {
+        self.period_ns * u64::from(duty) / u64::from(STEPS)
+    }
 }
 
 #[derive(Debug)]
@@ -115,8 +126,7 @@ impl SetDutyCycle for Channel {
     }
 
     fn set_duty_cycle(&mut self, duty: u16) -> Result<(), SysfsError> {
-        let pulse_ns = self.period_ns * u64::from(duty) / u64::from(STEPS);
-        set(&self.folder.join("duty_cycle"), pulse_ns).map_err(SysfsError)?;
+        set(&self.folder.join("duty_cycle"), self.pulse_ns(duty)).map_err(SysfsError)?;
         if !std::mem::replace(&mut self.is_enabled, true) {
             set(&self.folder.join("enable"), 1).map_err(SysfsError)?;
         }

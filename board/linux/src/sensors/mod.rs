@@ -1,6 +1,6 @@
 //! The sensors of a run. A [`Supervised`] converts, times and reopens each.
 
-mod gravity;
+mod conversion;
 mod supervised;
 
 pub(crate) use self::supervised::{Counts, Supervised};

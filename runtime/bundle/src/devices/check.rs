@@ -90,6 +90,22 @@ impl Devices {
         }
         clock(app).map_err(|blame| blame.at(app, Place::Clock))
     }
+
+    /// Checks that every actuator of `app` has stated safe values. Without them it is never driven, but the app
+    /// can still run on recordings.
+    pub fn check_safe_values(app: &App) -> Result<(), Misfit> {
+        for (index, actuator) in app.devices.actuators.iter().enumerate() {
+            if let Some(output) = actuator.outputs(app).into_iter().find(|output| output.safe.is_none()) {
+                let name = &output.port.name;
+                let why = format!(
+                    "the output `{name}` has no safe value to send when the app stops\nhelp: state `safe` under \
+                     [output.{name}] in a manifest, or choose other outputs with `from`"
+                );
+                return Err(Blame::new("from", why).at(app, Place::Actuator(index)));
+            }
+        }
+        Ok(())
+    }
 }
 
 fn name<'a>(name: &str, mut earlier: impl ExactSizeIterator<Item = &'a String>) -> Checked {

@@ -10,13 +10,14 @@ mod v1;
 pub use check::{Blame, Check, Misfit, Place, require};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+pub use tickwell_tick::{Gap, GapAction, OnStale, Overrun};
 
-use crate::{App, Input, Output, Quantity, units};
+use crate::{App, Input, Output, Quantity, Span, units};
 
 /// What `by` says when no sensor is the clock.
 pub const TIMER: &str = "timer";
 /// The most sensors in an app, and the most actuators.
-pub const MOST_DEVICES: usize = 32;
+pub const MOST_DEVICES: usize = tickwell_tick::MOST_SENSORS;
 /// The keys of a sensor of any kind.
 pub const SENSOR_KEYS: &[&str] = &["kind", "feeds", "units", "rate_hz", "stale_after", "on_stale"];
 /// The keys of an actuator of any kind.
@@ -66,32 +67,6 @@ pub struct Clock {
     pub gap: Option<Gap>,
 }
 
-/// What follows when a tick is due before the one ahead of it has finished.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Overrun {
-    Skip,
-    Queue,
-    Stop,
-}
-
-/// What follows when two samples lie more than `over_ns` apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Gap {
-    pub over_ns: u64,
-    pub action: GapAction,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum GapAction {
-    Pass,
-    Clamp,
-    Reset,
-    Stop,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Sensor {
@@ -104,15 +79,6 @@ pub struct Sensor {
     pub period_ns: Option<u64>,
     pub stale_after_ns: Option<u64>,
     pub on_stale: OnStale,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum OnStale {
-    #[default]
-    Fault,
-    Keep,
-    Stop,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -204,11 +170,11 @@ impl Actuator {
             .collect()
     }
 
-    /// For each value that it is sent, the place in a row of outputs and the safe value.
-    pub fn values(&self, app: &App) -> Vec<(usize, f32)> {
+    /// For each value that it is sent, the tensor and the element in a row of outputs, and the safe value.
+    pub fn values(&self, app: &App) -> Vec<((Span, usize), f32)> {
         let all = self.outputs(app).into_iter().flat_map(|output| {
             let safe = move |at| output.safe.as_ref().map_or(0.0, |safe| safe.at(at));
-            (0..output.port.elements()).map(move |at| (output.port.offset + at, safe(at)))
+            (0..output.port.elements()).map(move |at| ((output.port.span(), at), safe(at)))
         });
         all.skip(self.element.unwrap_or(0)).take(self.element.map_or(usize::MAX, |_| 1)).collect()
     }
@@ -217,9 +183,6 @@ impl Actuator {
     pub fn watchdog_ns(&self, app: &App) -> u64 {
         let clock = app.devices.clock_sensor().map(|index| &app.devices.sensors[index]);
         let period_ns = clock.map_or(app.tick.period_ns, |sensor| sensor.usual_period_ns(app));
-        // An app with no `dt` input never ticks faster than its own rate.
-        let has_dt = app.inputs.iter().any(|input| input.meaning.quantity == Some(Quantity::Dt));
-        self.timeout_ns
-            .unwrap_or_else(|| default_timeout_ns(period_ns.max(app.tick.period_ns.filter(|_| !has_dt))))
+        self.timeout_ns.unwrap_or_else(|| default_timeout_ns(period_ns.max(app.least_period_ns())))
     }
 }

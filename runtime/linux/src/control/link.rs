@@ -6,8 +6,8 @@ use tickwell_control::{Answer, ENDED};
 
 use super::order::{Operation, Order, Outcome};
 use crate::bundle::Bundle;
-use crate::run::Signals;
-use crate::run::queue::End;
+use crate::handle::Signals;
+use crate::queue::End;
 use crate::sys::clock;
 
 const ANSWER_POLL_NS: u64 = 200_000;

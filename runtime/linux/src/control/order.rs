@@ -6,7 +6,7 @@ use tickwell_store::memory::{Edit, Edited, Teaching};
 
 use crate::engine::Engine;
 use crate::record::Cause;
-use crate::run::tally::Counts;
+use crate::tally::Counts;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) enum Operation {

@@ -1,7 +1,6 @@
 //! An app's rows and checkpoints as the frames of a flight record, and back.
 
 use std::iter::repeat_n;
-use std::time::Duration;
 
 use tickwell_bundle::{Port, Span, Tensor};
 use tickwell_disk::{u32_at, u64_at};
@@ -9,10 +8,15 @@ use tickwell_log::record::{Description, FIELD_BYTES, Kind, TICK_BYTES};
 use tickwell_log::ring::{self, PREFIX_BYTES};
 use tickwell_store::Checkpoint;
 
+use tickwell_tick::Fault;
+
 use crate::bundle::Bundle;
 use crate::engine::{REACH, STREAK};
 use crate::io::Step;
 use crate::sys::clock::nanoseconds;
+
+/// In place of 1, for a tick that was rejected for a stale sensor, which its inputs do not show.
+const STALE: u32 = 2;
 
 /// Why a state is in the record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,7 +146,8 @@ impl Encoder {
 
     pub(super) fn tick(&mut self, step: &Step, input: &[f32], output: &[f32]) {
         let time = nanoseconds(step.time).to_le_bytes();
-        let result = [step.fault.is_some().into(), fingerprint(&self.outputs, self.bundle.outputs(), output)];
+        let verdict = step.fault.map_or(0, |fault| if fault == Fault::SensorStale { STALE } else { 1 });
+        let result = [verdict, fingerprint(&self.outputs, self.bundle.outputs(), output)];
         let result = result.map(u32::to_le_bytes);
         let parts = [&time, result.as_flattened()].into_iter().chain(port_bytes(self.bundle.inputs(), input));
         push(&mut self.ring, Kind::Tick, step.tick, parts);
@@ -166,8 +171,9 @@ fn push<'a>(ring: &mut ring::Writer, kind: Kind, tick: u64, parts: impl Iterator
 
 /// The fields of a tick frame.
 pub(super) struct Recorded {
-    pub(super) time: Duration,
+    pub(super) time_ns: u64,
     pub(super) rejected: bool,
+    pub(super) is_stale: bool,
     pub(super) fingerprint: u32,
 }
 
@@ -182,8 +188,13 @@ impl Decoder<'_> {
     pub(super) fn tick(&self, body: &[u8], input: &mut [f32]) -> Recorded {
         let spans = self.bundle.inputs().iter().map(Port::span);
         unpack(&mut &body[TICK_BYTES + FIELD_BYTES..], self.recorded.inputs.iter().zip(spans), input);
-        let (time, rejected) = (Duration::from_nanos(u64_at(body, 8)), u32_at(body, 16) != 0);
-        Recorded { time, rejected, fingerprint: u32_at(body, 20) }
+        let (time_ns, verdict) = (u64_at(body, 8), u32_at(body, 16));
+        Recorded {
+            time_ns,
+            rejected: verdict != 0,
+            is_stale: verdict == STALE,
+            fingerprint: u32_at(body, 20),
+        }
     }
 
     /// `None` if the cause is unknown.

@@ -12,7 +12,7 @@ use tickwell_store::memory::{Edit, EditKind, Memories, Teaching};
 use super::frames::{Cause, FrameBytes};
 use crate::Step;
 use crate::engine::Engine;
-use crate::run::queue::End;
+use crate::queue::End;
 
 pub(super) enum Content {
     /// The next checkpoint in the other queue.

@@ -11,6 +11,8 @@ use tickwell_log::record::{Description, Kind, Record, TICK_BYTES};
 use tickwell_store::Checkpoint;
 use tickwell_store::memory::{Edit, Teaching};
 
+use tickwell_tick::Begun;
+
 use super::frames::{Cause, Decoder, describe, fingerprint};
 use crate::bundle::Bundle;
 use crate::engine::Engine;
@@ -71,7 +73,8 @@ pub fn replay(bundle: &Bundle, path: &Path, sink: &mut dyn Sink) -> Result<Repla
         bundle.0.isa
     });
     let engine = Engine::with_isa(bundle, isa)?;
-    let (decoder, rows) = (Decoder { bundle, recorded }, (engine.cut(), vec![0.0; bundle.input_len()]));
+    let (decoder, rows) =
+        (Decoder { bundle, recorded }, (engine.checkpoint(), vec![0.0; bundle.input_len()]));
     let (app, model_id) = (recorded.app.clone(), recorded.model_id.clone());
     let found = Replayed { app, model_id, complete: true, warnings, ..Replayed::default() };
     let mut player =
@@ -200,7 +203,9 @@ impl Player<'_> {
     fn step(&mut self, tick: u64, body: &[u8]) -> io::Result<()> {
         let recorded = self.decoder.tick(body, &mut self.rows.1);
         self.engine.set_input(&self.rows.1);
-        let (step, _) = self.engine.step(recorded.time);
+        // The record has the inputs and the state as time left them.
+        let begun = Begun { stale: recorded.is_stale.then_some(0), ..Begun::default() };
+        let (step, _) = self.engine.finish_tick(recorded.time_ns, begun, None);
         let (output, found) = (self.engine.machine.output(), &mut self.found);
         found.first_tick.get_or_insert(tick);
         found.ticks += 1;

@@ -17,9 +17,9 @@ use super::frames::{Encoder, FrameBytes, describe};
 use super::recorder::{Content, Entry, Page, Recorder};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
+use crate::handle::Signals;
 use crate::io::Step;
-use crate::run::Signals;
-use crate::run::queue::{End, queue, rows_within};
+use crate::queue::{End, queue, rows_within};
 use crate::sys::clock::{self, NS_PER_SECOND};
 use crate::sys::memory::touched_floats;
 
@@ -86,7 +86,7 @@ impl Plan {
             input: touched_floats(inputs),
             output: touched_floats(outputs),
         });
-        let (sent_checkpoints, checkpoints) = queue(QUEUED_CHECKPOINTS, || engine.cut());
+        let (sent_checkpoints, checkpoints) = queue(QUEUED_CHECKPOINTS, || engine.checkpoint());
         let frames = FrameBytes::of(&description);
         let capacity = ring.segment_bytes - frames.end;
         let recorder = Recorder::new(sent_entries, sent_checkpoints, sent_pages, frames, capacity);

@@ -3,52 +3,49 @@
 //! However a run ends, the ticks stop first, the state is saved next, and only then is the user's sink
 //! waited for. A sensor that is blocked in a read is not waited for.
 
-pub(crate) mod attach;
-mod handle;
-mod merge;
-mod options;
-mod policy;
+mod inputs;
+mod outlet;
 mod pumps;
-pub(crate) mod queue;
 mod report;
 mod schedule;
-pub(crate) mod tally;
 mod thread;
 mod tick;
 
+use std::fmt;
 use std::sync::{Arc, mpsc};
 use std::thread::{Builder, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
-pub use handle::Handle;
-pub(crate) use handle::Signals;
-pub use options::{Options, Pace};
+use tickwell_bundle::Port;
+use tickwell_store::Store;
+use tickwell_tick::{Dt, IntakeRules, Overrun};
 
-use tickwell_bundle::devices::Overrun;
-
-use self::handle::RaiseOnDrop;
-use self::policy::GapWatch;
-use self::pumps::Feed;
-use self::queue::{End, queue, rows_within};
-use self::tally::{Counts, Durations};
-use self::thread::{Claim, Grant, Guards, TickThread};
-use self::tick::{Output, Sample, Ticker, Timer};
+use self::inputs::{Feeding, Inputs, Source};
+pub use self::outlet::{Delivery, Outlet};
+use self::pumps::{Feed, Output, output_queue};
+use self::schedule::Timer;
+use self::thread::{Guards, TickThread};
+use self::tick::Ticker;
+use crate::bundle::Bundle;
 use crate::control::Server;
 use crate::engine::Engine;
+use crate::error::{Error, ErrorKind};
+use crate::handle::{Handle, RaiseOnDrop, Signals};
+use crate::io::{Sensor, Sink};
+use crate::options::{Options, Pace};
+use crate::queue::End;
 use crate::record::{self, Writer};
-use crate::sys::heap;
-use crate::sys::memory::touched_floats;
-use crate::sys::sched::{self, Confinement};
-use crate::trace::{self, Feeding, SpanProbe, TimedSink};
-use crate::{Bundle, Error, ErrorKind, Guarantees, Sensor, Sink, Step, Summary, saving};
-use tickwell_store::Store;
+use crate::rules::sensor_rule;
+use crate::saving;
+use crate::summary::{Guarantees, Summary};
+use crate::sys::sched::Confinement;
+use crate::sys::{clock, cores};
+use crate::tally::{Counts, Durations};
+use crate::trace::{self, SpanProbe, TimedSink};
 
-/// Above the kernel's interrupt threads, at 50, and below its watchdogs, at 99.
-pub(crate) const DEFAULT_PRIORITY: u8 = 80;
-/// The sample and output queues are kept small, since they pass through the tick's cache.
-const QUEUE_BYTES: usize = 128 << 10;
-const QUEUE_ROWS: usize = 256;
+/// How many samples of a live sensor may wait at a release. The second absorbs jitter; more would only
+/// add latency.
+const LIVE_BACKLOG: usize = 2;
 /// How long the end of a run waits for the sensor to return from its read.
 const SENSOR_GRACE: Duration = Duration::from_millis(200);
 
@@ -57,7 +54,6 @@ pub struct Runner {
     thread: TickThread,
     guarantees: Guarantees,
     ticker: Box<Ticker>,
-    feed: Option<Feed>,
     outputs: End<Output>,
     store: Option<Store>,
     server: Option<Server>,
@@ -66,16 +62,16 @@ pub struct Runner {
     warnings: Vec<String>,
     /// The CPUs for every thread but the tick's.
     other_cpus: Vec<usize>,
-    tenure: Tenure,
+    cleanup: Cleanup,
 }
 
 /// What is undone when a runner is dropped or its run ends.
-struct Tenure {
+struct Cleanup {
     signals: Arc<Signals>,
     _caller: Confinement,
 }
 
-impl Drop for Tenure {
+impl Drop for Cleanup {
     fn drop(&mut self) {
         self.signals.ticks_done.raise();
         self.signals.finished.raise();
@@ -90,12 +86,9 @@ impl Runner {
     pub fn new(bundle: &Bundle, options: &Options) -> Result<Self, Error> {
         let timer = timer(bundle, options.pace)?;
         let mut engine = Engine::new(bundle)?;
-        let (thread, (guarantees, mut warnings)) = claim_core(bundle, options)?;
-        let mut other_cpus = sched::allowed_cpus();
-        if other_cpus.len() > 1 {
-            other_cpus.retain(|&cpu| Some(cpu) != guarantees.cpu);
-        }
-        let tenure = Tenure { signals: Arc::default(), _caller: Confinement::new(&other_cpus) };
+        let (thread, guarantees, mut warnings) = TickThread::start(bundle.app(), options)?;
+        let other_cpus = cores::others(guarantees.cpu);
+        let cleanup = Cleanup { signals: Arc::default(), _caller: Confinement::new(&other_cpus) };
 
         // Opening the store may reset it, so whatever can be refused comes first.
         let bind = |path| Server::bind(path, bundle, options);
@@ -109,33 +102,27 @@ impl Runner {
         let trace = options.trace.as_deref().map(plan_trace).transpose()?;
         let place = (other_cpus.clone(), record.as_ref().map(record::Plan::folder));
         let open = |path| saving::open(&mut engine, path, options.on_mismatch, place, &mut warnings);
-        let (store, tap) = options.store.as_deref().map(open).transpose()?.unzip();
-        store.iter().for_each(|store| _ = tenure.signals.store.set(store.client()));
+        let (store, checkpointer) = options.store.as_deref().map(open).transpose()?.unzip();
+        store.iter().for_each(|store| _ = cleanup.signals.store.set(store.client()));
         let (recorder, writer) =
             record.map(|record| record.create(&engine, store.as_ref())).transpose()?.unzip();
 
-        let (feed, samples) = sample_queue(bundle, timer, options.ticks.unwrap_or(u64::MAX));
-        let (sent, outputs) = output_queue(bundle);
+        let (sent, outputs) = output_queue(bundle.output_len());
         let settings = &bundle.0.app.tick;
         let ticker = Box::new(Ticker {
             engine,
-            samples,
-            flow: feed.flow.clone(),
-            merger: None,
-            gaps: GapWatch::new(&bundle.0.app),
-            stops_on_overrun: bundle.0.app.devices.clock.overrun == Some(Overrun::Stop),
+            inputs: Inputs::new(Vec::new(), Feeding::default()),
             halt: None,
             outputs: sent,
             outlets: Vec::new(),
             orders,
-            tap,
+            checkpointer,
             recorder,
             tracer: None,
-            signals: tenure.signals.clone(),
+            signals: cleanup.signals.clone(),
             timer,
             budget_ns: settings.budget_ns.or(settings.period_ns),
-            limit: feed.limit,
-            live: false,
+            limit: options.ticks.unwrap_or(u64::MAX),
             strict: options.strict,
             probe: None,
             counts: Counts::default(),
@@ -146,7 +133,6 @@ impl Runner {
             thread,
             guarantees,
             ticker,
-            feed: Some(feed),
             outputs,
             store,
             server,
@@ -154,7 +140,7 @@ impl Runner {
             trace,
             warnings,
             other_cpus,
-            tenure,
+            cleanup,
         })
     }
 
@@ -181,7 +167,28 @@ impl Runner {
 
     /// A handle that watches and stops the run.
     pub fn handle(&self) -> Handle {
-        Handle(self.tenure.signals.clone())
+        Handle(self.cleanup.signals.clone())
+    }
+
+    /// Makes `probe` run inside each tick, with the count of ticks before it, and arms the guards as a strict run
+    /// does, but with no need for privileges. It is for showing that a guard or a watchdog trips.
+    pub fn set_probe(&mut self, probe: fn(u64)) {
+        (self.ticker.probe, self.ticker.strict) = (Some(probe), true);
+    }
+
+    /// Makes `probe` run inside the spans of a traced run's ticks, to show how the trace reports a slow one.
+    pub fn set_span_probe(&mut self, probe: SpanProbe) {
+        self.trace.iter_mut().for_each(|trace| trace.probe = Some(probe));
+    }
+
+    /// The queue for one more actuator, which must be at its safe value, and go there after `timeout` without a
+    /// command. State that is not marked as kept starts again, now and each such time.
+    pub fn outlet(&mut self, timeout: Duration) -> Outlet {
+        let (sent, outputs) = output_queue(self.ticker.engine.bundle.output_len());
+        let timeout_ns = clock::nanoseconds(timeout);
+        self.ticker.outlets.push(sent);
+        self.ticker.engine.machine.drive(timeout_ns);
+        Outlet::new(outputs, timeout_ns, self.cleanup.signals.clone(), &self.other_cpus)
     }
 
     /// Runs until the sensor ends, [`Options::ticks`] is reached or the run is stopped, then saves the state.
@@ -192,9 +199,72 @@ impl Runner {
         sensor: impl Sensor + 'static,
         sink: &mut (impl Sink + ?Sized),
     ) -> Result<Summary, Error> {
-        let (feed, live) = (self.feed.take().expect("a runner runs once"), sensor.is_live());
-        self.ticker.live = live;
-        self.run_feeds(vec![(feed, sensor, live)], sink)
+        let (ticker, is_live) = (&mut self.ticker, sensor.is_live());
+        let bundle = &ticker.engine.bundle;
+        let (mut feed, samples) = Feed::new(bundle.input_len());
+        (feed.drops, feed.limit) = (is_live, ticker.limit);
+        let source =
+            Source::new(samples, feed.flow.clone(), bundle.inputs().iter().map(Port::words).collect());
+        let feeding = Feeding {
+            clock: Some(0),
+            is_live,
+            backlog: (is_live && ticker.timer.is_some()).then_some(LIVE_BACKLOG),
+            stops_on_overrun: bundle.app().devices.clock.overrun == Some(Overrun::Stop),
+            intake: IntakeRules { timeout_ns: ticker.engine.machine.timeout_ns(), ..IntakeRules::default() },
+            dt: if sensor.gives_dt() { Dt::FromRow } else { Dt::FromTimeIfZero },
+            ..Feeding::default()
+        };
+        ticker.inputs = Inputs::new(vec![source], feeding);
+        self.run_feeds(vec![(feed, sensor)], sink)
+    }
+
+    /// As [`run`](Self::run), on one sensor for each that the app's manifest names, in its order, and under
+    /// its policies for them. Each fills only its own inputs.
+    ///
+    /// If one of them is the clock, the timer is used only if `paced`, and only if that one can wait.
+    pub fn run_devices(
+        mut self,
+        sensors: Vec<Box<dyn Sensor>>,
+        paced: bool,
+        sink: &mut (impl Sink + ?Sized),
+    ) -> Result<Summary, Error> {
+        let (bundle, usage) =
+            (self.ticker.engine.bundle.clone(), |why| Err(Error::new(ErrorKind::Usage, why)));
+        let (app, ticker) = (bundle.app(), &mut *self.ticker);
+        let (clock, overrun) = (app.devices.clock_sensor(), app.devices.clock.overrun);
+        if sensors.len() != app.devices.sensors.len() {
+            return usage("the runner and the devices are those of two bundles");
+        }
+        if clock.is_none() && ticker.timer.is_none() {
+            return usage(
+                "a timer clocks these sensors, so they cannot run at --pace max; name one in `by` under [clock]",
+            );
+        }
+        let is_live = clock.is_none_or(|clock| sensors[clock].is_live());
+        ticker.timer = ticker.timer.filter(|_| clock.is_none() || (paced && !is_live));
+        let (mut sources, mut feeds) = (Vec::new(), Vec::new());
+        for (index, (sensor, described)) in sensors.into_iter().zip(&app.devices.sensors).enumerate() {
+            ticker.engine.machine.watch(sensor_rule(app, described, clock == Some(index))?);
+            let (mut feed, samples) = Feed::new(bundle.input_len());
+            feed.drops = is_live || clock != Some(index);
+            let words = described.measured(app).into_iter().map(|input| input.port.words());
+            sources.push(Source::new(samples, feed.flow.clone(), words.collect()));
+            feeds.push((feed, sensor));
+        }
+        let timeout_ns = ticker.engine.machine.timeout_ns();
+        let stale_ns = clock.map(|clock| app.devices.sensors[clock].stale_ns(app));
+        let feeding = Feeding {
+            clock,
+            is_watched: true,
+            is_live,
+            may_age: timeout_ns.is_some() && ticker.timer.is_none(),
+            backlog: (is_live && overrun == Some(Overrun::Skip)).then_some(1),
+            stops_on_overrun: overrun == Some(Overrun::Stop),
+            intake: IntakeRules { period_ns: app.least_period_ns(), stale_ns, timeout_ns },
+            dt: Dt::FromTime,
+        };
+        ticker.inputs = Inputs::new(sources, feeding);
+        self.run_feeds(feeds, sink)
     }
 
     /// Gives the tick thread, the store and the control threads their ends of the trace, if there is one.
@@ -205,20 +275,21 @@ impl Runner {
         let (first_tick, warnings) = (ticker.engine.tick, self.warnings.clone());
         let so_far =
             report::Ending { ticker, guards, first_tick, guarantees, store: None, warnings, trace: None };
-        let feeding = Feeding { is_live: ticker.live, is_merged: ticker.merger.is_some() };
+        let Feeding { is_live, is_watched, .. } = ticker.inputs.feeding;
+        let feeding = trace::Feeding { is_live, is_merged: is_watched };
         let period_ns = ticker.timer.map(|timer| timer.period_ns);
         let (tracer, writer) =
             plan.start(&ticker.engine.bundle.0.app, &so_far.summary(), period_ns, feeding)?;
         self.ticker.tracer = Some(tracer);
         self.store.iter().for_each(|store| writer.reporter().observe(store));
-        let _ = self.tenure.signals.trace.set(writer.reporter());
+        let _ = self.cleanup.signals.trace.set(writer.reporter());
         Ok(Some(writer))
     }
 
-    /// Each sensor comes with its queue, and whether its samples may be dropped.
+    /// Each sensor comes with its queue.
     fn run_feeds(
         mut self,
-        feeds: Vec<(Feed, impl Sensor + 'static, bool)>,
+        feeds: Vec<(Feed, impl Sensor + 'static)>,
         sink: &mut (impl Sink + ?Sized),
     ) -> Result<Summary, Error> {
         let mut trace = self.start_trace()?;
@@ -227,7 +298,6 @@ impl Runner {
             thread,
             guarantees,
             ticker,
-            feed: _,
             mut outputs,
             store,
             server,
@@ -235,11 +305,11 @@ impl Runner {
             trace: _,
             warnings,
             other_cpus,
-            tenure,
+            cleanup,
         } = self;
         let _here = Confinement::new(&other_cpus);
-        let signals = &*tenure.signals;
-        let first_tick = ticker.engine.tick;
+        let signals = &*cleanup.signals;
+        let (first_tick, timer) = (ticker.engine.tick, ticker.timer);
         std::thread::scope(|scope| {
             // If a thread cannot start, this ends those that did.
             let _done = (RaiseOnDrop(&signals.ticks_done), RaiseOnDrop(&signals.quiet));
@@ -248,12 +318,12 @@ impl Runner {
             let control =
                 server.map(|server| spawn(scope, "control", || server.serve(signals))).transpose()?;
             let record = writer.map(|writer| spawn(scope, "record", || writer.run(signals))).transpose()?;
-            let start = |(feed, sensor, live)| spawn_sensor(feed, sensor, live, tenure.signals.clone());
+            let start = |(feed, sensor)| spawn_sensor(feed, sensor, timer, cleanup.signals.clone());
             let sensed = feeds.into_iter().map(start).collect::<Result<Vec<_>, _>>()?;
 
             let (mut ticker, guards) = thread.run(ticker);
-            let saved = store.zip(ticker.tap.take());
-            let store = saved.map(|(store, tap)| ticker.engine.finish(store, tap));
+            let saved = store.zip(ticker.checkpointer.take());
+            let store = saved.map(|(store, checkpointer)| ticker.engine.finish(store, checkpointer));
             let since = Instant::now();
             let grace = || SENSOR_GRACE.saturating_sub(since.elapsed());
             let mut results: Vec<_> =
@@ -276,17 +346,6 @@ impl fmt::Debug for Runner {
     }
 }
 
-/// Makes `probe` run inside each tick with the count of ticks before it, so that tests can trip the guards.
-/// It arms them as a strict run does, but needs no privileges.
-pub fn set_probe(runner: &mut Runner, probe: fn(u64)) {
-    (runner.ticker.probe, runner.ticker.strict) = (Some(probe), true);
-}
-
-/// Makes `probe` run inside the spans of a traced run's ticks, so that tests can make one slow.
-pub fn set_span_probe(runner: &mut Runner, probe: SpanProbe) {
-    runner.trace.iter_mut().for_each(|trace| trace.probe = Some(probe));
-}
-
 fn timer(bundle: &Bundle, pace: Pace) -> Result<Option<Timer>, Error> {
     let settings = &bundle.0.app.tick;
     match (pace, settings.period_ns) {
@@ -300,62 +359,20 @@ fn timer(bundle: &Bundle, pace: Pace) -> Result<Option<Timer>, Error> {
     }
 }
 
-/// Starts the tick thread, and gives the warnings about what it lacks.
-fn claim_core(bundle: &Bundle, options: &Options) -> Result<(TickThread, Grant), Error> {
-    let (settings, timed) = (&bundle.0.app.tick, options.pace == Pace::Live);
-    let cpu = options.cpu.or(settings.cpu.map(|cpu| cpu as usize));
-    let (thread, (guarantees, mut missing)) = TickThread::start(Claim {
-        cpu,
-        priority: timed.then(|| settings.priority.unwrap_or(DEFAULT_PRIORITY)),
-    })?;
-    if options.strict && !heap::is_counted() {
-        missing.push("allocations are not counted: make CountingAllocator the global allocator".into());
-    }
-    if options.strict && !missing.is_empty() {
-        return Err(strict_refusal(&missing));
-    }
-    // A run without a timer has no deadlines to warn about.
-    Ok((thread, (guarantees, if timed { missing } else { Vec::new() })))
-}
-
-fn strict_refusal(missing: &[String]) -> Error {
-    Error::new(
-        ErrorKind::System,
-        format!("a strict run needs every guarantee, but\n  {}", missing.join("\n  ")),
-    )
-}
-
-fn sample_queue(bundle: &Bundle, timer: Option<Timer>, limit: u64) -> (Feed, End<Sample>) {
-    let len = bundle.input_len();
-    let sample =
-        || Sample { time: Duration::ZERO, arrival_ns: 0, is_stale: false, values: touched_floats(len) };
-    let (samples, taken) = queue(rows_within(QUEUE_BYTES, len, QUEUE_ROWS), sample);
-    (Feed { samples, spare: touched_floats(len), timer, limit, flow: Arc::default() }, taken)
-}
-
-fn output_queue(bundle: &Bundle) -> (End<Output>, End<Output>) {
-    let len = bundle.output_len();
-    queue(rows_within(QUEUE_BYTES, len, QUEUE_ROWS), || Output {
-        step: Step::default(),
-        due_ns: 0,
-        values: touched_floats(len),
-    })
-}
-
 /// Starts the sensor thread. It is not scoped, because a read may never return.
 fn spawn_sensor(
     mut feed: Feed,
     sensor: impl Sensor + 'static,
-    live: bool,
+    timer: Option<Timer>,
     signals: Arc<Signals>,
 ) -> Result<mpsc::Receiver<Result<(), Error>>, Error> {
     let (report, result) = mpsc::channel();
     let work = move || {
         let flow = feed.flow.clone();
         let _done = RaiseOnDrop(&flow.ended);
-        let _ = report.send(feed.run(sensor, live, &signals));
+        let _ = report.send(feed.run(sensor, timer, &signals));
     };
-    Builder::new().name("sensor".into()).spawn(work).map_err(cannot_spawn)?;
+    Builder::new().name("sensor".into()).spawn(work).map_err(Error::no_thread)?;
     Ok(result)
 }
 
@@ -364,13 +381,9 @@ fn spawn<'scope, T: Send + 'scope>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, T>, Error> {
-    Builder::new().name(name.into()).spawn_scoped(scope, work).map_err(cannot_spawn)
+    Builder::new().name(name.into()).spawn_scoped(scope, work).map_err(Error::no_thread)
 }
 
 fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
-fn cannot_spawn(error: io::Error) -> Error {
-    Error::new(ErrorKind::System, format!("cannot start a thread: {error}"))
 }

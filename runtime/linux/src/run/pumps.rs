@@ -9,15 +9,50 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::handle::{Flag, Signals};
-use super::queue::End;
-use super::tick::{Output, POLL_NS, Sample, Timer};
-use crate::sys::clock;
-use crate::{Error, ErrorKind, Sensor, Sink};
+use tickwell_tick::Command;
 
+use super::schedule::{POLL_NS, Timer};
+use crate::error::{Error, ErrorKind};
+use crate::handle::{Flag, Signals};
+use crate::io::{Origin, Sensor, Sink, Step};
+use crate::queue::{End, queue, rows_within};
+use crate::sys::clock;
+use crate::sys::memory::touched_floats;
+
+/// The sample and output queues are kept small, since they pass through the tick's cache.
+const QUEUE_BYTES: usize = 128 << 10;
+const QUEUE_ROWS: usize = 256;
 const LONGEST_NAP_NS: u64 = 10_000_000;
 /// How often the output thread looks for a result that is due.
 const DUE_POLL_NS: u64 = 50_000;
+
+/// A row of inputs.
+#[derive(Default)]
+pub(super) struct Sample {
+    pub(super) time_ns: u64,
+    /// When it reached the machine, or else when it was read.
+    pub(super) arrival_ns: u64,
+    pub(super) origin: Origin,
+    pub(super) values: Vec<f32>,
+}
+
+/// A row of outputs.
+#[derive(Debug, Default)]
+pub(super) struct Output {
+    pub(super) step: Step,
+    pub(super) command: Command,
+    /// The number of the motion that it belongs to.
+    pub(super) motion: u64,
+    /// When its tick was due.
+    pub(super) due_ns: u64,
+    pub(super) values: Vec<f32>,
+}
+
+/// A queue for rows of `len` outputs. The tick thread takes the first end.
+pub(super) fn output_queue(len: usize) -> (End<Output>, End<Output>) {
+    let output = || Output { values: touched_floats(len), ..Output::default() };
+    queue(rows_within(QUEUE_BYTES, len, QUEUE_ROWS), output)
+}
 
 /// Runs the user's code, and makes an error of its failure or panic.
 fn contain(kind: ErrorKind, name: &str, work: impl FnOnce() -> io::Result<()>) -> Result<(), Error> {
@@ -42,35 +77,48 @@ pub(super) struct Flow {
 
 /// A sensor thread's end of a run.
 pub(super) struct Feed {
-    pub(super) samples: End<Sample>,
+    samples: End<Sample>,
     /// What the sensor writes to. It is swapped for an empty buffer of the queue.
-    pub(super) spare: Vec<f32>,
-    pub(super) timer: Option<Timer>,
+    spare: Vec<f32>,
+    /// Whether a sample that does not fit the queue is dropped. Otherwise the sensor waits for room.
+    pub(super) drops: bool,
+    /// How many samples a sensor that waits is asked for.
     pub(super) limit: u64,
     pub(super) flow: Arc<Flow>,
 }
 
 impl Feed {
+    /// One for rows of `len` inputs, and the tick thread's end of its queue.
+    pub(super) fn new(len: usize) -> (Self, End<Sample>) {
+        let sample = || Sample { values: touched_floats(len), ..Sample::default() };
+        let (samples, taken) = queue(rows_within(QUEUE_BYTES, len, QUEUE_ROWS), sample);
+        (
+            Self { samples, spare: touched_floats(len), drops: true, limit: u64::MAX, flow: Arc::default() },
+            taken,
+        )
+    }
+
     /// Reads the sensor until it or the run ends.
     pub(super) fn run(
         &mut self,
         mut sensor: impl Sensor,
-        live: bool,
+        timer: Option<Timer>,
         signals: &Signals,
     ) -> Result<(), Error> {
         // A full queue holds at least four periods.
-        let nap_ns = self.timer.map_or(POLL_NS, |timer| timer.period_ns.clamp(POLL_NS, LONGEST_NAP_NS));
+        let nap_ns = timer.map_or(POLL_NS, |timer| timer.period_ns.clamp(POLL_NS, LONGEST_NAP_NS));
         contain(ErrorKind::Sensor, "sensor", move || {
             let mut queued = 0;
-            while (live || queued < self.limit) && !signals.ticks_done.is_raised() {
+            while (self.drops || queued < self.limit) && !signals.ticks_done.is_raised() {
                 // A live sample read before the loop starts would only go stale.
-                if !(if live { signals.warm.is_raised() } else { self.samples.is_ready() }) {
+                if !(if self.drops { signals.warm.is_raised() } else { self.samples.is_ready() }) {
                     clock::nap(nap_ns);
                     continue;
                 }
                 let Some(time) = sensor.read(&mut self.spare)? else { break };
                 let fill = |sample: &mut Sample| {
-                    (sample.time, sample.arrival_ns) = (time, clock::now_ns());
+                    (sample.time_ns, sample.origin) = (clock::nanoseconds(time), sensor.origin());
+                    sample.arrival_ns = sample.origin.arrival.map_or_else(clock::now_ns, clock::ns_at);
                     std::mem::swap(&mut sample.values, &mut self.spare);
                 };
                 match self.samples.pass(fill) {

@@ -1,17 +1,18 @@
 //! From the remains of a run to its summary and its verdict.
 
-use std::sync::atomic::Ordering::Relaxed;
+use tickwell_bundle::App;
+use tickwell_store::StoreReport;
+use tickwell_tick::Halt;
 
-use tickwell_tick::Action;
-
-use super::merge::Merger;
 use super::thread::Guards;
 use super::tick::Ticker;
 use crate::engine::describe;
+use crate::error::{Error, ErrorKind};
 use crate::record::Recorder;
+use crate::saving;
+use crate::summary::{Guarantees, Nanoseconds, SensorReport, Summary};
 use crate::sys::heap;
 use crate::trace::Writer;
-use crate::{Error, ErrorKind, Guarantees, StoreReport, Summary, saving};
 
 pub(super) struct Ending<'a> {
     pub(super) ticker: &'a Ticker,
@@ -28,21 +29,18 @@ impl Ending<'_> {
     pub(super) fn conclude(mut self, threads: Vec<Result<(), Error>>) -> Result<Summary, Error> {
         let breach = self.guards.breach().filter(|_| self.ticker.strict);
         let unsaved = self.store.as_ref().and_then(|report| saving::check(report).err());
-        let halt = self.ticker.halt.map(|halt| halt.error(&self.ticker.engine.bundle.0.app));
+        let halt = self.ticker.halt.map(|halt| halt_error(halt, self.ticker.engine.bundle.app()));
         let own = [unsaved, breach, self.health_stop(), halt];
         let (trace, has_devices) = (self.trace.take(), !self.ticker.engine.bundle.0.app.devices.is_empty());
-        let mut summary =
-            Summary { dropped_events: trace.as_ref().map_or(0, Writer::dropped), ..self.summary() };
+        let summary = Summary { dropped_events: trace.as_ref().map_or(0, Writer::dropped), ..self.summary() };
         let results = threads.into_iter().chain(trace.map(|trace| trace.finish(&summary, has_devices)));
-        let mut errors = own.into_iter().chain(results.map(Result::err)).flatten();
-        let Some(first) = errors.next() else { return Ok(summary) };
-        summary.warnings.extend(errors.map(|error| error.to_string()));
-        Err(first.with_summary(summary))
+        let errors: Vec<_> = own.into_iter().chain(results.map(Result::err)).flatten().collect();
+        Error::conclude(summary, errors)
     }
 
     fn health_stop(&self) -> Option<Error> {
         let Ticker { engine, counts, .. } = self.ticker;
-        let (tick, rejection) = counts.last_rejection.filter(|(_, last)| last.action == Action::Stop)?;
+        let (tick, rejection) = counts.last_rejection.filter(|_| counts.is_stopped_by_fault())?;
         let (cause, streak) = (describe(&engine.bundle, &rejection), engine.machine.streak());
         let message =
             format!("the fault policy stopped the run at tick {tick}, fault {streak} in a row: {cause}");
@@ -61,12 +59,12 @@ impl Ending<'_> {
             let cause = describe(&ticker.engine.bundle, rejection);
             warnings.push(format!("the first rejected tick was {tick}: {cause}"));
         }
-        if guards.page_faults > 0 && guards.pages_moved {
-            warnings.push(
-                "the kernel moved pages during the run, which faults even on locked memory; set the sysctls \
-                 vm.compact_unevictable_allowed and kernel.numa_balancing to 0"
-                    .into(),
-            );
+        if guards.kernel_page_faults > 0 && ticker.timer.is_some() {
+            warnings.push(format!(
+                "the kernel moved or took back pages that ticks used, {} times; lock memory, and set the sysctls \
+                 vm.compact_unevictable_allowed and kernel.numa_balancing to 0",
+                guards.kernel_page_faults
+            ));
         }
         // Only a real-time thread is throttled.
         let throttled = if guarantees.priority.is_some() { counts.throttled } else { 0 };
@@ -76,17 +74,17 @@ impl Ending<'_> {
                  without a break; lower `spin` or `rate_hz`, or see kernel.sched_rt_runtime_us"
             ));
         }
-        let merger = ticker.merger.as_ref();
         Summary {
             ticks: counts.ticks,
             first_tick,
             resumed: ticker.engine.resumed,
             rejected_ticks: counts.rejected_ticks,
             stale_ticks: counts.stale_ticks,
-            gaps: ticker.gaps.as_ref().map_or(0, |watch| watch.gaps),
+            gaps: ticker.engine.machine.gaps(),
             deadline_misses: counts.deadline_misses,
             allocations: heap::is_counted().then_some(guards.allocations),
             page_faults: guards.page_faults,
+            kernel_page_faults: guards.kernel_page_faults,
             simd: ticker.engine.bundle.0.isa.name(),
             step_ns: ticker.step_ns.percentiles(),
             wake_ns: ticker.timer.map(|_| ticker.wake_ns.percentiles()),
@@ -94,13 +92,11 @@ impl Ending<'_> {
             overruns: counts.overruns,
             idle_releases: counts.idle_releases,
             throttled,
-            dropped_inputs: counts.stale_inputs
-                + merger.map_or(0, Merger::skipped)
-                + ticker.signals.overflowed_inputs.load(Relaxed),
+            dropped_inputs: ticker.inputs.dropped(),
             dropped_outputs: counts.dropped_outputs,
             dropped_records: ticker.recorder.as_ref().map_or(0, Recorder::dropped),
             dropped_events: 0,
-            sensors: merger.map_or(Vec::new(), |merger| merger.reports(&ticker.engine.bundle.0.app)),
+            sensors: sensor_reports(ticker),
             actuators: Vec::new(),
             guarantees,
             store,
@@ -108,4 +104,29 @@ impl Ending<'_> {
             early_warnings,
         }
     }
+}
+
+/// The counts that the loop knows, for each sensor that it watched.
+fn sensor_reports(ticker: &Ticker) -> Vec<SensorReport> {
+    let names = ticker.engine.bundle.app().devices.sensors.iter().map(|sensor| sensor.name.clone());
+    let counts = names.zip(ticker.inputs.unused()).zip(ticker.engine.machine.stalls());
+    counts
+        .map(|((name, unused), stalls)| SensorReport { name, unused, stalls, ..SensorReport::default() })
+        .collect()
+}
+
+fn halt_error(halt: Halt, app: &App) -> Error {
+    let (kind, key, cause) = match halt {
+        Halt::Gap { length_ns, time_ns } => {
+            let (length, at) = (Nanoseconds(length_ns), time_ns as f64 / 1e9);
+            (ErrorKind::Health, "gap", format!("no sample for {length} before {at} s"))
+        }
+        Halt::Stale(index) => {
+            let sensor = &app.devices.sensors[index];
+            let (name, limit) = (&sensor.name, Nanoseconds(sensor.stale_ns(app)));
+            (ErrorKind::Sensor, "on_stale", format!("sensor `{name}` was silent for {limit}"))
+        }
+        Halt::Overrun => (ErrorKind::Timing, "overrun", "the ticks fell behind their clock".into()),
+    };
+    Error::new(kind, format!("`{key}` stopped the run: {cause}"))
 }

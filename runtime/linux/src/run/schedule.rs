@@ -1,16 +1,84 @@
-//! When ticks are released, as arithmetic on times that the caller reads.
+//! When a timer releases ticks.
 
-use crate::sys::clock::NS_PER_SECOND;
+use crate::sys::clock::{self, NS_PER_SECOND};
+
+/// The longest sleep, so that a slow app still answers commands and stops promptly.
+const LONGEST_SLEEP_NS: u64 = 20_000_000;
+/// How often a queue is looked at while it is empty or full.
+pub(super) const POLL_NS: u64 = 100_000;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Timer {
+    pub(super) period_ns: u64,
+    pub(super) spin_ns: Option<u64>,
+}
+
+/// A timer that runs.
+pub(super) struct Pacer {
+    schedule: Schedule,
+    spin: Spin,
+    watch: ThrottleWatch,
+}
+
+impl Pacer {
+    /// Its first release is now.
+    pub(super) fn new(Timer { period_ns, spin_ns }: Timer) -> Self {
+        let now_ns = clock::now_ns();
+        let (schedule, watch) = (Schedule::new(now_ns, period_ns), ThrottleWatch::new(now_ns));
+        Self { schedule, spin: Spin::new(period_ns, spin_ns), watch }
+    }
+
+    pub(super) fn release_ns(&self) -> u64 {
+        self.schedule.release_ns
+    }
+
+    /// Sleeps towards the next release, and gives its time if that has come.
+    pub(super) fn wait(&mut self) -> Option<u64> {
+        let (release_ns, now_ns) = (self.release_ns(), clock::now_ns());
+        let sleep_ns = release_ns.saturating_sub(now_ns).saturating_sub(self.spin.length_ns);
+        if sleep_ns > 0 {
+            self.watch.slept(sleep_ns.min(LONGEST_SLEEP_NS));
+            clock::sleep_until(now_ns + sleep_ns.min(LONGEST_SLEEP_NS));
+            if sleep_ns > LONGEST_SLEEP_NS {
+                return None;
+            }
+            self.spin.overslept(clock::now_ns().saturating_sub(now_ns + sleep_ns));
+        }
+        // No pause instruction here: a hypervisor takes a run of them as a reason to take the CPU away.
+        while clock::now_ns() < release_ns {}
+        Some(release_ns)
+    }
+
+    /// Whether the kernel throttled the tick of the present release.
+    pub(super) fn was_throttled(&mut self, commit_ns: u64) -> bool {
+        self.watch.ticked(commit_ns, commit_ns - self.release_ns())
+    }
+
+    /// Moves on after a tick, and says how many releases have been missed.
+    pub(super) fn advance(&mut self) -> u64 {
+        self.schedule.advance(clock::now_ns())
+    }
+
+    /// Moves on after a release that had no tick, and says how many have had none.
+    pub(super) fn idle(&mut self) -> u64 {
+        // So short a period leaves no time to sleep, and the thread that is behind may need this core.
+        if self.schedule.period_ns < POLL_NS {
+            self.watch.slept(POLL_NS);
+            clock::nap(POLL_NS);
+        }
+        1 + self.advance()
+    }
+}
 
 /// Releases on a fixed grid, so that lateness never accumulates.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Schedule {
-    pub(crate) release_ns: u64,
+struct Schedule {
+    release_ns: u64,
     period_ns: u64,
 }
 
 impl Schedule {
-    pub(crate) fn new(release_ns: u64, period_ns: u64) -> Self {
+    fn new(release_ns: u64, period_ns: u64) -> Self {
         Self { release_ns, period_ns }
     }
 
@@ -18,7 +86,7 @@ impl Schedule {
     ///
     /// Catching up instead would send a burst of outputs, and keep a real-time thread from ever sleeping.
     #[inline]
-    pub(crate) fn advance(&mut self, now_ns: u64) -> u64 {
+    fn advance(&mut self, now_ns: u64) -> u64 {
         let periods = now_ns.saturating_sub(self.release_ns).div_ceil(self.period_ns).max(1);
         self.release_ns += periods * self.period_ns;
         periods - 1
@@ -30,8 +98,8 @@ impl Schedule {
 /// It lengthens by a quarter when a sleep overruns it, and shortens by a 2,048th otherwise. So it settles where
 /// about one sleep in 500 overruns, and a board that wakes promptly stays at the least.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Spin {
-    pub(crate) length_ns: u64,
+struct Spin {
+    length_ns: u64,
     least_ns: u64,
     most_ns: u64,
 }
@@ -42,7 +110,7 @@ impl Spin {
     const MOST_NS: u64 = 250_000;
 
     /// `fixed_ns` is the app's own setting. Without one, it never takes more than a quarter of the period.
-    pub(crate) fn new(period_ns: u64, fixed_ns: Option<u64>) -> Self {
+    fn new(period_ns: u64, fixed_ns: Option<u64>) -> Self {
         let [least_ns, most_ns] =
             [Self::LEAST_NS, Self::MOST_NS].map(|ns| fixed_ns.unwrap_or(ns.min(period_ns / 4)));
         Self { length_ns: least_ns, least_ns, most_ns }
@@ -50,7 +118,7 @@ impl Spin {
 
     /// Learns from a sleep that ended `late_ns` after it should have.
     #[inline]
-    pub(crate) fn overslept(&mut self, late_ns: u64) {
+    fn overslept(&mut self, late_ns: u64) {
         // A delay that no spin could hide is no reason for a longer one.
         let length_ns = match (self.length_ns..=self.most_ns).contains(&late_ns) {
             true => self.length_ns + self.length_ns / 4,
@@ -64,7 +132,7 @@ impl Spin {
 ///
 /// By default the kernel takes 50 ms of each second from a thread that would use more than 95% of its core.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct ThrottleWatch {
+struct ThrottleWatch {
     /// When the previous and the present window began, and the sleep in each.
     windows: [(u64, u64); 2],
     /// The previous tick's time from release to commit.
@@ -75,17 +143,17 @@ impl ThrottleWatch {
     const WINDOW_NS: u64 = NS_PER_SECOND / 2;
     const STALL_NS: u64 = 10_000_000;
 
-    pub(crate) fn new(now_ns: u64) -> Self {
+    fn new(now_ns: u64) -> Self {
         Self { windows: [(now_ns, 0); 2], latency_ns: None }
     }
 
     /// Counts sleep that the thread asked for.
-    pub(crate) fn slept(&mut self, duration_ns: u64) {
+    fn slept(&mut self, duration_ns: u64) {
         self.windows[1].1 += duration_ns;
     }
 
     /// Whether a tick that committed at `now_ns`, `latency_ns` after its release, was throttled.
-    pub(crate) fn ticked(&mut self, now_ns: u64, latency_ns: u64) -> bool {
+    fn ticked(&mut self, now_ns: u64, latency_ns: u64) -> bool {
         let [(start_ns, older_sleep_ns), present] = self.windows;
         let stalled = self.latency_ns.replace(latency_ns).is_some_and(|ns| latency_ns > ns + Self::STALL_NS);
         let busy = older_sleep_ns + present.1 < (now_ns - start_ns) / 10;

@@ -5,22 +5,29 @@
 
 use std::ffi::c_int;
 use std::io;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 
-use super::handle::RaiseOnDrop;
+use tickwell_bundle::App;
+
 use super::tick::Ticker;
+use crate::error::{Error, ErrorKind};
+use crate::handle::RaiseOnDrop;
+use crate::options::{DEFAULT_PRIORITY, Options, Pace};
+use crate::summary::Guarantees;
+use crate::sys::cores::{self, Core};
+use crate::sys::faults::{self, FaultLog};
 use crate::sys::{clock, heap, memory, sched, seccomp};
 use crate::trace::Tracer;
-use crate::{Error, ErrorKind, Guarantees};
 
 /// What the thread is to ask the system for.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Claim {
+struct Claim {
     /// The CPU that the user named.
-    pub(super) cpu: Option<usize>,
-    pub(super) priority: Option<u8>,
+    cpu: Option<usize>,
+    priority: Option<u8>,
 }
 
 /// What the guards saw during the loop.
@@ -28,8 +35,10 @@ pub(super) struct Claim {
 pub(super) struct Guards {
     pub(super) allocations: u64,
     pub(super) page_faults: u64,
-    /// Whether the kernel moved any pages, of any process, meanwhile.
-    pub(super) pages_moved: bool,
+    pub(super) kernel_page_faults: u64,
+    /// Where the faults were. It tells the kernel's from the rest, and only another thread can free it.
+    pub(super) fault_log: Option<FaultLog>,
+    pub(super) logged: Range<usize>,
     pub(super) system_call: Option<c_int>,
     pub(super) memory_locked: bool,
     /// Why a strict loop did not start.
@@ -57,8 +66,13 @@ impl<T> Letter<T> {
     }
 }
 
-/// What was granted, and each guarantee that was refused, with its remedy.
-pub(super) type Grant = (Guarantees, Vec<String>);
+/// What the thread was granted.
+struct Grant {
+    guarantees: Guarantees,
+    /// Each guarantee that was refused, with its remedy.
+    missing: Vec<String>,
+    core: Option<Core>,
+}
 
 #[derive(Default)]
 struct Mail {
@@ -75,36 +89,67 @@ struct Mail {
 pub(super) struct TickThread {
     mail: Arc<Mail>,
     thread: Option<JoinHandle<()>>,
+    core: Option<Core>,
 }
 
 type Ended = (Box<Ticker>, Guards);
 
 impl TickThread {
-    pub(super) fn start(claim: Claim) -> Result<(Self, Grant), Error> {
+    /// Starts it, and gives what it was granted and the warnings about what it lacks.
+    pub(super) fn start(app: &App, options: &Options) -> Result<(Self, Guarantees, Vec<String>), Error> {
+        let is_timed = options.pace == Pace::Live;
+        let (mut thread, Grant { guarantees, mut missing, core }) = Self::spawn(Claim {
+            cpu: options.cpu.or(app.tick.cpu.map(|cpu| cpu as usize)),
+            priority: is_timed.then(|| app.tick.priority.unwrap_or(DEFAULT_PRIORITY)),
+        })?;
+        if options.strict && !heap::is_counted() {
+            missing.push("allocations are not counted: make CountingAllocator the global allocator".into());
+        }
+        if options.strict && !missing.is_empty() {
+            return Err(strict_refusal(&missing));
+        }
+        missing.extend(core.iter().filter(|core| core.is_shared).map(|Core { cpu, .. }| {
+            format!(
+                "another tickwell run has its ticks on CPU {cpu}, so each can delay the other; give this one \
+                 a free core with --cpu, or stop that one"
+            )
+        }));
+        thread.core = core;
+        // A run without a timer has no deadlines to warn about.
+        Ok((thread, guarantees, if is_timed { missing } else { Vec::new() }))
+    }
+
+    fn spawn(claim: Claim) -> Result<(Self, Grant), Error> {
         let mail = Arc::new(Mail::default());
         let theirs = mail.clone();
         let builder = thread::Builder::new().name("tick".into()).stack_size(4 * memory::STACK_BYTES);
         let thread = builder.spawn(move || {
             let grant = claim.make();
-            let was_locked = grant.as_ref().is_ok_and(|(guarantees, _)| guarantees.memory_locked);
+            let was_locked = grant.as_ref().is_ok_and(|grant| grant.guarantees.memory_locked);
             theirs.grant.send(Some(grant));
+            // The kernel takes some milliseconds over this, while the store is being opened.
+            let log = FaultLog::open().ok();
             let Some(mut ticker) = theirs.work.wait() else { return };
-            let guards = catch_unwind(AssertUnwindSafe(|| guarded_run(&mut ticker, was_locked)));
+            let guards = catch_unwind(AssertUnwindSafe(|| guarded_run(&mut ticker, was_locked, log)));
             theirs.ended.send(Some(guards.map(|guards| (ticker, guards))));
             theirs.dismissal.wait();
         });
-        let started = Self { thread: Some(thread.map_err(super::cannot_spawn)?), mail };
+        let started = Self { thread: Some(thread.map_err(Error::no_thread)?), mail, core: None };
         let grant = started.mail.grant.wait().expect("the thread sends its grant")?;
         Ok((started, grant))
     }
 
     /// Runs the loop to its end, once.
     pub(super) fn run(&self, ticker: Box<Ticker>) -> Ended {
-        let migrations = memory::migrations();
         self.mail.work.send(Some(ticker));
         let ended = self.mail.ended.wait().expect("the thread runs once");
-        let (ticker, guards) = ended.unwrap_or_else(|panic| resume_unwind(panic));
-        (ticker, Guards { pages_moved: memory::migrations() != migrations, ..guards })
+        let (ticker, mut guards) = ended.unwrap_or_else(|panic| resume_unwind(panic));
+        if let Some(log) = guards.fault_log.take() {
+            guards.kernel_page_faults =
+                guards.page_faults - log.own(guards.logged.clone(), guards.page_faults);
+            guards.page_faults -= guards.kernel_page_faults;
+        }
+        (ticker, guards)
     }
 }
 
@@ -123,8 +168,9 @@ impl Claim {
         sched::lower_timer_slack();
         let (isolated, allowed) = (sched::isolated_cpus(), sched::allowed_cpus());
         // Low CPUs take most interrupts.
-        let mut choices = self.cpu.iter().chain(isolated.iter().rev()).chain(allowed.iter().rev()).copied();
-        guarantees.cpu = choices.find(|&cpu| sched::confine(&[cpu]).is_ok());
+        let choices = || isolated.iter().rev().chain(allowed.iter().rev()).copied().collect();
+        let core = cores::take(self.cpu.map_or_else(choices, |cpu| vec![cpu]));
+        guarantees.cpu = core.as_ref().map(|core| core.cpu);
         guarantees.isolated = guarantees.cpu.is_some_and(|cpu| isolated.contains(&cpu));
         if let Some(cpu) = self.cpu.filter(|&cpu| guarantees.cpu != Some(cpu)) {
             let usable: Vec<_> = allowed.iter().chain(&isolated).map(usize::to_string).collect();
@@ -147,7 +193,7 @@ impl Claim {
             Ok(()) => guarantees.memory_locked = true,
             Err(error) => missing.push(not_locked(&error)),
         }
-        Ok((guarantees, missing))
+        Ok(Grant { guarantees, missing, core })
     }
 }
 
@@ -158,7 +204,7 @@ fn not_locked(error: &io::Error) -> String {
     )
 }
 
-fn guarded_run(ticker: &mut Ticker, was_locked: bool) -> Guards {
+fn guarded_run(ticker: &mut Ticker, was_locked: bool, log: Option<FaultLog>) -> Guards {
     let _teardown = seccomp::Teardown;
     let signals = ticker.signals.clone();
     let _done = RaiseOnDrop(&signals.ticks_done);
@@ -168,6 +214,7 @@ fn guarded_run(ticker: &mut Ticker, was_locked: bool) -> Guards {
     let mut guards = Guards { memory_locked: locked.is_ok(), ..Guards::default() };
     memory::touch_code();
     memory::touch_stack();
+    guards.fault_log = log.and_then(|log| log.start().ok());
     if ticker.strict {
         let filter = |error| io::Error::other(format!("the seccomp filter was refused: {error}"));
         let outgrown = locked.err().filter(|_| was_locked).map(|error| io::Error::other(not_locked(&error)));
@@ -180,23 +227,30 @@ fn guarded_run(ticker: &mut Ticker, was_locked: bool) -> Guards {
     // The clock's code and data are in pages of their own.
     clock::nap(0);
 
-    let (page_faults, allocations) = (memory::faults(), heap::calls());
+    let logged = || guards.fault_log.as_ref().map_or(0, FaultLog::len);
+    let (first_logged, page_faults, allocations) = (logged(), faults::total(), heap::calls());
     ticker.tracer.iter().for_each(|tracer| tracer.begin(page_faults));
     signals.warm.raise();
     ticker.run();
     guards.allocations = heap::calls() - allocations;
-    guards.page_faults = memory::faults() - page_faults;
+    guards.page_faults = faults::total() - page_faults;
+    guards.logged = first_logged..logged();
     guards.system_call = seccomp::violation();
     signals.ticks_done.raise();
     ticker.tracer.iter().for_each(Tracer::linger);
     guards
 }
 
+fn strict_refusal(missing: &[String]) -> Error {
+    let message = format!("a strict run needs every guarantee, but\n  {}", missing.join("\n  "));
+    Error::new(ErrorKind::System, message)
+}
+
 impl Guards {
     /// The error that a strict run ends with, if a guard was tripped.
     pub(super) fn breach(&self) -> Option<Error> {
         if let Some(refusal) = &self.refusal {
-            return Some(super::strict_refusal(&[refusal.to_string()]));
+            return Some(strict_refusal(&[refusal.to_string()]));
         }
         let breaches = [
             self.system_call

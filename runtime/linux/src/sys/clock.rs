@@ -1,6 +1,7 @@
 //! The monotonic clock, in nanoseconds. Sixty-four bits of them last 584 years.
 
-use std::time::Duration;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 pub(crate) const NS_PER_SECOND: u64 = 1_000_000_000;
 
@@ -45,4 +46,24 @@ pub(crate) fn sleep_until(time_ns: u64) {
 /// Sleeps for about `duration_ns`.
 pub(crate) fn nap(duration_ns: u64) {
     sleep_until(now_ns() + duration_ns);
+}
+
+/// One moment on both scales. `Instant` reads the same clock, but does not say what it read.
+static EPOCH: LazyLock<(Instant, u64)> = LazyLock::new(|| {
+    let attempt = |_| (now_ns(), Instant::now(), now_ns());
+    let closest = (0..4).map(attempt).min_by_key(|(before_ns, _, after_ns)| after_ns - before_ns);
+    closest.map(|(before_ns, instant, _)| (instant, before_ns)).expect("there were attempts")
+});
+
+/// The time of `instant`.
+pub(crate) fn ns_at(instant: Instant) -> u64 {
+    let (epoch, epoch_ns) = *EPOCH;
+    (epoch_ns + nanoseconds(instant.duration_since(epoch)))
+        .saturating_sub(nanoseconds(epoch.duration_since(instant)))
+}
+
+/// The reverse of [`ns_at`].
+pub(crate) fn instant_at(time_ns: u64) -> Instant {
+    let (epoch, epoch_ns) = *EPOCH;
+    epoch + Duration::from_nanos(time_ns) - Duration::from_nanos(epoch_ns)
 }

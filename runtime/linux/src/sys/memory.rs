@@ -5,7 +5,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
-use std::{io, mem, ptr, slice};
+use std::{io, ptr, slice};
 
 pub(crate) use tickwell_disk::{Pages, touch};
 
@@ -77,49 +77,25 @@ pub(crate) fn lock() -> io::Result<()> {
     checked(unsafe { libc::mlockall(libc::MCL_CURRENT | libc::MCL_ONFAULT) })
 }
 
-/// How many page faults, minor and major, this thread has taken.
-pub(crate) fn faults() -> u64 {
-    // SAFETY: `rusage` is plain integers, and valid for writing.
-    let usage = unsafe {
-        let mut usage: libc::rusage = mem::zeroed();
-        libc::syscall(
-            libc::SYS_getrusage,
-            libc::RUSAGE_THREAD,
-            &mut usage,
-            0,
-            0,
-            0,
-            super::seccomp::USAGE_KEY,
-        );
-        usage
-    };
-    (usage.ru_minflt + usage.ru_majflt) as u64
-}
-
-/// How many pages the kernel has moved since boot, if it says. A thread that touches one in transit faults,
-/// locked or not.
-pub(crate) fn migrations() -> Option<u64> {
-    let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
-    let count =
-        |name: &str| counters.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok());
-    Some(count("pgmigrate_success")? + count("pgmigrate_fail")?)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sys::faults::{self, FaultLog};
 
     #[test]
+    #[ignore = "needs perf events: kernel.perf_event_paranoid of 2 or less"]
     fn pages_are_aligned_zero_and_already_mapped() {
         touch_stack();
         touch_code();
         for (len, align) in [(0, PAGE), (1, PAGE), (5000, PAGE), (700_000, 2 << 20)] {
             let mut pages = Pages::<u32>::zeroed(len).unwrap();
             assert_eq!(pages.as_ptr().addr() % align, 0);
-            let before = faults();
+            let log = FaultLog::open().unwrap().start().unwrap();
+            let (first, before) = (log.len(), faults::total());
             assert!(pages.iter().all(|&word| word == 0));
             black_box(&mut pages).fill(1);
-            assert_eq!(faults(), before, "{len} words");
+            let (end, total) = (log.len(), faults::total() - before);
+            assert_eq!(log.own(first..end, total), 0, "{len} words");
         }
         assert!(Pages::<u32>::zeroed(usize::MAX / 4).is_err());
     }

@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod clock;
+pub(crate) mod cores;
+pub(crate) mod faults;
 pub(crate) mod heap;
 pub(crate) mod memory;
 pub(crate) mod sched;

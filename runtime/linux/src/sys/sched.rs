@@ -2,14 +2,15 @@
 
 use std::{fs, io, mem, ptr};
 
-use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity, sched_setaffinity};
+use core_affinity::CoreId;
+use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CpuSet, Pid, gettid, sched_setaffinity};
 
-use super::checked;
+use super::{checked, memory};
 
 /// The CPUs that the calling thread may use, by number. Isolated ones are normally not among them.
 pub(crate) fn allowed_cpus() -> Vec<usize> {
-    let set = sched_getaffinity(None).unwrap_or_default();
-    (0..CpuSet::MAX_CPU).filter(|&cpu| set.is_set(cpu)).collect()
+    core_affinity::get_core_ids().unwrap_or_default().into_iter().map(|core| core.id).collect()
 }
 
 /// The CPUs that the kernel keeps other work away from.
@@ -30,6 +31,12 @@ fn set_affinity(thread: Option<Pid>, cpus: &[usize]) -> io::Result<()> {
     let mut set = CpuSet::new();
     cpus.iter().filter(|&&cpu| cpu < CpuSet::MAX_CPU).for_each(|&cpu| set.set(cpu));
     Ok(sched_setaffinity(thread, &set)?)
+}
+
+/// Pins the calling thread to the CPU of this number, and says whether the kernel has.
+pub(crate) fn pin(cpu: usize) -> bool {
+    // The id is the kernel's number. A place in the library's list is not, since that leaves isolated CPUs out.
+    cpu < CpuSet::MAX_CPU && core_affinity::set_for_current(CoreId { id: cpu }) && allowed_cpus() == [cpu]
 }
 
 /// Confines the calling thread to `cpus`.
@@ -80,6 +87,21 @@ pub(crate) fn set_fifo(priority: u8) -> io::Result<()> {
     }
 }
 
+/// As [`set_fifo`], or else at the highest priority that `ulimit -r` allows, if any.
+pub(crate) fn raise_priority(priority: u8) {
+    let allowed = || getrlimit(Resource::Rtprio).current.unwrap_or(u64::MAX).min(priority.into()) as u8;
+    _ = set_fifo(priority).or_else(|_| set_fifo(allowed()));
+}
+
+/// Keeps signals, other programs and a shortage of memory from holding up the calling thread, as far as
+/// that is allowed: it blocks signals, takes a SCHED_FIFO `priority`, and locks the process's memory.
+pub fn shield_thread(priority: u8) {
+    _ = block_signals();
+    raise_priority(priority);
+    lower_timer_slack();
+    _ = memory::lock();
+}
+
 /// Stops the kernel from delaying the calling thread's wake-ups by 50 µs to batch them.
 pub(crate) fn lower_timer_slack() {
     let _ = rustix::thread::set_current_timer_slack(Some(std::num::NonZeroU64::MIN));
@@ -124,6 +146,7 @@ mod tests {
         assert_eq!(allowed_cpus(), all[..1]);
         drop(confinement);
         assert_eq!(allowed_cpus(), all);
-        assert!(confine(&[usize::MAX]).is_err());
+        assert!(!pin(usize::MAX) && pin(all[0]));
+        assert_eq!(allowed_cpus(), all[..1]);
     }
 }

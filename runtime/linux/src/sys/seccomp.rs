@@ -10,6 +10,7 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_long, c_void};
+use std::sync::OnceLock;
 use std::{io, mem, ptr};
 
 use seccompiler::{
@@ -34,9 +35,16 @@ const TEARDOWN_KEY: u64 = 0x7E4D_03A1 << 32;
 /// Lets `getrusage` count faults around the loop. It is another key, because it may linger in its register.
 pub(super) const USAGE_KEY: u64 = 0x5A6E_91C7 << 32;
 
+/// The `si_code` of a SIGSYS that a filter raised. Only then does the signal describe a system call.
+const SYS_SECCOMP: c_int = 1;
+
+/// What the program did on SIGSYS before.
+static EARLIER: OnceLock<libc::sigaction> = OnceLock::new();
+
 thread_local! {
     // With a constant start and no destructor, these are safe to use in a signal handler.
     static VIOLATION: Cell<Option<c_int>> = const { Cell::new(None) };
+    static CONFINED: Cell<bool> = const { Cell::new(false) };
     static ENDING: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -52,14 +60,22 @@ impl Drop for Teardown {
 /// The start of `siginfo_t` as the kernel fills it for SIGSYS.
 #[repr(C)]
 struct SigsysInfo {
-    signal_errno_code: [c_int; 3],
+    signal_errno: [c_int; 2],
+    code: c_int,
     call_address: *mut c_void,
     syscall: c_int,
 }
 
+type Handler = extern "C" fn(c_int, *const SigsysInfo, *mut libc::ucontext_t);
+
 extern "C" fn on_sigsys(_: c_int, info: *const SigsysInfo, context: *mut libc::ucontext_t) {
     // SAFETY: the kernel passes a handler installed with SA_SIGINFO these two, valid and unshared.
-    let (info, registers) = unsafe { (&*info, &mut (*context).uc_mcontext) };
+    let info = unsafe { &*info };
+    if info.code != SYS_SECCOMP || !CONFINED.get() {
+        return pass_on(info, context);
+    }
+    // SAFETY: as above.
+    let registers = unsafe { &mut (*context).uc_mcontext };
     let call = c_long::from(info.syscall);
     let outcome = if ENDING.get() && AT_TEARDOWN.contains(&call) {
         call_with_key(call, registers)
@@ -72,6 +88,24 @@ extern "C" fn on_sigsys(_: c_int, info: *const SigsysInfo, context: *mut libc::u
     #[cfg(target_arch = "aarch64")]
     let result = &mut registers.regs[0];
     *result = outcome as _;
+}
+
+/// Does with a signal that `kill` or another filter raised what the program would have done.
+fn pass_on(info: &SigsysInfo, context: *mut libc::ucontext_t) {
+    let (handler, flags) =
+        EARLIER.get().map_or((libc::SIG_DFL, 0), |action| (action.sa_sigaction, action.sa_flags));
+    // SAFETY: these calls are async-signal-safe, and a handler has the signature that its flags say.
+    unsafe {
+        match handler {
+            libc::SIG_IGN => {}
+            // On the confined thread the call is forbidden while SIGSYS is blocked, which ends the process too.
+            libc::SIG_DFL => _ = (libc::signal(libc::SIGSYS, libc::SIG_DFL), libc::raise(libc::SIGSYS)),
+            _ if flags & libc::SA_SIGINFO == 0 => {
+                mem::transmute::<usize, extern "C" fn(c_int)>(handler)(libc::SIGSYS)
+            }
+            _ => mem::transmute::<usize, Handler>(handler)(libc::SIGSYS, info, context),
+        }
+    }
 }
 
 /// Makes a trapped call again, and gives its result as the kernel does.
@@ -110,10 +144,16 @@ pub(crate) fn confine() -> io::Result<()> {
     // SAFETY: zero is a valid `sigaction`, and the handler is async-signal-safe with the right signature.
     checked(unsafe {
         let mut action: libc::sigaction = mem::zeroed();
+        EARLIER.get_or_init(|| {
+            let mut earlier = action;
+            libc::sigaction(libc::SIGSYS, ptr::null(), &mut earlier);
+            earlier
+        });
         action.sa_sigaction = on_sigsys as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO;
         libc::sigaction(libc::SIGSYS, &action, ptr::null_mut())
     })?;
+    CONFINED.set(true);
     seccompiler::apply_filter(&program).map_err(io::Error::other)?;
     // Freeing the program may have made the allocator try to trim its heap.
     drop(program);

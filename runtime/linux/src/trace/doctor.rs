@@ -6,7 +6,7 @@ use std::{fs, thread};
 use rustix::process::{Resource, getrlimit};
 use tickwell_log::trace::Finding;
 
-use crate::run::DEFAULT_PRIORITY;
+use crate::options::DEFAULT_PRIORITY;
 use crate::sys::sched::{self, parse_cpus};
 
 const CPUS: &str = "/sys/devices/system/cpu";

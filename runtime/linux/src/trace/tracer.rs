@@ -11,9 +11,9 @@ use tickwell_plan::{Fault, Frame, Isa, Oracle, Plan};
 use super::reporter::Shared;
 use super::usage::UsageFiles;
 use crate::Step;
-use crate::run::tally::Counts;
 use crate::sys::clock;
 use crate::sys::memory::Pages;
+use crate::tally::Counts;
 
 pub(super) const MARKS_PER_SLOT: usize = 7;
 /// A tick may be followed by a count of each kind that the tick thread keeps.
@@ -227,7 +227,7 @@ impl Tracer {
 
     /// Queues the tick that has ended, if one has, and what was counted since the one before.
     #[inline]
-    pub(crate) fn publish(&mut self, counts: &Counts, skipped_samples: u64) {
+    pub(crate) fn publish(&mut self, counts: &Counts) {
         let at_ns = match self.ended.take() {
             Some(tick) => {
                 let throttled = std::mem::replace(&mut self.throttled, counts.throttled) != counts.throttled;
@@ -240,7 +240,7 @@ impl Tracer {
             }
             None => return,
         };
-        let counts = [counts.overruns, counts.idle_releases, counts.stale_inputs + skipped_samples];
+        let counts = [counts.overruns, counts.idle_releases, counts.stale_inputs];
         for ((counter, count), queued) in COUNTERS.into_iter().zip(counts).zip(&mut self.queued) {
             // A count that finds no room goes with a later one.
             if count > *queued
@@ -291,11 +291,11 @@ mod tests {
         let (mut tracer, mut taken) = tracer(4, Vec::new());
         for overruns in [0, 0, 1, 2, 3] {
             tracer.ticked(stamp(0, 1), [].into_iter());
-            tracer.publish(&Counts { overruns, ..Counts::default() }, 0);
+            tracer.publish(&Counts { overruns, ..Counts::default() });
         }
         assert_eq!(tracer.shared.lost.load(Relaxed), 3);
         taken.read_chunk(4).unwrap().commit_all();
-        tracer.publish(&Counts { overruns: 3, idle_releases: IDLE_BATCH, ..Counts::default() }, 0);
+        tracer.publish(&Counts { overruns: 3, idle_releases: IDLE_BATCH, ..Counts::default() });
         assert!(matches!(taken.pop(), Ok(Slot::Count { counter: Counter::Overruns, amount: 3, .. })));
         assert!(matches!(
             taken.pop(),

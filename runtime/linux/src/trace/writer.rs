@@ -13,7 +13,7 @@ use tickwell_log::trace::{Appender, Counter, Event, Header, TRAILER_DIGITS, Tick
 use super::reporter::{Reporter, Shared};
 use super::tracer::{Slot, Timed};
 use super::usage::{Attribution, Usage};
-use crate::run::Signals;
+use crate::handle::Signals;
 use crate::sys::clock::{self, NS_PER_SECOND};
 use crate::{Error, ErrorKind, Sink, Step, Summary};
 

@@ -1,13 +1,13 @@
 //! Starting an IIO device's buffer, and reading it a scan at a time.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::attributes::{mounted, offset_and_scale};
 use super::scan::{Element, lay_out};
 use crate::driver::{Reading, Source};
+use crate::kinds::inlet::Inlet;
 use crate::kinds::node;
 use crate::kinds::sysfs::{at, set};
 
@@ -36,7 +36,7 @@ struct Term {
 }
 
 pub(super) struct Buffer {
-    node: File,
+    node: Inlet,
     folder: PathBuf,
     elements: BTreeMap<String, Element>,
     /// The terms that add up to each value.
@@ -64,7 +64,7 @@ fn clear(folder: &Path) -> io::Result<Vec<String>> {
 impl Buffer {
     pub(super) fn open(Settings { folder, node, channels, trigger, len }: &Settings) -> io::Result<Self> {
         // Only one program can have the node open, so this comes before any setting is changed.
-        let node = node::open(node, false).map_err(|error| at(node, error))?;
+        let node = node::open(node, false).and_then(Inlet::new).map_err(|error| at(node, error))?;
         let names = clear(folder)?;
         let (elements, values, scan) = Default::default();
         let mut buffer = Self { node, folder: folder.clone(), elements, values, scan, filled: 0 };
@@ -123,7 +123,7 @@ impl Buffer {
 
 impl Source for Buffer {
     fn read(&mut self, values: &mut [f32]) -> io::Result<Reading> {
-        match node::read(&self.node, &mut self.scan[self.filled..])? {
+        match self.node.read(&mut self.scan[self.filled..])? {
             Some(0) => return Err(io::Error::other("its buffer has ended")),
             len => self.filled += len.unwrap_or(0),
         }
@@ -138,6 +138,10 @@ impl Source for Buffer {
             *value = terms.iter().map(share).sum::<f64>() as f32;
         }
         Ok(Reading::Sample(self.elements.get(TIMESTAMP).map(|element| element.raw(&self.scan, 0))))
+    }
+
+    fn arrival(&self) -> Option<std::time::Instant> {
+        self.node.arrival()
     }
 }
 

@@ -6,12 +6,14 @@ use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 
 use rustix::fs::{OFlags, fcntl_setfl};
 
 use super::serial::{DEFAULT_BAUD, Transmitter, configure_port};
+use crate::guardian::SafeWrite;
+use crate::kinds::inlet::Inlet;
 use crate::kinds::node;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,21 +25,21 @@ pub(super) enum Link {
 }
 
 impl Link {
-    pub(super) fn receiver(&self) -> io::Result<OwnedFd> {
+    pub(super) fn receiver(&self) -> io::Result<Inlet> {
         match self {
             // The standard library's handle has a buffer, which `poll` cannot see.
-            Self::Stdin => io::stdin().as_fd().try_clone_to_owned(),
-            Self::Serial { path, baud } => open_port(path, *baud, false).map(Into::into),
-            Self::Pipe { path } => open_pipe(path, false).map(Into::into),
+            Self::Stdin => io::stdin().as_fd().try_clone_to_owned().and_then(Inlet::new),
+            Self::Serial { path, baud } => open_port(path, *baud, false).and_then(Inlet::new),
+            Self::Pipe { path } => open_pipe(path, false).and_then(Inlet::new),
             Self::Udp { address } => {
                 let socket = UdpSocket::bind(address)?;
-                socket.set_nonblocking(true).map(|()| socket.into())
+                socket.set_nonblocking(true).and_then(|()| Inlet::new(socket))
             }
         }
     }
 
     /// Fails if its path no longer leads to `receiver`. A pipe that was removed and made again only falls silent.
-    pub(super) fn check_leads_to(&self, receiver: &OwnedFd) -> io::Result<()> {
+    pub(super) fn check_leads_to(&self, receiver: &Inlet) -> io::Result<()> {
         let (Self::Serial { path, .. } | Self::Pipe { path }) = self else { return Ok(()) };
         let [open, named] =
             [rustix::fs::fstat(receiver)?, rustix::fs::stat(path)?].map(|file| (file.st_dev, file.st_ino));
@@ -121,6 +123,16 @@ impl Sender {
             Self::Serial(port) => port.send(message),
             Self::Pipe(file) => file.write_all(message),
             Self::Udp(socket, address) => socket.send_to(message, *address).map(drop),
+        }
+    }
+
+    /// Sending `message`, for a guardian to do.
+    pub(super) fn safe_write(&self, message: Vec<u8>) -> io::Result<SafeWrite> {
+        match self {
+            Self::Serial(Transmitter { port: file, .. }) | Self::Pipe(file) => {
+                SafeWrite::bytes(file, message)
+            }
+            Self::Udp(socket, address) => SafeWrite::datagram(socket, *address, message),
         }
     }
 

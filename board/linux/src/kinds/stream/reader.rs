@@ -1,11 +1,11 @@
 //! A sensor that is a stream of bytes: a link, and a decoder for its format.
 
 use std::io;
-use std::os::fd::OwnedFd;
+use std::time::Instant;
 
 use super::link::Link;
 use crate::driver::{Reading, Source};
-use crate::kinds::node;
+use crate::kinds::inlet::Inlet;
 
 /// Enough for any datagram.
 const READ_BYTES: usize = 64 << 10;
@@ -18,7 +18,7 @@ pub(crate) trait Decoder: Send {
 
 pub(super) struct Reader {
     link: Link,
-    receiver: OwnedFd,
+    receiver: Inlet,
     decoder: Box<dyn Decoder>,
     chunk: Vec<u8>,
     /// What has come, of which the first `used` bytes are decoded.
@@ -30,7 +30,7 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(link: Link, receiver: OwnedFd, decoder: Box<dyn Decoder>, is_datagrams: bool) -> Self {
+    pub(super) fn new(link: Link, receiver: Inlet, decoder: Box<dyn Decoder>, is_datagrams: bool) -> Self {
         let (chunk, bytes) = (vec![0; READ_BYTES], Vec::new());
         Self { link, receiver, decoder, chunk, bytes, used: 0, is_datagrams, has_ended: false }
     }
@@ -48,7 +48,7 @@ impl Source for Reader {
             return Ok(Reading::End);
         }
         self.bytes.drain(..std::mem::take(&mut self.used));
-        match node::read(&self.receiver, &mut self.chunk)? {
+        match self.receiver.read(&mut self.chunk)? {
             Some(0) if self.link == Link::Stdin => self.has_ended = true,
             Some(0) if matches!(self.link, Link::Udp { .. }) => {}
             Some(0) => return Err(io::Error::other("the other end closed it")),
@@ -56,6 +56,10 @@ impl Source for Reader {
             None => self.link.check_leads_to(&self.receiver)?,
         }
         Ok(Reading::Nothing)
+    }
+
+    fn arrival(&self) -> Option<Instant> {
+        self.receiver.arrival()
     }
 }
 

@@ -58,7 +58,7 @@ fn ask_for_low_latency(port: &File) {
 /// The time is computed from the baud rate, since the kernel's count leaves out an adapter's own buffer, and
 /// `tcdrain` wakes up to a scheduler tick late.
 pub(super) struct Transmitter {
-    port: File,
+    pub(super) port: File,
     byte_time: Duration,
     /// When the last byte will have left.
     idle_at: Instant,

@@ -7,6 +7,7 @@ use tickwell_drivers::frame;
 
 use super::link::Sender;
 use crate::driver::Target;
+use crate::guardian::SafeWrite;
 
 pub(super) struct Writer {
     pub(super) sender: Sender,
@@ -14,18 +15,31 @@ pub(super) struct Writer {
     pub(super) bytes: Vec<u8>,
 }
 
+fn encode(is_text: bool, time: Option<Duration>, values: &[f32], bytes: &mut Vec<u8>) -> io::Result<()> {
+    bytes.clear();
+    if is_text {
+        values.iter().try_for_each(|value| write!(bytes, "{value:?},"))?;
+        bytes.pop();
+        bytes.push(b'\n');
+    } else {
+        // Only a safe value has the time 0, so a receiver can tell it from a command and need not.
+        let time_ns = time.map_or(0, |time| time.as_nanos().clamp(1, u64::MAX.into()) as u64);
+        bytes.resize(frame::len(values.len()), 0);
+        frame::encode(time_ns, values, bytes);
+    }
+    Ok(())
+}
+
 impl Target for Writer {
-    fn write(&mut self, time: Duration, values: &[f32]) -> io::Result<()> {
-        self.bytes.clear();
-        if self.is_text {
-            values.iter().try_for_each(|value| write!(self.bytes, "{value:?},"))?;
-            self.bytes.pop();
-            self.bytes.push(b'\n');
-        } else {
-            self.bytes.resize(frame::len(values.len()), 0);
-            frame::encode(time.as_nanos().try_into().unwrap_or(u64::MAX), values, &mut self.bytes);
-        }
+    fn write(&mut self, time: Option<Duration>, values: &[f32]) -> io::Result<()> {
+        encode(self.is_text, time, values, &mut self.bytes)?;
         self.sender.send(&self.bytes)
+    }
+
+    fn safe_write(&self, safe: &[f32]) -> io::Result<Option<SafeWrite>> {
+        let mut message = Vec::new();
+        encode(self.is_text, None, safe, &mut message)?;
+        self.sender.safe_write(message).map(Some)
     }
 
     fn takes_backlog(&self) -> bool {

@@ -123,7 +123,7 @@ fn stop_after(run: &Handle, length: Duration, period_ns: Option<u64>) -> Ending 
         let patience = if started.is_some() { longest_gap } else { longest_gap.max(START_PATIENCE) };
         if started.is_some_and(|started| started.elapsed() >= length) {
             break Ending::Lasted;
-        } else if tickwell_runtime::internal::are_ticks_done(run) {
+        } else if run.is_ticking_over() {
             break Ending::Early;
         } else if silence >= patience {
             break Ending::Silent(patience);

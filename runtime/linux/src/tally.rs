@@ -3,9 +3,9 @@
 use std::hint::black_box;
 
 use hdrhistogram::Histogram;
-use tickwell_tick::Rejection;
+use tickwell_tick::{Action, Rejection};
 
-use crate::Percentiles;
+use crate::summary::Percentiles;
 use crate::sys::clock::NS_PER_SECOND;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -22,6 +22,13 @@ pub(crate) struct Counts {
     /// The first and the latest rejected tick, with their numbers.
     pub(crate) first_rejection: Option<(u64, Rejection)>,
     pub(crate) last_rejection: Option<(u64, Rejection)>,
+}
+
+impl Counts {
+    /// Whether the fault policy has asked for the run to end.
+    pub(crate) fn is_stopped_by_fault(&self) -> bool {
+        self.last_rejection.is_some_and(|(_, rejection)| rejection.action == Action::Stop)
+    }
 }
 
 /// A distribution of durations.

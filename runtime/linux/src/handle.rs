@@ -4,9 +4,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
-use tickwell_store::Client;
+use tickwell_store::{Client, StoreReport};
 
-use crate::StoreReport;
 use crate::trace::Reporter;
 
 /// A flag that is raised once. What its raiser did before is visible to whoever sees it raised.
@@ -48,6 +47,8 @@ pub(crate) struct Signals {
     pub(crate) ticks: AtomicU64,
     /// No output comes before this time.
     pub(crate) next_release_ns: AtomicU64,
+    /// The latest motion during which an actuator has been at its safe value.
+    pub(crate) interrupted_motion: AtomicU64,
     /// Samples that found the queue full.
     pub(crate) overflowed_inputs: AtomicU64,
     /// How often the flight record has been erased, because the app forgot something.
@@ -75,6 +76,11 @@ impl Handle {
     /// How the store stands, if there is one. This never waits for the disk.
     pub fn store_report(&self) -> Option<StoreReport> {
         self.0.store.get().map(Client::report)
+    }
+
+    /// Whether the last tick has been. The state may yet have to be saved.
+    pub fn is_ticking_over(&self) -> bool {
+        self.0.ticks_done.is_raised()
     }
 
     /// Whether the run is over, or its runner was dropped.

@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::OnMismatch;
+use tickwell_store::OnMismatch;
+
+/// The tick thread's: above the kernel's interrupt threads, at 50, and below its watchdogs, at 99.
+pub(crate) const DEFAULT_PRIORITY: u8 = 80;
 
 /// What releases a tick.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -1,0 +1,103 @@
+//! An actuator's end of a run.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::time::{Duration, Instant};
+
+use tickwell_tick::{Reaction, Watchdog};
+
+use super::pumps::{Output, output_nap_ns};
+use crate::handle::Signals;
+use crate::queue::End;
+use crate::sys::{clock, sched};
+
+/// Below the tick thread's default, and above the kernel's interrupt threads.
+const PRIORITY: u8 = 70;
+
+/// What one actuator is to be sent, straight from the tick thread, which never waits for it.
+///
+/// It gives only commands that are in time, and after a safe value only those of a state that has started again.
+#[derive(Debug)]
+pub struct Outlet {
+    outputs: End<Output>,
+    watchdog: Watchdog,
+    timeout_ns: u64,
+    signals: Arc<Signals>,
+    other_cpus: Vec<usize>,
+}
+
+/// What an [`Outlet`] gives.
+#[derive(Clone, Copy, Debug)]
+pub enum Delivery<'a> {
+    /// A tick's outputs.
+    Command {
+        /// The time of its sample.
+        time: Duration,
+        /// Its row of outputs.
+        row: &'a [f32],
+        /// When the safe value is due, unless another command comes.
+        deadline: Instant,
+    },
+    /// The fault policy asks for the safe value.
+    Safe,
+}
+
+impl Outlet {
+    pub(super) fn new(outputs: End<Output>, timeout_ns: u64, signals: Arc<Signals>, cpus: &[usize]) -> Self {
+        Self { outputs, watchdog: Watchdog::new(timeout_ns), timeout_ns, signals, other_cpus: cpus.into() }
+    }
+
+    /// Moves the calling thread off the tick's core, and gives it a real-time priority if that is allowed.
+    pub fn adopt_thread(&self) {
+        _ = sched::confine(&self.other_cpus);
+        sched::raise_priority(PRIORITY);
+    }
+
+    /// Takes the oldest output that waits, if any does, and has `send` send what follows from it.
+    ///
+    /// One that `takes_backlog` gets every output younger than half the timeout, and any other only the newest.
+    pub fn take(&mut self, takes_backlog: bool, send: impl FnOnce(Delivery<'_>)) -> bool {
+        let (has_newer, now_ns) = (self.outputs.waiting() > 1, clock::now_ns());
+        let judge = |output: &mut Output| {
+            let is_recent = takes_backlog && now_ns.saturating_sub(output.due_ns) < self.timeout_ns / 2;
+            match self.watchdog.judge(output.command, output.due_ns, now_ns, has_newer && !is_recent) {
+                Reaction::Send => {
+                    let deadline = clock::instant_at(self.watchdog.deadline_ns().unwrap_or(now_ns));
+                    send(Delivery::Command { time: output.step.time, row: &output.values, deadline });
+                }
+                Reaction::SendSafe => send(Delivery::Safe),
+                Reaction::Interrupt => _ = self.signals.interrupted_motion.fetch_max(output.motion, Relaxed),
+                Reaction::Ignore => {}
+            }
+        };
+        self.outputs.pass(judge).is_some()
+    }
+
+    /// Drops the oldest output that waits, if any does, while there is no device to send it to.
+    pub fn discard(&mut self) -> bool {
+        self.outputs.pass(|_| {}).is_some()
+    }
+
+    /// When the safe value is due, if commands drive the actuator.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.watchdog.deadline_ns().map(clock::instant_at)
+    }
+
+    /// Says that the actuator has gone to its safe value, or is lost.
+    pub fn rest(&mut self) {
+        self.watchdog.rest();
+    }
+
+    /// Whether no output will be added.
+    pub fn is_closed(&self) -> bool {
+        self.signals.ticks_done.is_raised()
+    }
+
+    /// Sleeps until another output may have come, but not beyond `latest`.
+    pub fn wait(&self, latest: Instant) {
+        let release_ns = self.signals.next_release_ns.load(Acquire);
+        if !self.outputs.is_ready() {
+            clock::sleep_until(clock::ns_at(latest).min(clock::now_ns() + output_nap_ns(release_ns)));
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Choosing a core for a tick thread, so that two apps share one only if they must.
+//!
+//! A run holds a socket whose abstract name has its core's number. The kernel frees the name however the
+//! process ends, and every user sees it. Nothing is ever sent to it.
+
+use std::io;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use super::sched;
+
+/// How many runs on one core can be told apart.
+const SEATS: usize = 16;
+
+/// The core that a thread is pinned to. Other runs avoid it until this is dropped.
+#[derive(Debug)]
+pub(crate) struct Core {
+    pub(crate) cpu: usize,
+    /// Whether another run had it first.
+    pub(crate) is_shared: bool,
+    _seat: Option<UnixDatagram>,
+}
+
+fn name(cpu: usize, seat: usize) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("tickwell/cpu/{cpu}/{seat}"))
+}
+
+/// How many runs have their tick threads on `cpu`.
+pub(crate) fn runs_on(cpu: usize) -> usize {
+    let Ok(probe) = UnixDatagram::unbound() else { return 0 };
+    (0..SEATS).filter(|&seat| name(cpu, seat).and_then(|name| probe.connect_addr(&name)).is_ok()).count()
+}
+
+/// Pins the calling thread to the first of `cpus` that has the fewest runs, and that the kernel allows.
+pub(crate) fn take(mut cpus: Vec<usize>) -> Option<Core> {
+    cpus.sort_by_cached_key(|&cpu| runs_on(cpu));
+    // Of two runs that start together only one gets a first seat, and the other tries the next core.
+    let mut seats = (0..SEATS).flat_map(|seat| cpus.iter().map(move |&cpu| (cpu, seat)));
+    let seated = seats.find_map(|(cpu, seat)| {
+        let seat = UnixDatagram::bind_addr(&name(cpu, seat).ok()?).ok().filter(|_| sched::pin(cpu))?;
+        Some(Core { cpu, is_shared: runs_on(cpu) > 1, _seat: Some(seat) })
+    });
+    let unseated = || cpus.iter().find(|&&cpu| sched::pin(cpu));
+    seated.or_else(|| unseated().map(|&cpu| Core { cpu, is_shared: runs_on(cpu) > 0, _seat: None }))
+}
+
+/// The CPUs for a run's other threads: not its tick's, nor another run's, as far as any are left.
+pub(crate) fn others(tick_cpu: Option<usize>) -> Vec<usize> {
+    let without = |cpus: Vec<usize>, is_taken: &dyn Fn(usize) -> bool| {
+        let left: Vec<_> = cpus.iter().copied().filter(|&cpu| !is_taken(cpu)).collect();
+        if left.is_empty() { cpus } else { left }
+    };
+    without(without(sched::allowed_cpus(), &|cpu| Some(cpu) == tick_cpu), &|cpu| runs_on(cpu) > 0)
+}
