@@ -133,8 +133,9 @@ def main() -> None:
             ours, velocity, acceleration = accuracy(Path(name), recording)
             print(f"{recording.path.name}: {ours:.3f}°, which is {ours / velocity:.0%} of", end=" ")
             print(f"constant velocity's {velocity:.3f}°; constant acceleration {acceleration:.3f}°")
+            is_met &= ours < velocity
             if recording.path in paths:
-                is_met &= ours <= 0.4 * velocity and ours < acceleration
+                is_met &= ours <= 0.35 * velocity and ours < acceleration
                 panels.append(restarts(Path(name), recording))
             if recording.path == paths[0]:
                 is_met &= after_rest(Path(name), recording, args.rest)

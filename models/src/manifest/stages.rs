@@ -14,7 +14,8 @@ use crate::stages::{Kind, Stage};
 /// Signals that one stage reads.
 const MAX_SOURCES: usize = 256;
 /// Keys that change how a stage learns or answers, and not what its stored state means.
-const TUNING: &str = "forgetting ridge rate rest cautious top temperature threshold merge novelty evict pin";
+const TUNING: &str =
+    "forgetting ridge rate rest cautious guarded top temperature threshold merge novelty evict pin";
 /// The keys that some kind of stage requires.
 const EXAMPLES: &str = r#"kind = "window"; from = "SIGNAL"; shape = [4, 3]; axes = [1, 0]; unit = "deg/s"; range = [-1, 1]
 per_tick = 0.1; size = 576; length = 5; window = "hann"; hop = 128; by = "SIGNAL"; dt = "SIGNAL"; bands = 80

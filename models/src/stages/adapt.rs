@@ -4,10 +4,12 @@
 //! square root of the inverse covariance, as Potter does: a matrix times its own transpose cannot turn
 //! indefinite, however it is rounded, and the root needs half the digits.
 
+mod guard;
+
 use tickwell_bundle::layer::{ERRORS, FROZEN, ROOT, UPDATES, WEIGHTS};
 use tickwell_plan::Op;
 
-use super::{Result, Site};
+use super::site::{Result, Site};
 use crate::graph::Value;
 use crate::problem::Problem;
 
@@ -39,6 +41,7 @@ pub(crate) struct Adapt {
     pub rest: Option<f32>,
     pub outlier: Option<f32>,
     pub bias: bool,
+    pub guarded: bool,
     /// Which of the sources each is.
     pub base: Option<usize>,
     pub when: Option<usize>,
@@ -53,21 +56,17 @@ struct Example {
     exists: Value,
 }
 
-impl Site<'_> {
-    /// A source with one axis.
-    pub(super) fn flat(&mut self, source: usize) -> Result<Value> {
-        let value = &self.sources[source].value;
-        Ok(self.reshape(value, &[value.elements()])?)
-    }
-
-    /// A source that must be one number.
-    pub(super) fn single(&mut self, source: usize) -> Result<Value> {
-        if self.sources[source].value.elements() != 1 {
-            return Err(self.misshapen(source, "one number"));
+impl Example {
+    /// `x` and the base, if there is one, joined by `op`.
+    fn with_base(&self, s: &mut Site<'_>, op: Op, x: &Value) -> Result<Value> {
+        match &self.base {
+            Some(base) => Ok(s.binary(op, x, base)?),
+            None => Ok(x.clone()),
         }
-        self.flat(source)
     }
+}
 
+impl Site<'_> {
     /// The sum of squares of a vector, with one axis.
     fn squares(&mut self, x: &Value) -> Result<Value> {
         let sum = self.einsum("n,n->", x, x)?;
@@ -78,6 +77,13 @@ impl Site<'_> {
     pub(super) fn above(&mut self, x: &Value, limit: f32) -> Result<Value> {
         let limit = self.scalar(limit)?;
         Ok(self.binary(Op::Less, &limit, x)?)
+    }
+
+    /// `mean`, moved by `share` of the way to `x`.
+    fn towards(&mut self, mean: &Value, x: &Value, share: &Value) -> Result<Value> {
+        let change = self.binary(Op::Sub, x, mean)?;
+        let change = self.binary(Op::Mul, &change, share)?;
+        Ok(self.binary(Op::Add, mean, &change)?)
     }
 
     /// `matrix + column · rowᵀ`.
@@ -96,11 +102,13 @@ impl Adapt {
         let (inputs, outputs) = (now.input.elements(), target.elements());
         let (weights, weights_slot) = s.state(WEIGHTS, &[outputs, inputs])?;
         let (updates, updates_slot) = s.state(UPDATES, &[1])?;
-        let learns = self.gate(s, &past)?;
+        let is_due = self.is_due(s, &past)?;
+        let learns = self.gate(s, &past, &is_due)?;
         let counted = s.binary(Op::Add, &updates, &learns)?;
         s.program.keep(updates_slot, &counted)?;
 
-        let guess = predict(s, &weights, &past, None)?;
+        let fitted = predict(s, &weights, &past.input, None)?;
+        let guess = past.with_base(s, Op::Add, &fitted)?;
         let error = s.binary(Op::Sub, &target, &guess)?;
         let trust = self.trust(s, &error, &learns)?;
         let (gain, roots) = match self.rule {
@@ -117,10 +125,15 @@ impl Adapt {
         // With no delay, the lesson is this tick's answer, and must not be used for it.
         let is_early = self.delay == 0;
         let root = roots.as_ref().map(|[before, after]| if is_early { before } else { after });
-        let result = match (is_early, root) {
-            (true, None) => guess,
-            _ => predict(s, if is_early { &weights } else { &learned }, &now, root)?,
+        let mut correction = match (is_early, root) {
+            (true, None) => fitted,
+            _ => predict(s, if is_early { &weights } else { &learned }, &now.input, root)?,
         };
+        if self.guarded {
+            let needed = past.with_base(s, Op::Sub, &target)?;
+            correction = self.guard(s, &correction, &needed, &is_due)?;
+        }
+        let result = now.with_base(s, Op::Add, &correction)?;
         let shape = s.sources[TARGET].value.shape();
         Ok(s.reshape(&result, shape)?)
     }
@@ -149,17 +162,8 @@ impl Adapt {
         }
         let parts: Vec<Value> = [input].into_iter().chain(base).chain([exists]).cloned().collect();
         let row = s.concat(&parts, 0)?;
-        // A rejected tick leaves the queue as it is, so an example that overflowed its lesson would never leave.
-        let squares = s.squares(&row)?;
-        let is_tame = s.binary_with(Op::Less, &squares, self.most_squares())?;
-        let row = s.binary(Op::Mul, &row, &is_tame)?;
         let (inputs, width) = (input.elements(), row.elements());
-        let (queue, slot) = s.state(".pending", &[self.delay, width])?;
-        let row = s.reshape(&row, &[1, width])?;
-        let longer = s.concat(&[queue.clone(), row], 0)?;
-        let next = s.slice(&longer, 0, 1..self.delay + 1)?;
-        s.program.keep(slot, &next)?;
-        let oldest = s.index(&queue, 0, 0)?;
+        let oldest = self.queued(s, ".pending", &row)?;
         Ok(Example {
             input: s.slice(&oldest, 0, 0..inputs)?,
             base: base.as_ref().map(|_| s.slice(&oldest, 0, inputs..width - 1)).transpose()?,
@@ -167,16 +171,38 @@ impl Adapt {
         })
     }
 
+    /// Adds `row` to a queue in the state, and gives the row of `delay` ticks ago.
+    fn queued(&self, s: &mut Site<'_>, suffix: &str, row: &Value) -> Result<Value> {
+        // A rejected tick leaves the queue as it is, so a row that overflowed its lesson would never leave.
+        let (row, width) = (self.tamed(s, row)?, row.elements());
+        let (queue, slot) = s.state(suffix, &[self.delay, width])?;
+        let row = s.reshape(&row, &[1, width])?;
+        let longer = s.concat(&[queue.clone(), row], 0)?;
+        let next = s.slice(&longer, 0, 1..self.delay + 1)?;
+        s.program.keep(slot, &next)?;
+        Ok(s.index(&queue, 0, 0)?)
+    }
+
+    /// `row`, or zeros if it is so large that a lesson could overflow.
+    fn tamed(&self, s: &mut Site<'_>, row: &Value) -> Result<Value> {
+        let squares = s.squares(row)?;
+        let is_tame = s.binary_with(Op::Less, &squares, self.most_squares())?;
+        Ok(s.binary(Op::Mul, row, &is_tame)?)
+    }
+
+    /// 1 if this tick's target is the answer to `past`, and otherwise 0.
+    fn is_due(&self, s: &mut Site<'_>, past: &Example) -> Result<Value> {
+        let Some(when) = self.when else { return Ok(past.exists.clone()) };
+        let when = s.single(when)?;
+        let is_fresh = s.above(&when, 0.0)?;
+        Ok(s.binary(Op::Mul, &past.exists, &is_fresh)?)
+    }
+
     /// 1 if this tick learns, and otherwise 0.
-    fn gate(&self, s: &mut Site<'_>, past: &Example) -> Result<Value> {
+    fn gate(&self, s: &mut Site<'_>, past: &Example, is_due: &Value) -> Result<Value> {
         let (frozen, slot) = s.state(FROZEN, &[1])?;
         s.program.keep(slot, &frozen)?;
-        let mut learns = s.binary(Op::DropIf, &past.exists, &frozen)?;
-        if let Some(when) = self.when {
-            let when = s.single(when)?;
-            let is_due = s.above(&when, 0.0)?;
-            learns = s.binary(Op::Mul, &learns, &is_due)?;
-        }
+        let mut learns = s.binary(Op::DropIf, is_due, &frozen)?;
         if let Some(rest) = self.rest {
             let count = past.input.elements() - usize::from(self.bias);
             let input = s.slice(&past.input, 0, 0..count)?;
@@ -207,9 +233,7 @@ impl Adapt {
             let counted = s.binary_with(Op::Max, &counted, LEAST_SQUARES)?;
             let share = s.affine(&is_first, 1.0 - ERROR_SHARE, ERROR_SHARE)?;
             let share = s.binary(Op::Mul, &share, learns)?;
-            let change = s.binary(Op::Sub, &counted, &mean)?;
-            let change = s.binary(Op::Mul, &change, &share)?;
-            let next = s.binary(Op::Add, &mean, &change)?;
+            let next = s.towards(&mean, &counted, &share)?;
             s.program.keep(slot, &next)?;
         }
         let larger = s.binary(Op::Max, &squares, &limit)?;
@@ -300,17 +324,12 @@ fn restrain(s: &mut Site<'_>, root: &Value, learns: &Value, widest: f32) -> Resu
 }
 
 /// With a `root`, the layer's share fades for an input that is unlike those it has learned from.
-fn predict(s: &mut Site<'_>, weights: &Value, example: &Example, root: Option<&Value>) -> Result<Value> {
-    let mut result = s.einsum("mn,n->m", weights, &example.input)?;
-    if let Some(root) = root {
-        let seen = s.einsum("cn,n->c", root, &example.input)?;
-        let leverage = s.squares(&seen)?;
-        let doubt = s.unary(Op::Square, &leverage)?;
-        let doubt = s.affine(&doubt, 1.0, 1.0)?;
-        result = s.binary(Op::Div, &result, &doubt)?;
-    }
-    match &example.base {
-        Some(base) => Ok(s.binary(Op::Add, &result, base)?),
-        None => Ok(result),
-    }
+fn predict(s: &mut Site<'_>, weights: &Value, input: &Value, root: Option<&Value>) -> Result<Value> {
+    let result = s.einsum("mn,n->m", weights, input)?;
+    let Some(root) = root else { return Ok(result) };
+    let seen = s.einsum("cn,n->c", root, input)?;
+    let leverage = s.squares(&seen)?;
+    let doubt = s.unary(Op::Square, &leverage)?;
+    let doubt = s.affine(&doubt, 1.0, 1.0)?;
+    Ok(s.binary(Op::Div, &result, &doubt)?)
 }

@@ -29,6 +29,7 @@ pub(crate) struct AdaptKeys {
     rest: Option<At<f64>>,
     outlier: Option<At<f64>>,
     bias: Option<bool>,
+    guarded: Option<bool>,
 }
 
 impl AdaptKeys {
@@ -40,6 +41,7 @@ impl AdaptKeys {
             rest: number(&self.rest, 0.0..=1e12)?.map(|rest| rest as f32),
             outlier: number(&self.outlier, 1.5..=1e3)?.map(|outlier| outlier as f32),
             bias: self.bias.unwrap_or(true),
+            guarded: self.guarded.unwrap_or(false),
             base: s.source(&self.base),
             when: s.source(&self.when),
         })

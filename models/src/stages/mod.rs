@@ -19,5 +19,4 @@ mod tests;
 
 pub(crate) use self::memory::{FILLED, Fill};
 pub(crate) use self::site::Signal;
-use self::site::{Result, Site};
 pub(crate) use self::stage::{Kind, Stage};

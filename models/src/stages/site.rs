@@ -69,6 +69,20 @@ impl Site<'_> {
         Ok(self.program.state(&name, self.dtype, shape, &from.join(", "))?)
     }
 
+    /// A source with one axis.
+    pub fn flat(&mut self, source: usize) -> Result<Value> {
+        let value = &self.sources[source].value;
+        Ok(self.reshape(value, &[value.elements()])?)
+    }
+
+    /// A source that must be one number.
+    pub fn single(&mut self, source: usize) -> Result<Value> {
+        if self.sources[source].value.elements() != 1 {
+            return Err(self.misshapen(source, "one number"));
+        }
+        self.flat(source)
+    }
+
     /// Says that a source has the wrong shape, at its name.
     pub fn misshapen(&self, source: usize, wanted: &str) -> Problem {
         let (name, shape) = (&self.from[source], shape_text(self.sources[source].value.shape()));

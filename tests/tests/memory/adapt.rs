@@ -1,5 +1,7 @@
 //! `adapt` against its rules written plainly in `f64`, and the app that is built on it.
 
+use std::ops::Range;
+
 use tickwell_tests::Sandbox;
 use tickwell_tests::npz::Array;
 
@@ -94,7 +96,16 @@ fn long_rest_a_dead_input_and_a_jolt_leave_it_able_to_learn() {
 
 #[test]
 fn a_delayed_example_that_would_overflow_is_passed_over() {
-    for (keys, wild) in [("", 0), ("", 2), ("rule = 'nlms'", 2), ("outlier = 2", 0), ("outlier = 2", 1)] {
+    for (keys, wild) in [
+        ("", 0),
+        ("", 2),
+        ("rule = 'nlms'", 2),
+        ("outlier = 2", 0),
+        ("outlier = 2", 1),
+        ("guarded = true", 0),
+        ("guarded = true", 1),
+        ("guarded = true", 2),
+    ] {
         let x = noise(1, 400);
         let y = [&[0.0; 3], &x[..397]].concat();
         let mut signals = [x, y.clone(), vec![0.0; 400]];
@@ -120,6 +131,26 @@ fn an_outlier_teaches_little_and_a_lasting_change_is_learned() {
         };
         let (plain, wary) = (errors(""), errors("outlier = 2"));
         assert!(plain[0] > 1.0 && wary[0] < 0.05 && wary[1] < 0.05, "{rule}: {plain:?}, {wary:?}");
+    }
+}
+
+#[test]
+fn a_guarded_layer_falls_back_on_its_base_while_it_does_harm_even_if_frozen() {
+    let (x, zeros) = (noise(1, 600), [0.0; 600]);
+    for delay in [0, 3] {
+        let target = |slope: fn(usize) -> f32| -> Vec<f32> {
+            (0..600).map(|tick| if tick < delay { 0.0 } else { slope(tick) * x[tick - delay] }).collect()
+        };
+        let sandbox = adapting(1, &format!("base = 'b'\ndelay = {delay}\nguarded = true"));
+        run(&sandbox, [&x, &target(|_| 2.0), &zeros]);
+        sandbox.run("memory freeze s").ok();
+        let reversed = target(|tick| if (200..400).contains(&tick) { -2.0 } else { 2.0 });
+        let given = run(&sandbox, [&x, &reversed, &zeros]);
+        assert_eq!(given[250..400], zeros[250..400], "delay {delay}");
+        // Tick 200 is the first to be wrong, which its own answer cannot know.
+        for tick in (150..200 + usize::from(delay == 0)).chain(550..600) {
+            assert!((given[tick] - 2.0 * x[tick]).abs() < 0.02, "delay {delay}, tick {tick}");
+        }
     }
 }
 
@@ -197,35 +228,69 @@ fn rotations_compose_in_order_and_in_any_unit() {
     );
 }
 
+const DT: f32 = 0.004;
+
+/// What head-predict gives for turns about z, with `flags`.
+fn predict(sandbox: &Sandbox, rates: &[f32], dt: &[f32], flags: &str) -> Vec<f32> {
+    let gyro: Vec<f32> = rates.iter().flat_map(|&rate| [0.0, 0.0, rate]).collect();
+    let dt = Array::f32(&[rates.len(), 1], &dt[..rates.len()]);
+    sandbox.write("app.toml", HEAD_PREDICT);
+    sandbox.save("x.npz", &[("gyro", Array::f32(&[rates.len(), 3], &gyro)), ("dt", dt)]);
+    sandbox.run(&format!("run app.toml --input x.npz --output y.npz {flags}")).ok();
+    sandbox.load("y.npz", "rotation").values()
+}
+
+/// The error of `given` over `ticks`, as a ratio to that of constant velocity.
+fn error_ratio(given: &[f32], rates: &[f32], ticks: Range<usize>) -> f32 {
+    let error = |guess: &dyn Fn(usize) -> f32| {
+        let truth = |tick: usize| DT * rates[tick + 1..][..6].iter().sum::<f32>();
+        ticks.clone().map(|tick| (guess(tick) - truth(tick)).powi(2)).sum::<f32>().sqrt()
+    };
+    error(&|tick| given[3 * tick + 2]) / error(&|tick| 6.0 * DT * rates[tick])
+}
+
+fn smooth_rates() -> Vec<f32> {
+    (0..3000).map(|tick| tick as f32 * DT).map(|t| 2.0 * (9.0 * t).sin() + (31.0 * t).sin()).collect()
+}
+
+/// No prediction of a random walk beats constant velocity, and what smooth motion has taught does harm.
+#[test]
+fn head_predict_keeps_to_constant_velocity_where_nothing_is_better() {
+    let mut rates = smooth_rates();
+    for step in noise(1, 3000) {
+        rates.push(rates[rates.len() - 1] + 0.05 * step);
+    }
+    for first in [0, 3000] {
+        let rates = &rates[first..];
+        let given = predict(&Sandbox::new(), rates, &[DT; 6000], "");
+        let ratio = error_ratio(&given, rates, rates.len() - 2950..rates.len() - 6);
+        assert!(ratio < 1.01, "from tick {first}: {ratio}");
+    }
+}
+
+/// The store was written in version 1, by a layer with no guard, after it had run on [`smooth_rates`].
+#[test]
+fn head_predict_keeps_what_it_learned_without_a_guard() {
+    let (sandbox, rates) = (Sandbox::new(), smooth_rates());
+    sandbox.write("s", include_bytes!("../../fixtures/v1-head-predict.store"));
+    let [kept, cold] = ["--store s", ""]
+        .map(|flags| error_ratio(&predict(&sandbox, &rates[..100], &[DT; 100], flags), &rates, 40..100));
+    assert!(kept < 0.1 && kept < cold / 2.0, "{kept}, and {cold} from a cold start");
+}
+
 #[test]
 fn head_predict_beats_extrapolation_uses_no_future_sample_and_outlasts_lost_ones() {
-    const DT: f32 = 0.004;
-    let sandbox = Sandbox::new();
-    sandbox.write("app.toml", HEAD_PREDICT);
-    let rates: Vec<f32> =
-        (0..3000).map(|tick| tick as f32 * DT).map(|t| 2.0 * (9.0 * t).sin() + (31.0 * t).sin()).collect();
-    let predict = |rates: &[f32], dt: &[f32]| {
-        let gyro: Vec<f32> = rates.iter().flat_map(|&rate| [0.0, 0.0, rate]).collect();
-        let dt = Array::f32(&[rates.len(), 1], &dt[..rates.len()]);
-        sandbox.save("x.npz", &[("gyro", Array::f32(&[rates.len(), 3], &gyro)), ("dt", dt)]);
-        sandbox.run("run app.toml --input x.npz --output y.npz").ok();
-        sandbox.load("y.npz", "rotation").values()
-    };
+    let (sandbox, rates) = (Sandbox::new(), smooth_rates());
+    let predict = |rates: &[f32], dt: &[f32]| predict(&sandbox, rates, dt, "");
     let given = predict(&rates, &[DT; 3000]);
     assert_eq!(predict(&rates[..500], &[DT; 500]), given[..1500]);
-    let error = |guess: &dyn Fn(usize) -> f32| {
-        (1000..2990)
-            .map(|tick| (guess(tick) - DT * rates[tick + 1..][..6].iter().sum::<f32>()).powi(2))
-            .sum::<f32>()
-            .sqrt()
-    };
-    let ratio = error(&|tick| given[3 * tick + 2]) / error(&|tick| 6.0 * DT * rates[tick]);
+    let ratio = error_ratio(&given, &rates, 1000..2990);
     assert!(ratio < 0.1, "{ratio}");
 
     let mut dt = [DT; 3000];
     dt[2000] = 21.0 * DT;
     let broken = predict(&[&rates[..2000], &rates[2020..]].concat(), &dt);
-    let harm = |span: std::ops::Range<usize>| {
+    let harm = |span: Range<usize>| {
         span.map(|tick| (broken[3 * tick + 2] - given[3 * (tick + 20) + 2]).abs()).fold(0.0, f32::max)
     };
     assert!(harm(2000..2030) < 0.06 && harm(2030..2980) < 0.002, "{:?}", [2000..2030, 2030..2980].map(harm));
