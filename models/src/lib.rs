@@ -27,7 +27,7 @@ mod tests;
 
 use std::path::Path;
 
-pub use app::{Built, Options, Recorded, Source, draft, is_demo, load};
+pub use app::{Built, FIRST_DEMO_ID, Options, Recorded, Source, draft, is_demo, load};
 pub use constant::Constant;
 pub use error::{Declaration, Error};
 pub use manifest::devices::attach_flags;

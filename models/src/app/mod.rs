@@ -21,4 +21,4 @@ mod wiring;
 pub use built::Built;
 pub use draft::draft;
 pub use options::{Options, Recorded};
-pub use target::{Source, is_demo, load};
+pub use target::{FIRST_DEMO_ID, Source, is_demo, load};

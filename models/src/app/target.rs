@@ -17,6 +17,9 @@ const DEMO_MANIFEST: &[u8] = include_bytes!("../../apps/demo/app.toml");
 const DEMO_MODEL: &[u8] = include_bytes!("../../apps/demo/head.onnx");
 /// The name of the demo's `[model]` table.
 const DEMO_MODEL_NAME: &str = "head";
+/// The identity of the demo's first model, whose bundles and stores users still have. It has the present one's
+/// inputs and outputs, and each tensor of its state has a place there.
+pub const FIRST_DEMO_ID: &str = "4b952c2f6ba10e05ffac6fb2267b7b091f4d26e9bdb9d4988189ca5249190b17";
 
 /// What is to be compiled.
 #[derive(Clone, Copy, Debug)]
@@ -59,14 +62,11 @@ pub fn load(source: Source<'_>, options: &Options, recorded: Option<&Recorded>) 
     job.run()
 }
 
-/// Whether the bundle was compiled from the built-in app's model.
+/// Whether the bundle was compiled from the built-in app's model, or from its first one.
 pub fn is_demo(bundle: &Bundle) -> bool {
-    bundle.sources().is_ok_and(|sources| {
-        sources
-            .files
-            .values()
-            .any(|file| file.head(DEMO_MODEL.len() + 1).is_ok_and(|head| head == DEMO_MODEL))
-    })
+    let is_model = |file: &Blob| file.head(DEMO_MODEL.len() + 1).is_ok_and(|head| head == DEMO_MODEL);
+    bundle.app().model_id.to_string() == FIRST_DEMO_ID
+        || bundle.sources().is_ok_and(|sources| sources.files.values().any(is_model))
 }
 
 fn starts_as_bundle(path: &Path) -> bool {

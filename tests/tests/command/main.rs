@@ -6,6 +6,7 @@ mod binding;
 mod bundle_fuzz;
 mod bundles;
 mod contract;
+mod demo;
 mod manifests;
 mod model_limits;
 mod models;

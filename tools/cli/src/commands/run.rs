@@ -13,7 +13,7 @@ use tickwell_bundle::{App, limits};
 use tickwell_models::internal::{is_demo, units};
 use tickwell_runtime::{OnMismatch, Options, Pace, Runner, Sensor, Sink, Step, Summary};
 
-use super::demo::{Inclination, InclinationError};
+use super::demo::{self, Inclination, InclinationError};
 use super::live::{self, DeviceFlags};
 use super::tracing::TraceFlags;
 use crate::recording::{self, OutputFile, ReadFlags, Recording, Rows, Streamed};
@@ -177,7 +177,10 @@ impl Flags {
         let mut rows = if has_sensors { None } else { rows(&loaded, recording, self.ticks)? };
         self.adopt_rate(&mut loaded, rows.as_ref())?;
         let app = loaded.bundle.app();
-        let options = self.options(app)?;
+        let mut options = self.options(app)?;
+        if self.on_mismatch == OnMismatch::Refuse && demo::inherits(&loaded.bundle, self.store.as_deref()) {
+            options.on_mismatch = OnMismatch::Carry;
+        }
         let file = self.output_file(&loaded, rows.as_mut())?;
         let bundle = loaded.runtime()?;
         let total = [rows.as_ref().map(Rows::ticks).filter(|&ticks| ticks < u64::MAX), self.ticks]
