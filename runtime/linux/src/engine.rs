@@ -75,11 +75,23 @@ impl Engine {
         &mut self,
         time_ns: u64,
         begun: Begun,
+        marks: Option<&mut Marks>,
+    ) -> (Step, Outcome) {
+        self.finish_tick_on(None, time_ns, begun, marks)
+    }
+
+    /// The same, where a row that is `lent` stands for the machine's input.
+    #[inline]
+    pub(crate) fn finish_tick_on(
+        &mut self,
+        lent: Option<&[f32]>,
+        time_ns: u64,
+        begun: Begun,
         mut marks: Option<&mut Marks>,
     ) -> (Step, Outcome) {
         marks.iter_mut().for_each(|marks| marks.begin());
         let plan = &self.bundle.0.plan;
-        let outcome = self.machine.finish(begun, |frame| match &mut marks {
+        let outcome = self.machine.finish_on(lent, begun, |frame| match &mut marks {
             Some(marks) => marks.run(plan, self.isa, frame, &mut self.memories, self.tick),
             None => plan.run_asking(self.isa, frame, &mut self.memories),
         });

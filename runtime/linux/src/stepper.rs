@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
+use tickwell_bundle::Port;
 use tickwell_store::{Checkpointer, OnMismatch, Store, StoreReport};
 use tickwell_tick::{Dt, Fault, Moment};
 
@@ -13,6 +14,13 @@ use crate::error::{Error, ErrorKind};
 use crate::io::Step;
 use crate::saving;
 use crate::sys::{clock, memory};
+
+/// An input of fewer words is always copied. That covers `dt`, which the step may have to set.
+const WORTH_LENDING: usize = 1024;
+
+fn is_small(port: &Port) -> bool {
+    port.word_count() < WORTH_LENDING
+}
 
 /// An app and its state, for a program that has its own loop.
 ///
@@ -68,25 +76,46 @@ impl Stepper {
     /// Runs one tick on a row of inputs sampled at `time`. A `dt` input that is zero there gets the time since
     /// the last sample, and the app's policy for gaps applies.
     ///
+    /// A row from [`Bundle::input_row`] is lent: its large inputs are read where they lie. They are copied
+    /// only when the step has to set `dt`, so give that yourself beside a large input.
+    ///
     /// A bad sample is not an error but a [`Step::fault`]. The only error is a row of the wrong length.
     pub fn step(&mut self, time: Duration, input: &[f32]) -> Result<Step, Error> {
-        let wanted = self.engine.bundle.input_len();
-        if input.len() != wanted {
+        let (wanted, reach) = (self.engine.bundle.input_len(), self.engine.bundle.0.plan.input_reach());
+        if input.len() != wanted && input.len() != reach {
             let message = format!("the input has {} floats, but Bundle::input_len is {wanted}", input.len());
             return Err(Error::new(ErrorKind::Usage, message));
         }
-        self.engine.set_input(input);
+        let may_lend = wanted >= WORTH_LENDING && input.len() == reach;
+        self.copy_inputs(input, |port| !may_lend || is_small(port));
         let time_ns = clock::nanoseconds(time);
         let moment = Moment { time_ns, due_ns: time_ns, now_ns: time_ns, dt: Dt::FromTimeIfZero };
         // With no sensors to watch, only a gap can halt it.
         let Ok(begun) = self.engine.machine.begin(moment) else {
             return Ok(Step { tick: self.tick(), time, fault: Some(Fault::Gap), stop: true });
         };
-        let (step, _) = self.engine.finish_tick(time_ns, begun, None);
+        let lent = if may_lend { self.lend(input) } else { None };
+        let (step, _) = self.engine.finish_tick_on(lent, time_ns, begun, None);
         if let Some((_, checkpointer)) = &mut self.store {
             self.engine.offer(checkpointer);
         }
         Ok(step)
+    }
+
+    fn copy_inputs(&mut self, row: &[f32], which: impl Fn(&Port) -> bool) {
+        for words in self.engine.bundle.inputs().iter().filter(|port| which(port)).map(Port::words) {
+            self.engine.machine.input_mut()[words.clone()].copy_from_slice(&row[words]);
+        }
+    }
+
+    /// The row, unless the machine has changed its copy of a small input. It then needs the large ones too.
+    fn lend<'a>(&mut self, row: &'a [f32]) -> Option<&'a [f32]> {
+        let mut small = self.engine.bundle.inputs().iter().filter(|port| is_small(port)).map(Port::span);
+        if small.all(|span| span.bytes(self.engine.machine.input()) == span.bytes(row)) {
+            return Some(row);
+        }
+        self.copy_inputs(row, |port| !is_small(port));
+        None
     }
 
     /// The last tick's row of outputs.

@@ -13,7 +13,8 @@ pub enum Fault {
     InputNotFinite,
     /// An input is outside its range, or a boolean input is neither 0 nor 1.
     InputOutOfRange,
-    /// The model used an index outside its tensor, or an integer grew too large to be exact.
+    /// The model used an index outside its tensor, divided an integer by zero, or needed a number in a type
+    /// that cannot hold it.
     Arithmetic,
     /// The new state holds a NaN or an infinity.
     StateNotFinite,

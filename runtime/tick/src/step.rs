@@ -119,9 +119,24 @@ where
     /// The second half: checks the input, calls `plan`, checks its result, and commits it or answers the fault.
     #[inline]
     pub fn finish(&mut self, begun: Begun, plan: impl FnOnce(Frame<'_>) -> Planned) -> Outcome {
+        self.finish_on(None, begun, plan)
+    }
+
+    /// As [`finish`](Self::finish), but a row that is `lent` is read where it lies, in place of the machine's own.
+    /// It must agree with that on the inputs that [`begin`](Self::begin) has set.
+    #[inline]
+    pub fn finish_on(
+        &mut self,
+        lent: Option<&[f32]>,
+        begun: Begun,
+        plan: impl FnOnce(Frame<'_>) -> Planned,
+    ) -> Outcome {
+        let row = lent.unwrap_or(self.input());
         let result = match begun.stale {
-            Some(input) => Err((Fault::SensorStale, culprit(&self.rules.inputs, self.input(), input, 0))),
-            None => self.check_input().and_then(|()| self.run(plan)).and_then(|()| self.check_result()),
+            Some(input) => Err((Fault::SensorStale, culprit(&self.rules.inputs, row, input, 0))),
+            None => {
+                self.check_input(row).and_then(|()| self.run(lent, plan)).and_then(|()| self.check_result())
+            }
         };
         if let Err(breach) = result {
             return self.reject(breach);
@@ -181,15 +196,15 @@ where
     }
 
     #[inline]
-    fn check_input(&self) -> Result<(), Breach> {
-        let (tensors, row) = (&self.rules.inputs, self.input());
+    fn check_input(&self, row: &[f32]) -> Result<(), Breach> {
         let is_finite = self.is_all_f32 && self.isa.all_finite(row);
-        check(tensors, row, is_finite, [Fault::InputNotFinite, Fault::InputOutOfRange])
+        check(&self.rules.inputs, row, is_finite, [Fault::InputNotFinite, Fault::InputOutOfRange])
     }
 
     #[inline]
-    fn run(&mut self, plan: impl FnOnce(Frame<'_>) -> Planned) -> Result<(), Breach> {
-        plan(self.frame()).map_err(|fault| match fault {
+    fn run(&mut self, lent: Option<&[f32]>, plan: impl FnOnce(Frame<'_>) -> Planned) -> Result<(), Breach> {
+        let frame = self.frame();
+        plan(Frame { input: lent.unwrap_or(frame.input), ..frame }).map_err(|fault| match fault {
             tickwell_plan::Fault::Unanswered { .. } => (Fault::RecallInput, None),
             _ => (Fault::Arithmetic, None),
         })
@@ -240,7 +255,11 @@ where
     pub fn rehearse(&mut self, plan: impl FnOnce(Frame<'_>) -> Planned) {
         self.shown = self.good;
         // The plan is safe on any input, and only the effect on the caches matters.
-        let _ = core::hint::black_box((self.check_input(), self.run(plan), self.check_result()));
+        let _ = core::hint::black_box((
+            self.check_input(self.input()),
+            self.run(None, plan),
+            self.check_result(),
+        ));
     }
 }
 

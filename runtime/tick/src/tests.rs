@@ -264,3 +264,17 @@ fn what_is_held_after_a_timeout_is_the_safe_value() {
     assert_eq!((tick(&mut machine, 99, NAN).command, machine.output()[0]), (Command::Held, 11.0));
     assert_eq!((tick(&mut machine, 100, NAN).command, machine.output()[0]), (Command::Safe, SAFE));
 }
+
+#[test]
+fn a_lent_row_is_checked_and_read_where_it_lies() {
+    let mut machine = machine(FaultPolicy::default(), 0);
+    for (term, is_good) in [(2.0, true), (NAN, false), (101.0, false)] {
+        let row = [term, 1.0, 0.0];
+        let outcome = machine.finish_on(Some(&row), Begun::default(), |frame| {
+            assert_eq!(frame.input.as_ptr(), row.as_ptr());
+            sum(frame)
+        });
+        assert_eq!(outcome.rejection.is_none(), is_good, "{term}");
+    }
+    assert_eq!((machine.state()[0], machine.input()[0]), (INITIAL + 2.0, 0.0));
+}
