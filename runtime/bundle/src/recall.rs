@@ -3,22 +3,13 @@
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
-use tickwell_tick::recall::{self, Shape};
+pub use tickwell_tick::recall::Metric;
+use tickwell_tick::recall::Shape;
 
 use crate::{Precision, limits};
 
 /// The version of a memory's bytes.
 pub const RECALL_VERSION: u32 = 1;
-
-/// How keys are compared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Metric {
-    /// The cosine of their angle.
-    Cosine,
-    /// Their Euclidean distance.
-    L2,
-}
 
 /// All that decides what a memory's bytes mean. A store keeps it with them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +49,6 @@ impl RecallLayout {
     /// The shape of its table. It must have no [`misfit`](Self::misfit).
     pub fn shape(&self) -> Shape {
         let Self { capacity, key_len, value_len, precision: encoding, metric, .. } = *self;
-        let metric = if metric == Metric::L2 { recall::Metric::L2 } else { recall::Metric::Cosine };
         Shape { capacity, key_len, value_len, encoding, metric }
     }
 

@@ -45,7 +45,10 @@ pub enum Request {
     Rewind {
         ticks: u32,
     },
-    Reset,
+    Reset {
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        force: bool,
+    },
     SaveSnapshot {
         name: String,
     },
@@ -71,7 +74,7 @@ pub enum Request {
 impl Request {
     /// Whether its answer waits for the disk, or for a tick.
     pub(crate) fn needs_disk(&self) -> bool {
-        !matches!(self, Self::Status | Self::Look | Self::Rewind { .. } | Self::Reset)
+        !matches!(self, Self::Status | Self::Look | Self::Rewind { .. } | Self::Reset { .. })
     }
 }
 

@@ -19,7 +19,6 @@ const CLIENT_PATIENCE: Duration = Duration::from_secs(1);
 /// How many commands may wait for their turn at the disk, and for how long. That is well within a client's wait.
 const QUEUED_COMMANDS: usize = 16;
 const QUEUE_PATIENCE: Duration = Duration::from_secs(10);
-const STACK_BYTES: usize = 256 << 10;
 
 /// The refusal of a command that comes too late.
 pub const ENDED: &str = "the run has ended";
@@ -45,7 +44,7 @@ pub fn serve(
     thread::scope(|scope| {
         let (queue, waiting) = mpsc::sync_channel(QUEUED_COMMANDS);
         // If this thread cannot start, the queue is cut off, and `converse` answers everything itself.
-        let helper = thread::Builder::new().name("control-disk".into()).stack_size(STACK_BYTES);
+        let helper = thread::Builder::new().name("control-disk".into());
         let _ = helper.spawn_scoped(scope, || answer_queued(waiting, &has_ended, &answer));
         while !has_ended() {
             if let Some(stream) = listener.accept(ACCEPT_PATIENCE) {

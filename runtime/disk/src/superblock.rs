@@ -51,9 +51,9 @@ pub enum Spare {
 #[derive(Clone, Debug)]
 pub struct Superblock {
     format: &'static Format,
-    block: Block,
+    bytes: [u8; BLOCK],
     next_sequence: u64,
-    /// The copy that holds `block` durably.
+    /// The copy that holds them durably.
     in_force: usize,
     spare: Spare,
 }
@@ -86,7 +86,7 @@ impl Format {
 impl Superblock {
     /// That of a disk which has none yet.
     pub fn absent(format: &'static Format) -> Self {
-        Self { format, block: Block::zeroed(), next_sequence: 0, in_force: 0, spare: Spare::Damaged }
+        Self { format, bytes: [0; BLOCK], next_sequence: 0, in_force: 0, spare: Spare::Damaged }
     }
 
     /// `None` if the disk has never had one.
@@ -117,7 +117,7 @@ impl Superblock {
             Some(_) => Spare::Older,
             None => Spare::Damaged,
         };
-        Ok(Some(Self { format, block: blocks[in_force], next_sequence: sequence + 1, in_force, spare }))
+        Ok(Some(Self { format, bytes: blocks[in_force].0, next_sequence: sequence + 1, in_force, spare }))
     }
 
     /// As [`read`](Self::read), for a writer. A killed process leaves writes that can be read and are not
@@ -134,7 +134,7 @@ impl Superblock {
 
     /// Its bytes, which are zeros if it is absent.
     pub fn bytes(&self) -> &[u8; BLOCK] {
-        &self.block.0
+        &self.bytes
     }
 
     /// Its sequence number.
@@ -159,14 +159,15 @@ impl Superblock {
         self.spare = Spare::Damaged;
         disk.write(self.format.offsets[1 - self.in_force], &block.0)?;
         disk.flush()?;
-        (self.block, self.in_force, self.spare) = (block, 1 - self.in_force, Spare::Older);
+        (self.bytes, self.in_force, self.spare) = (block.0, 1 - self.in_force, Spare::Older);
         self.next_sequence += 1;
         Ok(())
     }
 
     /// Copies the superblock to the spare, so that one bad sector loses nothing. The next flush makes that durable.
     pub fn mirror<D: Disk + ?Sized>(&mut self, disk: &mut D) -> Result<(), D::Error> {
-        disk.write(self.format.offsets[1 - self.in_force], &self.block.0)?;
+        self.spare = Spare::Damaged;
+        disk.write(self.format.offsets[1 - self.in_force], &Block(self.bytes).0)?;
         self.spare = Spare::Same;
         Ok(())
     }
@@ -175,10 +176,8 @@ impl Superblock {
     #[track_caller]
     pub fn repair<D: Disk + ?Sized>(&mut self, disk: &mut D) -> Result<(), D::Error> {
         if self.spare != Spare::Same {
-            self.spare = Spare::Damaged;
-            disk.write(self.format.offsets[1 - self.in_force], &self.block.0)?;
-            disk.flush()?;
-            self.spare = Spare::Same;
+            self.mirror(disk)?;
+            disk.flush().inspect_err(|_| self.spare = Spare::Damaged)?;
         }
         Ok(())
     }

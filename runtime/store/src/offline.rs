@@ -254,6 +254,6 @@ fn refuse_losses(disk: &mut DynDisk) -> Result<(), Cause> {
     if losses.is_empty() {
         return Ok(());
     }
-    let remedy = "pass `--force` to erase that too, or use `tickwell ctl reset` on the running app";
+    let remedy = "pass `--force` to erase that too, or keep it with `tickwell ctl reset` on the running app";
     Err(Cause::Request(format!("it holds {}; {remedy}", losses.join(" and "))))
 }

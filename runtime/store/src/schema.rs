@@ -192,7 +192,12 @@ impl Catalog {
                 (old.dtype, now.dtype),
                 (Dtype::I32, Dtype::U8 | Dtype::I8) | (Dtype::F32, Dtype::F16)
             );
-        (&old.name, &old.shape) == (&now.name, &now.shape) && (old.dtype == now.dtype || is_narrowed)
+        // It also had no padding in the rows of the loop's own tensors.
+        let is_padded = matches!((&old.shape[..], &now.shape[..]), (&[a, len], &[b, padded])
+            if a == b && now.dtype.words(len) == now.dtype.words(padded) && len < padded && new.extra.contains(now));
+        old.name == now.name
+            && (old.shape == now.shape || is_padded)
+            && (old.dtype == now.dtype || is_narrowed)
     }
 
     /// In words, the stored state that `new` has no place for.
@@ -232,12 +237,15 @@ impl Catalog {
         let kept = |catalog: &Self| catalog.state.len() + if keeps_extra { catalog.extra.len() } else { 0 };
         for (now, to) in new.places().take(kept(new)) {
             match self.places().take(kept(self)).find(|(old, _)| self.has_same(old, new, now)) {
-                Some((_, from)) if from.dtype == to.dtype => {
-                    values[to.words()].copy_from_slice(&image.values[from.words()]);
+                Some((old, from)) if old == now => {
+                    values[to.words()].copy_from_slice(&image.values[from.words()])
                 }
-                // Only an import can have left what the narrow type does not hold. That starts afresh.
-                Some((_, from)) => {
-                    from.values(&image.values).enumerate().for_each(|(at, x)| _ = to.set(&mut values, at, x));
+                Some((old, from)) => {
+                    let [len, padded] = [old, now].map(|tensor| tensor.shape.last().copied().unwrap_or(1));
+                    for (at, value) in from.values(&image.values).enumerate() {
+                        // Only an import can have left what the narrow type does not hold. That starts afresh.
+                        _ = to.set(&mut values, at / len * padded + at % len, value);
+                    }
                 }
                 None => {}
             }

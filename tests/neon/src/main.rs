@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use tickwell_plan::Isa;
 use tickwell_runtime::Bundle;
-use tickwell_runtime::internal::replay;
+use tickwell_runtime::replay;
 
 fn compare() -> Result<u64, Box<dyn Error>> {
     let args: Vec<String> = std::env::args().skip(1).collect();

@@ -37,11 +37,9 @@ fn the_same_lesson_in_a_new_store_has_no_links() {
         let sandbox = linked();
         assert_eq!(counts(&sandbox, ENTRY), [1, 1, 2, 2]);
         assert_eq!(sandbox.run("fs --store s links /ada.md").stdout, format!("/memory/m/5\n{ENTRY}\n"));
-        assert!(sandbox.run(&format!("fs --store s context {ENTRY}")).ok().stdout.contains("private"));
         start_afresh(&sandbox);
         run(&sandbox, &[1.0, 0.0], &[5.0], "");
         assert_eq!(counts(&sandbox, ENTRY), [0; 4]);
-        assert!(!sandbox.run(&format!("fs --store s context {ENTRY}")).ok().stdout.contains("private"));
         link(&sandbox, ENTRY);
         assert_eq!(counts(&sandbox, ENTRY), [1; 4]);
     }

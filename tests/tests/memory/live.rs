@@ -112,6 +112,11 @@ fn a_layer_is_frozen_and_reset_while_it_runs() {
     let ticks = number(&run.reach(&sandbox, "--store s", 0)["ticks"]);
     run.reach(&sandbox, "--store s", ticks + 5);
     assert!(listed(&sandbox) == frozen && number(&frozen["updates"]) >= 3, "{frozen}");
+    sandbox.run("ctl --store s reset").ok();
+    assert_eq!(listed(&sandbox), frozen);
+    sandbox.run("ctl --store s reset --force").ok();
+    assert_eq!(listed(&sandbox)["frozen"], false);
+    sandbox.run("memory freeze s").ok();
     sandbox.run("memory reset s").ok();
     sandbox.run("memory export s out.npz").ok();
     assert_eq!(sandbox.load("out.npz", "weights").values(), [0.0; 6]);

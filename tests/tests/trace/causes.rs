@@ -14,7 +14,8 @@ use std::time::{Duration, Instant};
 use std::{io, mem, ptr, thread};
 
 use serde_json::{Value, json};
-use tickwell_runtime::internal::trace::{SpanProbe, Tick};
+use tickwell_log::trace::Tick;
+use tickwell_runtime::SpanProbe;
 use tickwell_runtime::{Bundle, Handle, Options, Runner, Sensor, Sink, Step};
 
 use crate::support::{MS, US, eventually, forge, number, report, rows, two_models};

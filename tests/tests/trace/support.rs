@@ -4,7 +4,7 @@ use std::fs::File;
 use std::process::{Child, Command};
 
 use serde_json::Value;
-use tickwell_runtime::internal::trace::{Appender, Event, Header, Span, Tick};
+use tickwell_log::trace::{Appender, Event, Header, Span, Tick};
 pub use tickwell_tests::eventually;
 use tickwell_tests::{Outcome, Sandbox, onnx};
 

@@ -8,6 +8,7 @@ pub mod ram;
 #[cfg(test)]
 mod tests;
 mod uring;
+pub mod varint;
 
 pub use blank::{claim, is_blank};
 pub(crate) use blocks::complete;

@@ -15,7 +15,10 @@ pub(super) enum Operation {
     /// Fill the order's `state` and `output`.
     Copy,
     Rewind(u32),
-    Reset,
+    /// Return all state to its initial values, or only what is not kept.
+    Reset {
+        force: bool,
+    },
     /// Take the order's `state`.
     Load,
     /// Set the order's `state_words` to a value.
@@ -62,8 +65,12 @@ impl Order {
                 None
             }
             Operation::Rewind(ticks) => engine.machine.rewind(ticks as usize).then_some(Cause::Rewind(ticks)),
-            Operation::Reset => {
-                engine.machine.reset();
+            Operation::Reset { force } => {
+                if force {
+                    engine.machine.reset()
+                } else {
+                    engine.machine.restart()
+                }
                 Some(Cause::Reset)
             }
             Operation::Load => {

@@ -105,7 +105,7 @@ fn perform(app: &Link<'_>, request: Request) -> Answer<Reply> {
                 "cannot rewind {ticks} ticks: the ring holds {depth} now; `ring` under [tick] sets its size"
             ))?,
         },
-        Request::Reset => app.order(Operation::Reset)?.tick,
+        Request::Reset { force } => app.order(Operation::Reset { force })?.tick,
         Request::SaveSnapshot { name } => store()?.save_snapshot(&name)?,
         Request::LoadSnapshot { name } => {
             let state = store()?.load_snapshot(&name)?.state;

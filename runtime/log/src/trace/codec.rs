@@ -3,6 +3,8 @@
 //! Times and tick numbers are differences from the event before in the same frame, so a frame decodes alone.
 //! Whatever the bytes, decoded values are small enough to add without overflow.
 
+use tickwell_disk::varint::{put, take};
+
 use super::event::{Counter, Event, Tick};
 
 const TICK: u8 = 1;
@@ -20,28 +22,6 @@ const OUTPUT_DROPPED: u64 = 4;
 pub(super) const LONGEST_NS: u64 = 1 << 48;
 /// 146 years.
 const LATEST_NS: u64 = 1 << 62;
-
-#[inline]
-pub(super) fn put(bytes: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        bytes.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    bytes.push(value as u8);
-}
-
-#[inline]
-pub(super) fn take(bytes: &mut &[u8]) -> Option<u64> {
-    let mut value = 0;
-    for (index, &byte) in bytes.iter().take(10).enumerate() {
-        value |= u64::from(byte & 0x7f) << (7 * index);
-        if byte < 0x80 {
-            *bytes = &bytes[index + 1..];
-            return Some(value);
-        }
-    }
-    None
-}
 
 /// The last value of a field that is stored as differences.
 #[derive(Clone, Copy, Debug, Default)]

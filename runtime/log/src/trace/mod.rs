@@ -11,7 +11,6 @@ mod reader;
 mod totals;
 
 pub use appender::Appender;
-pub use codec::Decoder;
 pub use event::{Counter, Event, Tick, rejection_number};
 pub use header::{Finding, Header, MOST_SPANS, SEGMENT_BYTES, Span};
 pub use reader::{FORMAT, Scan, Trace};

@@ -4,8 +4,9 @@
 
 use hdrhistogram::Histogram;
 use serde_json::{Map, Value};
+use tickwell_disk::varint::{put, take};
 
-use super::codec::{LONGEST_NS, put, take};
+use super::codec::LONGEST_NS;
 use super::event::{Counter, Event, SENSOR_STALE};
 
 /// The first byte of a trailer. No event is of this kind.

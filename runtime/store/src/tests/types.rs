@@ -70,3 +70,15 @@ fn an_integer_that_no_float_holds_is_imported_into_an_untyped_store_exactly() {
     assert_eq!(values(&mut disk, Which::Newest)[10], large);
     assert_eq!(values(&mut disk, Which::Snapshot("ada")), expected(2));
 }
+
+#[test]
+fn the_rewind_history_of_a_narrowed_tensor_gains_its_padding() {
+    let (mut old, mut new) = (App::new(5, 0), App::new(5, 0));
+    old.catalog.extra = vec![Tensor::new("history/c", Dtype::I32, &[2, 3])];
+    new.catalog.extra = vec![Tensor::new("history/c", Dtype::U8, &[2, 4])];
+    let mut image = old.image(1);
+    image.values[11..].copy_from_slice(&[1, 2, 3, 4, 5, 6].map(f32::from_bits));
+    let converted = old.catalog.convert(&image, &new.catalog, &new.image(0));
+    assert_eq!(bytemuck::cast_slice::<f32, u8>(&converted.values[11..]), [1, 2, 3, 0, 4, 5, 6, 0]);
+    assert!(converted.counters.is_some());
+}

@@ -23,7 +23,8 @@ const HEADER_BYTES: usize = 64;
 pub type Name = [u8; NAME_BYTES];
 
 /// How keys are compared.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Metric {
     /// The cosine of their angle.
     Cosine,

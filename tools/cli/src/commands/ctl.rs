@@ -33,8 +33,12 @@ pub enum Command {
         #[arg(value_parser = clap::value_parser!(u32).range(1..))]
         ticks: u32,
     },
-    /// Return to the initial state
-    Reset,
+    /// Return to the initial state, but for what was learned or is marked as kept
+    Reset {
+        /// Drop that too, apart from the entries of memories
+        #[arg(long)]
+        force: bool,
+    },
     /// Have a `recall` stage learn the next tick's key
     Teach {
         /// A name, or the number that ticks are to output
@@ -70,7 +74,7 @@ impl From<Command> for Request {
             Command::Checkpoint => Self::Checkpoint,
             Command::Rewind { ticks } => Self::Rewind { ticks },
             Command::Teach { label, stage, pin } => Self::Teach { label, stage, pin },
-            Command::Reset => Self::Reset,
+            Command::Reset { force } => Self::Reset { force },
             Command::Snapshot(Snapshot::Save { name }) => Self::SaveSnapshot { name },
             Command::Snapshot(Snapshot::Load { name }) => Self::LoadSnapshot { name },
             Command::Snapshot(Snapshot::List) => Self::ListSnapshots,
@@ -114,7 +118,7 @@ fn print(request: &Request, reply: &Reply) {
         (_, Reply::Changed(changed)) => out!("changed {}", changed.stages.join(", ")),
         (_, Reply::Deleted { deleted }) => out!("deleted {deleted}"),
         (Request::Rewind { ticks }, Reply::Done { tick }) => out!("rewound by {ticks} at tick {tick}"),
-        (Request::Reset, Reply::Done { tick }) => out!("reset at tick {tick}"),
+        (Request::Reset { .. }, Reply::Done { tick }) => out!("reset at tick {tick}"),
         (Request::SaveSnapshot { name }, Reply::Done { tick }) => out!("saved {name} at tick {tick}"),
         (Request::LoadSnapshot { name }, Reply::Done { tick }) => out!("loaded {name} at tick {tick}"),
         (_, Reply::Done { tick }) => out!("durable to tick {tick}"),
