@@ -23,9 +23,10 @@ pub(crate) fn checked<'de, D: Deserializer<'de>, Raw: Deserialize<'de>, T>(
     wanted: &str,
     convert: impl FnOnce(Raw) -> Option<T>,
 ) -> Result<At<T>, D::Error> {
-    let read = At::deserialize(deserializer)
-        .ok()
-        .and_then(|At { value, span }| Some(At { value: convert(value)?, span }));
+    let read = match At::deserialize(deserializer) {
+        Err(error) if error.to_string().starts_with("missing field") => return Err(error),
+        read => read.ok().and_then(|At { value, span }| Some(At { value: convert(value)?, span })),
+    };
     read.ok_or_else(|| D::Error::custom(format!("this must be {wanted}")))
 }
 
