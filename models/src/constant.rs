@@ -117,6 +117,9 @@ impl At<Constant> {
             Ok(_) => {
                 Err(self.problem(format!("`{name}` cannot hold {value}, which is not a finite {dtype}")))
             }
+            Err(_) if value.to_f64().fract() != 0.0 => {
+                Err(self.problem(format!("`{name}` cannot hold {value}, which is not an integer")))
+            }
             Err(unfit) => Err(self.problem(format!("`{name}` cannot hold this: {unfit}"))),
         };
         self.scalars(name, shape)?.into_iter().map(hold).collect()

@@ -74,7 +74,7 @@ pub fn split(file: &[u8]) -> Sections {
 /// Writes a bundle by `docs/bundle-format.md` alone.
 pub fn join(sections: &Sections) -> Vec<u8> {
     let mut file =
-        [b"TWBUNDLE\x01\0\0\0".as_slice(), &[0; 12], &(sections.len() as u64).to_le_bytes()].concat();
+        [b"TWBUNDLE\x02\0\0\0".as_slice(), &[0; 12], &(sections.len() as u64).to_le_bytes()].concat();
     for (tag, body) in sections {
         file.extend([tag.as_slice(), &[0; 4], &(body.len() as u64).to_le_bytes()].concat());
     }
@@ -171,13 +171,9 @@ fn identity_follows_the_meaning_of_state_and_nothing_else() {
     assert_eq!(y_of(&sandbox, "b --input x.npz --store s --ticks 1"), [7., 70.]);
 }
 
-/// `TICKWELL_WRITE_FIXTURE=1` writes the file first. Once its format is released, it is never written again.
 #[test]
 fn a_version_1_bundle_still_runs() {
     let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/v1.bundle");
-    if std::env::var_os("TICKWELL_WRITE_FIXTURE").is_some() {
-        std::fs::write(&fixture, full_app().read("app.bundle")).unwrap();
-    }
     let sandbox = summing();
     sandbox.write("v1.bundle", std::fs::read(fixture).unwrap());
     // The flag forces a rebuild, which must give the same app and the same identity.

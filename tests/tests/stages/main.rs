@@ -3,8 +3,10 @@
 //! Each stage alone is tested beside its code.
 
 mod chains;
+mod footprint;
 mod init;
 mod shipped;
+mod versions;
 
 use tickwell_tests::Sandbox;
 use tickwell_tests::npz::Array;

@@ -52,7 +52,7 @@ fn what_would_jump_is_refused_at_its_line() {
     let scaled = format!("{clamp}\nb = {{ kind = 'scale', from = 'a', multiply = 10 }}");
     let delayed = format!("{LIMIT}\nb = {{ kind = 'previous', from = 'a' }}");
     for (stages, tables, words) in [
-        ("", "[output.y]\nfrom = 'x'\nrange = [1, 2]\nsafe = 0", ["safe = 0", "outside its range of 1 to 2"]),
+        (LIMIT, "[output.a]\nrange = [1, 2]\nsafe = 0", ["safe = 0", "outside its range of 1 to 2"]),
         (clamp, "[output.a]\nsafe = 0", ["safe = 0", "outside its range of 1 to 2"]),
         (&scaled, "[output.b]\nsafe = 1.5", ["safe = 1.5", "stage `a` allows"]),
         (LIMIT, "[output.a]\nsafe = 1\n[output.z]\nfrom = 'a'\nsafe = 2", ["rate_limit", "[state.a]"]),

@@ -6,12 +6,16 @@ use tickwell_tests::npz::Array;
 use tickwell_tests::onnx::Graph;
 use tickwell_tests::{Outcome, Sandbox};
 
-use crate::y_of;
+use crate::output;
 
 const WIDTH: usize = 1200;
 const LAYERS: usize = 6;
 const MODEL_BYTES: usize = 4 * WIDTH * WIDTH * LAYERS;
-const COMMANDS: [&str; 3] = ["compile NAME.onnx -o NAME.bundle", "run NAME.onnx --input NAME.npz", "run NAME.bundle --input NAME.npz"];
+const COMMANDS: [&str; 3] = [
+    "compile NAME.onnx -o NAME.bundle",
+    "run NAME.onnx --input NAME.npz",
+    "run NAME.bundle --input NAME.npz",
+];
 
 /// Layer `n` moves each element `n` places on. Every other one is stored transposed.
 fn write_model(sandbox: &Sandbox, name: &str, width: usize) {
@@ -48,7 +52,7 @@ fn weights_that_stay_in_their_file_are_packed_right() {
     let moved: usize = (1..=LAYERS).sum();
     let wanted: Vec<f32> = (0..WIDTH).map(|at| ((at + WIDTH - moved) % WIDTH) as f32).collect();
     for target in ["large.bundle", "large.bundle --precision f32"] {
-        assert_eq!(y_of(&sandbox, &format!("{target} --input large.npz")), wanted, "{target}");
+        assert_eq!(output(&sandbox, &format!("{target} --input large.npz"), "y"), wanted, "{target}");
     }
 }
 
@@ -72,10 +76,15 @@ fn short_of_memory_the_command_refuses_with_the_amount() {
     let sandbox = Sandbox::new();
     write_model(&sandbox, "large", WIDTH);
     for line in COMMANDS.map(|line| line.replace("NAME", "large")) {
-        let limited = |megabytes: usize| under(&format!("ulimit -d {}; exec", megabytes << 10), &sandbox, &line);
+        let limited =
+            |megabytes: usize| under(&format!("ulimit -d {}; exec", megabytes << 10), &sandbox, &line);
         let outcomes = (2..).map(|step| limited(12 * step)).take(20);
         let refusals = outcomes.take_while(|outcome| outcome.status != Some(0));
-        let count = refusals.map(|outcome| outcome.refused(&["needs", "MiB"])).count();
+        let mut count = 0;
+        for outcome in refusals {
+            outcome.refused(&["needs", "MiB"]);
+            count += 1;
+        }
         assert!((1..20).contains(&count), "{line}: refused {count} times");
     }
 }
