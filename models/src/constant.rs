@@ -2,6 +2,7 @@
 
 use std::str::FromStr;
 
+use ndarray::ArrayViewD;
 use serde::{Deserialize, Deserializer};
 use tickwell_bundle::shape::{elements, squeeze};
 use tickwell_bundle::text::shape_text;
@@ -89,18 +90,7 @@ impl Constant {
         }
         let own = &self.shape[self.shape.iter().take_while(|&&size| size == 1).count()..];
         let tail = &shape[shape.len().checked_sub(own.len())?..];
-        if own.iter().zip(tail).any(|(&own, &size)| own != 1 && own != size) {
-            return None;
-        }
-        let pick = |mut index: usize| {
-            let (mut source, mut stride) = (0, 1);
-            for (&own, &size) in own.iter().zip(tail).rev() {
-                source += index % size % own * stride;
-                (index, stride) = (index / size, stride * own);
-            }
-            self.values[source]
-        };
-        Some((0..elements(tail)?).map(pick).collect())
+        Some(ArrayViewD::from_shape(own, &self.values).ok()?.broadcast(tail)?.iter().copied().collect())
     }
 }
 

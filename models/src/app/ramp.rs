@@ -59,7 +59,10 @@ pub(super) fn start(
     notes: &mut Vec<String>,
 ) -> Result<(), Problem> {
     let stages = &wiring.manifest.stages;
-    if !stages.iter().any(|stage| stage.kind.limits()) {
+    if !stages
+        .iter()
+        .any(|stage| matches!(stage.kind, Kind::Clamp { .. } | Kind::Wrap { .. } | Kind::RateLimit { .. }))
+    {
         return Ok(());
     }
     let mut trace =

@@ -11,7 +11,6 @@ use super::files::{self, Files, MANIFEST};
 use super::job::Job;
 use super::options::{Options, Recipe, Recorded};
 use crate::error::Error;
-use crate::manifest::Manifest;
 
 const DEMO_MANIFEST: &[u8] = include_bytes!("../../apps/demo/app.toml");
 const DEMO_MODEL: &[u8] = include_bytes!("../../apps/demo/head.onnx");
@@ -77,52 +76,49 @@ fn starts_as_bundle(path: &Path) -> bool {
 }
 
 fn bundle(path: &Path, options: &Options) -> Result<Built, Error> {
-    let label = path.display().to_string();
-    let fail = |error: tickwell_bundle::Error| Error::new(format!("{label}: {error}"));
-    let mut notes = Vec::new();
-    let sources = match Bundle::open(path) {
-        Ok(bundle) if keeps_plan(&bundle, options) => {
-            let bundle = match options.rate_hz {
-                Some(rate_hz) => {
-                    paced(&bundle, text::period_ns(rate_hz).map_err(Error::new)?).map_err(fail)?
-                }
-                None => bundle,
-            };
-            return Ok(Built { bundle, notes, files: vec![path.into()] });
-        }
-        Ok(bundle) => bundle.sources(),
+    let fail = |error: tickwell_bundle::Error| Error::new(format!("{}: {error}", path.display()));
+    let rebuild = |sources: Result<Sources, _>, why: Option<String>| {
+        let sources = sources.map_err(fail)?;
+        let (label, recipe) = (path.display().to_string(), recipe(&sources).map_err(fail)?);
+        let mut job =
+            Job::new(&label, Files { kept: sources.files, paths: vec![path.into()], folder: None }, options);
+        job.recipe = Some(recipe);
+        job.notes.extend(why.map(|why| format!("{label} has {why}; rebuilt from its sources")));
+        job.run()
+    };
+    let (mut bundle, mut notes) = match Bundle::open(path) {
+        Ok(bundle) if changes_plan(&bundle, options) => return rebuild(bundle.sources(), None),
+        Ok(bundle) => (bundle, Vec::new()),
         Err(tickwell_bundle::Error::PlanVersion(found)) => {
-            let ours = tickwell_plan::VERSION;
-            notes
-                .push(format!("{label} has a plan of version {found}, not {ours}; rebuilt from its sources"));
-            Sources::open(path)
+            return rebuild(
+                Sources::open(path),
+                Some(format!("a plan of version {found}, not {}", tickwell_plan::VERSION)),
+            );
         }
-        Err(error) => Err(error),
+        Err(error) => return Err(fail(error)),
     };
-    let sources = sources.map_err(fail)?;
-    let recipe = recipe(&sources).map_err(fail)?;
-    let mut job =
-        Job::new(&label, Files { kept: sources.files, paths: vec![path.into()], folder: None }, options);
-    (job.recipe, job.notes) = (Some(recipe), notes);
-    job.run()
+    // Version 1 has no ranges of outputs, starts rate limits at zero, and may hold a wrong mel filter bank.
+    if bundle.version() == 1 {
+        let refusal = match rebuild(bundle.sources(), Some("format version 1".into())) {
+            Err(refusal) => refusal,
+            built => return built,
+        };
+        notes.push(format!(
+            "the app runs as it was compiled, but with no safe values, so it drives no actuator: {refusal}"
+        ));
+        let mut app = bundle.app().clone();
+        app.outputs.iter_mut().for_each(|output| output.safe = None);
+        bundle = bundle.with_app(&app).map_err(fail)?;
+    }
+    if let Some(rate_hz) = options.rate_hz {
+        bundle = paced(&bundle, text::period_ns(rate_hz).map_err(Error::new)?).map_err(fail)?;
+    }
+    Ok(Built { bundle, notes, files: vec![path.into()] })
 }
 
-fn keeps_plan(bundle: &Bundle, options: &Options) -> bool {
+fn changes_plan(bundle: &Bundle, options: &Options) -> bool {
     let binds = !(options.state.is_empty() && options.shapes.is_empty() && options.constants.is_empty());
-    !binds
-        && !predates_limits(bundle)
-        && options.precision.is_none_or(|precision| precision == bundle.app().precision)
-}
-
-/// In format version 1, outputs had no range and rate limits started at zero. Only a rebuild gives those.
-fn predates_limits(bundle: &Bundle) -> bool {
-    let has_limits = || {
-        let manifest =
-            Manifest::parse(&text::decode(&bundle.sources().ok()?.files.get(MANIFEST)?.to_vec().ok()?).ok()?)
-                .ok()?;
-        Some(manifest.stages.iter().any(|stage| stage.kind.limits()))
-    };
-    bundle.version() == 1 && has_limits() == Some(true)
+    binds || options.precision.is_some_and(|precision| precision != bundle.app().precision)
 }
 
 fn recipe(sources: &Sources) -> Result<Recipe, tickwell_bundle::Error> {

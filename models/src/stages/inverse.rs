@@ -1,5 +1,7 @@
 //! Stages run backwards: what a stage must read in order to give a certain result.
 
+use ndarray::{ArrayD, Axis};
+
 use super::arithmetic::Scale;
 use super::arrange::Select;
 use super::site::{Result, Signal};
@@ -37,11 +39,11 @@ impl Stage {
         let tiled = |constant: &At<Constant>| constant.tile(&self.from[0].value, shape).map(Tiled);
         let affine = |gain| Inverse::Affine { gain: one(gain), offset: one(0.0) };
         Ok(match &self.kind {
-            Kind::Select(select) => Inverse::Copies(selected(shape, select)),
-            Kind::Join { axis } => {
-                Inverse::Copies(joined(sources, axis.as_ref().map_or(0, |axis| axis.value)))
+            Kind::Select(select) => Inverse::Copies(selected(&sources[0], select).into_iter().collect()),
+            Kind::Join { axis } => Inverse::Copies(joined(sources, axis.as_ref().map(|axis| axis.value))),
+            Kind::Transpose { axes } => {
+                Inverse::Copies(places(0, &sources[0]).permuted_axes(&axes.0.value[..]).into_iter().collect())
             }
-            Kind::Transpose { axes } => Inverse::Copies(transposed(shape, &axes.0.value)),
             Kind::Reshape { .. } | Kind::RateLimit { .. } => affine(1.0),
             Kind::Scale(scale) => scaled(scale, sources[0].value.elements(), tiled)?,
             Kind::Convert(convert) => {
@@ -68,41 +70,25 @@ fn scaled(scale: &Scale, elements: usize, tiled: impl Fn(&At<Constant>) -> Resul
     Ok(Inverse::Affine { gain, offset })
 }
 
-fn product(sizes: &[usize]) -> usize {
-    sizes.iter().product()
+/// For each element of source `index`, that index and its own, in the source's shape.
+fn places(index: usize, source: &Signal) -> ArrayD<(usize, usize)> {
+    let mut next = 0..;
+    ArrayD::from_shape_simple_fn(source.value.shape(), || (index, next.next().unwrap_or_default()))
 }
 
-fn selected(shape: &[usize], Select { slice, indices, axis }: &Select) -> Vec<(usize, usize)> {
-    let axis = axis.as_ref().map_or(shape.len() - 1, |axis| axis.value);
+fn selected(source: &Signal, Select { slice, indices, axis }: &Select) -> ArrayD<(usize, usize)> {
+    let axis = Axis(axis.as_ref().map_or(source.value.rank() - 1, |axis| axis.value));
     let sliced = slice.iter().flat_map(|slice| slice.0.value[0]..slice.0.value[1]);
     let picked: Vec<usize> =
         sliced.chain(indices.iter().flat_map(|indices| indices.0.value.clone())).collect();
-    let inner = product(&shape[axis + 1..]);
-    let rows =
-        (0..product(&shape[..axis])).flat_map(|outer| picked.iter().map(move |at| outer * shape[axis] + at));
-    rows.flat_map(|row| (row * inner..(row + 1) * inner).map(|at| (0, at))).collect()
+    places(0, source).select(axis, &picked)
 }
 
-/// Joining flattened signals puts elements where joining along the first axis does.
-fn joined(sources: &[Signal], axis: usize) -> Vec<(usize, usize)> {
-    let mut places = Vec::new();
-    for outer in 0..product(&sources[0].value.shape()[..axis]) {
-        for (index, source) in sources.iter().enumerate() {
-            let run = product(&source.value.shape()[axis..]);
-            places.extend((outer * run..(outer + 1) * run).map(|at| (index, at)));
-        }
+fn joined(sources: &[Signal], axis: Option<usize>) -> Vec<(usize, usize)> {
+    let parts: Vec<_> = sources.iter().enumerate().map(|(index, source)| places(index, source)).collect();
+    let views: Vec<_> = parts.iter().map(|part| part.view()).collect();
+    match axis {
+        Some(axis) => ndarray::concatenate(Axis(axis), &views).into_iter().flatten().collect(),
+        None => parts.into_iter().flatten().collect(),
     }
-    places
-}
-
-fn transposed(shape: &[usize], axes: &[usize]) -> Vec<(usize, usize)> {
-    let mut places = vec![(0, 0)];
-    for &axis in axes {
-        let stride = product(&shape[axis + 1..]);
-        places = places
-            .iter()
-            .flat_map(|&(_, at)| (0..shape[axis]).map(move |step| (0, at + step * stride)))
-            .collect();
-    }
-    places
 }

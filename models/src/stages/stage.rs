@@ -77,11 +77,6 @@ impl Kind {
         arranges || matches!(self, Previous { .. } | Window { .. } | History(_))
     }
 
-    /// Whether it bounds a value or its rate of change.
-    pub fn limits(&self) -> bool {
-        matches!(self, Self::Clamp { .. } | Self::RateLimit { .. })
-    }
-
     /// Whether a stage of this kind is named after state that it keeps.
     pub fn keeps_state(&self) -> bool {
         use Kind::*;

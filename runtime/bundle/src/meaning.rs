@@ -28,17 +28,6 @@ pub enum Quantity {
 }
 
 impl Quantity {
-    /// Every quantity.
-    pub const ALL: [Self; 7] = [
-        Self::Acceleration,
-        Self::AngularRate,
-        Self::MagneticField,
-        Self::Audio,
-        Self::Dt,
-        Self::Age,
-        Self::Orientation,
-    ];
-
     /// As a manifest spells it.
     pub fn name(self) -> &'static str {
         match self {

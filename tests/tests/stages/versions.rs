@@ -30,3 +30,19 @@ fn the_command_ramps_from_the_safe_value_and_resumes_the_same_store() {
         assert_eq!(report["outputs"][0]["range"]["low"][0], 0.5);
     }
 }
+
+#[test]
+fn a_version_1_app_that_is_now_refused_runs_without_its_safe_values() {
+    let mut file = VERSIONS[0].to_vec();
+    let at = file.windows(8).position(|text| text == b"safe = 1").unwrap();
+    file[at + 7] = b'0';
+    let checksum = crc32fast::hash(&[&file[..12], &file[16..]].concat());
+    file[12..16].copy_from_slice(&checksum.to_le_bytes());
+    let sandbox = Sandbox::new();
+    sandbox.write("app.bundle", file);
+    let report = sandbox
+        .run("inspect app.bundle --json")
+        .exits(0, &["drives no actuator", "outside its range"])
+        .json();
+    assert_eq!((&report["outputs"][0]["name"], report["outputs"][0].get("safe")), (&"y".into(), None));
+}
