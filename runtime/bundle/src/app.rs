@@ -7,7 +7,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tickwell_tick::FaultPolicy;
 
-use crate::devices::Devices;
+use crate::device::Devices;
 use crate::{Meaning, Port, Precision, Quantity, Recall};
 
 /// Everything that the runtime needs to know besides the plan.

@@ -9,6 +9,7 @@ mod app;
 mod blob;
 mod bundle;
 mod container;
+mod device;
 pub mod devices;
 mod error;
 pub mod layer;
@@ -20,6 +21,7 @@ pub mod shape;
 pub mod text;
 pub mod units;
 mod v1;
+mod v1_devices;
 mod v1_ports;
 mod validate;
 

@@ -1,6 +1,6 @@
 //! Brings the description in a bundle of format version 1 up to date.
 
-use crate::devices::Devices;
+use crate::device::Devices;
 use crate::{App, layer};
 
 /// Version 1 did not say which state is kept, nor name the PCM sensor that was its clock.

@@ -3,7 +3,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Actuator, Devices, MOST_DEVICES, OnStale, Overrun, TIMER};
+use tickwell_tick::{OnStale, Overrun};
+
+use crate::device::{Actuator, Devices, MOST_DEVICES, TIMER};
 use crate::text::quoted;
 use crate::{App, Input, Quantity, limits};
 
