@@ -5,6 +5,8 @@
 
 use std::ffi::{c_int, c_void};
 use std::hint::black_box;
+use std::ops::Range;
+use std::sync::OnceLock;
 use std::{io, ptr, slice};
 
 pub(crate) use tickwell_disk::{Pages, touch};
@@ -29,6 +31,15 @@ pub(crate) fn touch_stack() {
     touch(black_box(&mut [0u8; STACK_BYTES]));
 }
 
+static UNUSED_BY_TICKS: OnceLock<Vec<Range<usize>>> = OnceLock::new();
+
+/// Names addresses in this program whose code and constants the tick thread never uses.
+///
+/// A run makes the rest of the program resident, so that no tick faults. Only the first call counts.
+pub fn set_unused_by_ticks(addresses: Vec<Range<usize>>) {
+    _ = UNUSED_BY_TICKS.set(addresses);
+}
+
 /// Maps every page of the program and of the C library, so that code first reached late in a run, such as
 /// the answer to a fault, does not fault.
 pub(crate) fn touch_code() {
@@ -43,13 +54,17 @@ unsafe extern "C" fn touch_object(info: *mut libc::dl_phdr_info, _: usize, _: *m
     let readable = headers.iter().filter(|h| h.p_type == libc::PT_LOAD && h.p_flags & libc::PF_R != 0);
     let segments = readable.map(|header| {
         let start = base.wrapping_add(header.p_vaddr) as usize;
-        start..start + header.p_memsz as usize
+        // Beyond its file, a segment has something to read only if it can be written.
+        start
+            ..start + if header.p_flags & libc::PF_W == 0 { header.p_filesz } else { header.p_memsz } as usize
     });
     // A host program's other libraries may be huge, and no tick enters them.
     let ours = [touch_code as *const () as usize, libc::clock_nanosleep as *const () as usize];
     if segments.clone().any(|segment| ours.iter().any(|address| segment.contains(address))) {
+        let unused = UNUSED_BY_TICKS.get().map_or(&[][..], Vec::as_slice);
         for segment in segments {
-            (segment.start - segment.start % PAGE..segment.end).step_by(PAGE).for_each(load);
+            let pages = (segment.start - segment.start % PAGE..segment.end).step_by(PAGE);
+            pages.filter(|page| !unused.iter().any(|range| range.contains(page))).for_each(load);
         }
     }
     0
