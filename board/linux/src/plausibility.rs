@@ -23,12 +23,12 @@ const MOVING_IF_SPARSE: f64 = 3.0;
 const SPARSE_S: f64 = 0.03;
 /// In rad/s: too fast to take on trust at the start; rare but in a rotor; and beyond 2,000 deg/s.
 const BRISK: f64 = 1.0;
-const SPINNING: f64 = 20.0;
+const SPINNING: f64 = 25.0;
 const OUT_OF_RANGE: f64 = 40.0;
 /// Rates that turn gravity this many times further than it turns are contradicted, or else still borne out.
 const CONTRADICTED: f64 = 12.0;
 const BORNE_OUT: f64 = 4.0;
-/// In radians, the turn that decides. No block counts for more.
+/// In radians, the turn that decides. No block counts for more than a quarter of it.
 const DECISIVE: f64 = 1.0;
 /// The other units that rates come in, the likeliest first.
 const RATE_UNITS: [&str; 3] = ["deg/s", "mrad/s", "mdeg/s"];
@@ -171,21 +171,20 @@ impl Imu {
             false => Default::default(),
         };
         let predicted = [(1, 2), (2, 0), (0, 1)].map(|(i, j)| (g[i] * w[j] - g[j] * w[i]) * dt);
-        let moving = dt * if dt / from.samples > SPARSE_S { MOVING_IF_SPARSE } else { MOVING };
+        let trusted = dt * if dt / from.samples > SPARSE_S { MOVING_IF_SPARSE } else { MOVING };
         let (seen, spinning) = (norm(observed), if self.accel.is_some() { SPINNING } else { OUT_OF_RANGE });
         for (votes, scale) in self.votes.iter_mut().zip(self.scales) {
             let (turn, speed) = (norm(predicted) * scale, norm(w) * scale);
-            if speed > OUT_OF_RANGE || (speed > spinning && speed * dt > 2.0 * CONTRADICTED * seen) {
-                votes.against += (speed * dt).min(DECISIVE / 2.0);
-            } else if turn > moving && turn > CONTRADICTED * seen {
-                votes.against += turn.min(DECISIVE / 2.0);
-            } else if turn > moving && turn > BORNE_OUT * seen {
-                votes.undecided += turn.min(DECISIVE / 2.0);
-            } else if turn > moving {
-                votes.borne_out += turn.min(DECISIVE / 2.0);
-            } else if self.accel.is_none() {
-                votes.undecided += (speed * dt).min(DECISIVE / 2.0);
-            }
+            let is_spinning = speed > OUT_OF_RANGE || (speed > spinning && speed * dt > 2.0 * CONTRADICTED * seen);
+            let (side, weight) = match turn {
+                _ if is_spinning => (&mut votes.against, speed * dt),
+                _ if self.accel.is_none() => (&mut votes.undecided, speed * dt),
+                _ if turn <= MOVING * dt => continue,
+                _ if turn > trusted && turn > CONTRADICTED * seen => (&mut votes.against, turn),
+                _ if turn > BORNE_OUT * seen => (&mut votes.undecided, turn),
+                _ => (&mut votes.borne_out, turn),
+            };
+            *side += weight.min(DECISIVE / 4.0);
         }
         self.pairs = self.pairs.saturating_add(1);
         if norm(predicted) > MOVING / 4.0 * dt {
@@ -231,12 +230,11 @@ impl Imu {
             return None;
         }
         let (size, taken) = (self.size(), self.size() / si);
-        let named = Dimension::Acceleration.units().map(|unit| (unit.name.to_string(), unit.si, 0.0));
-        // A converter's counts, of which 1 g is a power of two.
-        let counts = (8..=14).map(|bits| 0.5_f64.powi(bits)).map(|g| (format!("{g}g"), g * GRAVITY, 0.1));
-        let misses =
-            named.chain(counts).map(|(name, si, odds)| (name, (taken * si / GRAVITY).ln().abs() + odds));
-        let unit = misses.filter(|miss| miss.1 < 0.7).min_by(|a, b| a.1.total_cmp(&b.1)).map(|miss| miss.0);
+        let named = Dimension::Acceleration.units().map(|unit| (unit.name.to_string(), unit.si, 0.7));
+        // A converter's counts, of which 1 g is a power of two. One always lies near, so it must fit closely.
+        let counts = (8..=14).map(|bits| 0.5_f64.powi(bits)).map(|g| (format!("{g}g"), g * GRAVITY, 0.15));
+        let misses = named.chain(counts).map(|(name, si, most)| (name, (taken * si / GRAVITY).ln().abs() / most));
+        let unit = misses.filter(|miss| miss.1 < 1.0).min_by(|a, b| a.1.total_cmp(&b.1)).map(|miss| miss.0);
         let cause = format!("averages {size:.2} m/s^2, where gravity alone gives 9.81");
         Some(Misfit { input: name.clone(), cause, unit })
     }
@@ -244,10 +242,8 @@ impl Imu {
     fn rate_misfit(&self) -> Option<Misfit> {
         let (Axes { name, si, .. }, ratio) =
             (judged(&self.gyro)?, self.turn_ratio().filter(|&ratio| ratio > 5.0));
-        let is_too_fast = self.pairs == 0 && norm(self.open.gyro) > SPINNING;
-        let is_contradicted =
-            self.votes[0].is_against(DECISIVE) || (self.seconds < 0.1 && self.speed > SPINNING);
-        if ratio.is_none() && !is_contradicted && !is_too_fast {
+        let is_too_fast = self.pairs < 4 && self.speed > SPINNING;
+        if ratio.is_none() && !is_too_fast && !self.votes[0].is_against(DECISIVE) {
             return None;
         }
         let by_ratio = ratio.and_then(|ratio| {

@@ -130,14 +130,14 @@ impl Units<'_> {
         let ((_, own_spread), (size, spread)) =
             (size_and_spread(a, self.pass)?, size_and_spread(g, self.pass)?);
         let is_gravity = [1.0, GRAVITY, 1e3].iter().any(|g| (size / g).ln().abs() < 0.1);
+        let swapped = self.trial(false, |row| a.words().zip(g.words()).for_each(|(a, g)| row.swap(a, g)))?;
         let is_swapped = match misfits.is_empty() {
             true => is_gravity && spread < own_spread / 3.0,
-            false => spread < own_spread || (spread == own_spread && (size / GRAVITY).ln().abs() < 0.1),
+            false => spread < own_spread || (swapped.misfits().is_empty() && !(1e-6..0.2).contains(&own_spread)),
         };
         if !is_swapped {
             return Ok(());
         }
-        let swapped = self.trial(false, |row| a.words().zip(g.words()).for_each(|(a, g)| row.swap(a, g)))?;
         let columns = |of: &Binding, from: &Binding| {
             format!(" --columns {}={}", of.input.port.name, numbered(from.columns.iter().map(|it| it.0)))
         };
