@@ -16,7 +16,6 @@ mod error;
 mod graph;
 mod keys;
 mod manifest;
-mod npy;
 mod onnx;
 mod passes;
 mod problem;
@@ -69,7 +68,4 @@ pub mod internal {
     pub use tickwell_bundle::text::{self as units, quoted, shape_text, suggest};
 
     pub use crate::{Recorded, is_demo};
-    pub mod npy {
-        pub use crate::npy::*;
-    }
 }

@@ -13,8 +13,6 @@ pub mod plausibility;
 mod report;
 mod sensors;
 mod simulated;
-#[doc(hidden)]
-pub mod table;
 
 pub use devices::{Devices, Opened, open};
 pub use driver::{ActuatorDriver, SensorDriver};

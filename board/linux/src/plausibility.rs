@@ -175,7 +175,8 @@ impl Imu {
         let (seen, spinning) = (norm(observed), if self.accel.is_some() { SPINNING } else { OUT_OF_RANGE });
         for (votes, scale) in self.votes.iter_mut().zip(self.scales) {
             let (turn, speed) = (norm(predicted) * scale, norm(w) * scale);
-            let is_spinning = speed > OUT_OF_RANGE || (speed > spinning && speed * dt > 2.0 * CONTRADICTED * seen);
+            let is_spinning =
+                speed > OUT_OF_RANGE || (speed > spinning && speed * dt > 2.0 * CONTRADICTED * seen);
             let (side, weight) = match turn {
                 _ if is_spinning => (&mut votes.against, speed * dt),
                 _ if self.accel.is_none() => (&mut votes.undecided, speed * dt),
@@ -233,7 +234,8 @@ impl Imu {
         let named = Dimension::Acceleration.units().map(|unit| (unit.name.to_string(), unit.si, 0.7));
         // A converter's counts, of which 1 g is a power of two. One always lies near, so it must fit closely.
         let counts = (8..=14).map(|bits| 0.5_f64.powi(bits)).map(|g| (format!("{g}g"), g * GRAVITY, 0.15));
-        let misses = named.chain(counts).map(|(name, si, most)| (name, (taken * si / GRAVITY).ln().abs() / most));
+        let misses =
+            named.chain(counts).map(|(name, si, most)| (name, (taken * si / GRAVITY).ln().abs() / most));
         let unit = misses.filter(|miss| miss.1 < 1.0).min_by(|a, b| a.1.total_cmp(&b.1)).map(|miss| miss.0);
         let cause = format!("averages {size:.2} m/s^2, where gravity alone gives 9.81");
         Some(Misfit { input: name.clone(), cause, unit })

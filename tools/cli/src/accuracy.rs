@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use serde::Serialize;
 use tickwell_bundle::{Bundle, Port, Precision};
+use tickwell_recordings::{Recording, Rows};
 use tickwell_runtime::{Sensor, Stepper};
 
-use crate::recording::Recording;
 use crate::target::{Loaded, Target};
 use crate::{Failure, Result, progress};
 
@@ -37,7 +37,7 @@ struct OutputError {
 pub fn measure(target: &Target, loaded: &Loaded, recording: Option<&Recording>) -> Result<Option<Accuracy>> {
     let Some(recording) = recording else { return Ok(None) };
     if loaded.bundle.app().precision == Precision::F32 {
-        return recording.rows(loaded.bundle.app()).map(|_| None);
+        return Ok(recording.rows(loaded.bundle.app()).map(|_| None)?);
     }
     let sides = [Side::new(&loaded.bundle, recording)?, Side::new(&target.reference(recording)?, recording)?];
     let done = AtomicU64::new(0);
@@ -66,7 +66,7 @@ pub fn describe(precision: Precision, accuracy: Option<&Accuracy>) -> Option<Str
 /// One plan, with a pass of its own over the recording.
 struct Side {
     stepper: Stepper,
-    rows: crate::recording::Rows,
+    rows: Rows,
     input: Vec<f32>,
     ports: Vec<Port>,
 }

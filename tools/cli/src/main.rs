@@ -1,13 +1,10 @@
 //! The tickwell command. `docs/cli.md` is its manual.
 
 mod accuracy;
-mod atomic;
 mod commands;
 mod failure;
-mod npz;
 mod output;
 mod progress;
-mod recording;
 mod target;
 mod trace;
 mod watch;

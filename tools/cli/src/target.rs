@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use tickwell_bundle::Bundle;
 use tickwell_bundle::text::period_ns;
 use tickwell_models::{Built, Constant, Options, Precision, Recorded, Source, load};
+use tickwell_recordings::{ReadFlags, Recording, Remark};
 
-use crate::recording::{ReadFlags, Recording};
 use crate::{Failure, Result, note};
 
 /// The compiler's answer.
@@ -70,9 +70,19 @@ impl Target {
 
     /// Opens the file that is to feed it, if one is given.
     pub fn recording(&self, path: Option<&Path>, reading: &ReadFlags) -> Result<Option<Recording>> {
-        let mut reading = reading.clone();
-        reading.has_rate = self.tuning.rate.is_some();
-        path.map(|path| Recording::open(path, reading)).transpose()
+        self.recordings(path.map(PathBuf::from).as_slice(), reading)
+    }
+
+    /// As [`Self::recording`], for files that are to be joined.
+    pub fn recordings(&self, paths: &[PathBuf], reading: &ReadFlags) -> Result<Option<Recording>> {
+        Ok((!paths.is_empty()).then(|| Recording::open(paths, self.reading(reading), report)).transpose()?)
+    }
+
+    /// `flags`, with what its own say of a recording.
+    pub fn reading(&self, flags: &ReadFlags) -> ReadFlags {
+        let mut flags = flags.clone();
+        flags.has_rate = self.tuning.rate.is_some();
+        flags
     }
 
     /// Whether any flag says how to compile it.
@@ -99,9 +109,9 @@ impl Target {
 
     /// As [`Self::load`], keeping the compiler's refusal apart from wrong usage.
     pub fn try_load(&self, recording: Option<&Recording>) -> Result<Verdict> {
-        let mut verdict = self.compile(recording.and_then(Recording::shapes).as_ref())?;
+        let mut verdict = self.compile(recording.and_then(recorded).as_ref())?;
         if let (Ok(loaded), Some(recording)) = (&mut verdict, recording) {
-            loaded.files.push(recording.path().into());
+            loaded.files.extend_from_slice(recording.files());
         }
         Ok(verdict)
     }
@@ -117,7 +127,7 @@ impl Target {
     pub fn reference(&self, recording: &Recording) -> Result<Bundle> {
         let mut options = self.options()?;
         options.precision = Some(Precision::F32);
-        Ok(load(self.source(), &options, recording.shapes().as_ref())?.bundle)
+        Ok(load(self.source(), &options, recorded(recording).as_ref())?.bundle)
     }
 
     fn source(&self) -> Source<'_> {
@@ -140,6 +150,18 @@ impl Target {
         (options.precision, options.rate_hz) = (self.tuning.precision, self.tuning.rate);
         Ok(options)
     }
+}
+
+/// Prints what a recording or an output file has to say.
+pub fn report(remark: Remark) {
+    match remark {
+        Remark::Note(text) => note!("note: {text}"),
+        Remark::Warning(text) => crate::warning!("{text}"),
+    }
+}
+
+fn recorded(recording: &Recording) -> Option<Recorded> {
+    Some(Recorded { file: recording.path().display().to_string(), rows: recording.shapes()? })
 }
 
 fn by_name<T: Clone + PartialEq>(flag: &str, entries: &[(String, T)]) -> Result<BTreeMap<String, T>> {

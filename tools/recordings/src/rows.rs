@@ -123,4 +123,8 @@ impl Sensor for Rows {
             time => Ok(time),
         }
     }
+
+    fn gives_dt(&self) -> bool {
+        self.source.gives_dt()
+    }
 }

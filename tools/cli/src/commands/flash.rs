@@ -3,9 +3,10 @@
 use std::io::{self, BufRead, Read};
 
 use tickwell_image::{Flash, FlashOptions};
+use tickwell_recordings::refuse_precious;
 
 use super::image::Terminal;
-use crate::{Failure, Result, atomic, note, out};
+use crate::{Failure, Result, note, out};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +19,7 @@ pub struct Args {
 
 pub fn run(Args { options, yes }: Args) -> Result {
     if options.device.is_file() {
-        atomic::refuse_precious(&options.device, std::slice::from_ref(&options.image))?;
+        refuse_precious(&options.device, std::slice::from_ref(&options.image))?;
     }
     let flash = Flash::prepare(&options)?;
     note!("{}", flash.losses());

@@ -5,8 +5,8 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Component, Path, PathBuf};
 
 use tickwell_models::{Options, draft};
+use tickwell_recordings::extension;
 
-use crate::atomic::extension;
 use crate::{Failure, Result, note, out};
 
 #[derive(clap::Args)]

@@ -7,10 +7,10 @@ use serde_json::json;
 use tickwell_bundle::text::{duration_text, shape_text, size_text};
 use tickwell_bundle::{Bounds, Bundle, Dtype, Meaning, ModelId, Port, Precision, Values};
 use tickwell_models::Declaration;
+use tickwell_recordings::ReadFlags;
 use tickwell_runtime::internal::memory::{WorstCase, worst_case};
 
 use crate::accuracy::{self, Accuracy};
-use crate::recording::ReadFlags;
 use crate::target::Target;
 use crate::{Result, out};
 

@@ -3,12 +3,12 @@
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
+use tickwell_bundle::App;
 use tickwell_bundle::devices::Place;
 use tickwell_bundle::text::duration_text;
-use tickwell_bundle::{App, Quantity};
 use tickwell_models::attach_flags;
+use tickwell_recordings::{Streamed, stdin};
 
-use crate::recording::{Streamed, is_stdin_wav, stdin};
 use crate::target::Loaded;
 use crate::{Failure, Result, note};
 
@@ -27,9 +27,6 @@ pub struct DeviceFlags {
     /// Drive the app's actuators even from --input or the simulated IMU
     #[arg(long, help_heading = "Devices")]
     actuate: bool,
-    /// `--input -`, where that is PCM
-    #[arg(skip)]
-    reads_stdin: bool,
     /// `--output -`
     #[arg(skip)]
     pub writes_stdout: bool,
@@ -37,20 +34,13 @@ pub struct DeviceFlags {
 
 impl DeviceFlags {
     /// Refuses a recording beside a sensor.
-    pub fn allow_input(&self, input: Option<&Path>) -> Result {
-        if input.is_some() && !self.sensors.is_empty() {
+    pub fn allow_input(&self, input: &[PathBuf]) -> Result {
+        if !input.is_empty() && !self.sensors.is_empty() {
             return Err(Failure::usage(
                 "--input and --sensor both feed the app; keep one, or use --sensor stdin",
             ));
         }
         Ok(())
-    }
-
-    /// Takes over `--input -` if it is PCM for `app`, and says whether it did.
-    pub fn take_pcm(&mut self, app: &App) -> bool {
-        let listens = matches!(&app.inputs[..], [only] if only.meaning.quantity == Some(Quantity::Audio));
-        self.reads_stdin = listens && !is_stdin_wav();
-        self.reads_stdin
     }
 
     /// Takes over an output that is `-`, and so no file.
@@ -64,13 +54,13 @@ impl DeviceFlags {
 
     /// Whether the flags name something to feed the app.
     pub fn feeds(&self) -> bool {
-        self.reads_stdin || !self.sensors.is_empty()
+        !self.sensors.is_empty()
     }
 
     /// Whether standard input feeds `app` as a recording would, rather than as a device.
     pub fn replays_stdin(&self, app: &App) -> bool {
         let is_file = || stdin().and_then(|file| file.metadata()).is_ok_and(|file| file.is_file());
-        self.reads_stdin || (tickwell_board::reads_stdin(app) && is_file())
+        tickwell_board::reads_stdin(app) && is_file()
     }
 
     /// Leaves the app with just the devices that take part in this run.
@@ -81,11 +71,11 @@ impl DeviceFlags {
                 "--output - gives PCM for this app; pipe it to a player, such as aplay",
             ));
         }
-        if has_recording || self.reads_stdin {
+        if has_recording {
             (app.devices.sensors, app.devices.clock.by) = (Vec::new(), None);
         }
-        let sensors = if self.reads_stdin { &["stdin".into()] } else { &self.sensors[..] };
-        attach_flags(&mut app, sensors, &self.actuators, tickwell_board::check).map_err(Failure::new)?;
+        attach_flags(&mut app, &self.sensors, &self.actuators, tickwell_board::check)
+            .map_err(Failure::new)?;
         let is_replay = match &app.devices.sensors[..] {
             [] => has_recording || !app.inputs.is_empty(),
             _ => self.replays_stdin(&app),

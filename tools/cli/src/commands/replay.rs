@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use tickwell_models::internal::Recorded;
+use tickwell_recordings::{OutputFile, Writing};
 use tickwell_runtime::Sink;
 use tickwell_runtime::internal::{Replayed, recorded_inputs, replay};
 
-use crate::recording::OutputFile;
 use crate::target::Target;
 use crate::{Failure, Result, note, out};
 
@@ -28,14 +28,20 @@ pub fn run(Args { target, record, output, json }: Args) -> Result {
     let recorded = Recorded { file: record.display().to_string(), rows: recorded_inputs(&record)? };
     let mut loaded = target.load_shaped(&recorded)?;
     loaded.files.push(record.clone());
-    let create = |path| OutputFile::create(path, loaded.bundle.app(), &loaded.files);
+    let create = |path| {
+        OutputFile::create(
+            path,
+            loaded.bundle.app(),
+            Writing { protected: &loaded.files, ..Writing::default() },
+        )
+    };
     let mut file = output.as_deref().map(create).transpose()?;
     let sink: &mut dyn Sink = match &mut file {
         Some(file) => file,
         None => &mut (),
     };
     let found = replay(&loaded.runtime()?, &record, sink)?;
-    file.map_or(Ok(()), OutputFile::finish)?;
+    file.map_or(Ok(()), |file| file.finish(crate::target::report))?;
 
     found.warnings.iter().for_each(|text| note!("warning: {}: {text}", record.display()));
     if json {

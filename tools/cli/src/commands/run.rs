@@ -6,19 +6,23 @@
 use std::io;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 use tickwell_board::{Devices, SimulatedImu};
-use tickwell_bundle::{App, limits};
-use tickwell_models::internal::{is_demo, units};
+use tickwell_bundle::{App, limits, text};
+use tickwell_models::is_demo;
+use tickwell_recordings::{
+    OutputFile, ReadFlags, Recording, Rows, Streamed, Writing, refuse_precious, unfed,
+};
 use tickwell_runtime::{OnMismatch, Options, Pace, Runner, Sensor, Sink, Step, Summary};
 
 use super::demo::{self, Inclination, InclinationError};
 use super::live::{self, DeviceFlags};
 use super::tracing::TraceFlags;
-use crate::recording::{self, OutputFile, ReadFlags, Recording, Rows, Streamed};
-use crate::target::{Loaded, Target};
-use crate::{Failure, Result, atomic, note, out, progress};
+use crate::target::{Loaded, Target, report};
+use crate::{Failure, Result, note, out, output, progress, warning};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,9 +42,9 @@ enum PaceFlag {
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct Flags {
-    /// A recording to feed: CSV, TSV, WAV, MCAP, .npz or .npy; - is standard input
+    /// A recording to feed: a table, audio, a ROS bag, .npz or .npy; - is standard input. Several are joined by time
     #[arg(long, value_name = "FILE")]
-    pub input: Option<PathBuf>,
+    pub input: Vec<PathBuf>,
     /// Where to write the outputs: a .csv, .tsv, .wav, .mcap, .npz or .npy file
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -66,7 +70,7 @@ pub struct Flags {
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
     /// The most that the flight record may take [default: 64MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::size_bytes, requires = "record")]
+    #[arg(long, value_name = "SIZE", value_parser = text::size_bytes, requires = "record")]
     record_limit: Option<u64>,
     #[command(flatten)]
     pub reading: ReadFlags,
@@ -93,18 +97,18 @@ pub struct Flags {
 fn within(
     value: u64,
     allowed: RangeInclusive<u64>,
-    text: fn(u64) -> String,
+    spell: fn(u64) -> String,
 ) -> std::result::Result<u64, String> {
-    let (least, most) = (text(*allowed.start()), text(*allowed.end()));
+    let (least, most) = (spell(*allowed.start()), spell(*allowed.end()));
     if allowed.contains(&value) { Ok(value) } else { Err(format!("it must be from {least} to {most}")) }
 }
 
 fn interval(text: &str) -> std::result::Result<u64, String> {
-    within(units::duration_ns(text)?, limits::INTERVAL_NS, units::duration_text)
+    within(text::duration_ns(text)?, limits::INTERVAL_NS, text::duration_text)
 }
 
 fn budget(text: &str) -> std::result::Result<u64, String> {
-    within(units::size_bytes(text)?, limits::BYTES_PER_DAY, units::size_text)
+    within(text::size_bytes(text)?, limits::BYTES_PER_DAY, text::size_text)
 }
 
 pub fn run(Args { mut flags, target }: Args) -> Result {
@@ -139,23 +143,17 @@ impl Sink for Sinks {
 impl Flags {
     /// The app, and the recording that feeds it.
     pub fn open(&mut self, target: &Target) -> Result<(Loaded, Option<Recording>)> {
-        self.devices.allow_input(self.input.as_deref())?;
+        self.devices.allow_input(&self.input)?;
         self.devices.take_stdout(&mut self.output, self.json)?;
-        if self.input.as_deref() != Some(Path::new("-")) {
-            let recording = target.recording(self.input.as_deref(), &self.reading)?;
+        if self.input != [Path::new("-")] {
+            let recording = target.recordings(&self.input, &self.reading)?;
             return Ok((target.load(recording.as_ref())?, recording));
         }
-        // Only the app can say whether the bytes are PCM.
+        // Only the app can say whether bytes with no container are audio.
         let mut loaded = target.load(None)?;
-        if self.devices.take_pcm(loaded.bundle.app()) {
-            self.input = None;
-            let kind = "PCM, which takes keys as in --sensor stdin,encoding=s24,channels=2";
-            self.reading.allow(kind, "").map_err(Failure::usage)?;
-        }
-        self.reading.may_stream = true;
-        let recording = target.recording(self.input.as_deref(), &self.reading)?;
-        loaded.files.push("/dev/stdin".into());
-        Ok((loaded, recording))
+        let recording = Recording::stream(loaded.bundle.app(), target.reading(&self.reading), report)?;
+        loaded.files.extend_from_slice(recording.files());
+        Ok((loaded, Some(recording)))
     }
 
     /// Gives an app that has no rate that of its recording, if it is to be paced.
@@ -181,7 +179,7 @@ impl Flags {
         if self.on_mismatch == OnMismatch::Refuse && demo::inherits(&loaded.bundle, self.store.as_deref()) {
             options.on_mismatch = OnMismatch::Carry;
         }
-        let file = self.output_file(&loaded, rows.as_mut())?;
+        let file = self.output_file(&loaded, rows.as_mut(), options.pace)?;
         let bundle = loaded.runtime()?;
         let total = [rows.as_ref().map(Rows::ticks).filter(|&ticks| ticks < u64::MAX), self.ticks]
             .into_iter()
@@ -198,14 +196,23 @@ impl Flags {
         live::describe(app).iter().for_each(|line| note!("{line}"));
         let runner = Runner::new(&bundle, &options)?;
         let (stopper, watcher) = (runner.handle(), runner.handle());
-        let listen = move || signals.forever().for_each(|_| stopper.stop());
+        let is_interrupted = Arc::new(AtomicBool::new(false));
+        let interrupt = is_interrupted.clone();
+        let listen = move || {
+            signals.forever().for_each(|_| {
+                interrupt.store(true, Ordering::Relaxed);
+                stopper.stop();
+            });
+        };
         std::thread::Builder::new().name("signals".into()).spawn(listen)?;
         self.announce(&runner, total, app);
-        let announced = runner.warnings().len();
         self.store.iter().for_each(|store| crate::watch::store(runner.handle(), store));
         self.filesystem.serve_beside(runner.handle(), self.store.as_deref(), options.control.as_deref());
 
-        let streamed = self.devices.writes_stdout.then(|| Streamed::new(app, rows.as_ref(), runner.handle()));
+        let streamed = self
+            .devices
+            .writes_stdout
+            .then(|| Streamed::new(app, rows.as_ref(), runner.handle(), is_interrupted));
         let streamed = streamed.transpose()?;
         let (sensor, inclination): (Option<Box<dyn Sensor>>, _) = match rows {
             Some(rows) => (Some(Box::new(rows)), None),
@@ -219,7 +226,7 @@ impl Flags {
         let paced = matches!(self.pace, Some(PaceFlag::Live));
         let outcome =
             progress::during(total, || watcher.ticks(), || devices.run(runner, sensor, paced, &mut sinks));
-        self.conclude(outcome, sinks, announced)
+        self.conclude(outcome, sinks)
     }
 
     /// Keeps what the run gave, even if it failed.
@@ -227,20 +234,27 @@ impl Flags {
         &self,
         outcome: std::result::Result<Summary, tickwell_runtime::Error>,
         sinks: Sinks,
-        announced: usize,
     ) -> Result {
         let Some(summary) = outcome.as_ref().map_or_else(|error| error.summary(), Some) else {
             return Ok(outcome.map(drop)?);
         };
-        // A failure before the first tick is no reason to replace an earlier output with an empty one.
-        let file = sinks.file.filter(|_| outcome.is_ok() || summary.ticks > 0);
-        let written = file.map_or(Ok(()), OutputFile::finish);
-        self.print(summary, announced, sinks.inclination.and_then(|inclination| inclination.error()))?;
-        if let (Err(_), Err(failure)) = (&outcome, &written) {
-            note!("error: {}", failure.message);
+        let is_all_rejected = summary.ticks > 0 && summary.rejected_ticks == summary.ticks;
+        let has_failed = is_all_rejected || (outcome.is_err() && summary.ticks == summary.rejected_ticks);
+        // A run that failed before its first good tick is no reason to replace an earlier output.
+        let keeps_earlier =
+            has_failed && (summary.ticks == 0 || self.output.as_deref().is_some_and(Path::exists));
+        let written = sinks.file.filter(|_| !keeps_earlier).map_or(Ok(()), |file| file.finish(report));
+        self.print(summary, sinks.inclination.and_then(|inclination| inclination.error()))?;
+        if let (true, Err(error)) = (outcome.is_err() || is_all_rejected, &written) {
+            note!("error: {error}");
         }
-        outcome?;
-        written
+        let ticks = outcome?.ticks;
+        if is_all_rejected {
+            return Err(Failure::new(format!(
+                "all {ticks} ticks were rejected, so the run gave no result; the summary names the input or the result at fault"
+            )));
+        }
+        Ok(written?)
     }
 
     fn override_store_settings(&self, loaded: &mut Loaded) -> Result {
@@ -250,7 +264,7 @@ impl Flags {
             app.store.bytes_per_day = self.store_bytes_per_day.or(app.store.bytes_per_day);
             loaded.bundle = loaded.bundle.with_app(&app)?;
             if self.store.is_none() {
-                note!("warning: without --store nothing is stored");
+                warning!("without --store nothing is stored");
             }
         }
         Ok(())
@@ -259,7 +273,7 @@ impl Flags {
     fn options(&self, app: &App) -> Result<Options> {
         let mut options = Options::default();
         let has_clock = app.devices.clock_sensor().is_some();
-        let is_replay = self.input.is_some() || (has_clock && self.devices.replays_stdin(app));
+        let is_replay = !self.input.is_empty() || (has_clock && self.devices.replays_stdin(app));
         options.pace = match (self.pace, is_replay) {
             (Some(PaceFlag::Max), _) | (None, true) => Pace::Max,
             (Some(PaceFlag::Live), _) | (None, false) => Pace::Live,
@@ -276,9 +290,8 @@ impl Flags {
         }
         (options.ticks, options.strict, options.cpu) = (self.ticks, self.strict, self.cpu);
         (options.store, options.on_mismatch) = (self.store.clone(), self.on_mismatch);
-        let warn = |error: &_| note!("warning: `tickwell ctl` cannot reach this run: {error}");
-        let beside_store =
-            || tickwell_runtime::internal::socket_for(self.store.as_ref()?).inspect_err(warn).ok();
+        let warn = |error: &_| warning!("`tickwell ctl` cannot reach this run: {error}");
+        let beside_store = || tickwell_control::socket_for(self.store.as_ref()?).inspect_err(warn).ok();
         options.control = self.control.clone().or_else(beside_store);
         options.record = self.record.clone();
         options.record_limit_bytes = self.record_limit.unwrap_or(options.record_limit_bytes);
@@ -287,41 +300,44 @@ impl Flags {
     }
 
     /// Also checks that no two of the files to be written are one.
-    fn output_file(&self, loaded: &Loaded, rows: Option<&mut Rows>) -> Result<Option<OutputFile>> {
+    fn output_file(
+        &self,
+        loaded: &Loaded,
+        rows: Option<&mut Rows>,
+        pace: Pace,
+    ) -> Result<Option<OutputFile>> {
         let mut protected: Vec<PathBuf> =
             loaded.files.iter().chain(&self.store).chain(&self.control).cloned().collect();
         protected.extend(self.filesystem.volume(self.store.as_deref()));
         for record in self.record.iter().chain(&self.tracing.trace) {
-            atomic::refuse_precious(record, &protected)?;
-            let previous = tickwell_runtime::internal::previous_record(record);
-            atomic::refuse_precious(&previous, &protected)?;
-            protected.extend([record.clone(), previous]);
+            let names: Vec<PathBuf> =
+                [record.clone()].into_iter().chain(tickwell_log::kept(record)).collect();
+            names.iter().try_for_each(|name| refuse_precious(name, &protected))?;
+            protected.extend(names);
         }
+        let is_live = pace == Pace::Live || rows.as_ref().is_none_or(|rows| rows.ticks() == u64::MAX);
+        let writing = Writing { protected: &protected, rows, is_stored: self.store.is_some(), is_live };
         let path = self.output.as_deref().filter(|path| *path != Path::new("/dev/null"));
-        path.map(|path| {
-            OutputFile::following(path, loaded.bundle.app(), &protected, rows, self.store.is_some())
-        })
-        .transpose()
+        Ok(path.map(|path| OutputFile::create(path, loaded.bundle.app(), writing)).transpose()?)
     }
 
     fn announce(&self, runner: &Runner, total: Option<u64>, app: &App) {
-        runner.warnings().iter().for_each(|text| note!("warning: {text}"));
+        runner.warnings().iter().for_each(|text| warning!("{text}"));
         match (&self.store, runner.resumed()) {
             (Some(store), false) => note!("cold start; state is saved to {}", store.display()),
             (Some(store), true) => note!("resumed at tick {} from {}", runner.first_tick(), store.display()),
             (None, _) => {}
         }
         if total.is_none() {
-            let can_end = self.input.is_some() || tickwell_board::reads_stdin(app);
+            let can_end = !self.input.is_empty() || tickwell_board::reads_stdin(app);
             note!("running until Ctrl-C{}", if can_end { ", or the end of standard input" } else { "" });
         }
     }
 
-    /// The first `announced` warnings have been printed already.
-    fn print(&self, summary: &Summary, announced: usize, inclination: Option<InclinationError>) -> Result {
+    fn print(&self, summary: &Summary, inclination: Option<InclinationError>) -> Result {
         if self.json {
-            summary.warnings.iter().skip(announced).for_each(|text| note!("warning: {text}"));
-            out!("{}", serde_json::to_string(&Report { summary, inclination_error_degrees: inclination })?);
+            summary.warnings.iter().for_each(|text| warning!("{text}"));
+            output::json(&Report { summary, inclination_error_degrees: inclination })?;
         } else if self.devices.writes_stdout {
             note!("{summary}");
         } else {
@@ -336,18 +352,14 @@ impl Flags {
 fn rows(loaded: &Loaded, recording: Option<&Recording>, ticks: Option<u64>) -> Result<Option<Rows>> {
     let app = loaded.bundle.app();
     match recording {
-        Some(recording) => recording.rows(app).map(Some),
+        Some(recording) => Ok(Some(recording.rows(app)?)),
         None if app.inputs.is_empty() => Ok(Some(Rows::endless(app))),
         None if is_demo(&loaded.bundle) => Ok(None),
         // Such a run only makes or changes the store.
         None if ticks == Some(0) => Ok(Some(Rows::endless(app))),
         None => {
             let ports: Vec<_> = app.inputs.iter().map(|input| &input.port).collect();
-            Err(Failure::new(recording::unfed(
-                app,
-                &ports,
-                "give --input FILE.npz, with an array of that name",
-            )))
+            Err(Failure::new(unfed(app, &ports, "give --input FILE.npz, with an array of that name")))
         }
     }
 }

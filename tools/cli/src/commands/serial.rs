@@ -8,15 +8,12 @@ use tickwell_firmware::serial::{
     BATCH_ROWS, CHUNK_BYTES, Client, Description, Drill, Fetched, Request, get_outputs, put_input,
 };
 use tickwell_image::{LinkOptions, Observer};
+use tickwell_recordings::{AtomicFile, OutputFile, ReadFlags, Recording, Rows, Writing};
 use tickwell_runtime::{Sensor, Sink};
 
 use super::image::Terminal;
-use crate::atomic::{AtomicFile, Kind};
-use crate::recording::{OutputFile, ReadFlags, Recording, Rows};
+use crate::target::report;
 use crate::{Failure, Result, out, progress, warning};
-
-const TRACE: Kind = Kind::Marked { noun: "a trace", at: 0, mark: b"TWTRACE\0" };
-const RECORD: Kind = Kind::Marked { noun: "a flight record", at: 0, mark: b"TICKWREC" };
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -87,19 +84,19 @@ pub fn run(Args { port, link, command }: Args) -> Result {
     let connect = || Ok::<_, Failure>(Link { client: link.connect(&port)?, port: &port });
     match command {
         Command::Feed { input, output, ticks, reading } => {
-            let recording = Recording::open(&input, reading)?;
+            let recording = Recording::open(&[input], reading, report)?;
             connect()?.feed(&recording, output.as_deref(), ticks.unwrap_or(u64::MAX))
         }
         Command::Watch { output, ticks } => connect()?.watch(&output, ticks),
         Command::Fetch { file, output, previous } => {
-            let kind = match file {
-                Fetched::Trace => TRACE,
-                Fetched::Record => RECORD,
-                Fetched::Log => Kind::Text,
+            let extensions: &[&str] = match file {
+                Fetched::Trace => &["trace"],
+                Fetched::Record => &["rec", "record"],
+                Fetched::Log => &["log", "txt"],
             };
-            let destination = AtomicFile::prepare_as(kind, &output, &[])?;
+            let destination = AtomicFile::prepare(&output, extensions, &[])?.private();
             let bytes = connect()?.fetch(file, previous)?;
-            destination.write(|file| file.write_all(&bytes))
+            Ok(destination.write(|file| file.write_all(&bytes))?)
         }
         Command::Ctl { json, command } => {
             let command: tickwell_runtime::internal::Request = command.into();
@@ -132,10 +129,10 @@ impl Link<'_> {
         // A recording that does not fit is refused before the app is interrupted, if there is an app to ask.
         let running = self.describe().ok();
         let prepare = |running: &Description| {
-            let (app, protected) = (&running.app, [recording.path().into()]);
+            let (app, protected) = (&running.app, recording.files());
             let mut rows = recording.rows(app)?;
-            let file =
-                output.map(|path| OutputFile::following(path, app, &protected, Some(&mut rows), false));
+            let writing = Writing { protected, rows: Some(&mut rows), ..Writing::default() };
+            let file = output.map(|path| OutputFile::create(path, app, writing));
             Ok::<_, Failure>((rows, file.transpose()?))
         };
         let prepared = running.as_ref().map(prepare).transpose()?;
@@ -150,8 +147,8 @@ impl Link<'_> {
             let (total, done) = (rows.ticks().min(limit), AtomicU64::new(0));
             let mut feed = Feed { fed: &fed, rows, file: file.as_mut(), total, done: &done, signals };
             let outcome = progress::during(Some(total), || done.load(Ordering::Relaxed), || feed.run(self));
-            let written = file.filter(|_| done.into_inner() > 0).map_or(Ok(()), OutputFile::finish);
-            outcome.and(written)
+            let written = file.filter(|_| done.into_inner() > 0).map_or(Ok(()), |file| file.finish(report));
+            outcome.and(written.map_err(Failure::from))
         });
         // A board that cannot be told goes back by itself.
         outcome.and_then(|()| self.exchange::<()>(&Request::EndFeed, &[]).map(drop))
@@ -159,8 +156,10 @@ impl Link<'_> {
 
     fn watch(&mut self, output: &Path, limit: Option<u64>) -> Result {
         let running = self.describe()?;
-        let (mut file, mut signals) =
-            (OutputFile::create(output, &running.app, &[])?, crate::watch::stop_signals()?);
+        let (mut file, mut signals) = (
+            OutputFile::create(output, &running.app, Writing { is_live: true, ..Writing::default() })?,
+            crate::watch::stop_signals()?,
+        );
         let (done, mut from_tick, mut missed) = (AtomicU64::new(0), None, 0);
         let left = || limit.unwrap_or(u64::MAX) - done.load(Ordering::Relaxed);
         let watch = || {
@@ -183,7 +182,7 @@ impl Link<'_> {
         }
         let rows = done.into_inner();
         if rows > 0 {
-            file.finish()?;
+            file.finish(report)?;
             out!("wrote {rows} rows to {}", output.display());
         }
         outcome

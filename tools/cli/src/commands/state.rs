@@ -5,10 +5,10 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 use tickwell_bundle::{Span, Tensor};
-use tickwell_runtime::internal::store::Catalog;
-use tickwell_runtime::internal::store::offline::{self, Survey, Which};
+use tickwell_recordings::npz;
+use tickwell_store::Catalog;
+use tickwell_store::offline::{self, Survey, Which};
 
-use crate::npz::{self, Array};
 use crate::{Failure, Result, note, out};
 
 #[derive(clap::Args)]
@@ -77,7 +77,7 @@ pub fn run(Args { json, command }: Args) -> Result {
             export(&store, &file, which.unwrap_or(Which::Newest), json)
         }
         Command::Import { store, file, snapshot, tick } => {
-            let arrays = npz::read_all(&file)?;
+            let arrays = npz::read(&file)?;
             let values = |catalog: &Catalog| gather(catalog, &arrays, &file);
             let (tick, warnings) = offline::import(&store, snapshot.as_deref(), tick, values)?;
             Moved { tick, tensors: arrays.len(), warnings }.print("imported from", &file, json)
@@ -223,18 +223,11 @@ impl Moved {
 
 fn export(store: &Path, file: &Path, which: Which<'_>, json: bool) -> Result {
     let contents = offline::export(store, which)?;
-    let array = |(tensor, span): (&Tensor, Span)| {
-        let Tensor { name, dtype, shape } = tensor.clone();
-        Array {
-            name,
-            dtype,
-            shape,
-            values: span.values(&contents.values).map(|value| value.to_f32()).collect(),
-        }
-    };
-    let arrays: Vec<_> = contents.catalog.state_spans().map(array).collect();
-    npz::write_all(file, &arrays, &[store.into()])?;
-    Moved { tick: contents.tick, tensors: arrays.len(), warnings: contents.warnings }.print(
+    let mut spans = contents.catalog.state_spans();
+    npz::write(file, &[store.into()], |npz| {
+        spans.try_for_each(|(tensor, span)| npz.array(tensor, span.values(&contents.values)))
+    })?;
+    Moved { tick: contents.tick, tensors: contents.catalog.state.len(), warnings: contents.warnings }.print(
         "exported to",
         file,
         json,
@@ -242,7 +235,7 @@ fn export(store: &Path, file: &Path, which: Which<'_>, json: bool) -> Result {
 }
 
 /// The arrays end to end in the catalog's order, or all that is wrong with them.
-fn gather(catalog: &Catalog, arrays: &[Array], file: &Path) -> std::result::Result<Vec<f32>, String> {
+fn gather(catalog: &Catalog, arrays: &[npz::Entry], file: &Path) -> std::result::Result<Vec<f32>, String> {
     let (mut values, mut problems) = (vec![0.0; catalog.state_words()], Vec::new());
     for (tensor, span) in catalog.state_spans() {
         let (name, wanted) = (&tensor.name, tensor.signature());
@@ -251,9 +244,9 @@ fn gather(catalog: &Catalog, arrays: &[Array], file: &Path) -> std::result::Resu
             continue;
         };
         if array.shape != tensor.shape {
-            let given = Tensor { name: name.clone(), dtype: array.dtype, shape: array.shape.clone() };
+            let given = Tensor { name: name.clone(), dtype: array.dtype(), shape: array.shape.clone() };
             problems.push(format!("`{name}` is {} and must be {wanted}", given.signature()));
-        } else if let Some(why) = fill(span, &mut values, &array.values).err() {
+        } else if let Some(why) = fill(span, &mut values, array).err() {
             problems.push(format!("in `{name}`, {why}"));
         }
     }
@@ -267,8 +260,13 @@ fn gather(catalog: &Catalog, arrays: &[Array], file: &Path) -> std::result::Resu
 }
 
 /// Sets a tensor, or says why no tick could have left it so.
-fn fill(span: Span, row: &mut [f32], values: &[f32]) -> std::result::Result<(), String> {
-    let mut given = values.iter().enumerate();
-    given.try_for_each(|(at, &value)| span.set(row, at, value.into())).map_err(|unfit| unfit.to_string())?;
-    span.first_invalid(row).map_or(Ok(()), |at| Err(format!("{} is not a finite {}", values[at], span.dtype)))
+fn fill(span: Span, row: &mut [f32], array: &npz::Entry) -> std::result::Result<(), String> {
+    let values = array.array().map_err(|error| error.to_string())?;
+    values
+        .iter()
+        .zip(0..)
+        .try_for_each(|(&value, at)| span.set(row, at, value))
+        .map_err(|unfit| unfit.to_string())?;
+    let invalid = span.first_invalid(row).and_then(|at| values.iter().nth(at));
+    invalid.map_or(Ok(()), |value| Err(format!("{value} is not a finite {}", span.dtype)))
 }

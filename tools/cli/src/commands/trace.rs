@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 use tickwell_models::internal::units;
+use tickwell_recordings::{AtomicFile, refuse_precious};
 use tickwell_runtime::internal::{Reply, Request, ask, socket_for};
 
-use crate::atomic::{self, AtomicFile, Kind};
 use crate::trace::diff::{self, Gate, Limits};
 use crate::trace::export::{Format, export};
 use crate::trace::top::{self, StatusView, TraceView, View};
@@ -125,13 +125,13 @@ fn warn(path: &Path, caveats: &[String]) {
 }
 
 pub fn write_html(page: &AtomicFile, analysis: &Analysis) -> Result {
-    page.write(|out| out.write_all(html::report(analysis).as_bytes()))
+    Ok(page.write(|out| out.write_all(html::report(analysis).as_bytes()))?)
 }
 
 fn report(ReportArgs { file, json, html, worst }: ReportArgs) -> Result {
     let trace = Trace::open(&file)?;
     let page = html
-        .map(|path| AtomicFile::prepare_as(Kind::Html, &path, std::slice::from_ref(&file)))
+        .map(|path| AtomicFile::prepare(&path, &["html", "htm"], std::slice::from_ref(&file)))
         .transpose()?;
     let analysis = Analysis::new(trace, worst as usize)?;
     warn(&file, &analysis.caveats);
@@ -146,15 +146,16 @@ fn convert(ExportArgs { file, perfetto, csv, from, to }: ExportArgs) -> Result {
     }
     let trace = Trace::open(&file)?;
     if let Some((perfetto, csv)) = perfetto.as_ref().zip(csv.clone()) {
-        atomic::refuse_precious(perfetto, &[csv])?;
+        refuse_precious(perfetto, &[csv])?;
     }
     let mut outputs = Vec::new();
-    for (path, kind, format) in
-        [(perfetto, Kind::Perfetto, Format::Perfetto), (csv, Kind::Ticks, Format::Csv)]
+    for (path, extensions, format) in
+        [(perfetto, ["pftrace", "perfetto-trace"], Format::Perfetto), (csv, ["csv", "txt"], Format::Csv)]
     {
         let Some(path) = path else { continue };
         let is_printed = matches!(format, Format::Csv) && path.as_os_str() == "-";
-        let output = (!is_printed).then(|| AtomicFile::prepare_as(kind, &path, std::slice::from_ref(&file)));
+        let output =
+            (!is_printed).then(|| AtomicFile::prepare(&path, &extensions, std::slice::from_ref(&file)));
         outputs.push((output.transpose()?, path, format));
     }
     let mut caveats = Vec::new();

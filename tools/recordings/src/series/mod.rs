@@ -371,4 +371,8 @@ impl Sensor for Ticker {
         }
         Ok(Some(time))
     }
+
+    fn gives_dt(&self) -> bool {
+        self.dt.is_empty()
+    }
 }

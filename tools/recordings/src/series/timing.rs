@@ -241,7 +241,9 @@ impl Needs<'_> {
                 )
             }
             (_, []) if is_seconds => taken(SECOND_NS, None),
-            (_, []) if self.are_vital => refuse!("{}", help(&among(&plain, &|it| USUAL_HZ.contains(&(5.0 * hz(it)))))),
+            (_, []) if self.are_vital => {
+                refuse!("{}", help(&among(&plain, &|it| USUAL_HZ.contains(&(5.0 * hz(it))))))
+            }
             _ if self.are_vital => refuse!("{}", help(&fitting)),
             _ => taken(by_period.iter().chain(&fitting).copied().next().unwrap_or(SECOND_NS), None),
         }

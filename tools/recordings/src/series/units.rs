@@ -133,7 +133,9 @@ impl Units<'_> {
         let swapped = self.trial(false, |row| a.words().zip(g.words()).for_each(|(a, g)| row.swap(a, g)))?;
         let is_swapped = match misfits.is_empty() {
             true => is_gravity && spread < own_spread / 3.0,
-            false => spread < own_spread || (swapped.misfits().is_empty() && !(1e-6..0.2).contains(&own_spread)),
+            false => {
+                spread < own_spread || (swapped.misfits().is_empty() && !(1e-6..0.2).contains(&own_spread))
+            }
         };
         if !is_swapped {
             return Ok(());

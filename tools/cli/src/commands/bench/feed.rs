@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tickwell_bundle::App;
+use tickwell_recordings::Recording;
 use tickwell_runtime::{Bundle, Sensor, Stepper};
 
 use crate::Result;
-use crate::recording::Recording;
 
 const MAX_ROWS: usize = 256;
 /// More would push the weights out of the shared cache, which a real sensor does not do.

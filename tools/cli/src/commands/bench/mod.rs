@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use tickwell_models::internal::units;
+use tickwell_recordings::ReadFlags;
 use tickwell_runtime::{Options, Pace, Runner, Summary, internal};
 
 use self::feed::Feed;
 use self::report::Report;
-use crate::recording::ReadFlags;
 use crate::target::Target;
 use crate::{Result, note, out};
 

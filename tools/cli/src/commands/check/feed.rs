@@ -6,10 +6,10 @@ use std::time::Duration;
 use tickwell_board::SimulatedImu;
 use tickwell_bundle::App;
 use tickwell_models::internal::is_demo;
+use tickwell_recordings::{Recording, Rows};
 use tickwell_runtime::{Bundle, Sensor};
 
 use crate::commands::bench::feed as noise;
-use crate::recording::{Recording, Rows};
 use crate::target::Loaded;
 use crate::{Result, note};
 
@@ -27,8 +27,7 @@ impl Sensor for Looped {
     fn read(&mut self, input: &mut [f32]) -> io::Result<Option<Duration>> {
         let mut time = self.rows.read(input)?;
         if time.is_none() {
-            self.rows =
-                self.recording.rows(&self.app).map_err(|failure| io::Error::other(failure.message))?;
+            self.rows = self.recording.rows(&self.app)?;
             time = self.rows.read(input)?;
             let next = self.last.saturating_add(Duration::from_nanos(self.app.tick.period_ns.unwrap_or(0)));
             self.offset = next.saturating_sub(time.unwrap_or_default());

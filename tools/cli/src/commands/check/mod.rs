@@ -10,14 +10,13 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use tickwell_board::Devices;
 use tickwell_models::internal::units;
+use tickwell_recordings::{AtomicFile, ReadFlags, Recording, refuse_precious};
 use tickwell_runtime::{Handle, Options, Runner};
 
 use self::load::{Done, Load};
 use super::live::{self, DeviceFlags};
 use super::trace::{fraction, write_html};
 use super::tracing::TraceFlags;
-use crate::atomic::{self, AtomicFile, Kind};
-use crate::recording::{ReadFlags, Recording};
 use crate::target::{Loaded, Target};
 use crate::trace::{Analysis, Trace, text};
 use crate::{Failure, Result, note, out, progress};
@@ -148,7 +147,7 @@ struct Trial {
 }
 
 pub fn run(args: Args) -> Result {
-    args.devices.allow_input(args.input.as_deref())?;
+    args.devices.allow_input(args.input.as_slice())?;
     let recording = args.target.recording(args.input.as_deref(), &args.reading)?;
     let loaded = args.app(recording.as_ref())?;
     let mut protected: Vec<_> = loaded.files.iter().chain(&args.store).cloned().collect();
@@ -158,11 +157,11 @@ pub fn run(args: Args) -> Result {
         .iter()
         .flat_map(|path| [path.clone(), tickwell_runtime::internal::previous_record(path)])
     {
-        atomic::refuse_precious(&path, &protected)?;
+        refuse_precious(&path, &protected)?;
         protected.push(path);
     }
     let page =
-        args.html.as_ref().map(|path| AtomicFile::prepare_as(Kind::Html, path, &protected)).transpose()?;
+        args.html.as_ref().map(|path| AtomicFile::prepare(path, &["html", "htm"], &protected)).transpose()?;
     // The store is to meet a real disk, which the folder for temporary files may not be on.
     let builder = tempfile::Builder::new().prefix(".tickwell-check-").clone();
     let scratch = builder.tempdir_in(".").or_else(|_| builder.tempdir());

@@ -11,18 +11,15 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use tickwell_bundle::text::size_text;
 use tickwell_firmware::serial::{BoardStatus, Request};
-use tickwell_firmware::update::{PACKAGE_MAGIC, Package, Phase, SlotView, slot_name};
+use tickwell_firmware::update::{Package, Phase, SlotView, slot_name};
 use tickwell_image::{
-    Board, BootOptions, Ingredients, LinkOptions, MARK, Profile, ServiceOptions, StateSummary, Updated,
+    Board, BootOptions, Ingredients, LinkOptions, Profile, ServiceOptions, StateSummary, Updated,
 };
+use tickwell_recordings::AtomicFile;
 
 use self::signing::{Signed, Signing, Trial};
 pub use self::terminal::Terminal;
-use crate::atomic::{AtomicFile, Kind};
 use crate::{Failure, Result, out, output};
-
-const IMAGE: Kind = Kind::Marked { noun: "a tickwell image", at: MARK.0, mark: MARK.1 };
-const UPDATE: Kind = Kind::Marked { noun: "a signed update", at: 0, mark: &PACKAGE_MAGIC };
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -115,7 +112,7 @@ pub fn run(args: Args) -> Result {
         }
         Command::Sign { output, trial, signing } => {
             let Signed { package, files } = signing.sign(&trial)?;
-            AtomicFile::prepare_as(UPDATE, &output, &files)?
+            AtomicFile::prepare(&output, &["update"], &files)?
                 .write(|file| file.write_all(package.as_bytes()))?;
             let (title, key) = (title(&package)?, package.signer().short());
             out!("wrote {}: {title}, signed with the key {key}", output.display());
@@ -139,7 +136,7 @@ fn build(board: &Path, output: &Path, signing: &Signing, ingredients: &Ingredien
     let profile = Profile::find(board)?;
     let Signed { package, mut files } = signing.first_app()?;
     files.extend(ingredients.files());
-    let file = AtomicFile::prepare_as(IMAGE, output, &files)?;
+    let file = AtomicFile::prepare(output, &["img"], &files)?;
     let image = ingredients.image(&profile, &package, &Terminal)?;
     file.write(|file| file.write_all(&image.bytes))?;
     let size = size_text(image.bytes.len() as u64);

@@ -6,9 +6,9 @@ use tickwell_bundle::text::duration_ns;
 use tickwell_firmware::update::{Mismatch, Package, Source, Terms};
 use tickwell_image::{is_update, key_path, public_key, read_update, sign};
 use tickwell_models::is_demo;
+use tickwell_recordings::ReadFlags;
 
 use super::terminal::Terminal;
-use crate::recording::ReadFlags;
 use crate::target::Target;
 use crate::{Failure, Result, note};
 

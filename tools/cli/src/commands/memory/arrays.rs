@@ -1,21 +1,16 @@
 //! A memory's entries and a layer's weights as the arrays of an `.npz` file. docs/memory.md lists them.
 
-use std::io::Write;
 use std::path::Path;
 
-use tickwell_bundle::{Dtype, Metric, limits};
-use tickwell_models::internal::npy::Header;
-use tickwell_models::internal::shape_text;
-use tickwell_runtime::internal::memory::{self, Entry, Layer, Memory, Taught};
-use zip::ZipWriter;
+use tickwell_bundle::text::shape_text;
+use tickwell_bundle::{Dtype, Metric, Scalar, Tensor, limits};
+use tickwell_recordings::npz;
+use tickwell_store::memory::{self, Entry, Layer, Memory, Nonce, Taught};
 
-use crate::atomic::{AtomicFile, Kind};
-use crate::npz::{self, Array, text};
-use crate::recording::Span;
 use crate::{Failure, Result};
 
 const NAMES: &str = "names";
-/// Arrays are read as doubles, which hold every whole number up to this.
+/// Ids pass through JSON, whose doubles hold every whole number up to this.
 const MOST_ID: i64 = (1 << 53) - 1;
 /// No layer learns a root with a larger element, even at the least `ridge`.
 const MOST_ROOT: f32 = 1e9;
@@ -24,49 +19,44 @@ const MOST_ROOT: f32 = 1e9;
 pub fn export_entries(memory: &Memory, file: &Path, store: &Path) -> Result<usize> {
     let (entries, layout) = (memory.entries(), memory.layout());
     let count = entries.len();
-    AtomicFile::prepare_as(Kind::Npz, file, &[store.into()])?.write(|file| {
-        let mut archive = ZipWriter::new(file);
-        let bytes =
-            |values: &mut dyn Iterator<Item = f32>| values.flat_map(f32::to_le_bytes).collect::<Vec<_>>();
-        npz::start_array(&mut archive, "keys", Dtype::F32, &[count, layout.key_len])?;
-        entries.iter().try_for_each(|entry| archive.write_all(&bytes(&mut memory.key(entry))))?;
+    npz::write(file, &[store.into()], |npz| {
+        let keys = entries.iter().flat_map(|entry| memory.key(entry));
+        npz.array(&Tensor::new("keys", Dtype::F32, &[count, layout.key_len]), keys)?;
         if layout.value_len > 0 {
-            npz::start_array(&mut archive, "values", Dtype::F32, &[count, layout.value_len])?;
-            entries
-                .iter()
-                .try_for_each(|entry| archive.write_all(&bytes(&mut memory.value(entry).iter().copied())))?;
+            let values = entries.iter().flat_map(|entry| memory.value(entry)).copied();
+            npz.array(&Tensor::new("values", Dtype::F32, &[count, layout.value_len]), values)?;
         }
         let numbers = |entry: &Entry| {
-            [entry.label.map_or(-1, i64::from), entry.id as i64, entry.taught.into(), entry.recalled.into()]
+            let (label, nonce) = (entry.label.map_or(-1, i64::from), entry.nonce.map_or(0, Nonce::bits));
+            [label, entry.id as i64, nonce.into(), entry.taught.into(), entry.recalled.into()]
         };
-        for (column, name) in ["labels", "ids", "taught", "recalled"].into_iter().enumerate() {
-            npz::start_array(&mut archive, name, Dtype::I64, &[count])?;
-            entries.iter().try_for_each(|entry| archive.write_all(&numbers(entry)[column].to_le_bytes()))?;
+        for (column, name) in ["labels", "ids", "nonces", "taught", "recalled"].into_iter().enumerate() {
+            npz.array(
+                &Tensor::new(name, Dtype::I64, &[count]),
+                entries.iter().map(|entry| numbers(entry)[column]),
+            )?;
         }
-        npz::start_array(&mut archive, "last_id", Dtype::I64, &[])?;
-        archive.write_all(&memory.last_id().to_le_bytes())?;
-        npz::start_array(&mut archive, "pinned", Dtype::Bool, &[count])?;
-        entries.iter().try_for_each(|entry| archive.write_all(&[entry.pinned.into()]))?;
+        npz.array(&Tensor::new("last_id", Dtype::I64, &[]), [memory.last_id() as i64])?;
+        npz.array(
+            &Tensor::new("pinned", Dtype::Bool, &[count]),
+            entries.iter().map(|it| i64::from(it.pinned)),
+        )?;
         let names: Vec<_> = entries.iter().map(|entry| entry.name.as_deref().unwrap_or_default()).collect();
-        text::write(&mut archive, NAMES, &names)?;
-        Ok(archive.finish().map(drop)?)
+        npz.strings(NAMES, &names)
     })?;
     Ok(count)
 }
 
 pub fn export_layer(layer: &Layer, file: &Path, store: &Path) -> Result {
-    let array = |name: &str, dtype, shape: &[usize], values: &[f32]| Array {
-        name: name.into(),
-        dtype,
-        shape: shape.into(),
-        values: values.into(),
-    };
-    let mut arrays = vec![
-        array("weights", Dtype::F32, &[layer.outputs, layer.inputs], &layer.weights),
-        array("updates", Dtype::I64, &[], &[layer.updates as f32]),
-    ];
-    arrays.extend(layer.root.iter().map(|root| array("root", Dtype::F32, &[layer.inputs; 2], root)));
-    npz::write_all(file, &arrays, &[store.into()])
+    Ok(npz::write(file, &[store.into()], |npz| {
+        npz.array(
+            &Tensor::new("weights", Dtype::F32, &[layer.outputs, layer.inputs]),
+            layer.weights.iter().copied(),
+        )?;
+        npz.array(&Tensor::new("updates", Dtype::I64, &[]), [i64::from(layer.updates)])?;
+        let root = Tensor::new("root", Dtype::F32, &[layer.inputs; 2]);
+        layer.root.iter().try_for_each(|values| npz.array(&root, values.iter().copied()))
+    })?)
 }
 
 /// The arrays of a file that is being imported.
@@ -102,25 +92,19 @@ impl Source<'_> {
         convert: impl Fn(f64) -> Option<T>,
     ) -> Result<Option<Vec<T>>> {
         let Some(array) = self.find(name) else { return Ok(None) };
-        let Header { shape, element, .. } = &array.header;
+        let shape = &array.shape;
         let has_rows = rows == 1 || shape.first() == Some(&rows);
-        if !has_rows || Some(array.header.elements()) != rows.checked_mul(width) {
+        if !has_rows || Some(shape.iter().product()) != rows.checked_mul(width) {
             let (found, wanted) = (shape_text(shape), shape_text(&[rows, width]));
             return Err(self.refuse(format!("`{name}` has shape {found}, and must have shape {wanted}")));
         }
-        let read = || {
-            array.check_resident("for an array that is read whole")?;
-            array.verify()?;
-            Header { fortran_order: false, ..array.header.clone() }.read_data(&mut array.data()?)
-        };
-        let data = read().map_err(|error| Failure::at(self.file, array.blame(error)))?;
-        let checked = |(at, bytes)| {
-            let value = element.decode(bytes);
-            convert(value).ok_or_else(|| {
+        let checked = |(at, value): (usize, Scalar)| {
+            convert(value.to_f64()).ok_or_else(|| {
                 self.refuse(format!("row {} of `{name}` has {value}, which is not {wanted}", at / width))
             })
         };
-        data.chunks_exact(element.bytes()).enumerate().map(checked).collect::<Result<_>>().map(Some)
+        let values = array.array().map_err(|error| Failure::at(self.file, error))?;
+        values.into_iter().enumerate().map(checked).collect::<Result<_>>().map(Some)
     }
 
     fn floats(&self, name: &str, shape: [usize; 2]) -> Result<Option<Vec<f32>>> {
@@ -142,10 +126,13 @@ impl Source<'_> {
 
 /// Returns how many there are.
 pub fn import_entries(memory: &Memory, file: &Path, store: &Path, replace: bool) -> Result<usize> {
-    let (arrays, names) = text::entries_with(file, NAMES)?;
-    let (source, layout) = (Source { file, arrays }, memory.layout());
-    source.allow(&["keys", "values", "labels", NAMES, "pinned", "taught", "recalled", "ids", "last_id"])?;
-    let rows = match source.find("keys").ok_or_else(|| source.missing("keys"))?.header.shape[..] {
+    let (source, layout) = (Source { file, arrays: npz::read(file)? }, memory.layout());
+    let names =
+        source.find(NAMES).map(npz::Entry::strings).transpose().map_err(|error| Failure::at(file, error))?;
+    source.allow(&[
+        "keys", "values", "labels", NAMES, "pinned", "taught", "recalled", "ids", "nonces", "last_id",
+    ])?;
+    let rows = match source.find("keys").ok_or_else(|| source.missing("keys"))?.shape[..] {
         [length] if length == layout.key_len => 1,
         ref shape => shape.first().copied().unwrap_or(1),
     };
@@ -164,6 +151,7 @@ pub fn import_entries(memory: &Memory, file: &Path, store: &Path, replace: bool)
         source.whole("recalled", rows, 0, u32::MAX.into())?,
     );
     let ids = source.whole("ids", rows, 0, MOST_ID)?;
+    let nonces = source.whole("nonces", rows, 0, Nonce::MAX.into())?;
     let last_id = source.whole("last_id", 1, 0, MOST_ID)?.map_or(0, |id| id[0] as u64);
     let mut entries = Vec::with_capacity(rows);
     for (row, key) in keys.chunks(layout.key_len).enumerate() {
@@ -179,6 +167,7 @@ pub fn import_entries(memory: &Memory, file: &Path, store: &Path, replace: bool)
         entry.id = ids.as_ref().map_or(0, |ids| ids[row] as u64);
         (entry.label, entry.pinned) = (number(&labels), number(&pinned) == Some(1));
         (entry.taught, entry.recalled) = (number(&taught).unwrap_or(1), number(&recalled).unwrap_or(0));
+        entry.nonce = number(&nonces).map(Nonce::from_bits);
         entry.name = names.as_ref().map(|names| names[row].clone()).filter(|name| !name.is_empty());
         entries.push(Taught { entry, key, value: &values[row * layout.value_len..][..layout.value_len] });
     }
@@ -188,8 +177,7 @@ pub fn import_entries(memory: &Memory, file: &Path, store: &Path, replace: bool)
 
 /// Without a root, the layer is as unsure of the weights as it is at a cold start.
 pub fn import_layer(layer: &Layer, file: &Path, store: &Path) -> Result {
-    let arrays = Span::open(file).and_then(|span| npz::entries(&span));
-    let source = Source { file, arrays: arrays.map_err(|error| Failure::at(file, error))? };
+    let source = Source { file, arrays: npz::read(file)? };
     source.allow(&["weights", "root", "updates"])?;
     let weights = source.floats("weights", [layer.outputs, layer.inputs])?;
     let weights = weights.ok_or_else(|| source.missing("weights"))?;
