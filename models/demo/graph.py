@@ -42,6 +42,13 @@ class Value:
     def __gt__(self, other: Value | ArrayLike) -> Value:
         return self.graph.node("Greater", self, other)
 
+    def __lt__(self, other: Value | ArrayLike) -> Value:
+        return self.graph.node("Less", self, other)
+
+    def as_float(self) -> Value:
+        """1 for true and 0 for false. A product with it fuses with its neighbours, as `Where` does not."""
+        return self.graph.node("Cast", self, to=onnx.TensorProto.FLOAT)
+
     def __getitem__(self, index: int) -> Value:
         """One element of a vector, with shape [1]."""
         return self.graph.node("Slice", self, np.array([index]), np.array([index + 1]))
@@ -53,8 +60,8 @@ class Value:
         return self.graph.node("Min", self.graph.node("Max", self, low), high)
 
     def squared_norm(self) -> Value:
-        """The sum of squares over the last axis, which stays with length 1."""
-        return self.graph.node("ReduceSum", self * self, np.array([-1]))
+        """The sum of squares of a vector, with shape [1]."""
+        return self.reshape(1, -1) @ self
 
 
 class Graph:

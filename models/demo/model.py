@@ -170,34 +170,38 @@ def start(f: Filters, accel: Value) -> Filters:
     """Takes the sample for gravity if there is no estimate yet, or if the estimate is lost."""
     g = accel.graph
     g.section = "start"
-    known = g.node("Where", f.residual.squared_norm() > LOST_G_S**2, 0.0, f.gravity.squared_norm()) > 1e-12
-    first: dict[str, Value | float] = {
-        "gravity": accel,
-        "residual": 0.0,
-        "mean_accel": accel,
-        "stillness": REST_S[0],
-        "haste": FIRST_HASTE,
-    }
-    return replace(f, **{name: g.node("Where", known, getattr(f, name), x) for name, x in first.items()})
+    known = (
+        (f.residual.squared_norm() < LOST_G_S**2).as_float() * f.gravity.squared_norm() > 1e-12
+    ).as_float()
+    unknown = known * -1.0 + 1.0
+    first = accel * unknown
+    return replace(
+        f,
+        gravity=f.gravity * known + first,
+        residual=f.residual * known,
+        mean_accel=f.mean_accel * known + first,
+        stillness=(f.stillness - REST_S[0]) * known + REST_S[0],
+        haste=g.node("Max", unknown * FIRST_HASTE, f.haste),
+    )
 
 
 def watch(f: Filters, accel: Value, gyro: Value, dt: Value) -> Filters:
     """Updates the short averages, and counts how long the sensor has been still or weightless."""
     g = accel.graph
     g.section = "watch"
-    average, change = gain(dt * AVERAGE_RATE), accel - f.mean_accel
+    average, change = gain(dt, AVERAGE_RATE), accel - f.mean_accel
     # The average is dragged to within STILL_G of the sample, so stillness counts from the end of a move.
     stretch = g.node("Sqrt", change.squared_norm() * STILL_G**-2 + 1e-12)
     excess = g.node("Max", stretch - 1.0, 0.0) * g.node("Min", dt * 1e6, 1.0)
     unrest = g.node("Max", stretch, gyro.squared_norm() * STILL_RAD_S**-2)
-    has_weight = accel.squared_norm() > WEIGHTLESS_G**2
-    still_for = g.node("Where", unrest > 1.0, 0.0, g.node("Min", f.stillness + dt, MAX_COUNT_S))
+    weightless = (accel.squared_norm() < WEIGHTLESS_G**2).as_float()
+    still = (unrest + weightless < 1.0).as_float()
     return replace(
         f,
         mean_accel=f.mean_accel + change * g.node("Max", average, gain(excess)),
         mean_gyro=f.mean_gyro + (gyro - f.mean_gyro) * average,
-        stillness=g.node("Where", has_weight, still_for, 0.0),
-        weightlessness=g.node("Where", has_weight, 0.0, g.node("Min", f.weightlessness + dt, MAX_COUNT_S)),
+        stillness=g.node("Min", f.stillness + dt, MAX_COUNT_S) * still,
+        weightlessness=g.node("Min", f.weightlessness + dt, MAX_COUNT_S) * weightless,
         jolt=g.node("Max", f.jolt / (dt * JOLT_FADING + 1.0), excess),
     )
 
@@ -207,7 +211,8 @@ def features(f: Filters, accel: Value, gyro: Value, upright: Value) -> Value:
     g.section = "features"
     turning = [gyro - f.bias, gyro - f.mean_gyro, f.mean_gyro - f.bias]
     moving = [accel - f.mean_accel, f.mean_accel - f.gravity, f.residual, f.residual @ upright]
-    lengths = g.node("Concat", *turning, *moving, axis=0).reshape(-1, 3).squared_norm().reshape(-1)
+    vectors = g.node("Concat", *turning, *moving, axis=0).reshape(-1, 3)
+    lengths = (vectors * vectors) @ np.ones(3)
     felt = f.mean_accel.squared_norm()
     numbers = g.node(
         "Concat",
@@ -234,7 +239,7 @@ def choose_gains(
     cell = [learned[f"gru.{name}"] for name in ("input", "recurrent", "bias")]
     target = g.node("GRU", seen, *cell, None, hidden, hidden_size=HIDDEN, linear_before_reset=1)
     # A GRU counts steps. Moving only part of the way to its result makes it count seconds.
-    hidden = hidden + (target.reshape(1, 1, HIDDEN) - hidden) * gain(dt * HIDDEN_RATE)
+    hidden = hidden + (target.reshape(1, 1, HIDDEN) - hidden) * gain(dt, HIDDEN_RATE)
     logits = hidden.reshape(HIDDEN) @ learned["gains.weight"] + learned["gains.bias"]
     gains = g.node("Sigmoid", logits) * (MOST_GAINS - LEAST_GAINS) + LEAST_GAINS
     return hidden, {name: gains[index] for index, name in enumerate(GAINS)}
@@ -244,7 +249,7 @@ def correct(f: Filters, accel: Value, upright: Value, gains: dict[str, Value], d
     """One step of the second-order low-pass and of the bias estimate. `v @ upright` is gravity x v."""
     g = accel.graph
     g.section = "correct"
-    dt = g.node("Where", f.weightlessness > JUMP_S, 0.0, dt)
+    dt = (f.weightlessness < JUMP_S).as_float() * dt
     rest = ((f.stillness - REST_S[0]) * (1 / (REST_S[1] - REST_S[0]))).clip(0.0, 1.0)
     # A straight line fitted to the velocity of t seconds has the gains 4 / t and 6 / t^2.
     quick = f.haste * gains["haste_share"] + rest * gains["rest_cutoff"] * 0.5
@@ -302,6 +307,6 @@ def unit(vector: Value) -> Value:
     return vector / vector.graph.node("Sqrt", vector.squared_norm() + 1e-20)
 
 
-def gain(steps: Value) -> Value:
-    """The gain of a low-pass over `steps` time constants, by backward Euler, which never overshoots."""
-    return steps / (steps + 1.0)
+def gain(time: Value, rate: float = 1.0) -> Value:
+    """The gain of a low-pass over `time * rate` time constants, by backward Euler, which never overshoots."""
+    return time / (time + 1 / rate)
