@@ -66,34 +66,6 @@ impl Example {
     }
 }
 
-impl Site<'_> {
-    /// The sum of squares of a vector, with one axis.
-    fn squares(&mut self, x: &Value) -> Result<Value> {
-        let sum = self.einsum("n,n->", x, x)?;
-        Ok(self.reshape(&sum, &[1])?)
-    }
-
-    /// 1 where `x` is above `limit`, and 0 elsewhere.
-    pub(super) fn above(&mut self, x: &Value, limit: f32) -> Result<Value> {
-        let limit = self.scalar(limit)?;
-        Ok(self.binary(Op::Less, &limit, x)?)
-    }
-
-    /// `mean`, moved by `share` of the way to `x`.
-    fn towards(&mut self, mean: &Value, x: &Value, share: &Value) -> Result<Value> {
-        let change = self.binary(Op::Sub, x, mean)?;
-        let change = self.binary(Op::Mul, &change, share)?;
-        Ok(self.binary(Op::Add, mean, &change)?)
-    }
-
-    /// `matrix + column · rowᵀ`.
-    fn plus_outer(&mut self, matrix: &Value, column: &Value, row: &Value) -> Result<Value> {
-        let column = self.reshape(column, &[column.elements(), 1])?;
-        let outer = self.binary(Op::Mul, row, &column)?;
-        Ok(self.binary(Op::Add, &outer, matrix)?)
-    }
-}
-
 impl Adapt {
     pub(super) fn apply(&self, s: &mut Site<'_>) -> Result<Value> {
         let target = s.flat(TARGET)?;
@@ -136,6 +108,18 @@ impl Adapt {
         let result = now.with_base(s, Op::Add, &correction)?;
         let shape = s.sources[TARGET].value.shape();
         Ok(s.reshape(&result, shape)?)
+    }
+
+    /// The part of `correction` to apply. If `is_due`, the base `needed` that much `delay` ticks ago.
+    fn guard(&self, s: &mut Site<'_>, correction: &Value, needed: &Value, is_due: &Value) -> Result<Value> {
+        let offered = match self.delay {
+            0 => self.tamed(s, correction)?,
+            _ => self.queued(s, ".pending_corrections", correction)?,
+        };
+        let needed = self.tamed(s, needed)?;
+        let [before, after] = guard::score(s, &offered, &needed, is_due)?;
+        let share = guard::share(s, if self.delay == 0 { &before } else { &after })?;
+        Ok(s.binary(Op::Mul, correction, &share)?)
     }
 
     fn present(&self, s: &mut Site<'_>, outputs: usize) -> Result<Example> {

@@ -6,6 +6,7 @@ use tickwell_bundle::Dtype;
 use tickwell_bundle::shape::squeeze;
 use tickwell_bundle::text::shape_text;
 use tickwell_bundle::units::Unit;
+use tickwell_plan::Op;
 
 use crate::graph::{Graph, Value};
 use crate::problem::{At, Problem};
@@ -81,6 +82,32 @@ impl Site<'_> {
             return Err(self.misshapen(source, "one number"));
         }
         self.flat(source)
+    }
+
+    /// The sum of squares of a vector, with one axis.
+    pub fn squares(&mut self, x: &Value) -> Result<Value> {
+        let sum = self.einsum("n,n->", x, x)?;
+        Ok(self.reshape(&sum, &[1])?)
+    }
+
+    /// 1 where `x` is above `limit`, and 0 elsewhere.
+    pub fn above(&mut self, x: &Value, limit: f32) -> Result<Value> {
+        let limit = self.scalar(limit)?;
+        Ok(self.binary(Op::Less, &limit, x)?)
+    }
+
+    /// `mean`, moved by `share` of the way to `x`.
+    pub fn towards(&mut self, mean: &Value, x: &Value, share: &Value) -> Result<Value> {
+        let change = self.binary(Op::Sub, x, mean)?;
+        let change = self.binary(Op::Mul, &change, share)?;
+        Ok(self.binary(Op::Add, mean, &change)?)
+    }
+
+    /// `matrix + column · rowᵀ`.
+    pub fn plus_outer(&mut self, matrix: &Value, column: &Value, row: &Value) -> Result<Value> {
+        let column = self.reshape(column, &[column.elements(), 1])?;
+        let outer = self.binary(Op::Mul, row, &column)?;
+        Ok(self.binary(Op::Add, &outer, matrix)?)
     }
 
     /// Says that a source has the wrong shape, at its name.

@@ -249,14 +249,14 @@ fn error_ratio(given: &[f32], rates: &[f32], ticks: Range<usize>) -> f32 {
     error(&|tick| given[3 * tick + 2]) / error(&|tick| 6.0 * DT * rates[tick])
 }
 
-fn smooth_rates() -> Vec<f32> {
-    (0..3000).map(|tick| tick as f32 * DT).map(|t| 2.0 * (9.0 * t).sin() + (31.0 * t).sin()).collect()
+fn smooth_rates(ticks: Range<usize>) -> Vec<f32> {
+    ticks.map(|tick| tick as f32 * DT).map(|t| 2.0 * (9.0 * t).sin() + (31.0 * t).sin()).collect()
 }
 
 /// No prediction of a random walk beats constant velocity, and what smooth motion has taught does harm.
 #[test]
 fn head_predict_keeps_to_constant_velocity_where_nothing_is_better() {
-    let mut rates = smooth_rates();
+    let mut rates = smooth_rates(0..3000);
     for step in noise(1, 3000) {
         rates.push(rates[rates.len() - 1] + 0.05 * step);
     }
@@ -268,19 +268,19 @@ fn head_predict_keeps_to_constant_velocity_where_nothing_is_better() {
     }
 }
 
-/// The store was written in version 1, by a layer with no guard, after it had run on [`smooth_rates`].
+/// The store was written in version 1, by a layer with no guard, after it had run on 3,000 [`smooth_rates`].
 #[test]
 fn head_predict_keeps_what_it_learned_without_a_guard() {
-    let (sandbox, rates) = (Sandbox::new(), smooth_rates());
+    let (sandbox, rates) = (Sandbox::new(), smooth_rates(3000..3106));
     sandbox.write("s", include_bytes!("../../fixtures/v1-head-predict.store"));
     let [kept, cold] = ["--store s", ""]
-        .map(|flags| error_ratio(&predict(&sandbox, &rates[..100], &[DT; 100], flags), &rates, 40..100));
+        .map(|flags| error_ratio(&predict(&sandbox, &rates[..100], &[DT; 100], flags), &rates, 0..100));
     assert!(kept < 0.1 && kept < cold / 2.0, "{kept}, and {cold} from a cold start");
 }
 
 #[test]
 fn head_predict_beats_extrapolation_uses_no_future_sample_and_outlasts_lost_ones() {
-    let (sandbox, rates) = (Sandbox::new(), smooth_rates());
+    let (sandbox, rates) = (Sandbox::new(), smooth_rates(0..3000));
     let predict = |rates: &[f32], dt: &[f32]| predict(&sandbox, rates, dt, "");
     let given = predict(&rates, &[DT; 3000]);
     assert_eq!(predict(&rates[..500], &[DT; 500]), given[..1500]);
