@@ -1,5 +1,5 @@
 //! Lists the firmware's sources for the command to carry, so that an installed command can build the firmware
-//! that matches it. A package from a registry has no such neighbours, and its list is empty.
+//! that matches it. By then the checkout may be gone, or have changed.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -22,11 +22,9 @@ fn main() -> io::Result<()> {
     let (package, mut files) = (folder("CARGO_MANIFEST_DIR"), Vec::new());
     let root = package.ancestors().nth(2).unwrap_or(Path::new("/"));
     println!("cargo::rerun-if-changed=build.rs");
-    if root.join("board/firmware/Cargo.toml").exists() {
-        for name in SOURCES {
-            println!("cargo::rerun-if-changed=../../{name}");
-            collect(root.join(name), &mut files)?;
-        }
+    for name in SOURCES {
+        println!("cargo::rerun-if-changed=../../{name}");
+        collect(root.join(name), &mut files)?;
     }
     files.sort();
     let entry = |file: &PathBuf| {

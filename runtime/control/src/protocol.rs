@@ -93,7 +93,7 @@ pub enum Reply {
 }
 
 /// How a run stands.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "docs/reference/control.md has them")]
 pub struct Status {
     pub app: String,
@@ -114,7 +114,7 @@ pub struct Status {
 }
 
 /// The part of a summary's `step_ns` that is known during the run.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct StepTimes {
     /// The longest step.
     pub max: u64,

@@ -11,7 +11,7 @@ fn attribute(sandbox: &Sandbox, name: &str) -> String {
 #[test]
 fn iio_scans_are_unpacked_scaled_and_timed() {
     let settings = "[input.gyro]\nquantity = 'angular_rate'\n[input.accel]\nquantity = 'acceleration'\nunit = 'g'\n\
-                    [sensor.imu]\nkind = 'iio'\npath = 'iio'\nnode = 'node'\ntrigger = 'imu-dev0'\n";
+                    [sensor.imu]\nkind = 'iio'\npath = 'iio'\nnode = 'node'\ntrigger = 'imu-dev0'\nrate_hz = 104\n";
     let sandbox = echoing(&[("gyro", 3), ("accel", 3)], settings);
     let axes = |kind, scan| ["x", "y", "z"].map(|axis| (format!("{kind}_{axis}"), scan));
     let others = [("temp".into(), "le:s16/16>>0"), ("timestamp".into(), "le:s64/64>>0")];
@@ -26,6 +26,7 @@ fn iio_scans_are_unpacked_scaled_and_timed() {
         ("in_accel_scale", "0.0980665"),
         ("in_anglvel_scale", "0.5"),
         ("in_anglvel_z_offset", "10"),
+        ("sampling_frequency", "12.500000"),
         ("buffer/enable", "0"),
         ("trigger/current_trigger", ""),
     ];
@@ -33,8 +34,12 @@ fn iio_scans_are_unpacked_scaled_and_timed() {
     make_pipe(&sandbox, "node");
 
     let run = Live::start(&sandbox, "--output - --ticks 1");
-    let settings = ["buffer/enable", "scan_elements/in_temp_en", "trigger/current_trigger"];
-    assert_eq!(settings.map(|name| attribute(&sandbox, &format!("iio/{name}"))), ["1", "0", "imu-dev0"]);
+    let settings =
+        ["buffer/enable", "scan_elements/in_temp_en", "trigger/current_trigger", "sampling_frequency"];
+    assert_eq!(
+        settings.map(|name| attribute(&sandbox, &format!("iio/{name}"))),
+        ["1", "0", "imu-dev0", "104"]
+    );
     let accel = [100i16, -200, 50].map(|raw| (raw << 4 | 0xf).to_le_bytes()).concat();
     let gyro = [2i16, -4, 6].map(i16::to_be_bytes).concat();
     let mut node = Wire::pipe(&sandbox, "node", true);

@@ -50,6 +50,10 @@ fn what_cannot_make_an_image_is_refused_by_name() {
         &format!("{} -o a.img", PARTS.replace("--firmware firmware", "--firmware notes.img")),
         &["not a program"],
     );
+    write_stranger(&sandbox);
+    let unsafe_app = "[model.a]\nfile = 'sum.onnx'\n[sensor.a]\nkind = 'pipe'\npath = 'a'\n[actuator.b]\nkind = 'pipe'\npath = 'b'";
+    sandbox.write("app.toml", unsafe_app);
+    sandbox.run(&format!("image build app.toml {PARTS} -o a.img")).refused(&["`safe`"]);
     sandbox.run("image keygen notes.img").refused(&["not replaced"]);
     sandbox.run("image show notes.img").refused(&["not a tickwell image"]);
     sandbox.run("image boot notes.img").refused(&["not a tickwell image"]);
@@ -108,6 +112,11 @@ fn an_update_that_cannot_use_the_state_is_refused_unless_it_says_what_to_do() {
     sandbox.run("image update disk.img sum.update").ok();
     sandbox.run("image show disk.img --save-state saved.store").ok();
     assert_eq!(sandbox.run("state show saved.store --json").ok().json()["tick"], 30);
+
+    // Building over the image does not lose its state either.
+    let said = sandbox.run(&format!("image build demo.bundle {PARTS} -o disk.img")).ok().stderr;
+    let rescued = said.split_once("--restore-state ").unwrap().1.lines().next().unwrap();
+    assert_eq!(sandbox.run(&format!("state show {rescued} --json")).ok().json()["tick"], 30);
 }
 
 #[test]

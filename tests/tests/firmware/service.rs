@@ -106,6 +106,8 @@ fn it_resumes_after_a_stop_a_crash_and_a_hang_and_starts_cold_from_a_destroyed_s
     sandbox.run("serial board watch --ticks 80 --output live.npz").ok();
     assert_eq!(sandbox.load("live.npz", "orientation").shape, [80, 4]);
     sandbox.run("serial board fetch trace -o live.trace").ok();
+    sandbox.run("serial board fetch record --crashed -o kept.rec").ok();
+    assert!(sandbox.read("kept.rec") == sandbox.read("crash.rec"));
     assert!(sandbox.read("live.trace").starts_with(b"TWTRACE"));
     signal(
         sandbox.run("serial board ctl status --json").ok().json()["pid"].as_u64().unwrap() as u32,

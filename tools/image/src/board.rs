@@ -1,19 +1,20 @@
 //! A board, wherever it is: a disk or a service's folder at rest, or a running one at the end of a link.
 
 use std::fs::{self, File, OpenOptions};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use tickwell_firmware::serial::Client;
-use tickwell_firmware::update::{Area, Mismatch, Package, Slots, is_destroyed};
+use tickwell_firmware::update::{Area, Package, Slots, is_destroyed};
 use tickwell_firmware::{PARTS, SOCKET_FILE, Settings};
-use tickwell_runtime::Stepper;
+use tickwell_runtime::{OnMismatch, Stepper};
 use tickwell_store::offline;
 
 use crate::disk::Disk;
 use crate::error::{Error, Result, at};
+use crate::folders::own_folder;
 use crate::keys::link_key;
 
 /// How to reach a running board.
@@ -115,6 +116,23 @@ pub fn open_disk(path: &Path, write: bool) -> Result<Disk> {
     Disk::open(open_file(path, write)?).map_err(at(path))
 }
 
+/// Puts a copy of a state where it outlasts a flash that fails, and a power cut.
+pub fn rescue(state: &[u8]) -> Result<PathBuf> {
+    let folder = own_folder(("XDG_STATE_HOME", ".local/state"))?;
+    let mut file = tempfile::Builder::new().prefix("rescued-").suffix(".store").tempfile_in(&folder)?;
+    file.write_all(state).and_then(|()| file.as_file().sync_all()).map_err(at(file.path()))?;
+    // Not every filesystem can flush a folder.
+    _ = File::open(&folder).and_then(|folder| folder.sync_all());
+    Ok(file.keep().map_err(Error::new)?.1)
+}
+
+/// Copies the state of the image at `path` to a new file, if there is an image and it has run.
+pub fn rescue_from(path: &Path) -> Result<Option<PathBuf>> {
+    let Ok(disk) = open_disk(path, false) else { return Ok(None) };
+    let state = disk.slots().and_then(|slots| slots.state()).map_err(at(path))?;
+    StateSummary::of(&state)?.tick.map(|_| rescue(&state)).transpose()
+}
+
 /// A copy of a board's state, where the store's own code can open it.
 pub struct StateCopy(tempfile::NamedTempFile);
 
@@ -138,12 +156,12 @@ impl StateCopy {
     pub fn check_suits(
         self,
         package: &Package,
-        on_mismatch: Mismatch,
+        on_mismatch: OnMismatch,
         limit: Option<u64>,
         remedy: &str,
     ) -> Result {
         let path = self.0.path();
-        let opened = Stepper::with_store(&package.bundle()?, path, on_mismatch.into());
+        let opened = Stepper::with_store(&package.bundle()?, path, on_mismatch);
         opened.map_err(|error| {
             let text =
                 error.to_string().replace(&format!("the store {}", path.display()), "the board's state");

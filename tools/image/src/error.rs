@@ -1,13 +1,14 @@
 //! Why an image could not be made, read or written.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
 pub(crate) type Result<T = ()> = std::result::Result<T, Error>;
 
 /// A message that names the cause and the remedy.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
 pub struct Error(String);
 
 impl Error {
@@ -30,11 +31,3 @@ impl From<io::Error> for Error {
         Self::new(error)
     }
 }
-
-impl Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Error {}

@@ -20,17 +20,14 @@ const PROFILE: &[&str] = &[
     "opt-level=\"s\"",
     "lto=true",
     "strip=true",
-    // Any setting for a package makes it lose the profile's `strip`.
-    "package.tickwell-firmware.strip=true",
+    "codegen-units=1",
     "overflow-checks=true",
     "package.tickwell-plan.overflow-checks=false",
     "package.tickwell-plan.opt-level=3",
     "package.tickwell-tick.opt-level=3",
     "package.tickwell-runtime.opt-level=2",
-    "package.tickwell-runtime.codegen-units=1",
-    "package.tickwell-bundle.codegen-units=1",
-    "package.tickwell-board.codegen-units=1",
-    "package.tickwell-firmware.codegen-units=1",
+    "package.tickwell-store.opt-level=2",
+    "package.tickwell-log.opt-level=2",
     "package.fearless_simd.opt-level=3",
     "package.libm.opt-level=3",
     "package.crc32fast.opt-level=3",
@@ -128,15 +125,10 @@ fn build(arch: Arch, cache: &Path, destination: &Path, observer: &dyn Observer) 
     let (sources, products) = (cache.join("sources"), cache.join("target"));
     write_sources(&sources).map_err(at(&sources))?;
     let mut cargo = program("cargo");
-    let built = if SOURCES.is_empty() {
-        cargo.args(["install", "--locked", "--force", NAME, "--version", env!("CARGO_PKG_VERSION")]);
-        cargo.arg("--root").arg(cache);
-        cache.join("bin").join(NAME)
-    } else {
-        cargo.args(["build", "--release"]);
-        products.join(&target).join("release").join(NAME)
-    };
-    cargo.args(["--bin", NAME, "--target", &target, "--target-dir"]).arg(&products).current_dir(&sources);
+    cargo
+        .args(["build", "--release", "--target", &target, "--target-dir"])
+        .arg(&products)
+        .current_dir(&sources);
     cargo.args(PROFILE.iter().flat_map(|setting| ["--config".into(), format!("profile.release.{setting}")]));
     cargo.args((!io::IsTerminal::is_terminal(&io::stderr())).then_some("--quiet"));
     // The bytes must not depend on whose machine builds them.
@@ -152,6 +144,7 @@ fn build(arch: Arch, cache: &Path, destination: &Path, observer: &dyn Observer) 
         )));
     }
     let draft = cache.join("draft");
+    let built = products.join(&target).join("release").join(NAME);
     fs::copy(built, &draft).and_then(|_| fs::File::open(&draft)?.sync_all()).map_err(at(&draft))?;
     fs::rename(draft, destination).map_err(at(destination))
 }

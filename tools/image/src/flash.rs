@@ -3,17 +3,16 @@
 //! Everything that can be refused is refused by [`Flash::prepare`], which writes nothing.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use tickwell_bundle::text::size_text;
 use tickwell_firmware::update::Package;
 
-use crate::board::{StateCopy, open_disk, open_file};
+use crate::board::{StateCopy, open_disk, open_file, rescue};
 use crate::disk::{Disk, IMAGE_BYTES, MIB, SECTOR, fit_table, is_table_whole};
 use crate::error::{Error, Result, at};
-use crate::folders::own_folder;
 use crate::machine::Machine;
 use crate::observer::Observer;
 
@@ -97,7 +96,11 @@ impl<'a> Flash<'a> {
 
     /// Writes the disk, and reads it back.
     pub fn write(self, observer: &dyn Observer) -> Result {
-        let rescue = self.kept_state.map(|state| rescue(&state, observer)).transpose()?;
+        let rescue = self.kept_state.as_deref().map(rescue).transpose()?;
+        if let Some(path) = &rescue {
+            observer
+                .note(&format!("if this is cut short, flash again with --restore-state {}", path.display()));
+        }
         write(&self.device, self.image, self.len / SECTOR * SECTOR, observer).map_err(|error| {
             let remedy =
                 rescue.as_ref().map(|path| format!("; give --restore-state {} then", path.display()));
@@ -200,20 +203,8 @@ fn fitted(mut state: Vec<u8>, path: &Path, flag: &str, source: &Disk, package: &
         return Err(Error::at(path, format!("its state is destroyed, or is no store; leave out {flag}")));
     }
     let remedy = format!("build the image with --on-mismatch carry, or leave out {flag}");
-    copy.check_suits(package, package.terms().on_mismatch.outside_trial(), Some(limit), &remedy)
+    copy.check_suits(package, package.terms().on_mismatch_outside_trial(), Some(limit), &remedy)
         .map(|()| state)
-}
-
-/// Puts a copy of the state where it outlasts a flash that fails, and a power cut.
-fn rescue(state: &[u8], observer: &dyn Observer) -> Result<PathBuf> {
-    let folder = own_folder(("XDG_STATE_HOME", ".local/state"))?;
-    let mut file = tempfile::Builder::new().prefix("flashed-").suffix(".store").tempfile_in(&folder)?;
-    file.write_all(state).and_then(|()| file.as_file().sync_all()).map_err(at(file.path()))?;
-    // Not every filesystem can flush a folder.
-    _ = File::open(&folder).and_then(|folder| folder.sync_all());
-    observer
-        .note(&format!("if this is cut short, flash again with --restore-state {}", file.path().display()));
-    Ok(file.keep().map_err(Error::new)?.1)
 }
 
 /// The old tables go first and the new ones come last, so that a disk that is half written does not boot.

@@ -24,7 +24,7 @@ mod signing;
 mod update;
 
 pub use assemble::{Image, Ingredients};
-pub use board::{Board, LinkOptions, StateSummary};
+pub use board::{Board, LinkOptions, StateSummary, rescue_from};
 pub use disk::MARK;
 pub use error::Error;
 pub use flash::{Flash, FlashOptions};

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tickwell_board::SimulatedImu;
 use tickwell_bundle::App;
+use tickwell_bundle::devices::Devices;
 use tickwell_firmware::update::{
     PACKAGE_BYTES, PACKAGE_MAGIC, Package, PublicKey, Source, Terms, record_vectors,
 };
@@ -54,7 +55,10 @@ fn check_runs_alone(app: &App, source: Source) -> Result {
             "a sensor reads standard input, which a board has not; name a device, or no sensor at all",
         ));
     }
-    tickwell_board::check(app).map_err(|misfit| Error::new(misfit.message))
+    let drives = matches!(source, Source::Sensors | Source::Timer);
+    let checked = tickwell_board::check(app)
+        .and_then(|()| if drives { Devices::check_safe_values(app) } else { Ok(()) });
+    checked.map_err(|misfit| Error::new(misfit.message))
 }
 
 /// Seeded rows within each input's range.

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tickwell_runtime::StoreReport;
+use tickwell_control::Status;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Event {
@@ -15,30 +15,13 @@ pub(crate) enum Event {
     },
     /// When the first tick's output was there, on the monotonic clock.
     FirstTick(Duration),
-    /// The tick thread has just answered.
-    Heartbeat(Box<Heartbeat>),
+    /// The tick thread has just answered. It `is_waiting` if the link feeds it, and every row has had its tick.
+    Heartbeat {
+        status: Box<Status>,
+        is_waiting: bool,
+    },
     Note(String),
     Failed(String),
-}
-
-/// Most of it is the status of `tickwell ctl`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Heartbeat {
-    pub(crate) tick: u64,
-    pub(crate) ticks: u64,
-    pub(crate) rejected_ticks: u64,
-    pub(crate) deadline_misses: u64,
-    pub(crate) overruns: u64,
-    pub(crate) step_ns: Longest,
-    pub(crate) store: Option<StoreReport>,
-    /// The link feeds the app, and every row has had its tick.
-    #[serde(default)]
-    pub(crate) is_waiting: bool,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Longest {
-    pub(crate) max: u64,
 }
 
 pub(super) fn tell(event: &Event) {

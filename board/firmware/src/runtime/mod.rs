@@ -7,22 +7,22 @@ mod events;
 mod rows;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tickwell_control::{Request, ask};
+use tickwell_board::{Devices, SimulatedImu};
+use tickwell_control::{Reply, Request, ask};
 use tickwell_runtime::{Bundle, ErrorKind, Handle, Options, Pace, Runner, Sensor};
 use tickwell_store::offline;
 
+pub(crate) use self::events::Event;
 use self::events::tell;
-pub(crate) use self::events::{Event, Heartbeat};
 use self::rows::Rows;
 use crate::error::{about, refusal};
 use crate::process::spawn;
 use crate::update::{Area, Package, PublicKey, Source, is_destroyed, self_test};
-use tickwell_board::{Devices, SimulatedImu};
 
 // The files of a run, in the scratch folder.
 pub(super) const CONTROL_SOCKET: &str = "control.sock";
@@ -85,9 +85,8 @@ fn run(job: &Job) -> io::Result<()> {
     let mut options = Options::default();
     options.pace = if source == Source::Link { Pace::Max } else { Pace::Live };
     options.store = (!matches!(job.task, Task::Unstored | Task::Replay)).then(|| job.state.clone());
-    let on_mismatch =
-        if job.task == Task::Trial { terms.on_mismatch } else { terms.on_mismatch.outside_trial() };
-    options.on_mismatch = on_mismatch.into();
+    options.on_mismatch =
+        if job.task == Task::Trial { terms.on_mismatch } else { terms.on_mismatch_outside_trial() };
     options.control = Some(job.scratch.join(CONTROL_SOCKET));
     (options.record, options.record_limit_bytes) = (Some(job.scratch.join(RECORD_FILE)), DIAGNOSTIC_BYTES);
     (options.trace, options.trace_limit_bytes) = (Some(job.scratch.join(TRACE_FILE)), DIAGNOSTIC_BYTES);
@@ -165,17 +164,13 @@ fn start_monitors(run: Handle, control: PathBuf, rows: Rows) -> io::Result<()> {
     let beat = move || {
         loop {
             // Only the tick thread can answer this, so a hung one is not spoken for.
-            if let Some(beat) = status(&control) {
-                tell(&Event::Heartbeat(Box::new(Heartbeat { is_waiting: rows.is_waiting(), ..beat })));
+            if let Ok(Reply::Status(status)) = ask(&control, &control, &Request::Status) {
+                tell(&Event::Heartbeat { status, is_waiting: rows.is_waiting() });
             }
             std::thread::sleep(HEARTBEAT_INTERVAL);
         }
     };
     spawn("beat", beat).map(drop)
-}
-
-fn status(control: &Path) -> Option<Heartbeat> {
-    serde_json::from_value(serde_json::to_value(ask(control, control, &Request::Status).ok()?).ok()?).ok()
 }
 
 fn hang(ticks: u64) {

@@ -92,6 +92,7 @@ impl Rows {
                 input_len,
                 output_len,
                 is_stored,
+                is_typed: true,
             }),
             capacity: (KEPT_BYTES / (4 * output_len + 1)).clamp(1, KEPT_ROWS),
         };

@@ -2,9 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileTypeExt;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -24,8 +23,6 @@ const RESEND: Duration = Duration::from_secs(1);
 const FIRST_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a self-test, a slow command or a reboot.
 const TIMEOUT: Duration = Duration::from_secs(90);
-/// The longest path that a socket address holds.
-const ADDRESS_BYTES: usize = 107;
 
 /// A link to a board.
 pub struct Client {
@@ -40,22 +37,12 @@ pub struct Client {
     timeout: Duration,
 }
 
-fn connect(path: &Path) -> io::Result<UnixStream> {
-    match path.parent().zip(path.file_name()).filter(|_| path.as_os_str().len() > ADDRESS_BYTES) {
-        None => UnixStream::connect(path),
-        Some((folder, name)) => {
-            let folder = File::open(folder)?;
-            UnixStream::connect(Path::new(&format!("/proc/self/fd/{}", folder.as_raw_fd())).join(name))
-        }
-    }
-}
-
 impl Client {
     /// Opens a serial port or a Unix socket, and waits for the board to answer. Without its `key`, the board
     /// can only be read.
     pub fn open(path: &Path, baud: u32, key: Option<SecretKey>) -> io::Result<Self> {
         let (port, byte_time) = if fs::metadata(path)?.file_type().is_socket() {
-            let stream = connect(path)?;
+            let stream = tickwell_control::connect(path)?;
             stream.set_nonblocking(true)?;
             (OwnedFd::from(stream).into(), Duration::ZERO)
         } else {

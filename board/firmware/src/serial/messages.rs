@@ -17,16 +17,30 @@ pub const BATCH_ROWS: usize = 256;
 pub enum Request {
     Hello,
     Show,
-    Ctl { command: tickwell_control::Request },
-    Upload { offset: u64 },
+    Ctl {
+        command: tickwell_control::Request,
+    },
+    Upload {
+        offset: u64,
+    },
     Stage,
     Describe,
     BeginFeed,
     Feed,
     EndFeed,
-    Outputs { from_tick: Option<u64> },
-    Fetch { file: Fetched, previous: bool, offset: u64 },
-    Drill { fault: Drill },
+    Outputs {
+        from_tick: Option<u64>,
+    },
+    Fetch {
+        file: Fetched,
+        previous: bool,
+        #[serde(default)]
+        crashed: bool,
+        offset: u64,
+    },
+    Drill {
+        fault: Drill,
+    },
 }
 
 impl Request {
@@ -87,10 +101,13 @@ pub struct BoardStatus {
 pub struct Description {
     /// The running app.
     pub app: App,
-    /// Floats in a row of inputs.
+    /// Words in a row of inputs.
     pub input_len: usize,
-    /// Floats in a row of outputs.
+    /// Words in a row of outputs.
     pub output_len: usize,
     /// Whether the run keeps its state.
     pub is_stored: bool,
+    /// Whether a row holds each port in its own type, or else every element as a float.
+    #[serde(default)]
+    pub is_typed: bool,
 }

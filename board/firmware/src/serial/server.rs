@@ -3,13 +3,11 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, IsTerminal, Read, Write};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
-use std::os::unix::net::UnixListener;
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::fs::Mode;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::Serialize;
+use tickwell_control::Listener;
 
 use super::auth::Verifier;
 use super::messages::{Greeting, Request};
@@ -18,8 +16,7 @@ use crate::error::{about, refusal};
 use crate::process::spawn;
 use crate::update::PublicKey;
 
-const BACKLOG: i32 = 8;
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const ACCEPT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The head and the body of an answer.
 pub(crate) type Answer = io::Result<(serde_json::Value, Vec<u8>)>;
@@ -98,23 +95,12 @@ pub(crate) fn listen(
     key: Option<PublicKey>,
     handle: impl FnMut(Request, Vec<u8>) -> Answer + Clone + Send + 'static,
 ) -> io::Result<()> {
-    let bind = || {
-        if fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket()) {
-            fs::remove_file(path)?;
-        }
-        let socket =
-            rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
-        rustix::fs::fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
-        rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?;
-        rustix::net::listen(&socket, BACKLOG)?;
-        Ok(UnixListener::from(socket))
-    };
-    let listener = bind().map_err(about(path.display()))?;
+    let listener = Listener::bind(path).map_err(about(path.display()))?;
     let accept = move || {
-        for stream in listener.incoming() {
-            let handle = handle.clone();
-            if stream.and_then(|stream| spawn("link", move || _ = serve(stream, key, handle))).is_err() {
-                std::thread::sleep(ACCEPT_PAUSE);
+        loop {
+            if let Some(stream) = listener.accept(ACCEPT_TIMEOUT) {
+                let handle = handle.clone();
+                _ = spawn("link", move || _ = serve(stream, key, handle));
             }
         }
     };

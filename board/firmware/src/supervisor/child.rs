@@ -12,10 +12,12 @@ use std::sync::{Arc, Mutex};
 use std::thread::{JoinHandle, sleep};
 use std::time::Duration;
 
+use tickwell_control::Status;
+
 use super::watchdog::Watchdog;
 use crate::console::say;
 use crate::process::{RUN, command_for_role, lock, now, spawn};
-use crate::runtime::{Event, Heartbeat, Job, Task};
+use crate::runtime::{Event, Job, Task};
 
 const POLL: Duration = Duration::from_millis(5);
 /// Enough for the store's last checkpoint.
@@ -32,7 +34,8 @@ pub(super) struct Liveness {
     pub(super) is_fed_by_link: bool,
     pub(super) first_tick_at: Option<Duration>,
     pub(super) alive_at: Option<Duration>,
-    pub(super) beat: Heartbeat,
+    pub(super) status: Status,
+    is_waiting: bool,
     advanced_at: Option<Duration>,
     has_beaten: bool,
     grace: Duration,
@@ -41,14 +44,13 @@ pub(super) struct Liveness {
 
 impl Liveness {
     /// Takes a beat, and says whether it shows a loop that is alive.
-    fn hear(&mut self, beat: Heartbeat, at: Duration) -> bool {
-        if beat.ticks > self.beat.ticks {
+    fn hear(&mut self, status: Status, is_waiting: bool, at: Duration) -> bool {
+        if status.ticks > self.status.ticks {
             self.advanced_at = Some(at);
         }
-        let is_alive =
-            beat.is_waiting || self.advanced_at.is_some_and(|advanced| at - advanced <= self.grace);
+        let is_alive = is_waiting || self.advanced_at.is_some_and(|advanced| at - advanced <= self.grace);
         self.alive_at = if is_alive { Some(at) } else { self.alive_at };
-        (self.beat, self.has_beaten) = (beat, true);
+        (self.status, self.is_waiting, self.has_beaten) = (status, is_waiting, true);
         is_alive
     }
 
@@ -57,14 +59,14 @@ impl Liveness {
     }
 
     pub(super) fn health(&self) -> String {
-        let Heartbeat { tick, rejected_ticks, deadline_misses, overruns, step_ns, store, .. } = &self.beat;
+        let Status { tick, rejected_ticks, deadline_misses, overruns, step_ns, store, .. } = &self.status;
         let Some(simd) = self.simd.as_ref().filter(|_| self.has_beaten) else { return "starting".into() };
         let store = store.as_ref().map_or("the state is NOT stored".into(), |store| {
             let trouble =
                 store.trouble.as_ref().map(|trouble| format!(", but {trouble}")).unwrap_or_default();
             format!("durable to tick {} by {}{trouble}", store.durable_tick, store.backend)
         });
-        let waiting = if self.beat.is_waiting { "; waiting for rows from the link" } else { "" };
+        let waiting = if self.is_waiting { "; waiting for rows from the link" } else { "" };
         format!(
             "tick {tick}, {rejected_ticks} rejected, {deadline_misses} late, {overruns} skipped, \
              longest step {} us on {simd}; {store}{waiting}",
@@ -183,8 +185,8 @@ fn hear(event: Event, liveness: &Mutex<Liveness>, watchdog: &Watchdog, origin: O
                 say!("first tick {} ms after {what} started", at.saturating_sub(since).as_millis());
             }
         }
-        Event::Heartbeat(beat) => {
-            if liveness.hear(*beat, now()) {
+        Event::Heartbeat { status, is_waiting } => {
+            if liveness.hear(*status, is_waiting, now()) {
                 watchdog.feed();
             }
         }
@@ -199,7 +201,7 @@ mod tests {
 
     #[test]
     fn only_a_loop_that_advances_or_has_nothing_to_do_is_alive() {
-        let beat = |ticks, is_waiting| Heartbeat { ticks, is_waiting, ..Heartbeat::default() };
+        let status = |ticks| Status { ticks, ..Status::default() };
         let mut liveness = Liveness { grace: Duration::from_secs(2), ..Liveness::default() };
         let cases = [
             (0, false, false),
@@ -213,7 +215,7 @@ mod tests {
         ];
         for (second, (ticks, is_waiting, is_alive)) in (0..).zip(cases) {
             assert_eq!(
-                liveness.hear(beat(ticks, is_waiting), Duration::from_secs(second)),
+                liveness.hear(status(ticks), is_waiting, Duration::from_secs(second)),
                 is_alive,
                 "at {second} s"
             );

@@ -88,7 +88,7 @@ impl Link {
                 self.order(Request::Feed, Vec::new()).and_then(|_| self.pass_on(&request, &body))
             }
             Request::Describe | Request::Outputs { .. } => self.pass_on(&request, &body),
-            Request::Fetch { file, previous, offset } => self.fetch(file, previous, offset),
+            Request::Fetch { file, previous, crashed, offset } => self.fetch(file, previous, crashed, offset),
             _ => self.order(request, body),
         }
     }
@@ -126,13 +126,19 @@ impl Link {
     }
 
     /// The head of the answer is the length of the whole file.
-    fn fetch(&mut self, file: Fetched, previous: bool, offset: u64) -> Answer {
+    fn fetch(&mut self, file: Fetched, previous: bool, crashed: bool, offset: u64) -> Answer {
         let read = |name| {
             let path = self.scratch.join(name);
-            let run =
-                if previous { "no earlier run since the board started has left a" } else { "the run has no" };
-            std::fs::read(if previous { tickwell_log::previous(&path) } else { path })
-                .map_err(|_| refusal(format!("{run} {name}")))
+            let (path, run) = match (crashed, previous) {
+                (true, _) => {
+                    (path.with_added_extension("crash"), "no crash since the board started has left a")
+                }
+                (_, true) => {
+                    (tickwell_log::previous(&path), "no earlier run since the board started has left a")
+                }
+                _ => (path, "the run has no"),
+            };
+            std::fs::read(path).map_err(|_| refusal(format!("{run} {name}")))
         };
         if offset == 0 {
             self.download = match file {

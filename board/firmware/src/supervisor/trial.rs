@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use tickwell_control::Status;
+
 use super::child::Liveness;
-use crate::runtime::Heartbeat;
 use crate::update::Terms;
 
 /// Why the update is to be kept, or why not, once its trial has lasted long enough from the first tick.
 pub(super) fn verdict(terms: &Terms, liveness: &Liveness) -> Option<Result<String, String>> {
-    let Heartbeat { ticks, rejected_ticks, deadline_misses, overruns, ref store, .. } = liveness.beat;
+    let Status { ticks, rejected_ticks, deadline_misses, overruns, ref store, .. } = liveness.status;
     // The loop must be seen alive after the end, so that a hang just before it is no pass.
     let lasted = liveness.alive_at?.checked_sub(liveness.first_tick_at?)?;
     if lasted < Duration::from_millis(terms.trial_ms) || ticks == 0 {
@@ -29,13 +30,13 @@ pub(super) fn verdict(terms: &Terms, liveness: &Liveness) -> Option<Result<Strin
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::update::{Mismatch, Source};
+    use crate::update::Source;
 
     #[test]
     fn an_update_is_kept_only_if_it_lasts_holds_its_budget_and_accepts_its_input() {
         let terms = Terms {
             source: Source::Sensors,
-            on_mismatch: Mismatch::Refuse,
+            on_mismatch: tickwell_runtime::OnMismatch::Refuse,
             trial_ms: 5000,
             allowed_miss_percent: 1.0,
         };
@@ -43,8 +44,8 @@ mod tests {
             let mut liveness = Liveness::default();
             (liveness.first_tick_at, liveness.alive_at) =
                 (Some(Duration::from_secs(10)), Some(Duration::from_secs(alive_s)));
-            liveness.beat =
-                Heartbeat { ticks: 1000, deadline_misses, overruns, rejected_ticks, ..Heartbeat::default() };
+            liveness.status =
+                Status { ticks: 1000, deadline_misses, overruns, rejected_ticks, ..Status::default() };
             verdict(&terms, &liveness).map(|verdict| verdict.is_ok())
         };
         assert_eq!(judge(14, 0, 0, 0), None);

@@ -13,6 +13,6 @@ mod vectors;
 pub use area::Area;
 pub use choice::Phase;
 pub use key::{PublicKey, SecretKey};
-pub use package::{Mismatch, PACKAGE_BYTES, PACKAGE_MAGIC, Package, Source, Terms};
+pub use package::{PACKAGE_BYTES, PACKAGE_MAGIC, Package, Source, Terms};
 pub use slots::{Overview, SlotView, Slots, is_destroyed, slot_name};
 pub use vectors::{record_vectors, self_test};

@@ -24,33 +24,6 @@ const SIGNER_AT: usize = 32;
 const SIGNATURE_AT: usize = 64;
 const HEADER_BYTES: usize = 128;
 
-/// What to do with the state of another model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[allow(missing_docs, reason = "they are those of `OnMismatch`")]
-pub enum Mismatch {
-    Refuse,
-    Carry,
-    Reset,
-}
-
-impl Mismatch {
-    /// Only a trial may discard a state, since only there can that be undone.
-    pub fn outside_trial(self) -> Self {
-        if self == Self::Reset { Self::Refuse } else { self }
-    }
-}
-
-impl From<Mismatch> for OnMismatch {
-    fn from(choice: Mismatch) -> Self {
-        match choice {
-            Mismatch::Refuse => Self::Refuse,
-            Mismatch::Carry => Self::Carry,
-            Mismatch::Reset => Self::Reset,
-        }
-    }
-}
-
 /// What feeds an app on a board.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -83,9 +56,16 @@ impl Source {
 #[allow(missing_docs, reason = "the manual has them")]
 pub struct Terms {
     pub source: Source,
-    pub on_mismatch: Mismatch,
+    pub on_mismatch: OnMismatch,
     pub trial_ms: u64,
     pub allowed_miss_percent: f64,
+}
+
+impl Terms {
+    /// Only a trial may discard a state, since only there can that be undone.
+    pub fn on_mismatch_outside_trial(&self) -> OnMismatch {
+        if self.on_mismatch == OnMismatch::Reset { OnMismatch::Refuse } else { self.on_mismatch }
+    }
 }
 
 /// An update whose signature is sound.

@@ -13,7 +13,7 @@ fn an_update_of_version_1_is_read_and_written() {
     let key = SecretKey::parse(&format!("\u{feff}{}\r\n", SecretKey::new([7; 32]).text())).unwrap();
     let terms = Terms {
         source: Source::Link,
-        on_mismatch: Mismatch::Carry,
+        on_mismatch: tickwell_runtime::OnMismatch::Carry,
         trial_ms: 10_000,
         allowed_miss_percent: 0.1,
     };

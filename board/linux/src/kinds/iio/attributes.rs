@@ -1,20 +1,35 @@
-//! A channel's attributes in sysfs: its scale, its offset and its mount matrix.
+//! A channel's attributes in sysfs: its rate, its scale, its offset and its mount matrix.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use crate::kinds::sysfs::get;
+use crate::kinds::sysfs::{get, set};
 
 const AXES: [&str; 3] = ["x", "y", "z"];
 
 /// An attribute is the channel's own, or is shared by its type, by all inputs, or by the whole device.
-fn attribute<T: FromStr>(folder: &Path, channel: &str, name: &str) -> io::Result<Option<T>> {
+fn find(folder: &Path, channel: &str, name: &str) -> Option<PathBuf> {
     // `accel_x` has the type `accel`, and the differential `voltage0-voltage1` the type `voltage-voltage`.
     let kind = channel.split('_').next().unwrap_or(channel).replace(|c: char| c.is_ascii_digit(), "");
     let prefixes = [format!("in_{channel}_"), format!("in_{kind}_"), "in_".into(), String::new()];
-    let mut paths = prefixes.iter().map(|prefix| folder.join(format!("{prefix}{name}")));
-    paths.find(|path| path.exists()).map(|path| get(&path)).transpose()
+    prefixes.iter().map(|prefix| folder.join(format!("{prefix}{name}"))).find(|path| path.exists())
+}
+
+fn attribute<T: FromStr>(folder: &Path, channel: &str, name: &str) -> io::Result<Option<T>> {
+    find(folder, channel, name).map(|path| get(&path)).transpose()
+}
+
+/// Brings a channel that has a rate of its own to within a tenth of `hz`.
+pub(super) fn set_rate(folder: &Path, channel: &str, hz: f64) -> io::Result<()> {
+    let Some(path) = find(folder, channel, "sampling_frequency") else { return Ok(()) };
+    let is_near = || get::<f64>(&path).map(|found| (found / hz - 1.0).abs() <= 0.1);
+    if is_near()? || (set(&path, (hz * 1e3).round() / 1e3).is_ok() && is_near()?) {
+        return Ok(());
+    }
+    let rates: Option<String> = attribute(folder, channel, "sampling_frequency_available")?;
+    let rates = rates.map(|rates| format!(": {rates}")).unwrap_or_default();
+    Err(io::Error::other(format!("{channel} cannot run at {hz:.1} Hz; give a `rate_hz` that it has{rates}")))
 }
 
 /// The offset and the scale, by which a value is `(raw + offset) * scale`.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::attributes::{mounted, offset_and_scale};
+use super::attributes::{mounted, offset_and_scale, set_rate};
 use super::scan::{Element, lay_out};
 use crate::driver::{Reading, Source};
 use crate::kinds::inlet::Inlet;
@@ -21,6 +21,7 @@ pub(super) struct Settings {
     pub(super) node: PathBuf,
     pub(super) channels: Vec<String>,
     pub(super) trigger: Option<String>,
+    pub(super) rate_hz: Option<f64>,
     /// How many values the channels must have.
     pub(super) len: usize,
 }
@@ -62,7 +63,9 @@ fn clear(folder: &Path) -> io::Result<Vec<String>> {
 }
 
 impl Buffer {
-    pub(super) fn open(Settings { folder, node, channels, trigger, len }: &Settings) -> io::Result<Self> {
+    pub(super) fn open(
+        Settings { folder, node, channels, trigger, rate_hz, len }: &Settings,
+    ) -> io::Result<Self> {
         // Only one program can have the node open, so this comes before any setting is changed.
         let node = node::open(node, false).and_then(Inlet::new).map_err(|error| at(node, error))?;
         let names = clear(folder)?;
@@ -73,6 +76,7 @@ impl Buffer {
                 return Err(io::Error::other("`channels` names an element twice, or the timestamp"));
             }
             buffer.add_channel(channel, &names)?;
+            rate_hz.map(|hz| set_rate(folder, channel, hz)).transpose()?;
         }
         if buffer.values.len() != *len {
             let count = buffer.values.len();

@@ -32,8 +32,15 @@ fn set_up(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<SensorSetup, Bla
         .text("node")?
         .map_or_else(|| Path::new("/dev").join(folder.file_name().unwrap_or_default()), PathBuf::from);
     let description = format!("IIO device {}", folder.display());
-    let settings =
-        Settings { folder, node, channels, trigger: keys.text("trigger")?, len: sensor.value_count(app) };
+    let rate_hz = sensor.period_ns.map(|period_ns| 1e9 / period_ns as f64);
+    let settings = Settings {
+        folder,
+        node,
+        channels,
+        trigger: keys.text("trigger")?,
+        rate_hz,
+        len: sensor.value_count(app),
+    };
     let native_unit = |dimension| match dimension {
         Dimension::MagneticField => units::find("gauss", None),
         _ => Some(dimension.si()),
