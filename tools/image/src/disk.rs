@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Cursor, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use fatfs::{FatType, FileSystem, FormatVolumeOptions, FsOptions};
 use gpt::partition::Partition;
@@ -17,7 +18,7 @@ pub const SECTOR: u64 = 512;
 /// An image is made and flashed in memory.
 pub const IMAGE_BYTES: u64 = 3 << 30;
 /// Where every image has the same bytes: the label of its first partition.
-pub const MARK: (usize, &[u8]) = (1024 + 56, b"t\0i\0c\0k\0w\0e\0l\0l\0-\0b\0o\0o\0t\0");
+const MARK: (usize, &[u8]) = (1024 + 56, b"t\0i\0c\0k\0w\0e\0l\0l\0-\0b\0o\0o\0t\0");
 /// The type of every partition but the first.
 const OWN_TYPE: &str = "7469636b-7765-4c6c-b061-727469740001";
 /// FAT32 needs 65,525 clusters.
@@ -202,6 +203,16 @@ fn mend_folders(partition: &mut [u8]) {
     }
 }
 
+fn has_mark(file: &File) -> bool {
+    let mut mark = vec![0; MARK.1.len()];
+    file.read_exact_at(&mut mark, MARK.0 as u64).is_ok() && mark == MARK.1
+}
+
+/// Whether the file at `path` is an image, however damaged.
+pub fn is_image(path: &Path) -> bool {
+    File::open(path).is_ok_and(|file| has_mark(&file))
+}
+
 /// An image, in a file or on a device.
 pub struct Disk {
     pub file: File,
@@ -212,8 +223,7 @@ pub struct Disk {
 impl Disk {
     pub fn open(file: File) -> io::Result<Self> {
         let foreign = || io::Error::other("it is not a tickwell image; `tickwell image build` makes one");
-        let mut mark = vec![0; MARK.1.len()];
-        if file.read_exact_at(&mut mark, MARK.0 as u64).is_err() || mark != MARK.1 {
+        if !has_mark(&file) {
             return Err(foreign());
         }
         let damaged = |what: &dyn std::fmt::Display| {

@@ -25,7 +25,7 @@ mod update;
 
 pub use assemble::{Image, Ingredients};
 pub use board::{Board, LinkOptions, StateSummary, rescue_from};
-pub use disk::MARK;
+pub use disk::is_image;
 pub use error::Error;
 pub use flash::{Flash, FlashOptions};
 pub use keys::{key_path, make_key, public_key};

@@ -107,7 +107,7 @@ pub struct Description {
     pub output_len: usize,
     /// Whether the run keeps its state.
     pub is_stored: bool,
-    /// Whether a row holds each port in its own type, or else every element as a float.
+    /// Whether a row holds each port in its own type, and the board works out a `dt` that is 0.
     #[serde(default)]
     pub is_typed: bool,
 }

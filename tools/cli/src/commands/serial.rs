@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use tickwell_bundle::{Dtype, Quantity};
 use tickwell_firmware::serial::{
     BATCH_ROWS, CHUNK_BYTES, Client, Description, Drill, Fetched, Request, get_outputs, put_input,
 };
@@ -60,6 +61,9 @@ enum Command {
         /// That of the run before, which may have crashed
         #[arg(long)]
         previous: bool,
+        /// That of the last run that crashed, however many have followed it
+        #[arg(long, conflicts_with = "previous")]
+        crashed: bool,
     },
     /// Command the running app, as `tickwell ctl` does
     Ctl {
@@ -88,18 +92,23 @@ pub fn run(Args { port, link, command }: Args) -> Result {
             connect()?.feed(&recording, output.as_deref(), ticks.unwrap_or(u64::MAX))
         }
         Command::Watch { output, ticks } => connect()?.watch(&output, ticks),
-        Command::Fetch { file, output, previous } => {
+        Command::Fetch { file, output, previous, crashed } => {
             let extensions: &[&str] = match file {
                 Fetched::Trace => &["trace"],
                 Fetched::Record => &["rec", "record"],
                 Fetched::Log => &["log", "txt"],
             };
             let destination = AtomicFile::prepare(&output, extensions, &[])?.private();
-            let bytes = connect()?.fetch(file, previous)?;
+            let bytes = connect()?.fetch(|offset| Request::Fetch {
+                file,
+                previous: previous || crashed,
+                crashed,
+                offset,
+            })?;
             Ok(destination.write(|file| file.write_all(&bytes))?)
         }
         Command::Ctl { json, command } => {
-            let command: tickwell_runtime::internal::Request = command.into();
+            let command: tickwell_control::Request = command.into();
             let (reply, _) = connect()?.exchange(&Request::Ctl { command: command.clone() }, &[])?;
             super::ctl::report(&command, &reply, json)
         }
@@ -122,7 +131,18 @@ impl Link<'_> {
     }
 
     fn describe(&mut self) -> Result<Description> {
-        Ok(self.exchange(&Request::Describe, &[])?.0)
+        let running: Description = self.exchange(&Request::Describe, &[])?.0;
+        let inputs = || running.app.inputs.iter();
+        let mut ports =
+            inputs().map(|input| &input.port).chain(running.app.outputs.iter().map(|output| &output.port));
+        let has_dt = inputs().any(|input| input.meaning.quantity == Some(Quantity::Dt));
+        if !running.is_typed && (has_dt || ports.any(|port| port.dtype != Dtype::F32)) {
+            return Err(Failure::at(
+                self.port,
+                "its firmware would misread this app's rows; renew it with `tickwell flash --keep-state`",
+            ));
+        }
+        Ok(running)
     }
 
     fn feed(&mut self, recording: &Recording, output: Option<&Path>, limit: u64) -> Result {
@@ -188,14 +208,12 @@ impl Link<'_> {
         outcome
     }
 
-    fn fetch(&mut self, file: Fetched, previous: bool) -> Result<Vec<u8>> {
-        let (len, mut bytes): (usize, _) =
-            self.exchange(&Request::Fetch { file, previous, offset: 0 }, &[])?;
+    fn fetch(&mut self, from: impl Fn(u64) -> Request) -> Result<Vec<u8>> {
+        let (len, mut bytes): (usize, _) = self.exchange(&from(0), &[])?;
         let mut advance = Terminal.transfer("fetching", len as u64);
         advance(bytes.len());
         while bytes.len() < len {
-            let (_, more) =
-                self.exchange::<usize>(&Request::Fetch { file, previous, offset: bytes.len() as u64 }, &[])?;
+            let (_, more) = self.exchange::<usize>(&from(bytes.len() as u64), &[])?;
             if more.is_empty() {
                 return Err(Failure::at(self.port, "the fetch was interrupted; try again"));
             }
@@ -217,7 +235,7 @@ struct Feed<'a> {
 
 impl Feed<'_> {
     fn run(&mut self, link: &mut Link<'_>) -> Result {
-        let Description { app, input_len, output_len, is_stored } = self.fed;
+        let Description { app, input_len, output_len, is_stored, .. } = self.fed;
         let batch = (CHUNK_BYTES / (20 + 4 * input_len.max(output_len))).clamp(1, BATCH_ROWS) as u64;
         let (mut row, mut first_tick, mut rejected, mut done) = (vec![0.0; *input_len], None, 0, 0);
         while done < self.total && self.signals.pending().next().is_none() {

@@ -13,13 +13,14 @@ use tickwell_bundle::text::size_text;
 use tickwell_firmware::serial::{BoardStatus, Request};
 use tickwell_firmware::update::{Package, Phase, SlotView, slot_name};
 use tickwell_image::{
-    Board, BootOptions, Ingredients, LinkOptions, Profile, ServiceOptions, StateSummary, Updated,
+    Board, BootOptions, Ingredients, LinkOptions, Profile, ServiceOptions, StateSummary, Updated, is_image,
+    is_update, rescue_from,
 };
-use tickwell_recordings::AtomicFile;
+use tickwell_recordings::{AtomicFile, extension};
 
 use self::signing::{Signed, Signing, Trial};
 pub use self::terminal::Terminal;
-use crate::{Failure, Result, out, output};
+use crate::{Failure, Result, note, out, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -112,7 +113,7 @@ pub fn run(args: Args) -> Result {
         }
         Command::Sign { output, trial, signing } => {
             let Signed { package, files } = signing.sign(&trial)?;
-            AtomicFile::prepare(&output, &["update"], &files)?
+            prepare(&output, is_update, "a signed update", &files)?
                 .write(|file| file.write_all(package.as_bytes()))?;
             let (title, key) = (title(&package)?, package.signer().short());
             out!("wrote {}: {title}, signed with the key {key}", output.display());
@@ -132,12 +133,27 @@ fn title(package: &Package) -> Result<String> {
     Ok(format!("`{}` {}", package.bundle()?.name(), package.id()))
 }
 
+/// A file is replaced only if it is empty or `is_ours`, whatever its name: other systems' images are `.img` too.
+fn prepare(path: &Path, is_ours: fn(&Path) -> bool, noun: &str, inputs: &[PathBuf]) -> Result<AtomicFile> {
+    let file = AtomicFile::prepare(path, &[&extension(&path.canonicalize().unwrap_or_default())], inputs)?;
+    if path.metadata().is_ok_and(|found| found.len() > 0) && !is_ours(path) {
+        return Err(Failure::at(path, format!("it is not {noun}, and is not replaced; choose another name")));
+    }
+    Ok(file)
+}
+
 fn build(board: &Path, output: &Path, signing: &Signing, ingredients: &Ingredients) -> Result {
     let profile = Profile::find(board)?;
     let Signed { package, mut files } = signing.first_app()?;
     files.extend(ingredients.files());
-    let file = AtomicFile::prepare(output, &["img"], &files)?;
+    let file = prepare(output, is_image, "a tickwell image", &files)?.private();
     let image = ingredients.image(&profile, &package, &Terminal)?;
+    if let Some(copy) = rescue_from(output)? {
+        note!(
+            "note: the old image's state is kept; to use it, flash with --restore-state {}",
+            copy.display()
+        );
+    }
     file.write(|file| file.write_all(&image.bytes))?;
     let size = size_text(image.bytes.len() as u64);
     out!("wrote {}: {} for {}, {size}", output.display(), title(&package)?, profile.name);

@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use tickwell_bundle::text::duration_ns;
-use tickwell_firmware::update::{Mismatch, Package, Source, Terms};
+use tickwell_firmware::update::{Package, Source, Terms};
 use tickwell_image::{is_update, key_path, public_key, read_update, sign};
 use tickwell_models::is_demo;
 use tickwell_recordings::ReadFlags;
+use tickwell_runtime::OnMismatch;
 
 use super::terminal::Terminal;
 use crate::target::Target;
@@ -27,7 +28,7 @@ pub struct Signing {
     reading: ReadFlags,
     /// If the board's state belongs to another model: refuse, carry it over, or reset it [default: refuse]
     #[arg(long, value_name = "refuse|carry|reset", value_parser = mismatch)]
-    on_mismatch: Option<Mismatch>,
+    on_mismatch: Option<OnMismatch>,
 }
 
 #[derive(clap::Args)]
@@ -46,7 +47,7 @@ impl Trial {
     pub const USUAL: Self = Self { trial: 10_000, allow_misses: 0.1 };
 }
 
-fn mismatch(text: &str) -> std::result::Result<Mismatch, &'static str> {
+fn mismatch(text: &str) -> std::result::Result<OnMismatch, &'static str> {
     serde_json::from_value(text.into()).map_err(|_| "choose refuse, carry or reset")
 }
 
@@ -97,7 +98,7 @@ impl Signing {
         let rows = recording.as_ref().map(|recording| recording.rows(app)).transpose()?;
         let terms = Terms {
             source,
-            on_mismatch: self.on_mismatch.unwrap_or(Mismatch::Refuse),
+            on_mismatch: self.on_mismatch.unwrap_or_default(),
             trial_ms: trial.trial,
             allowed_miss_percent: trial.allow_misses,
         };
