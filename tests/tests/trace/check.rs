@@ -3,6 +3,8 @@
 use std::fs;
 use std::io::Write;
 use std::process::Stdio;
+use std::thread;
+use std::time::Duration;
 
 use tickwell_tests::npz::Array;
 use tickwell_tests::{Outcome, Sandbox};
@@ -34,7 +36,7 @@ fn it_makes_its_own_load_and_loops_a_recording() {
     let checked = sandbox.run(line).ok().json();
     assert!(checked["load"].as_object().unwrap().values().all(|amount| number(amount) > 0), "{checked}");
     assert!(number(&checked["ticks"]) > 1 && report(&sandbox, "t")["ticks"] == checked["ticks"]);
-    assert!(sandbox.path("h").exists() && sandbox.path("s").exists());
+    assert!(sandbox.path("h").exists() && !sandbox.path("s").exists());
 }
 
 #[test]
@@ -66,6 +68,87 @@ fn a_sensor_that_falls_silent_does_not_pass() {
     let mut pipe = run.stdin.take().unwrap();
     pipe.write_all(b"0,0,9.8,0,0,0\n").unwrap();
     Outcome::from(run.wait_with_output().unwrap()).refused(&["no tick came for 1s"]);
+}
+
+/// Checks an app of 50 Hz whose sensor sends `lines` in turn, one every `gap`, with every miss of the budget allowed.
+fn check_fed(lines: &[&str], gap: Duration, meanwhile: impl FnOnce(&Sandbox, i32) + Send) -> Outcome {
+    let sandbox = two_models("tick = { rate_hz = 50, budget = '60s' }");
+    let mut command =
+        sandbox.command("check app.toml --sensor stdin --seconds 2 --allow 100% --trace t --json");
+    let mut run = command.stdin(Stdio::piped()).spawn().unwrap();
+    let (mut pipe, id) = (run.stdin.take().unwrap(), run.id() as i32);
+    thread::scope(|scope| {
+        scope.spawn(|| meanwhile(&sandbox, id));
+        for line in lines.iter().cycle().take_while(|_| run.try_wait().unwrap().is_none()) {
+            _ = writeln!(pipe, "{line}");
+            thread::sleep(gap);
+        }
+    });
+    run.wait_with_output().unwrap().into()
+}
+
+#[test]
+fn a_sensor_that_is_slower_than_the_app_does_not_pass() {
+    let checked =
+        check_fed(&["1"], Duration::from_millis(500), |_, _| {}).exits(3, &["that its rate calls for"]);
+    assert_eq!(checked.json()["passed"], false);
+}
+
+#[test]
+fn lost_samples_do_not_pass() {
+    check_fed(&["1", "1", "1,2,3,4"], Duration::from_millis(10), |_, _| {})
+        .exits(3, &["samples were dropped"]);
+}
+
+#[test]
+fn a_frozen_process_does_not_pass() {
+    let freeze = |sandbox: &Sandbox, id| {
+        let has_ticked =
+            || sandbox.run("trace report --json t").stdout.contains("\"step_ns\":{").then_some(());
+        tickwell_tests::eventually(has_ticked);
+        for signal in [libc::SIGSTOP, libc::SIGCONT] {
+            // SAFETY: the process is this test's child.
+            unsafe { libc::kill(id, signal) };
+            thread::sleep(Duration::from_millis(600));
+        }
+    };
+    check_fed(&["1"], Duration::from_millis(10), freeze).exits(3, &["frozen"]);
+}
+
+#[test]
+fn many_rejected_ticks_do_not_pass() {
+    let sandbox = two_models("tick = { rate_hz = 1000, budget = '60s' }");
+    sandbox.save("x.npz", &[("x", Array::f32(&[3, 1, 1], &[1.0, f32::NAN, 1.0]))]);
+    sandbox.run("check app.toml --seconds 0.3 --allow 100% --input x.npz").exits(3, &["were rejected"]);
+    sandbox.save("x.npz", &[("x", Array::f32(&[1, 1, 1], &[f32::NAN]))]);
+    sandbox.run("bench app.toml --seconds 0.01 --input x.npz").refused(&["were rejected"]);
+}
+
+#[test]
+fn a_check_starts_from_the_store_and_leaves_it_as_it_was() {
+    let sandbox = Sandbox::new();
+    fs::create_dir(sandbox.path("disk")).unwrap();
+    sandbox.run("demo --ticks 7 --pace max --store disk/s").ok();
+    let before = sandbox.read("disk/s");
+    let checked = sandbox.run("check demo --seconds 0.1 --budget 60s --store disk/s --json").ok().json();
+    assert!(checked["first_tick"] == 7 && number(&checked["store"]["durable_tick"]) > 7, "{checked}");
+    assert!(sandbox.read("disk/s") == before && fs::read_dir(sandbox.path("disk")).unwrap().count() == 1);
+}
+
+/// An empty memory finds nothing, and this app then rejects the tick.
+#[test]
+fn a_memory_is_timed_full() {
+    let sandbox = Sandbox::new();
+    let stage =
+        "stage.m = { kind = 'recall', from = 'key', label = 'label', capacity = 64, threshold = -1.0 }";
+    let ports = "input = { key.shape = [4], label.shape = [1] }\noutput = { 'm.ids'.range = [0, 1e6] }";
+    sandbox.write("app.toml", format!("tick = {{ rate_hz = 1000, budget = '60s' }}\n{ports}\n{stage}"));
+    sandbox
+        .save("x.npz", &[("key", Array::f32(&[1, 4], &[1.0; 4])), ("label", Array::f32(&[1, 1], &[-1.0]))]);
+    sandbox.run("run app.toml --input x.npz").refused(&["rejected"]);
+    for command in ["check", "bench"] {
+        sandbox.run(&format!("{command} app.toml --seconds 0.05 --input x.npz")).ok();
+    }
 }
 
 #[test]

@@ -3,10 +3,10 @@
 mod accuracy;
 mod commands;
 mod failure;
+mod footprint;
 mod output;
 mod progress;
 mod target;
-mod trace;
 mod watch;
 
 use std::process::ExitCode;
@@ -18,14 +18,6 @@ use tickwell_runtime::CountingAllocator;
 
 #[global_allocator]
 static ALLOCATOR: CountingAllocator = CountingAllocator::new();
-
-/// Runs a stateful ONNX model against a sensor, once per tick, with state that survives power loss.
-#[derive(Parser)]
-#[command(version, after_help = "Start with `tickwell demo`, which needs no files.")]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
-}
 
 fn main() -> ExitCode {
     tickwell_board::report_to(|level, text| match level {
@@ -46,8 +38,8 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result {
-    match Cli::try_parse_from(commands::with_find_options(std::env::args_os())) {
-        Ok(cli) => cli.command.run()?,
+    match commands::Command::try_parse_from(commands::with_find_options(std::env::args_os())) {
+        Ok(command) => command.run()?,
         // It quotes arguments, which may be the names of files.
         Err(usage) if usage.use_stderr() => {
             note!("{}", usage.to_string().trim_end());

@@ -51,6 +51,19 @@ pub fn data(bytes: &[u8]) -> Result {
     if io::stdout().is_terminal() { text(&String::from_utf8_lossy(bytes)) } else { write_stdout(bytes) }
 }
 
+/// A writer of [`data`].
+pub struct Data;
+
+impl Write for Data {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        data(bytes).map(|()| bytes.len()).map_err(|failure| io::Error::other(failure.message))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// Prints one object, with every warning so far under `warnings`, before any others that it lists there itself.
 pub fn json(report: &impl Serialize) -> Result {
     // Parsing the text keeps an f32 as short as it was written, which `to_value` does not.

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
@@ -17,11 +17,23 @@ const NEXT_LINE: Duration = Duration::from_secs(10);
 
 /// Does `work`, while another thread shows how many of `total` ticks are `done`.
 pub fn during<T>(total: Option<u64>, done: impl Fn() -> u64 + Send, work: impl FnOnce() -> T) -> T {
+    show(total, "ticks", done, work)
+}
+
+/// Does `work`, which takes about `length`.
+pub fn lasting<T>(length: Duration, work: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    show(Some(length.as_secs()), "seconds", move || start.elapsed().as_secs(), work)
+}
+
+fn show<T>(total: Option<u64>, unit: &str, done: impl Fn() -> u64 + Send, work: impl FnOnce() -> T) -> T {
+    // A total may be an estimate.
+    let done = move || done().min(total.unwrap_or(u64::MAX));
     thread::scope(|scope| {
         let (_working, ended) = mpsc::channel();
         let show = move || match total {
-            _ if std::io::stderr().is_terminal() => bar(total, done, &ended),
-            Some(total) => lines(total, done, &ended),
+            _ if std::io::stderr().is_terminal() => bar(total, unit, done, &ended),
+            Some(total) => lines(total, unit, done, &ended),
             None => {}
         };
         // Without a thread to spare, the work goes on unwatched.
@@ -34,16 +46,17 @@ fn still_working(ended: &Receiver<()>, after: Duration) -> bool {
     ended.recv_timeout(after) == Err(RecvTimeoutError::Timeout)
 }
 
-fn bar(total: Option<u64>, done: impl Fn() -> u64, ended: &Receiver<()>) {
+fn bar(total: Option<u64>, unit: &str, done: impl Fn() -> u64, ended: &Receiver<()>) {
     if !still_working(ended, QUIET) {
         return;
     }
     let (bar, template) = match total {
-        Some(total) => (ProgressBar::new(total), "{wide_bar} {human_pos} of {human_len} ticks, {eta} left"),
+        Some(total) => (ProgressBar::new(total), "{wide_bar} {human_pos} of {human_len} {msg}, {eta} left"),
         None => (ProgressBar::no_length(), "{human_pos} ticks; Ctrl-C ends the run"),
     };
     let bar = bar
         .with_style(ProgressStyle::with_template(template).expect("a valid template"))
+        .with_message(unit.to_owned())
         .with_position(done());
     bar.reset_eta();
     while still_working(ended, REDRAW) {
@@ -52,11 +65,11 @@ fn bar(total: Option<u64>, done: impl Fn() -> u64, ended: &Receiver<()>) {
     bar.finish_and_clear();
 }
 
-fn lines(total: u64, done: impl Fn() -> u64, ended: &Receiver<()>) {
+fn lines(total: u64, unit: &str, done: impl Fn() -> u64, ended: &Receiver<()>) {
     let mut wait = FIRST_LINE;
     while still_working(ended, wait) {
         let done = done();
-        note!("progress: {done} of {total} ticks ({:.0}%)", 100.0 * done as f64 / total.max(1) as f64);
+        note!("progress: {done} of {total} {unit} ({:.0}%)", 100.0 * done as f64 / total.max(1) as f64);
         wait = NEXT_LINE;
     }
 }

@@ -59,6 +59,7 @@ pub struct Loaded {
 impl Loaded {
     /// The bundle, ready to run.
     pub fn runtime(&self) -> Result<tickwell_runtime::Bundle> {
+        crate::footprint::shrink();
         Ok(tickwell_runtime::internal::load(self.bundle.clone())?)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use tickwell_runtime::internal::{Reply, Request, ask, socket_for};
+use tickwell_control::{Reply, Request, ask, socket_for};
 
-use crate::{Failure, Result, note, out};
+use crate::{Failure, Result, note, out, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -97,7 +97,7 @@ pub fn run(Args { store, control, json, command }: Args) -> Result {
 
 pub fn report(request: &Request, reply: &Reply, json: bool) -> Result {
     if json {
-        out!("{}", serde_json::to_string(reply)?);
+        output::json(reply)?;
     } else {
         print(request, reply);
     }

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use serde_json::json;
-use tickwell_runtime::internal::trace::{Finding, survey, tick_cpu};
+use tickwell_log::trace::Finding;
+use tickwell_runtime::doctor::{survey, tick_cpu};
 
 use crate::{Failure, Result, out, output};
 

@@ -8,11 +8,12 @@ use tickwell_bundle::text::{duration_text, shape_text, size_text};
 use tickwell_bundle::{Bounds, Bundle, Dtype, Meaning, ModelId, Port, Precision, Values};
 use tickwell_models::Declaration;
 use tickwell_recordings::ReadFlags;
-use tickwell_runtime::internal::memory::{WorstCase, worst_case};
+use tickwell_runtime::worst_case;
+use tickwell_store::memory::WorstCase;
 
 use crate::accuracy::{self, Accuracy};
 use crate::target::Target;
-use crate::{Result, out};
+use crate::{Result, out, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,7 +35,7 @@ pub fn run(args: Args) -> Result {
         args.target.try_load(recording.as_ref())?.inspect_err(|error| print_refused(error, args.json))?;
     let report = Report::new(&loaded.bundle, accuracy::measure(&args.target, &loaded, recording.as_ref())?)?;
     if args.json {
-        out!("{}", serde_json::to_string(&report)?);
+        output::json(&report)?;
     } else {
         report.print();
         super::live::describe(loaded.bundle.app()).iter().for_each(|line| out!("{line}"));

@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod compile;
+mod completions;
 mod ctl;
 mod demo;
 mod doctor;
@@ -20,9 +21,12 @@ mod state;
 mod trace;
 mod tracing;
 
+use clap::CommandFactory;
 pub use fs::with_find_options;
 
-#[derive(clap::Subcommand)]
+/// Runs a stateful ONNX model against a sensor, once per tick, with state that survives power loss.
+#[derive(clap::Parser)]
+#[command(version, after_help = "Start with `tickwell demo`, which needs no files.")]
 pub enum Command {
     /// Run the built-in app, head orientation from a simulated IMU
     Demo(demo::Args),
@@ -58,6 +62,8 @@ pub enum Command {
     Flash(flash::Args),
     /// Feed, watch, command and diagnose a flashed board over its serial port
     Serial(serial::Args),
+    /// Print a shell's script for completing commands and flags
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -80,6 +86,7 @@ impl Command {
             Self::Image(args) => image::run(args),
             Self::Flash(args) => flash::run(args),
             Self::Serial(args) => serial::run(args),
+            Self::Completions(args) => completions::run(args, Self::command()),
         }
     }
 }

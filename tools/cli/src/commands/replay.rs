@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use tickwell_models::internal::Recorded;
+use tickwell_models::Recorded;
 use tickwell_recordings::{OutputFile, Writing};
 use tickwell_runtime::Sink;
-use tickwell_runtime::internal::{Replayed, recorded_inputs, replay};
+use tickwell_runtime::{Replayed, recorded_inputs, replay};
 
 use crate::target::Target;
-use crate::{Failure, Result, note, out};
+use crate::{Failure, Result, out, output, warning};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -43,9 +43,9 @@ pub fn run(Args { target, record, output, json }: Args) -> Result {
     let found = replay(&loaded.runtime()?, &record, sink)?;
     file.map_or(Ok(()), |file| file.finish(crate::target::report))?;
 
-    found.warnings.iter().for_each(|text| note!("warning: {}: {text}", record.display()));
+    found.warnings.iter().for_each(|text| warning!("{}: {text}", record.display()));
     if json {
-        out!("{}", serde_json::to_string(&found)?);
+        output::json(&found)?;
     } else {
         print(&found);
     }

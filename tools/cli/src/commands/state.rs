@@ -9,7 +9,7 @@ use tickwell_recordings::npz;
 use tickwell_store::Catalog;
 use tickwell_store::offline::{self, Survey, Which};
 
-use crate::{Failure, Result, note, out};
+use crate::{Failure, Result, out, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -85,17 +85,12 @@ pub fn run(Args { json, command }: Args) -> Result {
         Command::Reset { store, force } => {
             offline::reset(&store, force)?;
             if json {
-                return print_json(&serde_json::json!({ "reset": true }));
+                return output::json(&serde_json::json!({ "reset": true }));
             }
             out!("{} is empty; the next run starts at tick 0", store.display());
             Ok(())
         }
     }
-}
-
-fn print_json(value: &impl Serialize) -> Result {
-    out!("{}", serde_json::to_string(value)?);
-    Ok(())
 }
 
 /// What `show` and `verify` print as JSON.
@@ -125,9 +120,9 @@ impl<'a> Listing<'a> {
 
 fn show(store: &Path, json: bool) -> Result {
     let survey = offline::survey(store)?;
-    survey.faults.iter().for_each(|fault| note!("warning: {fault}"));
+    survey.faults.iter().for_each(output::warn);
     if json {
-        return print_json(&Listing::new(&survey));
+        return output::json(&Listing::new(&survey));
     }
     let Survey { version, bytes, lifetime_bytes, .. } = survey;
     let Some(catalog) = &survey.catalog else {
@@ -138,22 +133,17 @@ fn show(store: &Path, json: bool) -> Result {
     out!("app         {}", catalog.app.escape_debug());
     out!("model       {}", catalog.model.escape_debug());
     for tensor in &catalog.state {
-        out!("state       {:24} {}", tensor.name.escape_debug().to_string(), tensor.signature());
+        out!("state       {:24} {}", tensor.name, tensor.signature());
     }
     for region in &catalog.regions {
-        out!("region      {:24} {} bytes", region.name.escape_debug().to_string(), region.bytes);
+        out!("region      {:24} {} bytes", region.name, region.bytes);
     }
     for (index, info) in survey.generations.iter().enumerate() {
         let newest = if index == 0 { " (a run resumes this)" } else { "" };
         out!("generation  {:<24} tick {}, saved {}{newest}", info.generation, info.tick, age(info.saved_at));
     }
     for info in &survey.snapshots {
-        out!(
-            "snapshot    {:24} tick {}, saved {}",
-            info.name.escape_debug().to_string(),
-            info.tick,
-            age(info.saved_at)
-        );
+        out!("snapshot    {:24} tick {}, saved {}", info.name, info.tick, age(info.saved_at));
     }
     Ok(())
 }
@@ -177,7 +167,7 @@ fn verify(store: &Path, json: bool) -> Result {
     }
     let listing = Listing::new(&survey);
     if json {
-        print_json(&listing)?;
+        output::json(&listing)?;
     }
     if !survey.faults.is_empty() {
         let outlook = match listing.tick {
@@ -211,9 +201,9 @@ struct Moved {
 
 impl Moved {
     fn print(&self, done: &str, file: &Path, json: bool) -> Result {
-        self.warnings.iter().for_each(|warning| note!("warning: {warning}"));
+        self.warnings.iter().for_each(output::warn);
         if json {
-            return print_json(self);
+            return output::json(self);
         }
         let plural = if self.tensors == 1 { "" } else { "s" };
         out!("{} tensor{plural} of tick {} {done} {}", self.tensors, self.tick, file.display());

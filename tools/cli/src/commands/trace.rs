@@ -3,16 +3,14 @@
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
-use serde_json::json;
-use tickwell_models::internal::units;
+use tickwell_bundle::text::duration_ns;
+use tickwell_control::socket_for;
 use tickwell_recordings::{AtomicFile, refuse_precious};
-use tickwell_runtime::internal::{Reply, Request, ask, socket_for};
+use tickwell_trace::{
+    Analysis, Comparison, Format, GATES, Limits, Top, Trace, export, html_report, text_report,
+};
 
-use crate::trace::diff::{self, Gate, Limits};
-use crate::trace::export::{Format, export};
-use crate::trace::top::{self, StatusView, TraceView, View};
-use crate::trace::{Analysis, Trace, html, text};
-use crate::{Failure, Result, note, out};
+use crate::{Failure, Result, note, out, output, warning};
 
 #[derive(clap::Args)]
 #[command(after_help = "`tickwell run` and `tickwell demo` write a trace with --trace FILE.")]
@@ -60,10 +58,10 @@ struct ExportArgs {
     #[arg(long, value_name = "OUT", group = "format")]
     csv: Option<PathBuf>,
     /// Leave out what came before this time in the run, such as 90s
-    #[arg(long, value_name = "TIME", value_parser = units::duration_ns)]
+    #[arg(long, value_name = "TIME", value_parser = duration_ns)]
     from: Option<u64>,
     /// Leave out what came after this time in the run
-    #[arg(long, value_name = "TIME", value_parser = units::duration_ns)]
+    #[arg(long, value_name = "TIME", value_parser = duration_ns)]
     to: Option<u64>,
 }
 
@@ -74,13 +72,13 @@ struct DiffArgs {
     /// The trace to judge
     after: PathBuf,
     /// What may fail the comparison
-    #[arg(long, value_delimiter = ',', default_value = "p50,p99,misses")]
-    gate: Vec<Gate>,
+    #[arg(long, value_delimiter = ',', default_value = "p50,p99,misses", value_parser = GATES)]
+    gate: Vec<String>,
     /// By how much a figure may grow
     #[arg(long, value_name = "PERCENT", default_value = "20%", value_parser = fraction)]
     tolerance: f64,
     /// Growth of no more than this is never a regression
-    #[arg(long, value_name = "TIME", default_value = "250ns", value_parser = units::duration_ns)]
+    #[arg(long, value_name = "TIME", default_value = "250ns", value_parser = duration_ns)]
     floor: u64,
     /// Print one JSON object
     #[arg(long)]
@@ -121,11 +119,11 @@ pub fn run(Args { command }: Args) -> Result {
 }
 
 fn warn(path: &Path, caveats: &[String]) {
-    caveats.iter().for_each(|caveat| note!("warning: {}: {caveat}", path.display()));
+    caveats.iter().for_each(|caveat| warning!("{}: {caveat}", path.display()));
 }
 
 pub fn write_html(page: &AtomicFile, analysis: &Analysis) -> Result {
-    Ok(page.write(|out| out.write_all(html::report(analysis).as_bytes()))?)
+    Ok(page.write(|out| out.write_all(html_report(analysis).as_bytes()))?)
 }
 
 fn report(ReportArgs { file, json, html, worst }: ReportArgs) -> Result {
@@ -135,7 +133,11 @@ fn report(ReportArgs { file, json, html, worst }: ReportArgs) -> Result {
         .transpose()?;
     let analysis = Analysis::new(trace, worst as usize)?;
     warn(&file, &analysis.caveats);
-    out!("{}", if json { serde_json::to_string(&analysis.json())? } else { text::report(&analysis) });
+    if json {
+        output::json(&analysis.json())?
+    } else {
+        out!("{}", text_report(&analysis))
+    }
     page.map_or(Ok(()), |page| write_html(&page, &analysis))
 }
 
@@ -168,10 +170,8 @@ fn convert(ExportArgs { file, perfetto, csv, from, to }: ExportArgs) -> Result {
         if let Some(output) = output {
             output.write(|out| write(out))?;
             note!("wrote {ticks} ticks to {}", path.display());
-        } else if let Err(error) = write(&mut BufWriter::new(io::stdout().lock()))
-            && error.kind() != io::ErrorKind::BrokenPipe
-        {
-            return Err(Failure::new(format!("cannot export to standard output: {error}")));
+        } else {
+            write(&mut BufWriter::new(output::Data))?;
         }
     }
     warn(&file, &caveats);
@@ -179,40 +179,33 @@ fn convert(ExportArgs { file, perfetto, csv, from, to }: ExportArgs) -> Result {
 }
 
 fn compare(DiffArgs { before, after, gate, tolerance, floor, json }: DiffArgs) -> Result {
-    let analyse = |path| Analysis::new(Trace::open(path)?, 0)?.require_ticks();
-    let (a, b) = (analyse(&before)?, analyse(&after)?);
-    warn(&before, &a.caveats);
-    warn(&after, &b.caveats);
-    diff::differences(&a, &b).iter().for_each(|difference| note!("warning: {difference}"));
-    let rows = diff::compare(&a, &b, &Limits { gates: gate, tolerance, floor_ns: floor });
-    let worse: Vec<_> = rows.iter().filter(|row| row.regressed).map(|row| row.metric.as_str()).collect();
-    match json {
-        true => out!("{}", json!({ "regressed": !worse.is_empty(), "metrics": rows })),
-        false => out!("{}", diff::table(&rows)),
+    let analyse = |path| {
+        let analysis = Analysis::new(Trace::open(path)?, 0)?;
+        if analysis.count("ticks") == 0 {
+            return Err(Failure::at(path, "the trace holds no ticks; record another"));
+        }
+        warn(path, &analysis.caveats);
+        Ok(analysis)
+    };
+    let limits = Limits { gates: gate, tolerance, floor_ns: floor };
+    let comparison = Comparison::new(&analyse(&before)?, &analyse(&after)?, &limits);
+    comparison.warnings.iter().for_each(output::warn);
+    if json {
+        output::json(&comparison)?
+    } else {
+        out!("{comparison}")
     }
-    match worse.is_empty() {
-        true => Ok(()),
-        false => Err(Failure::timing(format!("{} is worse in {}", after.display(), worse.join(", ")))),
+    match &comparison.regressions()[..] {
+        [] => Ok(()),
+        worse => Err(Failure::timing(format!("{} is worse in {}", after.display(), worse.join(", ")))),
     }
 }
 
 fn watch(TopArgs { file, store, control, once }: TopArgs) -> Result {
-    let of_trace =
-        |path: &Path| -> Result<Box<dyn View>> { Ok(Box::new(TraceView::new(Trace::open(path)?))) };
-    let of_app = |socket: PathBuf, name: PathBuf| match ask(&socket, &name, &Request::Status)? {
-        Reply::Status(status) if status.trace.is_some() => {
-            of_trace(status.trace.unwrap_or_default().as_ref())
-        }
-        _ => Ok(Box::new(StatusView { socket, name }) as Box<dyn View>),
+    let mut top = match (file, store, control.unwrap_or_default()) {
+        (Some(file), ..) => Top::of_trace(Trace::open(&file)?),
+        (_, Some(store), _) => Top::of_app(socket_for(&store)?, store)?,
+        (.., control) => Top::of_app(control.clone(), control)?,
     };
-    let mut view = match (file, store, control) {
-        (Some(file), ..) => of_trace(&file)?,
-        (_, Some(store), _) => of_app(socket_for(&store)?, store)?,
-        (.., control) => of_app(control.clone().unwrap_or_default(), control.unwrap_or_default())?,
-    };
-    if once || !io::stdout().is_terminal() {
-        out!("{}", view.refresh()?.lines.join("\n"));
-        return Ok(());
-    }
-    top::watch(&mut *view)
+    if once || !io::stdout().is_terminal() { output::text(&(top.text()? + "\n")) } else { Ok(top.watch()?) }
 }

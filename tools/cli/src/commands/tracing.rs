@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tickwell_models::internal::units;
+use tickwell_bundle::text::size_bytes;
 use tickwell_runtime::Options;
 
 #[derive(clap::Args)]
@@ -12,7 +12,7 @@ pub struct TraceFlags {
     #[arg(long, value_name = "FILE", help_heading = "Trace")]
     pub trace: Option<PathBuf>,
     /// The most that the trace may take; its oldest ticks then give way [default: 64MiB]
-    #[arg(long, value_name = "SIZE", value_parser = units::size_bytes, requires = "trace", help_heading = "Trace")]
+    #[arg(long, value_name = "SIZE", value_parser = size_bytes, requires = "trace", help_heading = "Trace")]
     trace_limit: Option<u64>,
     /// Time each kernel, and not only each stage
     #[arg(long, requires = "trace", help_heading = "Trace")]

@@ -6,14 +6,14 @@ mod report;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tickwell_models::internal::units;
+use tickwell_bundle::text::duration_text;
 use tickwell_recordings::ReadFlags;
 use tickwell_runtime::{Options, Pace, Runner, Summary, internal};
 
 use self::feed::Feed;
 use self::report::Report;
 use crate::target::Target;
-use crate::{Result, note, out};
+use crate::{Failure, Result, note, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,17 +48,25 @@ pub fn run(args: Args) -> Result {
     let loaded = args.target.load(recording.as_ref())?;
     let (app, bundle) = (loaded.bundle.app(), loaded.runtime()?);
     let rows = feed::rows(app, &bundle, recording.as_ref())?;
-    if !app.memories.is_empty() {
-        note!("note: memories start empty here; `tickwell inspect` measures them full");
-    }
-    note!("measuring for {} at a time", units::duration_text(args.seconds.as_nanos() as u64));
+    note!("measuring for {} at a time", duration_text(args.seconds.as_nanos() as u64));
 
     let timed = |pace: Pace, ticks: Option<u64>, length: Duration| -> Result<Summary> {
         let mut options = Options::default();
         (options.pace, options.ticks, options.cpu) = (pace, ticks, args.cpu);
-        Ok(Runner::new(&bundle, &options)?.run(Feed::new(rows.clone(), length), &mut ())?)
+        let mut runner = Runner::new(&bundle, &options)?;
+        runner.fill_memories();
+        Ok(runner.run(Feed::new(rows.clone(), length), &mut ())?)
     };
     let back_to_back = timed(Pace::Max, None, args.seconds)?;
+    let Summary { rejected_ticks, ticks, .. } = back_to_back;
+    let rejected = format!(
+        "{rejected_ticks} of {ticks} ticks were rejected, which cuts them short; give real data with --input"
+    );
+    match rejected_ticks {
+        0 => {}
+        _ if rejected_ticks == ticks => return Err(Failure::new(rejected)),
+        _ => output::warn(rejected),
+    }
     let at_rate = bundle.period().map(|period| {
         let ticks = args.seconds.div_duration_f64(period).ceil() as u64;
         timed(Pace::Live, Some(ticks), Duration::MAX)
@@ -72,17 +80,9 @@ pub fn run(args: Args) -> Result {
         internal::roofs(&bundle),
     )?;
 
-    for warning in &at_rate.as_ref().unwrap_or(&back_to_back).warnings {
-        note!("warning: {warning}");
-    }
-    if back_to_back.rejected_ticks > 0 {
-        let Summary { rejected_ticks, ticks, .. } = back_to_back;
-        note!(
-            "warning: {rejected_ticks} of {ticks} ticks were rejected, which cuts them short; give real data with --input"
-        );
-    }
+    at_rate.as_ref().unwrap_or(&back_to_back).warnings.iter().for_each(output::warn);
     if args.json {
-        out!("{}", serde_json::json!(report));
+        output::json(&report)?;
     } else {
         report.print(args.kernels);
     }

@@ -1,8 +1,8 @@
 //! What a benchmark found, as JSON and as tables.
 
 use serde::Serialize;
+use tickwell_bundle::text::size_text;
 use tickwell_bundle::{Bundle, KernelInfo, Precision};
-use tickwell_models::internal::units::size_text;
 use tickwell_runtime::internal::Roofs;
 use tickwell_runtime::{Percentiles, Summary};
 
@@ -153,9 +153,9 @@ impl Report {
     }
 }
 
-/// As many names as fit. They come from the model's file, so they may not steer the terminal.
+/// As many names as fit.
 fn names(nodes: &[String]) -> String {
-    let all = nodes.join(", ").replace(char::is_control, " ");
+    let all = nodes.join(", ");
     if all.chars().count() <= NAMES_WIDTH {
         all
     } else {

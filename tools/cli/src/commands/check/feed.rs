@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tickwell_board::SimulatedImu;
 use tickwell_bundle::App;
-use tickwell_models::internal::is_demo;
+use tickwell_models::is_demo;
 use tickwell_recordings::{Recording, Rows};
 use tickwell_runtime::{Bundle, Sensor};
 

@@ -1,35 +1,40 @@
-//! `tickwell check`: an acceptance run of the real app, with its store on, judged against its budget.
+//! `tickwell check`: an acceptance run of the real app, with a store on, judged against its budget and its rate.
+//!
+//! The run learns from whatever feeds it, noise included, so it gets a copy of the user's store and never the store.
 
 mod feed;
 mod load;
+mod timer;
+mod verdict;
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::json;
+use tempfile::TempDir;
 use tickwell_board::Devices;
-use tickwell_models::internal::units;
+use tickwell_bundle::text::{duration_ns, size_text};
 use tickwell_recordings::{AtomicFile, ReadFlags, Recording, refuse_precious};
-use tickwell_runtime::{Handle, Options, Runner};
+use tickwell_runtime::{Options, Runner, Summary};
+use tickwell_trace::{Analysis, Trace, text_report, time};
 
 use self::load::{Done, Load};
+use self::timer::{Ending, Observed, stop_after};
+use self::verdict::{Allowance, shortfalls};
 use super::live::{self, DeviceFlags};
 use super::trace::{fraction, write_html};
 use super::tracing::TraceFlags;
 use crate::target::{Loaded, Target};
-use crate::trace::{Analysis, Trace, text};
-use crate::{Failure, Result, note, out, progress};
+use crate::{Failure, Result, note, out, output, progress, warning};
 
 const LONGEST_SECONDS: f64 = 30.0 * 86_400.0;
-/// How long the first tick may take to come.
-const START_PATIENCE: Duration = Duration::from_secs(10);
-/// How long any later one may: this many periods, and no less than that time.
-const SILENT_PERIODS: u32 = 10;
-const LEAST_PATIENCE: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_millis(5);
 /// A longer run's own trace keeps only what is around each miss, so that none gives way.
 const MOST_TRACED_TICKS: u64 = 1_000_000;
+/// In the temporary folder.
+const STORE: &str = "store";
 const WORST_TICKS: usize = 10;
 
 #[derive(clap::Args)]
@@ -49,7 +54,7 @@ pub struct Args {
     /// A recording to feed, round and round [default: the app's sensors, or noise]
     #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
-    /// A store to resume from and save to, as a run would [default: a temporary one in this folder]
+    /// A store to start from. It is only read: the run saves to a temporary copy beside it
     #[arg(long, value_name = "PATH")]
     store: Option<PathBuf>,
     /// The CPU to pin the tick thread to
@@ -74,12 +79,6 @@ pub struct Args {
     target: Target,
 }
 
-#[derive(Clone, Copy)]
-enum Allowance {
-    Count(u64),
-    Fraction(f64),
-}
-
 type Parsed<T> = std::result::Result<T, String>;
 
 fn seconds(text: &str) -> Parsed<Duration> {
@@ -90,7 +89,7 @@ fn seconds(text: &str) -> Parsed<Duration> {
 }
 
 fn budget(text: &str) -> Parsed<u64> {
-    Some(units::duration_ns(text)?).filter(|&ns| ns > 0).ok_or("a budget is at least 1ns".into())
+    Some(duration_ns(text)?).filter(|&ns| ns > 0).ok_or("a budget is at least 1ns".into())
 }
 
 fn allowance(text: &str) -> Parsed<Allowance> {
@@ -103,45 +102,11 @@ fn allowance(text: &str) -> Parsed<Allowance> {
         .ok_or("expected a count, or a share such as 0.1%".into())
 }
 
-/// Why a check's run came to an end.
-#[derive(Clone, Copy, Default)]
-enum Ending {
-    Lasted,
-    /// No tick came for this long.
-    Silent(Duration),
-    #[default]
-    Early,
-}
-
-/// Stops the run once it has ticked for `length`, or has fallen silent.
-fn stop_after(run: &Handle, length: Duration, period_ns: Option<u64>) -> Ending {
-    let longest_gap = period_ns
-        .map_or(START_PATIENCE, |ns| (Duration::from_nanos(ns) * SILENT_PERIODS).max(LEAST_PATIENCE));
-    let (mut ticks, mut started, mut silence) = (0, None::<Instant>, Duration::ZERO);
-    let ending = loop {
-        let patience = if started.is_some() { longest_gap } else { longest_gap.max(START_PATIENCE) };
-        if started.is_some_and(|started| started.elapsed() >= length) {
-            break Ending::Lasted;
-        } else if run.is_ticking_over() {
-            break Ending::Early;
-        } else if silence >= patience {
-            break Ending::Silent(patience);
-        }
-        thread::sleep(POLL);
-        // Counting polls keeps a pause of the whole machine from being laid to the sensor.
-        silence += POLL;
-        if run.ticks() != ticks {
-            (ticks, silence) = (run.ticks(), Duration::ZERO);
-            started.get_or_insert_with(Instant::now);
-        }
-    };
-    run.stop();
-    ending
-}
-
 /// How the run went, besides what its trace tells.
 struct Trial {
-    ending: Ending,
+    summary: Summary,
+    period_ns: Option<u64>,
+    observed: Observed,
     load: Done,
     failure: Option<tickwell_runtime::Error>,
 }
@@ -155,19 +120,14 @@ pub fn run(args: Args) -> Result {
         .tracing
         .trace
         .iter()
-        .flat_map(|path| [path.clone(), tickwell_runtime::internal::previous_record(path)])
+        .flat_map(|path| std::iter::once(path.clone()).chain(tickwell_log::kept(path)))
     {
         refuse_precious(&path, &protected)?;
         protected.push(path);
     }
     let page =
         args.html.as_ref().map(|path| AtomicFile::prepare(path, &["html", "htm"], &protected)).transpose()?;
-    // The store is to meet a real disk, which the folder for temporary files may not be on.
-    let builder = tempfile::Builder::new().prefix(".tickwell-check-").clone();
-    let scratch = builder.tempdir_in(".").or_else(|_| builder.tempdir());
-    let scratch = scratch.map_err(|error| {
-        Failure::new(format!("no folder for the store: {error}; run this where it can write"))
-    })?;
+    let scratch = args.scratch()?;
     let options = args.options(&loaded, scratch.path());
     let trial = args.try_out(&loaded, recording, &options, scratch.path())?;
     let analysis =
@@ -197,6 +157,40 @@ impl Args {
         Ok(loaded)
     }
 
+    /// A temporary folder with a copy of the store, on the store's own disk if it is a file.
+    fn scratch(&self) -> Result<TempDir> {
+        let store = self.store.as_deref().filter(|store| store.is_file() || !store.exists());
+        let store =
+            store.map(|store| store.canonicalize().or_else(|_| std::path::absolute(store))).transpose()?;
+        let builder = tempfile::Builder::new()
+            .prefix(".tickwell-check-")
+            .permissions(Permissions::from_mode(0o700))
+            .clone();
+        // The folder for temporary files may be on no real disk, so it comes last.
+        let scratch = match store.as_deref().and_then(Path::parent) {
+            Some(folder) => builder.tempdir_in(folder),
+            None => builder.tempdir_in(".").or_else(|_| builder.tempdir()),
+        };
+        let scratch = scratch
+            .map_err(|error| Failure::new(format!("cannot make a folder for the check's store: {error}")))?;
+        if let Some(original) = &self.store {
+            tickwell_store::offline::copy(original, &scratch.path().join(STORE))?;
+            if store.is_none() {
+                warning!("{} is only read, so the disk that is timed is this folder's", original.display());
+            }
+        }
+        Ok(scratch)
+    }
+
+    /// A refusal of the copy is one of the user's store.
+    fn of_the_original(&self, mut failure: Failure, scratch: &Path) -> Failure {
+        if let Some(store) = &self.store {
+            failure.message =
+                failure.message.replace(&*scratch.join(STORE).to_string_lossy(), &store.to_string_lossy());
+        }
+        failure
+    }
+
     fn expected_ticks(&self, loaded: &Loaded) -> Option<u64> {
         loaded.bundle.app().tick.period_ns.map(|period_ns| self.seconds.as_nanos() as u64 / period_ns)
     }
@@ -204,7 +198,7 @@ impl Args {
     fn options(&self, loaded: &Loaded, scratch: &Path) -> Options {
         let mut options = Options::default();
         (options.cpu, options.strict) = (self.cpu, self.strict);
-        options.store = Some(self.store.clone().unwrap_or_else(|| scratch.join("store")));
+        options.store = Some(scratch.join(STORE));
         self.tracing.apply(&mut options);
         if options.trace.is_none() {
             options.trace = Some(scratch.join("trace"));
@@ -223,37 +217,30 @@ impl Args {
     ) -> Result<Trial> {
         let bundle = loaded.runtime()?;
         let sensor = feed::choose(loaded, &bundle, recording)?;
-        let is_on_a_filesystem = |store: &&Path| store.is_file() || !store.exists();
-        let store = self.store.as_deref().filter(is_on_a_filesystem).map(std::path::absolute).transpose()?;
-        let folder = store.as_deref().and_then(Path::parent).unwrap_or(scratch);
         let cannot_load = |error: std::io::Error| {
-            Failure::at(folder, format!("the load failed: {error}; see that this folder exists and has room"))
+            Failure::new(format!("the load failed: {error}; see that the store's disk has room"))
         };
-        let load = Load::new(&self.load, folder).map_err(cannot_load)?;
+        let load = Load::new(&self.load, scratch).map_err(cannot_load)?;
 
         let mut signals = crate::watch::stop_signals()?;
         let devices = tickwell_board::open(Devices::new(&bundle))?;
         live::describe(loaded.bundle.app()).iter().for_each(|line| note!("{line}"));
-        let runner = Runner::new(&bundle, options)?;
-        runner.warnings().iter().for_each(|text| note!("warning: {text}"));
-        let (announced, length) = (runner.warnings().len(), self.seconds);
+        let mut runner =
+            Runner::new(&bundle, options).map_err(|error| self.of_the_original(error.into(), scratch))?;
+        runner.fill_memories();
+        runner.warnings().iter().for_each(output::warn);
+        let length = self.seconds;
         let app = loaded.bundle.app();
         let clock = app.devices.clock_sensor().map(|index| &app.devices.sensors[index]);
-        let period_ns = app.tick.period_ns.max(clock.and_then(|sensor| sensor.usual_period_ns(app)));
-        let [stopper, timer, watcher] = [(); 3].map(|()| runner.handle());
+        let period_ns = app.tick.period_ns.or(clock.and_then(|sensor| sensor.usual_period_ns(app)));
+        let [stopper, timer] = [(); 2].map(|()| runner.handle());
         thread::Builder::new()
             .name("signals".into())
             .spawn(move || signals.forever().for_each(|_| stopper.stop()))?;
         let timer = thread::Builder::new()
             .name("timer".into())
             .spawn(move || stop_after(&timer, length, period_ns))?;
-        let run = || {
-            progress::during(
-                self.expected_ticks(loaded),
-                || watcher.ticks(),
-                || devices.run(runner, sensor, true, &mut ()),
-            )
-        };
+        let run = || progress::lasting(length, || devices.run(runner, sensor, true, &mut ()));
         let (outcome, load) = load.during(run).map_err(cannot_load)?;
         let Some(summary) =
             outcome.as_ref().map_or_else(|error| error.summary(), Some).filter(|summary| summary.ticks > 0)
@@ -263,61 +250,54 @@ impl Args {
                 "no tick ran, so there is nothing to judge; see that the sensor gives samples",
             ));
         };
-        summary.warnings.iter().skip(announced).for_each(|text| note!("warning: {text}"));
-        Ok(Trial { ending: timer.join().unwrap_or_default(), load, failure: outcome.err() })
+        summary.warnings.iter().for_each(output::warn);
+        let (summary, observed) = (summary.clone(), timer.join().unwrap_or_default());
+        Ok(Trial { summary, period_ns, observed, load, failure: outcome.err() })
     }
 
     fn conclude(&self, analysis: &Analysis, trial: Trial, page: Option<AtomicFile>) -> Result {
-        let [ticks, misses, rejected] =
-            ["ticks", "deadline_misses", "rejected_ticks"].map(|key| analysis.count(key));
-        let allowed = match self.allow {
-            Allowance::Count(count) => count,
-            // The nudge keeps 0.1% of 1,000 from being rounded down to 0.
-            Allowance::Fraction(share) => (share * ticks as f64 + 1e-6) as u64,
-        };
-        let verdict = match (trial.failure, trial.ending) {
+        let Summary { ticks, deadline_misses: misses, rejected_ticks, .. } = trial.summary;
+        let allowed = self.allow.of(ticks);
+        let mut shortfalls = shortfalls(&trial.summary, &trial.observed, trial.period_ns, allowed);
+        let proves_nothing = |why: &str| Err(Failure::new(format!("the run proves nothing: {why}")));
+        if let Ending::Silent(time) = trial.observed.ending {
+            shortfalls
+                .insert(0, format!("no tick came for {time:?}; see that the sensor keeps giving samples"));
+        }
+        let verdict = match (trial.failure, trial.observed.ending) {
             (Some(error), _) => Err(error.into()),
-            _ if misses > allowed => Err(Failure::timing(format!(
-                "{misses} of {ticks} ticks missed the budget, and {allowed} may"
-            ))),
-            (_, Ending::Silent(time)) => Err(Failure::new(format!(
-                "no tick came for {time:?}, so the run proves nothing; see that the sensor keeps giving samples"
-            ))),
-            (_, Ending::Early) => Err(Failure::new(format!(
-                "the run ended before its {:?} were over, so it proves nothing",
-                self.seconds
-            ))),
-            _ if rejected > ticks / 2 => Err(Failure::new(format!(
-                "{rejected} of {ticks} ticks were rejected, and those may skip the model; \
-                 feed it valid samples with --input FILE"
-            ))),
+            (_, Ending::Silent(_)) if ticks == 1 => proves_nothing(&shortfalls[0]),
+            _ if rejected_ticks == ticks => proves_nothing(&shortfalls.join("\n")),
+            _ if !shortfalls.is_empty() => Err(Failure::timing(shortfalls.join("\nerror: "))),
+            (_, Ending::Early) => {
+                proves_nothing(&format!("it ended before its {:?} were over", self.seconds))
+            }
             _ => Ok(()),
         };
-        let budget_ns = analysis.trace.header.budget_ns.unwrap_or(0);
-        let margin_ns = budget_ns as i64 - analysis.totals.latency.quantile(1.0) as i64;
+        let margin_ns = analysis.margin_ns();
         analysis.caveats.iter().for_each(|caveat| note!("note: {caveat}"));
         if self.json {
             let mut all = analysis.json();
             let own = [
                 ("passed", json!(verdict.is_ok())),
+                ("shortfalls", json!(shortfalls)),
                 ("allowed_misses", json!(allowed)),
                 ("margin_ns", json!(margin_ns)),
                 ("load", json!(trial.load)),
             ];
             all.extend(own.map(|(key, value)| (key.into(), value)));
-            out!("{}", serde_json::to_string(&all)?);
+            output::json(&all)?;
         } else {
-            out!("{}\n", text::report(analysis));
+            out!("{}\n", text_report(analysis));
             if !self.load.is_empty() {
-                let [copied, flushed] =
-                    [trial.load.bytes_copied, trial.load.bytes_flushed].map(units::size_text);
+                let [copied, flushed] = [trial.load.bytes_copied, trial.load.bytes_flushed].map(size_text);
                 out!("load: {} spinning, {copied} copied, {flushed} flushed", trial.load.spinning_threads);
             }
             let (word, sign) =
                 (if verdict.is_ok() { "passed" } else { "FAILED" }, if margin_ns < 0 { "-" } else { "" });
             out!(
                 "{word}: {misses} missed, {allowed} allowed; margin {sign}{}",
-                crate::trace::time(margin_ns.unsigned_abs())
+                time(margin_ns.unsigned_abs())
             );
         }
         page.map_or(Ok(()), |page| write_html(&page, analysis))?;

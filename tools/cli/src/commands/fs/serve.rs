@@ -7,9 +7,9 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use tickwell_control::connect;
 use tickwell_fs::{Address, Client, Mount, Server, serve_mcp};
 use tickwell_runtime::Handle;
-use tickwell_runtime::internal::connect;
 
 use crate::{Failure, Result, note, output, warning};
 

@@ -5,9 +5,10 @@ mod arrays;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use tickwell_runtime::internal::memory::{self, Change, Changed, Layer, Memory, Stored};
+use tickwell_control::memory::{change as change_memory, refresh};
+use tickwell_store::memory::{self, Change, Changed, Layer, Memory, Stored};
 
-use crate::{Failure, Result, note, out};
+use crate::{Failure, Result, note, out, output, warning};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -105,11 +106,11 @@ fn stages(stored: &Stored) -> Vec<Stage<'_>> {
 impl Args {
     /// As of now, if an app runs on the store.
     fn read(&self, store: &Path) -> Result<Stored> {
-        if let Err(error) = memory::refresh(store, self.control.as_deref()) {
-            note!("warning: this is the last checkpoint, and the app may have learned more since: {error}");
+        if let Err(error) = refresh(store, self.control.as_deref()) {
+            warning!("this is the last checkpoint, and the app may have learned more since: {error}");
         }
         let stored = memory::read(store)?;
-        stored.warnings.iter().for_each(|warning| note!("warning: {warning}"));
+        stored.warnings.iter().for_each(output::warn);
         Ok(stored)
     }
 
@@ -126,7 +127,7 @@ impl Args {
         };
         if self.json {
             let shown: Vec<_> = shown.into_iter().map(Stage::json).collect();
-            out!("{}", json!({ "tick": stored.tick, "stages": shown }));
+            output::json(&json!({ "tick": stored.tick, "stages": shown }))?;
         } else if shown.is_empty() {
             note!("the app has no stage that learns");
         } else {
@@ -157,7 +158,7 @@ impl Args {
 
     fn moved(&self, stage: Stage<'_>, entries: Option<usize>, done: &str, file: &Path) -> Result {
         if self.json {
-            out!("{}", json!({ "stage": stage.name(), "entries": entries }));
+            output::json(&json!({ "stage": stage.name(), "entries": entries }))?;
         } else {
             let what = entries.map_or("the weights".into(), count);
             out!("{what} of {} {done} {}", stage.name().escape_debug(), file.display());
@@ -166,11 +167,11 @@ impl Args {
     }
 
     fn change(&self, store: &Path, change: &Change) -> Result {
-        let changed = memory::change(store, self.control.as_deref(), self.stage.as_deref(), change)?;
+        let changed = change_memory(store, self.control.as_deref(), self.stage.as_deref(), change)?;
         let Changed { stages, forgotten, unknown, erased_records } = &changed;
-        let stages = stages.join(", ").escape_debug().to_string();
+        let stages = stages.join(", ");
         match change {
-            _ if self.json => out!("{}", json!(changed)),
+            _ if self.json => output::json(&changed)?,
             Change::Forget { .. } if *forgotten == 0 => out!("the store holds only the present entries"),
             Change::Forget { .. } => out!("forgot {} of {stages}", count(*forgotten)),
             Change::Freeze(true) => out!("froze {stages}"),

@@ -3,36 +3,67 @@
 //! A percentile of a short run is uncertain, so each is taken as the range of ranks within three standard errors.
 //! There is a regression only if the second's whole range lies beyond the first's and the tolerance.
 
-use serde::Serialize;
+use std::fmt;
 
-use super::analysis::Analysis;
-use super::format::Distribution;
-use super::{plain, time};
+use serde::Serialize;
+use tickwell_log::trace::Distribution;
+
+use crate::analysis::Analysis;
+use crate::wording::{plain, time};
 
 const STANDARD_ERRORS: f64 = 3.0;
+const PERCENTILES: [(&str, f64); 4] = [("p50", 0.5), ("p99", 0.99), ("p999", 0.999), ("max", 1.0)];
+/// The figures by which a comparison may fail.
+pub const GATES: [&str; 5] = ["p50", "p99", "p999", "max", "misses"];
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Gate {
-    P50,
-    P99,
-    P999,
-    Max,
-    Misses,
-}
-
+/// What counts as a regression.
 pub struct Limits {
-    pub gates: Vec<Gate>,
-    /// A fraction.
+    /// Some of [`GATES`].
+    pub gates: Vec<String>,
+    /// The fraction by which a figure may grow.
     pub tolerance: f64,
+    /// Growth of no more than this is none.
     pub floor_ns: u64,
 }
 
+impl Limits {
+    fn has_gate(&self, name: &str) -> bool {
+        self.gates.iter().any(|gate| gate == name)
+    }
+}
+
+/// Two runs side by side. It serialises to the JSON of `tickwell trace diff`, and displays as a table.
 #[derive(Serialize)]
-pub struct Row {
-    pub metric: String,
+pub struct Comparison {
+    regressed: bool,
+    metrics: Vec<Row>,
+    /// The ways in which the two runs are not alike.
+    pub warnings: Vec<String>,
+}
+
+impl Comparison {
+    /// Judges the second run by the first.
+    pub fn new(before: &Analysis, after: &Analysis, limits: &Limits) -> Self {
+        let metrics = compare(before, after, limits);
+        Self {
+            regressed: metrics.iter().any(|row| row.regressed),
+            metrics,
+            warnings: differences(before, after),
+        }
+    }
+
+    /// The names of the figures that got worse.
+    pub fn regressions(&self) -> Vec<&str> {
+        self.metrics.iter().filter(|row| row.regressed).map(|row| row.metric.as_str()).collect()
+    }
+}
+
+#[derive(Serialize)]
+struct Row {
+    metric: String,
     before: f64,
     after: f64,
-    pub regressed: bool,
+    regressed: bool,
     #[serde(skip)]
     shown: [String; 2],
 }
@@ -65,8 +96,7 @@ fn misses_row(a: &Analysis, b: &Analysis, limits: &Limits) -> Row {
     let expected = rate(before) * after.1 as f64 * (1.0 + limits.tolerance);
     // The first run's rate is uncertain too, the more so the shorter it was.
     let variance = (expected + 1.0) * (1.0 + after.1 as f64 / before.1 as f64);
-    let is_gated =
-        limits.gates.contains(&Gate::Misses) && a.trace.header.budget_ns == b.trace.header.budget_ns;
+    let is_gated = limits.has_gate("misses") && a.trace.header.budget_ns == b.trace.header.budget_ns;
     Row {
         metric: "miss_rate".into(),
         before: rate(before),
@@ -76,21 +106,15 @@ fn misses_row(a: &Analysis, b: &Analysis, limits: &Limits) -> Row {
     }
 }
 
-pub fn compare(a: &Analysis, b: &Analysis, limits: &Limits) -> Vec<Row> {
-    let percentiles = [
-        (Gate::P50, "p50", 0.5),
-        (Gate::P99, "p99", 0.99),
-        (Gate::P999, "p999", 0.999),
-        (Gate::Max, "max", 1.0),
-    ];
+fn compare(a: &Analysis, b: &Analysis, limits: &Limits) -> Vec<Row> {
     let mut rows = Vec::new();
     for (key, _, before) in a.latencies() {
         let Some((.., after)) = b.latencies().into_iter().find(|&(other, ..)| other == key) else { continue };
         // Without a timer, the time to an output is mostly that of the queue.
         let is_judged =
             key != "sensor_to_output_ns" || a.trace.header.period_ns.and(b.trace.header.period_ns).is_some();
-        rows.extend(percentiles.map(|(gate, name, fraction)| {
-            let limits = Some(limits).filter(|limits| is_judged && limits.gates.contains(&gate));
+        rows.extend(PERCENTILES.map(|(name, fraction)| {
+            let limits = Some(limits).filter(|limits| is_judged && limits.has_gate(name));
             percentile_row(format!("{key}.{name}"), [before, after], fraction, limits)
         }));
     }
@@ -104,8 +128,7 @@ pub fn compare(a: &Analysis, b: &Analysis, limits: &Limits) -> Vec<Row> {
     rows
 }
 
-/// The ways in which the two runs are not alike.
-pub fn differences(a: &Analysis, b: &Analysis) -> Vec<String> {
+fn differences(a: &Analysis, b: &Analysis) -> Vec<String> {
     let (first, second) = (&a.trace.header, &b.trace.header);
     let [before, after] = [a, b].map(Analysis::setting);
     let differences = [
@@ -118,19 +141,17 @@ pub fn differences(a: &Analysis, b: &Analysis) -> Vec<String> {
     differences.into_iter().flatten().collect()
 }
 
-pub fn table(rows: &[Row]) -> String {
-    let line = |Row { metric, before, after, regressed, shown: [a, b] }: &Row| {
-        let change =
-            if *before > 0.0 { format!("{:+.1}%", 100.0 * (after / before - 1.0)) } else { String::new() };
-        let verdict = if *regressed { "  regression" } else { "" };
-        format!("\n{:30}{a:>10}{b:>10}{change:>11}{verdict}", plain(metric, 29)).trim_end().to_owned()
-    };
-    format!(
-        "{:30}{:>10}{:>10}{:>11}{}",
-        "",
-        "before",
-        "after",
-        "change",
-        rows.iter().map(line).collect::<String>()
-    )
+impl fmt::Display for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:30}{:>10}{:>10}{:>11}", "", "before", "after", "change")?;
+        self.metrics.iter().try_for_each(|Row { metric, before, after, regressed, shown: [a, b] }| {
+            let change = if *before > 0.0 {
+                format!("{:+.1}%", 100.0 * (after / before - 1.0))
+            } else {
+                String::new()
+            };
+            let verdict = if *regressed { "  regression" } else { "" };
+            f.write_str(format!("\n{:30}{a:>10}{b:>10}{change:>11}{verdict}", plain(metric, 29)).trim_end())
+        })
+    }
 }

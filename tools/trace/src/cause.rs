@@ -4,8 +4,9 @@
 //! kernel counted comes first, since a stage that was interrupted is not slow. Where nothing explains most of
 //! it, the cause is unknown.
 
-use super::format::{Distribution, Header, Tick};
-use super::{plain, time};
+use tickwell_log::trace::{Distribution, Header, Tick};
+
+use crate::wording::{plain, time};
 
 /// Medians need no more, and a trace may have thousands of spans.
 const SPAN_DIGITS: u8 = 2;
@@ -58,7 +59,7 @@ pub struct Profile {
 impl Profile {
     pub fn new(header: &Header) -> Self {
         let mut stages: Vec<(String, Distribution)> = Vec::new();
-        let stage_of = |span: &super::format::Span| {
+        let stage_of = |span: &tickwell_log::trace::Span| {
             stages.iter().rposition(|(name, _)| *name == span.stage).unwrap_or_else(|| {
                 stages.push((span.stage.clone(), Distribution::new(SPAN_DIGITS)));
                 stages.len() - 1

@@ -1,9 +1,11 @@
 //! The report as one page that needs no network and runs no script. Its tables are bounded, and so is its size.
 
-use super::analysis::Analysis;
-use super::format::{Distribution, Finding};
-use super::text::{QUANTILES, losses};
-use super::{charts, plain, time};
+use tickwell_log::trace::{Distribution, Finding};
+
+use crate::analysis::Analysis;
+use crate::charts;
+use crate::text::{QUANTILES, losses};
+use crate::wording::{plain, time};
 
 const STYLE: &str = include_str!("report.css");
 const MOST_ROWS: usize = 200;
@@ -134,6 +136,7 @@ fn board(findings: &[Finding]) -> String {
     section("The board", &table("board", "<th><th>setting<th>found<th>remedy", findings.iter().map(row)))
 }
 
+/// The report as one page, which needs no network.
 pub fn report(analysis: &Analysis) -> String {
     let header = &analysis.trace.header;
     let figures = if analysis.totals.ticks > 0 { figures(analysis) } else { String::new() };

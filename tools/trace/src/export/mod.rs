@@ -1,23 +1,22 @@
 //! A trace in another format.
 
+mod csv;
+mod perfetto;
+
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
 
-use super::Trace;
-use super::analysis::{caveats, profile};
-use super::csv::Csv;
-use super::format::{Counter, Event};
-use super::perfetto::Perfetto;
-use crate::Failure;
+use tickwell_log::trace::{Counter, Event, Trace};
 
-pub trait Exporter {
-    fn begin(&mut self, out: &mut dyn Write) -> io::Result<()>;
-    fn add(&mut self, event: &Event, out: &mut dyn Write) -> io::Result<()>;
-}
+use self::perfetto::Perfetto;
+use crate::analysis::{caveats, profile};
 
+/// What a trace can be exported as.
 #[derive(Clone, Copy)]
 pub enum Format {
+    /// Track events, in protobuf.
     Perfetto,
+    /// A row for each tick.
     Csv,
 }
 
@@ -28,14 +27,14 @@ pub fn export(
     window: &RangeInclusive<u64>,
     out: &mut dyn Write,
 ) -> io::Result<(u64, Vec<String>)> {
-    let unreadable = |failure: Failure| io::Error::other(failure.message);
-    let judge = profile(trace).map_err(unreadable)?.judge(&trace.header);
-    let mut exporter: Box<dyn Exporter> = match format {
-        Format::Perfetto => Box::new(Perfetto::new(trace, &judge)),
-        Format::Csv => Box::new(Csv { trace, judge: &judge }),
-    };
+    let judge = profile(trace)?.judge(&trace.header);
+    let mut perfetto = matches!(format, Format::Perfetto).then(|| Perfetto::new(trace, &judge));
+    match &mut perfetto {
+        Some(perfetto) => perfetto.begin(out)?,
+        None => csv::write_head(trace, out)?,
+    }
     let (mut kept, mut written, mut dropped) = (0, 0, 0u64);
-    let mut result = exporter.begin(out);
+    let mut result = Ok(());
     let scan = trace.scan(0, |event| {
         let is_tick = u64::from(matches!(event, Event::Tick(_)));
         kept += is_tick;
@@ -44,7 +43,11 @@ pub fn export(
         }
         if result.is_ok() && window.contains(&trace.since_start(event.at_ns())) {
             written += is_tick;
-            result = exporter.add(&event, out);
+            result = match (&mut perfetto, &event) {
+                (Some(perfetto), _) => perfetto.add(&event, out),
+                (None, Event::Tick(tick)) => csv::write_row(trace, &judge, tick, out),
+                (None, _) => Ok(()),
+            };
         }
     });
     result.and_then(|()| out.flush())?;

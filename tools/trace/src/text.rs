@@ -1,34 +1,35 @@
 //! The report for a terminal.
 
-use super::analysis::{Analysis, Worst};
-use super::format::{Distribution, Finding};
-use super::{plain, time};
+use tickwell_log::trace::{Distribution, Finding};
 
-pub(super) const QUANTILES: [(&str, f64); 6] =
+use crate::analysis::{Analysis, Worst};
+use crate::wording::{plain, time};
+
+pub(crate) const QUANTILES: [(&str, f64); 6] =
     [("p50", 0.5), ("p90", 0.9), ("p99", 0.99), ("p99.9", 0.999), ("p99.99", 0.9999), ("max", 1.0)];
 const NAME_CHARS: usize = 19;
 const BAR_CHARS: f64 = 44.0;
 const KERNELS_SHOWN: usize = 10;
 
-pub(super) fn table_head(title: &str) -> String {
+pub(crate) fn table_head(title: &str) -> String {
     QUANTILES.iter().fold(format!("{title:22}"), |line, (name, _)| line + &format!("{name:>10}"))
 }
 
-pub(super) fn table_row(name: &str, times: &Distribution) -> String {
+pub(crate) fn table_row(name: &str, times: &Distribution) -> String {
     let cell = |&(_, fraction): &(&str, f64)| format!("{:>10}", time(times.quantile(fraction)));
     format!("  {:20}{}", plain(name, NAME_CHARS), QUANTILES.iter().map(cell).collect::<String>())
 }
 
-pub(super) fn worst_head(title: &str) -> String {
+pub(crate) fn worst_head(title: &str) -> String {
     format!("{title:12}{:>10}{:>10}  cause", "at", "latency")
 }
 
-pub(super) fn worst_row(Worst { tick, at_ns, latency_ns, cause, detail, .. }: &Worst) -> String {
+pub(crate) fn worst_row(Worst { tick, at_ns, latency_ns, cause, detail, .. }: &Worst) -> String {
     format!("{tick:>12}{:>10}{:>10}  {}: {detail}", time(*at_ns), time(*latency_ns), cause.words())
 }
 
 /// The counts of what went wrong, by their keys, in words.
-pub(super) fn losses(count: impl Fn(&str) -> u64) -> Vec<String> {
+pub(crate) fn losses(count: impl Fn(&str) -> u64) -> Vec<String> {
     let kinds = [
         ("rejected_ticks", "ticks rejected"),
         ("late_samples", "samples late"),
@@ -47,7 +48,7 @@ pub(super) fn losses(count: impl Fn(&str) -> u64) -> Vec<String> {
 }
 
 /// How the run stood against its budget.
-pub(super) fn standing(budget_ns: Option<u64>, misses: u64, ticks: u64, worst_ns: u64) -> String {
+pub(crate) fn standing(budget_ns: Option<u64>, misses: u64, ticks: u64, worst_ns: u64) -> String {
     let Some(budget_ns) = budget_ns else { return "the app has no budget".into() };
     let (budget, worst, margin) = (time(budget_ns), time(worst_ns), time(budget_ns.abs_diff(worst_ns)));
     match misses {
@@ -59,13 +60,13 @@ pub(super) fn standing(budget_ns: Option<u64>, misses: u64, ticks: u64, worst_ns
 }
 
 impl Analysis {
-    pub(super) fn standing(&self) -> String {
+    pub(crate) fn standing(&self) -> String {
         let (misses, ticks) = (self.count("deadline_misses"), self.count("ticks"));
         standing(self.trace.header.budget_ns, misses, ticks, self.totals.latency.quantile(1.0))
     }
 
     /// The pace and the thread's guarantees.
-    pub(super) fn setting(&self) -> String {
+    pub(crate) fn setting(&self) -> String {
         let header = &self.trace.header;
         let granted = |key| self.summary.as_ref().unwrap_or(&header.summary).get("guarantees")?.get(key);
         let number = |key| granted(key)?.as_u64();
@@ -81,7 +82,7 @@ impl Analysis {
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 
-    pub(super) fn kernel_name(&self, span: usize) -> String {
+    pub(crate) fn kernel_name(&self, span: usize) -> String {
         let named = &self.trace.header.spans[span];
         format!("{}: {}", named.kernel.as_deref().unwrap_or_default(), named.nodes.join(", "))
     }
@@ -118,6 +119,7 @@ fn unsuited(board: &[Finding]) -> Vec<String> {
         .collect()
 }
 
+/// The report for a terminal.
 pub fn report(analysis: &Analysis) -> String {
     let header = &analysis.trace.header;
     let mut lines = vec![format!(

@@ -2,13 +2,13 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::io;
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use tickwell_log::trace::{Distribution, Event, Scan, Tick, Totals, Trace};
 
-use super::cause::{Cause, Judge, Profile};
-use super::format::{Distribution, Event, Scan, Tick, Totals, Trace};
-use crate::{Failure, Result};
+use crate::cause::{Cause, Judge, Profile};
 
 /// As in a run's summary.
 const DIGITS: u8 = 3;
@@ -17,23 +17,24 @@ const COLUMNS: usize = 640;
 /// The keys of a summary that are settled before the first tick.
 const SETTLED: [&str; 6] = ["first_tick", "resumed", "simd", "budget_ns", "guarantees", "warnings"];
 
+/// All that a report says about a trace.
 pub struct Analysis {
-    pub trace: Trace,
+    pub(crate) trace: Trace,
     /// Of the whole run if the file tells them, and otherwise of the ticks that it holds.
-    pub totals: Totals,
-    pub kept_ticks: u64,
+    pub(crate) totals: Totals,
+    pub(crate) kept_ticks: u64,
     /// The run's own, if it ended and the end is there.
-    pub summary: Option<Map<String, Value>>,
+    pub(crate) summary: Option<Map<String, Value>>,
     /// What the figures do not cover.
     pub caveats: Vec<String>,
-    pub profile: Profile,
+    pub(crate) profile: Profile,
     /// How many of the kept ticks missed or had a late sample, by [`Cause`].
-    pub causes: [u64; Cause::ALL.len()],
-    pub worst: Vec<Worst>,
-    pub timeline: Timeline,
-    pub store_writes: Distribution,
-    pub store_flushes: Distribution,
-    pub commands: u64,
+    pub(crate) causes: [u64; Cause::ALL.len()],
+    pub(crate) worst: Vec<Worst>,
+    pub(crate) timeline: Timeline,
+    pub(crate) store_writes: Distribution,
+    pub(crate) store_flushes: Distribution,
+    pub(crate) commands: u64,
 }
 
 #[derive(Serialize)]
@@ -55,7 +56,7 @@ pub struct Worst {
     pub detail: String,
 }
 
-fn cause_key<S: serde::Serializer>(cause: &Cause, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+fn cause_key<S: serde::Serializer>(cause: &Cause, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(cause.key())
 }
 
@@ -126,7 +127,7 @@ impl Timeline {
 }
 
 /// The distributions of a trace's spans.
-pub fn profile(trace: &Trace) -> Result<Profile> {
+pub fn profile(trace: &Trace) -> io::Result<Profile> {
     let mut profile = Profile::new(&trace.header);
     trace.scan(0, |event| {
         if let Event::Tick(tick) = event {
@@ -172,7 +173,7 @@ pub fn percentiles(all: &Distribution) -> Value {
 
 impl Analysis {
     /// Keeps the `worst` slowest ticks.
-    pub fn new(trace: Trace, worst: usize) -> Result<Self> {
+    pub fn new(trace: Trace, worst: usize) -> io::Result<Self> {
         let (profile, budget_ns) = (profile(&trace)?, trace.header.budget_ns);
         let judge = profile.judge(&trace.header);
         let (mut totals, mut timeline, mut causes) =
@@ -231,12 +232,9 @@ impl Analysis {
         Ok(analysis)
     }
 
-    /// Refuses a trace that has nothing to compare or to judge.
-    pub fn require_ticks(self) -> Result<Self> {
-        match self.totals.ticks {
-            0 => Err(Failure::at(&self.trace.path, "the trace holds no ticks; record another")),
-            _ => Ok(self),
-        }
+    /// The budget less the longest time from release to commit.
+    pub fn margin_ns(&self) -> i64 {
+        self.trace.header.budget_ns.unwrap_or(0) as i64 - self.totals.latency.quantile(1.0) as i64
     }
 
     /// One of the summary's counts. The run's own covers events that the trace dropped too.
@@ -247,12 +245,12 @@ impl Analysis {
     }
 
     /// The distributions that the run has, with their keys and their names.
-    pub fn latencies(&self) -> Vec<(&'static str, &'static str, &Distribution)> {
+    pub(crate) fn latencies(&self) -> Vec<(&'static str, &'static str, &Distribution)> {
         latencies(&self.totals, self.trace.header.period_ns.is_some())
     }
 
     /// The causes that occur, commonest first.
-    pub fn ranked_causes(&self) -> Vec<(Cause, u64)> {
+    pub(crate) fn ranked_causes(&self) -> Vec<(Cause, u64)> {
         let mut causes: Vec<_> =
             Cause::ALL.into_iter().zip(self.causes).filter(|&(_, count)| count > 0).collect();
         causes.sort_by_key(|&(_, count)| Reverse(count));
@@ -260,7 +258,7 @@ impl Analysis {
     }
 
     /// The spans that are single kernels, by their indices, slowest first.
-    pub fn kernels(&self) -> Vec<usize> {
+    pub(crate) fn kernels(&self) -> Vec<usize> {
         let spans = &self.trace.header.spans;
         let mut kernels: Vec<_> = (0..spans.len()).filter(|&span| spans[span].kernel.is_some()).collect();
         kernels.sort_by_cached_key(|&span| Reverse(self.profile.spans[span].quantile(0.5)));

@@ -4,11 +4,9 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 
 use prost::Message;
+use tickwell_log::trace::{Event, Tick, Trace};
 
-use super::Trace;
-use super::cause::Judge;
-use super::export::Exporter;
-use super::format::{Event, Tick};
+use crate::cause::Judge;
 
 #[derive(Message)]
 struct File {
@@ -226,11 +224,9 @@ impl<'a> Perfetto<'a> {
         self.file.packets.clear();
         out.write_all(&self.bytes)
     }
-}
 
-impl Exporter for Perfetto<'_> {
-    fn begin(&mut self, out: &mut dyn Write) -> io::Result<()> {
-        let name = format!("tickwell: {}", super::plain(&self.trace.header.app, 60));
+    pub fn begin(&mut self, out: &mut dyn Write) -> io::Result<()> {
+        let name = format!("tickwell: {}", crate::wording::plain(&self.trace.header.app, 60));
         let root = TrackDescriptor {
             uuid: Track::App as u64,
             name,
@@ -266,7 +262,7 @@ impl Exporter for Perfetto<'_> {
         self.drain(out)
     }
 
-    fn add(&mut self, event: &Event, out: &mut dyn Write) -> io::Result<()> {
+    pub fn add(&mut self, event: &Event, out: &mut dyn Write) -> io::Result<()> {
         match *event {
             Event::Tick(ref tick) => self.tick(tick),
             Event::Output { at_ns, .. } => self.emit(Track::Outputs, INSTANT, at_ns, "output", Vec::new()),

@@ -1,8 +1,9 @@
 //! The HTML report's two charts, as SVG. Both have latency on a log scale, and hold no text of the user's.
 
-use super::analysis::Analysis;
-use super::format::Distribution;
-use super::time;
+use tickwell_log::trace::Distribution;
+
+use crate::analysis::Analysis;
+use crate::wording::time;
 
 const WIDTH: f64 = 520.0;
 const HEIGHT: f64 = 270.0;
