@@ -182,9 +182,42 @@ class Reading(Case):
         self.assertIn("--topic /right", self.tickwell(self.path, status=1))
         self.assert_as_clean("--topic", "right")
 
+    def test_sqlite_in_any_order_and_compression(self):
+        for mode in ("NONE", "MESSAGE", "FILE"):
+            with self.subTest(mode):
+                self.path = self.folder / mode
+                writer = rosbag2.Writer(self.path, version=9, storage_plugin=rosbag2.StoragePlugin.SQLITE3)
+                if mode != "NONE":
+                    writer.set_compression(rosbag2.CompressionMode[mode], rosbag2.CompressionFormat.ZSTD)
+                with writer:
+                    connection = writer.add_connection("/imu", IMU, typestore=STORE)
+                    for row in np.random.default_rng(0).permutation(len(ROWS)):
+                        writer.write(connection, SEEN[row], STORE.serialize_cdr(imu(ROWS[row], TIMES[row]), IMU))
+                self.assert_as_clean()
+
+    def test_some_stamps_are_zero(self):
+        self.write({"/imu": messages([0] * 5 + TIMES[5:])}, times=TIMES)
+        self.assert_as_clean()
+
+    def test_messages_fill_one_half_each(self):
+        halves = ([1, 1, 1, 0, 0, 0], [0, 0, 0, 1, 1, 1])
+        sent = [imu(row * half, time) for row, time in zip(ROWS, TIMES, strict=True) for half in halves]
+        self.write({"/imu": sent}, times=np.repeat(SEEN, 2).tolist())
+        self.assert_as_clean()
+
+    def test_joints_go_by_name(self):
+        def state(row, time, order):
+            names = [f"j{index}" for index in order]
+            return make("sensor_msgs/msg/JointState", imu(row, time).header, names, row[order], *[np.zeros(0)] * 2)
+
+        orders = ([0, 1, 2, 3, 4, 5], [5, 3, 1, 0, 2, 4])
+        states = [state(row, TIMES[at], orders[at % 2]) for at, row in enumerate(ROWS)]
+        self.write({"/joints": states, "/other": [imu(row * [1, 1, 1, 0, 0, 0], TIMES[at]) for at, row in enumerate(ROWS)]})
+        self.assert_as_clean("--topic", "gyro=/joints:position[3:6]", "--topic", "accel=/other:linear_acceleration")
+
     def test_what_does_not_fit_is_named(self):
         self.write({"/imu": messages(accel_variance=-1.0)})
-        self.assertIn("no `linear_acceleration`", self.tickwell(self.path, status=1))
+        self.assertIn("marks it as not given", self.tickwell(self.path, status=1))
         self.write({"/a": [make(TEXT, "a")] * len(ROWS), "/b": [make(TEXT, "b")] * len(ROWS)})
         self.assertIn("`/b` (std_msgs/msg/String)", self.tickwell(self.path, status=1))
         self.write({"/imu": messages()}, encoding="protobuf")

@@ -1,6 +1,8 @@
 //! WAV files in and out.
 
 use std::f32::consts::TAU;
+use std::io::Write;
+use std::process::Stdio;
 
 use super::*;
 
@@ -133,10 +135,40 @@ fn what_cannot_be_heard_is_refused() {
 }
 
 #[test]
-fn unscaled_floats_and_channels_that_cancel_are_pointed_out() {
+fn unscaled_floats_and_channels_that_cancel_are_refused() {
     let sandbox = apps();
-    for (frame, words) in [([9000.0_f32, 9000.0], "full scale"), ([0.5, -0.5], "--channel 1")] {
-        sandbox.write("x.wav", wav(3, 32, 2, 16000, &frame.map(f32::to_le_bytes).concat().repeat(256)));
-        sandbox.run("run audio.bundle --input x.wav").exits(0, &["warning: x.wav", words]);
+    for (frame, flag) in [([16384.0_f32, 16384.0], "--full-scale 32768"), ([0.5, -0.5], "--channel 1")] {
+        let bytes = wav(3, 32, 2, 16000, &frame.map(f32::to_le_bytes).concat().repeat(256));
+        sandbox.write("x.wav", &bytes);
+        sandbox.run("run audio.bundle --input x.wav").refused(&[flag]);
+        assert_eq!(heard(&sandbox, &bytes, flag), [0.5; 256]);
+    }
+}
+
+#[test]
+fn every_container_gives_the_same_from_a_file_and_from_a_pipe() {
+    let (sandbox, clean) = (apps(), file("voice-clean.wav"));
+    let swapped: Vec<u8> = clean[44..].chunks(2).flat_map(|pair| [pair[1], pair[0]]).collect();
+    let words = |words: &[u32]| words.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<u8>>();
+    let au = [b".snd", &words(&[24, u32::MAX, 3, 16000, 1])[..], &swapped].concat();
+    let common = b"AIFFCOMM\0\0\0\x12\0\x01\0\0\x0f\xa0\0\x10\x40\x0c\xfa\0\0\0\0\0\0\0SSND";
+    let aiff = [b"FORM", &words(&[8046])[..], common, &words(&[8008, 0, 0]), &swapped].concat();
+    let files = [
+        ("loggers/voice.flac", 0.0),
+        ("loggers/voice-alsa-s24le.wav", 0.0),
+        ("loggers/voice.mp3", 0.02),
+        ("voice-48k.wav", 0.01),
+    ];
+    for (bytes, most) in
+        files.map(|(name, most)| (file(name), most)).into_iter().chain([(au, 0.0), (aiff, 0.0)])
+    {
+        let found = heard(&sandbox, &bytes, "");
+        assert!(found.len() == 4096 && distance(&found[..3900], &pcm(&clean)) <= most, "{:?}", &bytes[..4]);
+        let mut command = sandbox.command("run audio.bundle --input - --output piped.npz");
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        child.stdin.take().unwrap().write_all(&bytes).unwrap();
+        Outcome::from(child.wait_with_output().unwrap()).ok();
+        assert_eq!(sandbox.load("piped.npz", "y").values(), found);
     }
 }

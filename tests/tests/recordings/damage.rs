@@ -11,6 +11,10 @@ fn damaged_files_are_read_or_refused() {
         (file("imu-units.csv")[..400].to_vec(), "imu.bundle --output y.csv"),
         (file("imu-euroc.csv")[..400].to_vec(), "imu.bundle --output y.mcap"),
         (audio::wav(1, 16, 2, 16000, &[7; 16]), "audio.bundle --output y.wav"),
+        (file("loggers/voice.flac"), "audio.bundle"),
+        (file("loggers/voice.mp3"), "audio.bundle"),
+        (file("loggers/imu-mcap-ros2idl.mcap")[..700].to_vec(), "imu.bundle"),
+        (file("loggers/imu-gyroflow-scaled.gcsv")[..400].to_vec(), "imu.bundle"),
         (sandbox.read("y.mcap")[..1100].to_vec(), "imu.bundle --columns accel=1-3 --columns gyro=4-6"),
     ];
     let rounds = std::env::var("TICKWELL_CASES").map_or(80, |count| count.parse().unwrap());

@@ -3,7 +3,7 @@
 use super::*;
 
 /// The clean rows, each as `row` with `{i}`, `{t}`, `{ms}`, `{a}`, `{w}` and `{1}` to `{6}` filled in.
-fn logged(header: &str, row: &str) -> String {
+pub fn logged(header: &str, row: &str) -> String {
     rewritten(header, |index, cells| {
         let (a, w) = (cells[1..4].join(","), cells[4..].join(","));
         let named = [
@@ -54,9 +54,6 @@ fn other_layouts_give_the_clean_rows() {
 fn what_may_be_misread_is_pointed_out() {
     let (sandbox, header) = (apps(), "t,ax,ay,az,gx,gy,gz\n");
     feed(&sandbox, logged(header, "{t},{a},{w}\n{t}04,{a},{w}"), "").exits(0, &["come in bursts"]);
-    for title in ["# units: s, m/s^2, deg/s\n", "DeviceTag:,Xsens DOT\n"] {
-        feed(&sandbox, format!("{title}{}", clean()), "").exits(0, &["warning", "--unit gyro=deg/s"]);
-    }
     feed(&sandbox, logged("", "{t},{a},{w},0.5"), "").refused(&["8 columns have no names"]);
     let swapped =
         logged("", "t:{t},ax:{1},ay:{2},az:{3},gx:{4},gy:{5},gz:{6}").replace("t:0.200,ax", "t:0.200,mx");

@@ -5,9 +5,11 @@
 
 mod audio;
 mod damage;
+mod killed;
 mod loggers;
 mod outputs;
 mod piped;
+mod refusals;
 mod tables;
 mod times;
 
@@ -21,8 +23,12 @@ const IMU: &str = "[model.echo]\nfile = 'imu.onnx'\n[input.accel]\nquantity = 'a
 const AUDIO: &str = "[model.echo]\nfile = 'block.onnx'\n[input.x]\nquantity = 'audio'\nsample_rate_hz = 16000\n\
     [output.y]\nquantity = 'audio'\n";
 
+fn path(name: &str) -> String {
+    format!("{}/tests/recordings/files/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
 fn file(name: &str) -> Vec<u8> {
-    fs::read(format!("{}/tests/recordings/files/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+    fs::read(path(name)).unwrap()
 }
 
 fn clean() -> String {
@@ -61,10 +67,13 @@ fn clean_rows() -> Vec<f32> {
 /// Asserts that `bytes` feed the app as the clean file does.
 #[track_caller]
 fn as_clean(sandbox: &Sandbox, bytes: impl AsRef<[u8]>, flags: &str) -> Outcome {
-    let (start, outcome) = (
-        String::from_utf8_lossy(bytes.as_ref()).chars().take(300).collect::<String>(),
-        feed(sandbox, bytes, flags),
-    );
+    let start: String = String::from_utf8_lossy(bytes.as_ref()).chars().take(300).collect();
+    gives_clean(sandbox, feed(sandbox, bytes, flags), &start)
+}
+
+/// Asserts that a run has left the clean rows in `y.npz`. `start` says what it was fed.
+#[track_caller]
+fn gives_clean(sandbox: &Sandbox, outcome: Outcome, start: &str) -> Outcome {
     assert_eq!(outcome.status, Some(0), "{start}\n{}", outcome.stderr);
     let (found, wanted) = (sandbox.load("y.npz", "y").values(), clean_rows());
     assert_eq!(found.len(), wanted.len(), "{start}\n{}", outcome.stderr);

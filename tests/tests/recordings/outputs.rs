@@ -33,13 +33,15 @@ fn names_stay_text() {
 fn our_mcap_is_read_back() {
     let sandbox = apps();
     // Enough for several chunks, and to pass what waits in memory.
-    let rows: String = (0..9000).map(|row| format!("{},{row},0,9,0,0,1\n", 5 * row)).collect();
-    feed(&sandbox, format!("t_ms,ax,ay,az,gx,gy,gz\n{rows}"), "").ok();
+    let rows: String = (0..9000).map(|row| format!("{},{row},0,9,0,0,0\n", 5 * row)).collect();
+    feed(&sandbox, format!("t_ms,ax,ay,az,gx,gy,gz\n{rows}"), "--unit accel=m/s^2").ok();
     let wanted = sandbox.load("y.npz", "y").values();
-    sandbox.run("run imu.bundle --input x.csv --output bag/../y.mcap").refused(&["folder"]);
+    sandbox
+        .run("run imu.bundle --input x.csv --unit accel=m/s^2 --output bag/../y.mcap")
+        .refused(&["folder"]);
     sandbox.write("bag/metadata.yaml", "");
-    sandbox.run("run imu.bundle --input x.csv --output bag/y.mcap").ok();
-    let flags = "--columns accel=1-3 --columns gyro=4-6";
+    sandbox.run("run imu.bundle --input x.csv --unit accel=m/s^2 --output bag/y.mcap").ok();
+    let flags = "--columns accel=1-3 --columns gyro=4-6 --unit accel=m/s^2 --unit gyro=rad/s";
     sandbox
         .run(&format!("run imu.bundle --input bag --output back.npz {flags}"))
         .exits(0, &["`/y`", "log_time"]);

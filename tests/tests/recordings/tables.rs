@@ -1,5 +1,6 @@
 //! Tables of text, however they were saved.
 
+use tickwell_tests::npz::Array;
 use tickwell_tests::onnx::{DataType, Graph, accumulator};
 
 use super::*;
@@ -19,7 +20,7 @@ fn the_sample_files_give_their_results() {
     let summary = feed(&sandbox, file("imu-nan.csv"), "").ok().json();
     assert_eq!((summary["ticks"].as_u64(), summary["rejected_ticks"].as_u64()), (Some(80), Some(1)));
     assert!(sandbox.load("y.npz", "y").values().iter().all(|value| value.is_finite()));
-    feed(&sandbox, file("imu-unstated-g.csv"), "").exits(0, &["warning", "--unit accel=g"]);
+    feed(&sandbox, file("imu-unstated-g.csv"), "").refused(&["0.99 m/s^2", "--unit accel=g"]);
     as_clean(&sandbox, file("imu-unstated-g.csv"), "--unit accel=g");
     feed(&sandbox, file("imu-collapsed-time.csv"), "").refused(&["`t`", "all equal", "--rate"]);
     as_clean(&sandbox, file("imu-collapsed-time.csv"), "--rate 200");
@@ -149,7 +150,7 @@ fn a_bad_row_is_refused_by_its_line_and_a_missing_value_is_rejected() {
     }
     feed(&sandbox, HEADER, "").refused(&["no rows of numbers"]);
     feed(&sandbox, "", "").refused(&["empty"]);
-    feed(&sandbox, b"fLaC\0\0\0\x22", "").refused(&["FLAC", "convert"]);
+    feed(&sandbox, b"\0\0\0\x20ftypM4A ", "").refused(&["MP4", "convert"]);
 }
 
 #[test]
@@ -162,9 +163,9 @@ fn flags_settle_what_the_header_leaves_open() {
     as_clean(&sandbox, &twice, "--columns accel=5-7");
     as_clean(&sandbox, &twice, "--columns accel=imu2_ax,IMU2_AY,7");
     feed(&sandbox, clean(), "--unit accel=deg/s").refused(&["no unit for input `accel`"]);
-    feed(&sandbox, clean(), "--topic /imu").refused(&["--topic does not apply"]);
+    feed(&sandbox, clean(), "--channel 1").refused(&["--channel does not apply"]);
     let degrees = String::from_utf8(file("imu-units.csv")).unwrap().replace(" (deg/s)", "");
-    feed(&sandbox, &degrees, "").exits(0, &["warning", "--unit gyro=deg/s"]);
+    feed(&sandbox, &degrees, "").refused(&["--unit gyro=deg/s"]);
     as_clean(&sandbox, &degrees, "--unit gyro=deg/s");
 }
 
@@ -184,7 +185,17 @@ fn a_bare_model_takes_columns_by_name_or_in_order() {
     sandbox.run("run whole.onnx --input x.csv --output y.csv").ok();
     assert_eq!(sandbox.read("y.csv"), b"tick,m\n0,3\n1,-4\n");
     sandbox.write("x.csv", "n\n3\n4.5\n");
-    sandbox.run("run whole.onnx --input x.csv").refused(&["line 3", "not an integer"]);
+    sandbox.run("run whole.onnx --input x.csv").refused(&["line 3", "not a whole number"]);
+    let large = "n\n1700000000123456789\n-9223372036854775808\n";
+    sandbox.write("x.csv", large);
+    sandbox.run("run whole.onnx --input x.csv --output y.npz").ok();
+    assert_eq!(sandbox.load("y.npz", "m"), Array::i64(&[2, 1], &[1_700_000_000_123_456_789, i64::MIN]));
+    let bytes =
+        Graph::default().typed_input("n", DataType::Uint8, &[1]).typed_output("m", DataType::Uint8, &[1]);
+    sandbox.write("bytes.onnx", bytes.node("Identity", &["n"], &["m"]).bytes());
+    sandbox.write("x.csv", "n\n3\n255\n");
+    sandbox.run("run bytes.onnx --input x.csv --output y.npz").ok();
+    assert_eq!(sandbox.load("y.npz", "m"), Array::raw("|u1", &[2, 1], [3, 255]));
 }
 
 #[test]

@@ -81,7 +81,7 @@ fn doubtful_times_give_no_intervals() {
     let untimed = rewritten("ax,ay,az,gx,gy,gz\n", |_, cells| cells[1..].join(","));
     feed(&sandbox, &untimed, "").refused(&["no times", "--rate"]);
     as_clean(&sandbox, &untimed, "--rate 200");
-    sandbox.run("demo --input x.csv").exits(0, &["warning", "1000 Hz", "--rate"]);
+    sandbox.run("demo --input x.csv").refused(&["no times", "--rate"]);
     as_clean(&sandbox, timed("dt (ms)", |_| "5".into()), "");
 }
 

@@ -80,9 +80,6 @@ impl Arrays {
                 note: String::new(),
             });
         }
-        for entry in columns.iter().map(|column| &column.0).chain(stamps) {
-            entry.verify().map_err(|error| entry.blame(error))?;
-        }
         let time = time.filter(|_| flags.time_column.as_deref() != Some(NO_TIME));
         let (stamps, ticks) = (stamps.filter(|_| time.is_some()).cloned(), self.ticks as u64);
         let open = move |_| {

@@ -2,10 +2,9 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use flate2::bufread::DeflateDecoder;
 use ndarray::{ArrayD, IxDyn, ShapeBuilder};
 use npyz::{DType, NpyFile, NpyHeader, Order, TypeChar, TypeStr, WriteOptions, WriterBuilder};
 use tickwell_bundle::{Dtype, Scalar, Tensor, limits};
@@ -13,7 +12,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::AtomicFile;
-use crate::bytes::{BUFFER_BYTES, Extent, Reader, at, damaged, refuse};
+use crate::bytes::{Extent, Reader, at, damaged, refuse};
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 /// The most that is taken into memory for one array.
@@ -21,8 +20,6 @@ const RESIDENT_BYTES: u64 = 1 << 30;
 const ARRAYS: usize = 4096;
 /// NumPy's own reader stops at 10,000.
 const HEADER_BYTES: u64 = 1 << 16;
-/// Deflate spends at least two bits on a run of 258 bytes.
-const DEFLATE_RATIO: u64 = 1032;
 
 /// The elements of an array, in row-major order.
 pub(crate) type Scalars = Box<dyn Iterator<Item = io::Result<Scalar>> + Send>;
@@ -36,28 +33,11 @@ pub struct Entry {
     pub shape: Vec<usize>,
     header: NpyHeader,
     element: TypeStr,
-    packed: Packed,
-}
-
-#[derive(Clone)]
-struct Packed {
+    /// The header and the data.
     extent: Extent,
-    is_deflated: bool,
-    checksum: Option<u32>,
 }
 
-impl Packed {
-    fn unpacked(&self) -> Reader {
-        match self.is_deflated {
-            true => {
-                Box::new(BufReader::with_capacity(BUFFER_BYTES, DeflateDecoder::new(self.extent.buffered())))
-            }
-            false => Box::new(self.extent.buffered()),
-        }
-    }
-}
-
-fn type_of(dtype: Dtype) -> TypeStr {
+pub(crate) fn type_of(dtype: Dtype) -> TypeStr {
     let descr = match dtype {
         Dtype::Bool => "|b1".into(),
         Dtype::U8 => "|u1".into(),
@@ -68,13 +48,13 @@ fn type_of(dtype: Dtype) -> TypeStr {
 }
 
 /// What precedes the data of a row-major array.
-pub(crate) fn header(dtype: Dtype, shape: &[usize]) -> io::Result<Vec<u8>> {
+pub(crate) fn header(element: TypeStr, shape: &[usize]) -> io::Result<Vec<u8>> {
     let shape: Vec<u64> = shape.iter().map(|&size| size as u64).collect();
-    WriteOptions::new_header_only()
-        .dtype(DType::Plain(type_of(dtype)))
-        .shape(&shape)
-        .writer(Vec::new())
-        .write_header_only()
+    let options = WriteOptions::new_header_only().dtype(DType::Plain(element)).shape(&shape);
+    let mut header = options.writer(Vec::new()).write_header_only()?;
+    // NumPy never ends a shape with a space, and simple readers count on that.
+    memchr::memmem::find(&header, b", )").into_iter().for_each(|at| header.swap(at + 1, at + 2));
+    Ok(header)
 }
 
 fn blame(name: &str, error: impl Display) -> io::Error {
@@ -82,8 +62,9 @@ fn blame(name: &str, error: impl Display) -> io::Error {
 }
 
 impl Entry {
-    fn new(name: &str, packed: Packed) -> io::Result<Self> {
-        let header = NpyHeader::from_reader(packed.unpacked().take(HEADER_BYTES)).map_err(damaged)?;
+    fn new(name: &str, extent: Extent) -> io::Result<Self> {
+        let mut reader = extent.clone();
+        let header = NpyHeader::from_reader(reader.by_ref().take(HEADER_BYTES)).map_err(damaged)?;
         let DType::Plain(element) = header.dtype() else {
             refuse!("it is a structured array; save each field as an array of its own");
         };
@@ -92,19 +73,16 @@ impl Entry {
                 "it holds pickled Python objects, which are never loaded; save rows of one shape, as with np.stack"
             );
         };
-        // Shapes go to the compiler before the data is read, so they must not be able to claim just anything.
-        let most = packed.extent.len().saturating_mul(if packed.is_deflated { DEFLATE_RATIO } else { 1 });
-        let extent = header
-            .shape()
-            .iter()
-            .try_fold(width.max(1) as u64, |bytes, &size| bytes.checked_mul(size.max(1)));
-        if header.shape().len() > limits::RANK + 1 || extent.is_none_or(|bytes| bytes > i64::MAX as u64) {
+        // An axis of size 0 must not hide an overflow in the others.
+        let most =
+            header.shape().iter().try_fold(width.max(1), |all, &size| all.checked_mul(size.max(1) as usize));
+        if header.shape().len() > limits::RANK + 1 || most.is_none_or(|bytes| bytes > isize::MAX as usize) {
             refuse!("its shape is too large, or has over {} dimensions", limits::RANK + 1);
-        } else if header.len() * width.max(1) as u64 > most {
-            return Err(damaged("its shape takes more data than it has"));
+        } else if width == 0 || header.len() * width as u64 != extent.len() - reader.stream_position()? {
+            return Err(damaged("its data is not as long as its header says"));
         }
         let shape = header.shape().iter().map(|&size| size as usize).collect();
-        Ok(Self { name: name.into(), shape, header, element, packed })
+        Ok(Self { name: name.into(), shape, header, element, extent })
     }
 
     /// An error about this array.
@@ -118,21 +96,8 @@ impl Entry {
         Dtype::ALL.iter().copied().find(|&dtype| type_of(dtype) == self.element).unwrap_or(nearest)
     }
 
-    fn data_bytes(&self) -> u64 {
-        self.header.len() * self.element.num_bytes().unwrap_or(0) as u64
-    }
-
-    /// Reads the array through once, so that damage is found before any of it is used.
-    pub(crate) fn verify(&self) -> io::Result<()> {
-        let mut reader = flate2::CrcReader::new(self.packed.unpacked());
-        NpyHeader::from_reader(&mut reader)?;
-        let found =
-            io::copy(&mut reader.by_ref().take(self.data_bytes() + 1), &mut io::sink()).map_err(damaged)?;
-        match self.packed.checksum {
-            _ if found != self.data_bytes() => Err(damaged("its data is not as long as its header says")),
-            Some(checksum) if checksum != reader.crc().sum() => Err(damaged("its checksum is wrong")),
-            _ => Ok(()),
-        }
+    fn file(&self) -> io::Result<NpyFile<Reader>> {
+        NpyFile::new(Box::new(self.extent.buffered()) as Reader)
     }
 
     fn is_row_major(&self) -> bool {
@@ -142,7 +107,7 @@ impl Entry {
     /// Its data, if that is just as a tensor of this type has it.
     pub(crate) fn raw(&self, dtype: Dtype) -> io::Result<Option<Reader>> {
         let is_same = self.element == type_of(dtype) && dtype != Dtype::Bool && self.is_row_major();
-        is_same.then(|| NpyFile::new(self.packed.unpacked()).map(NpyFile::into_inner)).transpose()
+        is_same.then(|| self.file().map(NpyFile::into_inner)).transpose()
     }
 
     /// Its elements, in the file's order.
@@ -156,7 +121,7 @@ impl Entry {
         fn whole(value: impl Into<i64>) -> Scalar {
             Scalar::Int(value.into())
         }
-        let file = NpyFile::new(self.packed.unpacked())?;
+        let file = self.file()?;
         match (self.element.type_char(), self.element.size_field()) {
             (TypeChar::Float, 2) => of(file, |value: npyz::half::f16| value.to_f64().into()),
             (TypeChar::Float, 4) => of::<f32>(file, Scalar::from),
@@ -192,17 +157,18 @@ impl Entry {
         }
     }
 
-    fn check_resident(&self, bytes: u64) -> io::Result<()> {
+    fn check_resident(&self) -> io::Result<()> {
+        let bytes = self.extent.len().max(self.header.len().saturating_mul(4));
         if bytes > RESIDENT_BYTES {
             refuse!(
-                "it takes {bytes} bytes, over the limit of {RESIDENT_BYTES} for an array that is read whole or is in Fortran order"
+                "its {bytes} bytes pass the limit of {RESIDENT_BYTES} for reading whole, or in Fortran order"
             );
         }
-        self.verify()
+        Ok(())
     }
 
     fn whole(&self) -> io::Result<ArrayD<Scalar>> {
-        self.check_resident(self.data_bytes().max(self.header.len().saturating_mul(4)))?;
+        self.check_resident()?;
         let shape = IxDyn(&self.shape).set_f(self.header.order() == Order::Fortran);
         ArrayD::from_shape_vec(shape, self.stored()?.collect::<io::Result<_>>()?).map_err(damaged)
     }
@@ -215,8 +181,8 @@ impl Entry {
     /// All its strings.
     pub fn strings(&self) -> io::Result<Vec<String>> {
         let read = || {
-            self.check_resident(self.data_bytes())?;
-            match NpyFile::new(self.packed.unpacked())?.into_vec() {
+            self.check_resident()?;
+            match self.file()?.into_vec() {
                 Ok(strings) if self.shape.len() == 1 => Ok(strings),
                 _ => refuse!("it is not a list of strings; save it as np.array([\"cup\", \"pen\"])"),
             }
@@ -232,7 +198,7 @@ pub fn read(path: &Path) -> io::Result<Vec<Entry>> {
 
 pub(crate) fn entries(extent: Extent) -> io::Result<Vec<Entry>> {
     match extent.head(MAGIC.len() as u64)?.as_slice() {
-        MAGIC => return Ok(vec![Entry::new("", Packed { extent, is_deflated: false, checksum: None })?]),
+        MAGIC => return Ok(vec![Entry::new("", extent)?]),
         [b'P', b'K', ..] => {}
         [] => refuse!("the file is empty; save the arrays to it with np.savez"),
         _ => refuse!("it is not an .npz or .npy file; save the arrays with np.savez(file, NAME=array)"),
@@ -242,21 +208,22 @@ pub(crate) fn entries(extent: Extent) -> io::Result<Vec<Entry>> {
         refuse!("it has {} arrays, over the limit of {ARRAYS}", archive.len());
     }
     for index in 0..archive.len() {
-        let member = archive.by_index_raw(index).map_err(damaged)?;
+        let mut member = archive.by_index(index).map_err(damaged)?;
         let name = String::from_utf8_lossy(member.name_raw());
-        let (name, is_deflated) =
-            (name.strip_suffix(".npy").unwrap_or(&name), member.compression() == CompressionMethod::DEFLATE);
+        let name = name.strip_suffix(".npy").unwrap_or(&name).to_string();
         // The macOS archiver adds a shadow of each file.
         if member.is_dir() || name.starts_with("__MACOSX/") {
             continue;
-        } else if member.encrypted() || !(is_deflated || member.compression() == CompressionMethod::STORE) {
-            return Err(blame(name, "it is encrypted or not packed as NumPy packs; save it with np.savez"));
         } else if entries.iter().any(|entry: &Entry| entry.name == name) {
-            return Err(blame(name, "the file holds it twice; save it again"));
+            return Err(blame(&name, "the file holds it twice; save it again"));
         }
-        let extent = extent.part(member.data_start().unwrap_or(u64::MAX), member.compressed_size());
-        let packed = Packed { extent, is_deflated, checksum: Some(member.crc32()) };
-        entries.push(Entry::new(name, packed).map_err(|error| blame(name, error))?);
+        // Reading it through checks its checksum. Arrays are read side by side, so a packed one is kept unpacked.
+        let part = match member.data_start().filter(|_| member.compression() == CompressionMethod::STORE) {
+            Some(start) => io::copy(&mut member, &mut io::sink()).map(|len| extent.part(start, len)),
+            None => Extent::copy_of(member),
+        };
+        let entry = part.map_err(damaged).and_then(|part| Entry::new(&name, part));
+        entries.push(entry.map_err(|error| blame(&name, error))?);
     }
     Ok(entries)
 }
@@ -281,7 +248,7 @@ impl Writer<'_, '_> {
         self.start(&tensor.name)?;
         let (mut data, mut word) = (BufWriter::new(&mut self.0), [0.0; 2]);
         let span = Tensor::new("", tensor.dtype, &[]).span_at(0);
-        data.write_all(&header(tensor.dtype, &tensor.shape)?)?;
+        data.write_all(&header(type_of(tensor.dtype), &tensor.shape)?)?;
         for value in values {
             span.set(&mut word, 0, value.into()).map_err(|unfit| blame(&tensor.name, unfit))?;
             data.write_all(span.bytes(&word))?;
@@ -293,11 +260,12 @@ impl Writer<'_, '_> {
     pub fn strings(&mut self, name: &str, texts: &[&str]) -> io::Result<()> {
         self.start(name)?;
         let width = texts.iter().map(|text| text.chars().count()).fold(1, usize::max);
-        let dtype = DType::Plain(format!("<U{width}").parse().map_err(io::Error::other)?);
-        let options = WriteOptions::<str>::new().dtype(dtype).shape(&[texts.len() as u64]);
-        let mut list = options.writer(BufWriter::new(&mut self.0)).begin_nd()?;
-        texts.iter().try_for_each(|text| list.push(text))?;
-        list.finish()
+        self.0
+            .write_all(&header(format!("<U{width}").parse().map_err(io::Error::other)?, &[texts.len()])?)?;
+        texts.iter().try_for_each(|text| {
+            let padded = text.chars().map(u32::from).chain(std::iter::repeat(0)).take(width);
+            self.0.write_all(&padded.flat_map(u32::to_le_bytes).collect::<Vec<_>>())
+        })
     }
 }
 

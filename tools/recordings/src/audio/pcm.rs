@@ -96,7 +96,7 @@ impl Pcm {
         let (tag, width) =
             (if is_extensible { field(24, 4) } else { field(0, 2) }, field(12, 2) / channels.max(1));
         let (codec, kept) = match (tag, width, bits.div_ceil(8)) {
-            _ if channels == 0 || width * channels != field(12, 2) => {
+            (1 | 3 | 6 | 7, ..) if channels == 0 || width * channels != field(12, 2) => {
                 refuse!("its header is damaged; {CONVERT}")
             }
             (1, 1, 1) => (CODEC_ID_PCM_U8, 0..1),

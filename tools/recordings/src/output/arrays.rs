@@ -52,7 +52,9 @@ impl Array {
 
     /// NumPy's header, padded to the one length whatever the count of rows.
     fn header(&self, rows: u64) -> io::Result<Vec<u8>> {
-        let of = |rows: usize| npz::header(self.port.dtype, &[&[rows], &self.port.shape[..]].concat());
+        let of = |rows: usize| {
+            npz::header(npz::type_of(self.port.dtype), &[&[rows], &self.port.shape[..]].concat())
+        };
         let (mut header, len) = (of(rows as usize)?, of(usize::MAX)?.len());
         header.pop();
         header.resize(len - 1, b' ');

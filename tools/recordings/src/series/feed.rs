@@ -3,7 +3,7 @@
 use std::io;
 
 use tickwell_board::cell::Stamp;
-use tickwell_bundle::Dtype;
+use tickwell_bundle::{Dtype, Quantity};
 
 use super::devices::Devices;
 use crate::columns::{Binding, TimeColumn};
@@ -41,7 +41,7 @@ pub trait Samples: Send {
 }
 
 /// Begins a pass. Only one that follows goes on beyond the start of a pipe.
-pub type Open = Box<dyn Fn(bool) -> io::Result<Box<dyn Samples>>>;
+pub type Open = Box<dyn Fn(bool) -> io::Result<Box<dyn Samples>> + Send + Sync>;
 
 pub struct Feed {
     /// None for NumPy's arrays.
@@ -82,6 +82,11 @@ impl Feed {
             }) as _)
         };
         Self { source: Some(source), bindings, time, open: Box::new(open) }
+    }
+
+    /// The first input of this quantity, and its place among the others.
+    pub fn find(&self, quantity: Quantity) -> Option<(usize, &Binding)> {
+        self.bindings.iter().enumerate().find(|(_, it)| it.input.meaning.quantity == Some(quantity))
     }
 
     pub fn is_bag(&self) -> bool {

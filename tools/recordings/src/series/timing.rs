@@ -30,7 +30,7 @@ const TODAY_S: Range<f64> = 1e9..4.1e9;
 const GIVE_RATE: &str = "to space the rows evenly instead, give --rate HZ";
 
 /// How a feed's rows are placed in time.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Timing {
     /// What the stamps count. Without it, rows are spaced by `step_ns`.
     pub unit_ns: Option<u64>,
@@ -73,7 +73,7 @@ impl Needs<'_> {
     pub fn judge(&self, feed: &Feed, stamps: &Stamps, remarks: &mut Vec<Remark>) -> io::Result<Timing> {
         let period_ns = self.app.tick.period_ns.unwrap_or(0).into();
         let spaced = Timing { step_ns: period_ns, ..Timing::default() };
-        let Some(column) = &feed.time else { return self.untimed(remarks).map(|()| spaced) };
+        let Some(column) = &feed.time else { return self.untimed(feed, remarks).map(|()| spaced) };
         let (name, noun, mut warn) = (&column.name, feed.noun(), |text| remarks.push(Remark::Warning(text)));
         match (stamps.flaw(noun).map(|flaw| format!("the times in `{name}` {flaw}")), stamps.repeated) {
             (Some(flaw), _) if self.flags.has_rate && !self.is_joined => {
@@ -124,15 +124,19 @@ impl Needs<'_> {
     }
 
     /// Checks that the app can do without times.
-    fn untimed(&self, remarks: &mut Vec<Remark>) -> io::Result<()> {
-        match self.app.tick.period_ns.map(|period| rate_text(period as f64)) {
+    fn untimed(&self, feed: &Feed, remarks: &mut Vec<Remark>) -> io::Result<()> {
+        let rate = self.app.tick.period_ns.map(|period| rate_text(period as f64));
+        match rate.filter(|_| self.flags.has_rate || feed.source.is_none()) {
             _ if !self.are_vital => {}
-            Some(rate) if self.flags.has_rate => remarks.push(Remark::Note(format!("time from --rate: {rate}"))),
-            Some(rate) if !self.is_joined => remarks.push(Remark::Warning(format!(
-                "it has no times, so its rows are taken to come at the app's rate of {rate}; if they do not, give \
-                 --rate HZ or --time-column NAME"
-            ))),
-            _ => refuse!("it has no times, and the app needs them\nhelp: give --time-column NAME; or, {GIVE_RATE}"),
+            // Arrays are made for the app, but a logger knows nothing of its rate.
+            Some(rate) => remarks.push(Remark::Note(format!("it has no times, so its rows come at {rate}"))),
+            None => {
+                let rate = titles::rates(feed.titles()).next().map_or("HZ".into(), |rate| rate.to_string());
+                refuse!(
+                    "it has no times, and the app needs them\nhelp: to space the rows evenly, give --rate {rate}\n\
+                     help: if a column holds them, give --time-column NAME"
+                );
+            }
         }
         Ok(())
     }

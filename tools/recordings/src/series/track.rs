@@ -1,128 +1,108 @@
-//! A feed's samples with their times, and with only the values that they really have.
+//! A feed that has been read through, and put in the order of its times.
 
 use std::io;
 
 use tickwell_board::cell::Stamp;
-use tickwell_bundle::{Quantity, Span};
 
-use super::feed::{Feed, Sample, Samples, bit};
-use super::stamps::Counter;
+use super::feed::{Feed, Sample, bit};
+use super::halves::Halves;
+use super::spool::Spool;
+use super::stamps::Stamps;
 use super::timing::Timing;
-use crate::rows::Interval;
+use crate::bytes::refuse;
+use crate::columns::{TimeColumn, TimeUnit};
+use crate::flags::Remark;
 
-fn is_zero(span: Span, row: &[f32]) -> bool {
-    span.values(row).all(|value| value.to_f64() == 0.0)
-}
-
-/// How a feed's inputs share its rows. Some loggers fill one half of a row at a time, and leave the other half
-/// empty or zero.
-#[derive(Clone, Default)]
-pub struct Halves {
-    /// The bits and places of an acceleration and an angular rate.
-    imu: Option<[(u64, Span); 2]>,
-    rows: u64,
-    /// For each input, the rows that have it.
-    pub counts: Vec<u64>,
-    /// The rows with an acceleration of zero, which no accelerometer gives, and those with neither half zero.
-    weightless: u64,
-    full: u64,
-    /// How often the inputs that a row has change, and how often its acceleration comes or goes.
-    changes: [u64; 2],
-    latest: (u64, bool),
-}
-
-impl Halves {
-    pub fn new(feed: &Feed) -> Self {
-        let place = |quantity| {
-            let at = feed.bindings.iter().position(|it| it.input.meaning.quantity == Some(quantity))?;
-            Some((bit(at), feed.bindings[at].input.port.span()))
-        };
-        let imu = place(Quantity::Acceleration).zip(place(Quantity::AngularRate)).map(Into::into);
-        Self { imu, counts: vec![0; feed.bindings.len()], ..Self::default() }
-    }
-
-    #[inline]
-    pub fn add(&mut self, sample: &Sample, row: &[f32]) {
-        let is_weightless = self.imu.is_some_and(|[accel, _]| is_zero(accel.1, row));
-        self.rows += 1;
-        self.counts
-            .iter_mut()
-            .enumerate()
-            .for_each(|(at, count)| *count += u64::from(sample.given & bit(at) != 0));
-        self.weightless += u64::from(is_weightless);
-        self.full += u64::from(!is_weightless && self.imu.is_some_and(|[_, gyro]| !is_zero(gyro.1, row)));
-        self.changes[0] += u64::from(sample.given != self.latest.0);
-        self.changes[1] += u64::from(is_weightless != self.latest.1);
-        self.latest = (sample.given, is_weightless);
-    }
-
-    fn are_zeros_gaps(&self) -> bool {
-        self.changes[1] >= 4 && 10 * self.weightless >= self.rows
-    }
-
-    /// Whether inputs come in rows of their own. A few missing values are faults instead.
-    pub fn are_apart(&self) -> bool {
-        let is_sparse = self.changes[0] >= 4 && self.counts.iter().any(|&count| 5 * count <= 4 * self.rows);
-        self.are_zeros_gaps() || (is_sparse && self.counts.len() > 1)
-    }
-
-    /// The bits of the inputs that `sample` has.
-    #[inline]
-    pub fn given(&self, sample: &Sample, row: &[f32]) -> u64 {
-        match self.imu.filter(|_| self.are_zeros_gaps()) {
-            Some([accel, _]) if is_zero(accel.1, row) => sample.given & !accel.0,
-            Some([_, gyro]) if 50 * self.full <= self.rows => sample.given & !gyro.0,
-            _ if self.are_apart() => sample.given,
-            _ => u64::MAX,
-        }
-    }
-
-    /// The input whose rows the feed's times are judged by: an angular rate, or else the most frequent.
-    pub fn lead(&self) -> usize {
-        let most = (0..self.counts.len()).rev().max_by_key(|&at| self.counts[at]).unwrap_or(0);
-        self.imu.map_or(most, |[_, gyro]| gyro.0.ilog2() as usize)
-    }
-}
-
-/// A sample's stamp, or else its log time.
-pub fn stamp(sample: &Sample, is_logged: bool) -> Option<Stamp> {
-    if is_logged { Some(Stamp::whole(sample.logged_ns.into())) } else { sample.stamp }
-}
-
-/// A sample, placed in time.
-#[derive(Clone, Copy)]
-pub struct Event {
-    pub time_ns: Option<i128>,
-    pub given: u64,
-    pub number: u64,
-}
+/// Stamps that go back this seldom, and by more than this many intervals, are a clock that started again.
+const RESTARTS: u64 = 3;
+const LATE_STEPS: i128 = 16;
 
 pub struct Track {
-    pub samples: Box<dyn Samples>,
+    pub feed: Feed,
     pub halves: Halves,
-    pub is_logged: bool,
+    pub stamps: Stamps,
     pub timing: Timing,
-    /// An interval that the feed holds. Without stamps, the times are its sum.
-    pub held_dt: Option<Interval>,
-    pub counter: Counter,
-    pub spaced_ns: Option<i128>,
+    pub row_len: usize,
+    /// Whether it goes by the times at which a recorder saw its messages.
+    is_logged: bool,
 }
 
 impl Track {
-    #[inline]
-    pub fn read(&mut self, row: &mut [f32]) -> io::Result<Option<Event>> {
-        let Some(sample) = self.samples.read(row)? else { return Ok(None) };
-        let given = self.halves.given(&sample, row);
-        let time_ns = match self.timing.unit_ns {
-            Some(unit_ns) => {
-                stamp(&sample, self.is_logged).map(|it| self.counter.unwrapped(it).nanoseconds(unit_ns))
+    pub fn read(mut feed: Feed, row_len: usize, remarks: &mut Vec<Remark>) -> io::Result<Self> {
+        let (mut samples, mut row) = ((feed.open)(false)?, vec![0.0; row_len]);
+        let (mut halves, mut stamps) = (Halves::new(&feed), Stamps::default());
+        // Arrays are as quick to read again; and with nowhere to keep a spool, anything is read again.
+        let mut spool = Spool::new(row_len).ok().filter(|_| feed.source.is_some() && !feed.is_piped());
+        while let Some(sample) = samples.read(&mut row)? {
+            halves.add(&sample, &row);
+            stamps.add(sample.stamp, sample.number);
+            spool.iter_mut().try_for_each(|spool| spool.push(sample, &row))?;
+        }
+        if stamps.rows == 0 && feed.source.as_ref().is_some_and(|source| !source.filters.is_empty()) {
+            refuse!("no row has the value that --where asks for; leave it out to see which there are");
+        } else if stamps.rows == 0 {
+            refuse!("it has no whole row of samples; record or copy it again");
+        }
+        remarks.extend(samples.warnings().into_iter().filter(|_| !feed.is_piped()).map(Remark::Warning));
+        if let Some(spool) = spool {
+            feed.open = spool.finish()?;
+        }
+        let mut track = Self { feed, halves, stamps, timing: Timing::default(), row_len, is_logged: false };
+        if track.halves.are_apart() {
+            track.stamps = track.stamps(Self::stamp)?;
+        }
+        Ok(track)
+    }
+
+    pub fn stamp(&self, sample: &Sample) -> Option<Stamp> {
+        if self.is_logged { self.log_time(sample) } else { sample.stamp }
+    }
+
+    fn log_time(&self, sample: &Sample) -> Option<Stamp> {
+        Some(Stamp::whole(sample.logged_ns.into()))
+    }
+
+    /// One kind of time, in the rows that have the leading input.
+    fn stamps(&self, time: fn(&Self, &Sample) -> Option<Stamp>) -> io::Result<Stamps> {
+        let (mut samples, mut row) = ((self.feed.open)(false)?, vec![0.0; self.row_len]);
+        let mut stamps = Stamps::default();
+        while let Some(sample) = samples.read(&mut row)? {
+            if self.halves.given(&sample, &row) & bit(self.halves.lead()) != 0 {
+                stamps.add(time(self, &sample), sample.number);
             }
-            None if given & bit(self.halves.lead()) == 0 => Some(self.spaced_ns.unwrap_or(0)),
-            None => {
-                let step_ns = self.held_dt.map_or(self.timing.step_ns, |dt| dt.get(row));
-                Some(*self.spaced_ns.insert(self.spaced_ns.map_or(0, |last| last + step_ns)))
-            }
-        };
-        Ok(Some(Event { time_ns, given, number: sample.number }))
+        }
+        Ok(stamps)
+    }
+
+    /// Whether its messages have stamps of their own, on the same clock as the others'.
+    pub fn is_stamped(&self, all: &[Self]) -> bool {
+        let Self { feed, stamps, .. } = self;
+        let is_later = |it: &Self| it.stamps.rows.min(stamps.rows) > 1 && it.stamps.least > stamps.most;
+        // A header's stamp is a time whatever its flaws. Another field may be anything.
+        let is_header = feed.time.as_ref().is_some_and(|time| time.nanoseconds.is_some());
+        let is_time = is_header || stamps.flaw("").is_none() || stamps.backwards.count > 0;
+        is_time && !stamps.are_unset() && !all.iter().any(is_later)
+    }
+
+    pub fn go_by_log_time(&mut self) -> io::Result<()> {
+        let (name, unit) = ("log_time".into(), TimeUnit::Known(1));
+        self.feed.time = Some(TimeColumn { column: 0, nanoseconds: None, name, unit });
+        (self.is_logged, self.stamps) = (true, self.stamps(Self::log_time)?);
+        Ok(())
+    }
+
+    /// Puts a bag's messages in the order of their times, unless their clock started again.
+    pub fn sort(&mut self) -> io::Result<()> {
+        let Stamps { backwards, furthest_back, least, most, .. } = self.stamps;
+        let is_far = furthest_back > LATE_STEPS * self.stamps.step().unwrap_or(0);
+        let may_restart = is_far && backwards.count <= RESTARTS;
+        if backwards.count == 0 || (may_restart && self.stamps(Self::log_time)?.backwards.count == 0) {
+            return Ok(());
+        }
+        let shift = (most - least).max(1).ilog2().saturating_sub(60);
+        let key = |it: &Sample| self.stamp(it).map_or(0, |it| ((it.billionths - least) >> shift) as i64);
+        self.feed.open = Spool::sorted((self.feed.open)(false)?, self.row_len, key)?;
+        self.stamps = self.stamps(Self::stamp)?;
+        Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Refuses a recording whose samples contradict what was assumed of it, and works out the flags that would fit.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tickwell_board::plausibility::{Misfit, Plausibility};
@@ -8,14 +9,15 @@ use tickwell_bundle::units::GRAVITY;
 use tickwell_bundle::{Input, Quantity, Span};
 
 use super::feed::Feed;
-use super::timing::{Timing, unit_name};
+use super::timing::unit_name;
 use super::titles;
+use super::track::Track;
 use crate::bytes::refuse;
 use crate::columns::{Binding, numbered};
 use crate::flags::{ReadFlags, Remark, pasteable};
 
-/// A pass over the rows, as the app would get them.
-pub type Pass<'a> = dyn Fn(&mut dyn FnMut(Duration, &mut [f32])) -> io::Result<()> + 'a;
+/// A pass over the rows, as the app would get them. It gives the count of those that were left out.
+pub type Pass<'a> = dyn Fn(&mut dyn FnMut(Duration, &mut [f32])) -> io::Result<u64> + 'a;
 
 /// The mean size of three axes, and its spread as a share of that.
 fn size_and_spread(span: Span, pass: &Pass<'_>) -> io::Result<(f64, f64)> {
@@ -44,16 +46,18 @@ pub fn fitting_flags(misfits: &[Misfit]) -> String {
 }
 
 pub struct Units<'a> {
-    pub feeds: &'a [Feed],
-    /// Of the feed that is the clock.
-    pub timing: &'a Timing,
+    /// The first has the clock.
+    pub tracks: &'a [Arc<Track>],
     pub flags: &'a ReadFlags,
     pub pass: &'a Pass<'a>,
 }
 
 impl Units<'_> {
     fn bindings(&self) -> impl Iterator<Item = (&Feed, &Binding)> {
-        self.feeds.iter().flat_map(|feed| feed.bindings.iter().map(move |binding| (feed, binding)))
+        self.tracks
+            .iter()
+            .map(|track| &track.feed)
+            .flat_map(|feed| feed.bindings.iter().map(move |binding| (feed, binding)))
     }
 
     fn assumed(&self) -> impl Iterator<Item = (&Feed, &Binding)> {
@@ -75,7 +79,7 @@ impl Units<'_> {
 
     /// What is found if each row is changed first.
     fn trial(&self, stated: bool, change: impl Fn(&mut [f32])) -> io::Result<Plausibility> {
-        let (mut watch, has_times) = (self.watch(stated), self.timing.step_ns > 0);
+        let (mut watch, has_times) = (self.watch(stated), self.tracks[0].timing.step_ns > 0);
         // With no times, rows are taken to come so fast that only gravity's size and the rates' range count.
         let mut count = 0;
         (self.pass)(&mut |time, row| {
@@ -188,7 +192,9 @@ impl Units<'_> {
 
     /// The motion shows how fast the time runs, too.
     fn check_time(&self, found: &Plausibility, misfits: &[Misfit]) -> io::Result<()> {
-        let (Some(unit_ns), true) = (self.timing.unit_ns, self.timing.is_assumed) else { return Ok(()) };
+        let (Some(unit_ns), true) = (self.tracks[0].timing.unit_ns, self.tracks[0].timing.is_assumed) else {
+            return Ok(());
+        };
         let ratio = found.turn_ratio();
         if ratio.is_some_and(|ratio| (8.0..12.5).contains(&ratio)) && unit_ns >= 10 {
             let (taken, other) = (unit_name(unit_ns), unit_name(unit_ns / 10));
@@ -197,8 +203,8 @@ impl Units<'_> {
                  help: give --time-unit {other}\nhelp: if the rates are in rpm, give that with --unit"
             );
         }
-        let Some(refusal) = &self.timing.rival else { return Ok(()) };
-        let is_slow = self.timing.step_ns > 10_000_000;
+        let Some(refusal) = &self.tracks[0].timing.rival else { return Ok(()) };
+        let is_slow = self.tracks[0].timing.step_ns > 10_000_000;
         let speed = self.of(Quantity::AngularRate).map(|it| size_and_spread(it.input.port.span(), self.pass));
         let has_other_cause = !misfits.is_empty() && speed.transpose()?.is_some_and(|speed| speed.0 > 3.0);
         let is_settled = ratio.is_some_and(|ratio| (0.5..2.0).contains(&ratio))
