@@ -1,4 +1,4 @@
-//! What each kind of float node means, element by element, with sums in double precision.
+//! What the nodes that compute on floats mean, element by element, with sums in double precision.
 //!
 //! The compiler folds constants with it, and tests hold the passes and the kernels to it.
 
@@ -23,33 +23,13 @@ pub(crate) fn node<'data>(
 ) -> Result<Vec<f32>> {
     let (evaluator, dims) = (Evaluator { graph, data }, node.dims());
     match &node.kind {
-        Kind::Source { .. } => refuse!("an input has no value before the tick"),
-        Kind::Ask { .. } => refuse!("a memory has no answer before the tick"),
-        Kind::Integers(_) | Kind::Convert(_) | Kind::Integer { .. } => {
-            refuse!("it is not a tensor of floats")
-        }
-        Kind::Constant(data) => Ok(data.all()?.into_owned()),
         Kind::Map { source, steps } => {
             steps.iter().try_fold(evaluator.read(source, dims), |x, step| evaluator.step(x, step, dims))
         }
         Kind::Contract(contract) => evaluator.contract(contract, dims),
         Kind::Recurrent(layer) => Ok(evaluator.recurrent(layer, dims)),
         Kind::Lookup { table, index, length } => evaluator.lookup(table, index, *length, dims),
-        Kind::Normalize { source, axes, centred, epsilon } => {
-            Ok(normalize(evaluator.read(source, dims), dims, axes, *centred, *epsilon))
-        }
-        Kind::Assemble(pieces) => {
-            let mut out = vec![f32::NAN; node.space.elements()];
-            for piece in pieces {
-                let (start, steps) = node.space.resolve(piece.to_base, &piece.to_steps, &row_major(dims));
-                let values = evaluator.read(&piece.from, &piece.extents);
-                offsets(start, &steps, &piece.extents)
-                    .into_iter()
-                    .zip(values)
-                    .for_each(|(at, x)| out[at as usize] = x);
-            }
-            Ok(out)
-        }
+        _ => refuse!("it cannot be computed before the tick"),
     }
 }
 
@@ -150,22 +130,4 @@ impl<'data> Evaluator<'_, 'data> {
         out.extend(extra.iter().filter(|_| k.cell == Cell::Lstm));
         out
     }
-}
-
-fn normalize(mut x: Vec<f32>, dims: &[usize], axes: &[usize], centred: bool, epsilon: f32) -> Vec<f32> {
-    let walk = |inner: bool| {
-        let extents: Vec<usize> =
-            (0..dims.len()).map(|k| if axes.contains(&k) == inner { dims[k] } else { 1 }).collect();
-        offsets(0, &row_major(dims), &extents)
-    };
-    let members = walk(true);
-    for start in walk(false) {
-        let values: Vec<f64> = members.iter().map(|at| x[(start + at) as usize].into()).collect();
-        let mean = if centred { values.iter().sum::<f64>() / values.len() as f64 } else { 0.0 };
-        let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / values.len() as f64;
-        for (at, value) in members.iter().zip(values) {
-            x[(start + at) as usize] = ((value - mean) / (variance + f64::from(epsilon)).sqrt()) as f32;
-        }
-    }
-    x
 }

@@ -3,6 +3,7 @@
 mod movement;
 mod passes;
 mod random;
+mod reference;
 mod verifier;
 
 use tickwell_bundle::KernelInfo;
@@ -10,7 +11,7 @@ use tickwell_plan::format::Region;
 use tickwell_plan::{Dtype, Frame, Isa, Plan, SLACK, Sizes};
 
 use crate::emit::{Choices, emit};
-use crate::graph::{Graph, Kind, Value, eval};
+use crate::graph::{Graph, Kind, Value};
 
 /// Seeds from 0, as many as `TICKWELL_CASES` says.
 fn seeds(default: u64) -> std::ops::Range<u64> {
@@ -44,7 +45,7 @@ impl Case {
             let node = &self.graph[id];
             data[id.0] = match node.kind {
                 Kind::Source { offset, .. } => self.input[offset..][..node.space.elements()].to_vec(),
-                _ => eval::node(&self.graph, node, &|operand| &data[operand.0]).unwrap(),
+                _ => reference::evaluate(&self.graph, node, &data),
             };
         }
         self.graph.sinks.iter().flat_map(|sink| data[sink.node.0].clone()).collect()

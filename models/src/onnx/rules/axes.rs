@@ -8,21 +8,15 @@ use crate::graph::{Graph, MAX_RANK, Result, Value, refuse, require};
 use crate::onnx::call::{Attributes, Call, Outputs, distinct_axes, position};
 use crate::onnx::tensor::{Body, Item, Tensor};
 
-/// Moves the first input's elements. A constant that a float cannot hold keeps its width.
+/// Moves the first input's elements. The graph holds no doubles, so for those it moves their places.
 fn moved(c: &mut Call<'_>, movement: impl FnOnce(&mut Graph, Value) -> Result<Value>) -> Outputs {
-    let x = c.tensor(0)?;
-    if let Body::Value(value) = x.body {
-        return movement(c, value).and_then(|y| c.one(y));
-    }
-    let places = counting(c, x.elements(), 0, 1).and_then(|all| c.reshape(&all, x.shape()))?;
-    let places = movement(c, places)?;
-    let (shape, sources) = (places.shape().to_vec(), c.known(&places)?.unwrap_or_default().into_iter());
-    let body = match &x.body {
-        Body::Integers(_, data) => Body::Integers(shape, sources.map(|at| data[at as usize]).collect()),
-        Body::Doubles(_, data) => Body::Doubles(shape, sources.map(|at| data[at as usize]).collect()),
-        Body::Value(_) => Body::Value(places),
+    let Tensor { ty, body: Body::Doubles(shape, data) } = c.tensor(0)? else {
+        return c.value(0).and_then(|x| movement(c, x)).and_then(|y| c.one(y));
     };
-    Ok(vec![Item::Tensor(Tensor { body, ..x })])
+    let places = counting(c, data.len(), 0, 1).and_then(|all| c.reshape(&all, &shape))?;
+    let places = movement(c, places)?;
+    let moved = c.known(&places)?.unwrap_or_default().into_iter().map(|at| data[at as usize]);
+    Ok(vec![Item::Tensor(Tensor { ty, body: Body::Doubles(places.shape().to_vec(), moved.collect()) })])
 }
 
 /// A list that is an attribute in older opsets, and input `index` in newer ones.
