@@ -12,6 +12,7 @@ mod model_limits;
 mod models;
 mod precision;
 mod refusals;
+mod types;
 
 use tickwell_tests::Sandbox;
 use tickwell_tests::npz::Array;

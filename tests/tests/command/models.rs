@@ -173,19 +173,20 @@ fn sequences_unroll_and_an_output_may_be_listed_twice() {
 }
 
 #[test]
-fn a_bad_index_or_an_inexact_integer_fails_only_its_tick() {
+fn a_bad_index_or_a_division_by_zero_fails_only_its_tick() {
     let table = || blank().typed_input("n", DataType::Int64, &[]).weights("table", &[3], &[5., 6., 7.]);
     let lookup = table().node("Gather", &["table", "n"], &["y"]);
     let scatter =
         table().list("shape", &[1]).node("Reshape", &["n", "shape"], &["at"]).weights("new", &[], &[0.]);
     let scatter =
         scatter.node("ScatterND", &["table", "at", "new"], &["all"]).node("ReduceSum", &["all"], &["y"]);
-    let square = table().node("Mul", &["n", "n"], &["m"]).node("Cast", &["m"], &["y"]).with("to", 1);
+    let quotient = table().list("pole", &[5001]).list("top", &[9999]).node("Sub", &["pole", "n"], &["gap"]);
+    let quotient = quotient.node("Div", &["top", "gap"], &["m"]).node("Cast", &["m"], &["y"]).with("to", 1);
     let window = table().list("one", &[1]).node("Reshape", &["n", "one"], &["from"]);
     let window =
         window.node("Add", &["from", "one"], &["to"]).node("Slice", &["table", "from", "to"], &["y"]);
     for (graph, wanted) in
-        [(lookup, [6., 6., 7.]), (window, [6., 6., 7.]), (scatter, [12., 12., 11.]), (square, [1., 1., 4.])]
+        [(lookup, [6., 6., 7.]), (window, [6., 6., 7.]), (scatter, [12., 12., 11.]), (quotient, [1., 1., 2.])]
     {
         let sandbox = Sandbox::new();
         sandbox.write("m.onnx", graph.bytes());
