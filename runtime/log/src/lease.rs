@@ -26,7 +26,7 @@ pub(crate) enum Ending {
     /// Before its first tick.
     Tickless,
     Orderly,
-    /// Killed, without power, or on a fault. A file that cannot be read counts as this.
+    /// Killed, without power, or with an error. A file that cannot be read counts as this.
     Crashed,
 }
 

@@ -41,12 +41,14 @@ pub enum Kind {
     Memories = 4,
     /// A change to a memory.
     Edit = 5,
+    /// The end of a run that failed.
+    Failure = 6,
 }
 
 impl Kind {
     /// The kind that a frame's tag stands for.
     pub fn of(tag: u32) -> Option<Self> {
-        [Self::State, Self::Tick, Self::End, Self::Memories, Self::Edit]
+        [Self::State, Self::Tick, Self::End, Self::Memories, Self::Edit, Self::Failure]
             .into_iter()
             .find(|&kind| kind as u32 == tag)
     }
@@ -80,7 +82,7 @@ pub struct Description {
 
 /// The lengths of the bodies of an app's frames.
 #[derive(Clone, Copy, Debug)]
-pub struct BodyBytes([Option<usize>; 5]);
+pub struct BodyBytes([Option<usize>; 6]);
 
 impl BodyBytes {
     /// `None` if the app has no such frame.
@@ -105,7 +107,7 @@ impl Description {
         let pages: usize = sound.map(|memory| memory.layout.shape().bytes().next_multiple_of(BLOCK)).sum();
         let [memories, edit] = [pages, 24 + NAME_BYTES].map(|len| (pages > 0).then_some(TICK_BYTES + len));
         let (state, tick) = (row(states.saturating_add(words(&self.outputs))), row(words(&self.inputs)));
-        BodyBytes([state, tick, Some(TICK_BYTES), memories, edit])
+        BodyBytes([state, tick, Some(TICK_BYTES), memories, edit, Some(TICK_BYTES)])
     }
 
     /// The start of a file whose segments are as in `ring`. Its length does not depend on that.
@@ -206,15 +208,14 @@ impl Record {
 fn ending(file: &File) -> io::Result<Ending> {
     let record = Record::read(file.try_clone()?)?;
     let Some(newest) = record.segments()?.pop() else { return Ok(Ending::Tickless) };
-    let (mut was_rejected, mut has_ended) = (None, false);
-    let is_damaged = record.visit(newest.first, |kind, body| {
-        was_rejected = (kind == Kind::Tick).then(|| u32_at(body, TICK_BYTES + 8) != 0).or(was_rejected);
-        has_ended = kind == Kind::End;
+    let (mut has_ticks, mut last) = (newest.first > 0, None);
+    let is_damaged = record.visit(newest.first, |kind, _| {
+        (has_ticks, last) = (has_ticks || kind == Kind::Tick, Some(kind));
         Ok(())
     })?;
-    Ok(match was_rejected {
-        None if newest.first == 0 && !is_damaged => Ending::Tickless,
-        None | Some(false) if has_ended => Ending::Orderly,
+    Ok(match last {
+        _ if !has_ticks && !is_damaged => Ending::Tickless,
+        Some(Kind::End) => Ending::Orderly,
         _ => Ending::Crashed,
     })
 }

@@ -176,23 +176,18 @@ impl Header {
 }
 
 /// Fills all of `record`. `roots` is empty for a snapshot.
-pub(crate) fn encode_record(
-    record: &mut [u8],
-    stamp: &Header,
-    image: &Image,
-    roots: &[u8],
-) -> io::Result<()> {
-    check_count(stamp.sequence.max(image.tick))?;
+pub(crate) fn encode_record(record: &mut [u8], own: &Header, image: &Image, roots: &[u8]) -> io::Result<()> {
+    check_count(own.sequence.max(image.tick))?;
     record.fill(0);
     let (header, body) = record.split_at_mut(HEADER_BYTES);
     put(body, 0, bytemuck::cast_slice::<f32, u8>(&image.values));
     put(body, 4 * image.values.len(), roots);
     put(header, 0, RECORD_MAGIC);
     put(header, 8, if image.counters.is_some() { HAS_EXTRA } else { 0 }.to_le_bytes());
-    let fields = [stamp.epoch, stamp.sequence, image.tick, stamp.unix_seconds, stamp.lifetime_bytes];
+    let fields = [own.epoch, own.sequence, image.tick, own.unix_seconds, own.lifetime_bytes];
     put(header, 16, fields.map(u64::to_le_bytes).as_flattened());
     put(header, 64, image.counters.unwrap_or_default().map(u64::to_le_bytes).as_flattened());
-    put(header, 128, &stamp.name);
+    put(header, 128, &own.name);
     put(header, 248, crc32fast::hash(body).to_le_bytes());
     seal(header);
     Ok(())
@@ -200,7 +195,7 @@ pub(crate) fn encode_record(
 
 /// `None` unless header and body are whole.
 pub(crate) fn decode_record(record: &[u8], words: usize) -> Option<(Header, Image)> {
-    let stamp = Header::decode(record)?;
+    let decoded = Header::decode(record)?;
     let (header, body) = record.split_at(HEADER_BYTES);
     if crc32fast::hash(body) != u32_at(header, 248) {
         return None;
@@ -211,7 +206,7 @@ pub(crate) fn decode_record(record: &[u8], words: usize) -> Option<(Header, Imag
         counters: (u32_at(header, 8) & HAS_EXTRA != 0).then_some(counters),
         values: body.as_chunks().0[..words].iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
     };
-    Some((stamp, image))
+    Some((decoded, image))
 }
 
 /// Refuses to write a count that would not be read back.

@@ -115,9 +115,9 @@ pub(crate) fn survey_disk(disk: &mut DynDisk) -> Result<Survey, Cause> {
         let found = layout.generation(disk, slot);
         survey.faults.extend(found.fault().map(|fault| format!("the checkpoint in slot {slot} {fault}")));
         if let Slot::Whole(whole) = found {
-            let (generation, saved_at) = (whole.stamp.sequence, whole.stamp.unix_seconds);
+            let (generation, saved_at) = (whole.header.sequence, whole.header.unix_seconds);
             survey.generations.push(GenerationInfo { generation, tick: whole.image.tick, saved_at });
-            survey.lifetime_bytes = survey.lifetime_bytes.max(whole.stamp.lifetime_bytes);
+            survey.lifetime_bytes = survey.lifetime_bytes.max(whole.header.lifetime_bytes);
         }
     }
     survey.generations.sort_by_key(|info| std::cmp::Reverse(info.generation));
@@ -145,7 +145,7 @@ pub(crate) fn export_disk(disk: &mut DynDisk, which: Which<'_>) -> Result<Conten
         Which::Snapshot(name) => Snapshots::read(disk, &layout).load(disk, &layout, name)?,
         Which::Generation(number) => (0..layout.geometry.generations())
             .find_map(|slot| match layout.generation(disk, slot) {
-                Slot::Whole(whole) if whole.stamp.sequence == number => Some(whole.image),
+                Slot::Whole(whole) if whole.header.sequence == number => Some(whole.image),
                 _ => None,
             })
             .ok_or_else(|| {

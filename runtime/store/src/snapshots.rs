@@ -27,7 +27,7 @@ pub struct SnapshotInfo {
 
 struct Saved {
     slot: usize,
-    stamp: Header,
+    header: Header,
     tick: u64,
 }
 
@@ -56,13 +56,13 @@ impl Snapshots {
         for slot in layout.geometry.snapshot_slots() {
             match layout.record(disk, slot) {
                 Slot::Unused => {}
-                Slot::Whole((stamp, image)) => {
-                    found.sequence = found.sequence.max(stamp.sequence + 1);
-                    found.admit(Saved { slot, stamp, tick: image.tick });
+                Slot::Whole((header, image)) => {
+                    found.sequence = found.sequence.max(header.sequence + 1);
+                    found.admit(Saved { slot, header, tick: image.tick });
                 }
                 other => {
-                    let which = match layout.stamp(disk, slot) {
-                        Slot::Whole(stamp) => format!("a copy of snapshot `{}`", stamp.name.escape_debug()),
+                    let which = match layout.header(disk, slot) {
+                        Slot::Whole(header) => format!("a copy of snapshot `{}`", header.name.escape_debug()),
                         _ => format!("the snapshot in slot {slot}"),
                     };
                     found.faults.extend(other.fault().map(|fault| format!("{which} {fault}")));
@@ -75,9 +75,9 @@ impl Snapshots {
 
     /// Of two with one name, the later is live.
     fn admit(&mut self, mut saved: Saved) {
-        match self.live.binary_search_by(|other| other.stamp.name.cmp(&saved.stamp.name)) {
+        match self.live.binary_search_by(|other| other.header.name.cmp(&saved.header.name)) {
             Ok(index) => {
-                if saved.stamp.sequence > self.live[index].stamp.sequence {
+                if saved.header.sequence > self.live[index].header.sequence {
                     std::mem::swap(&mut saved, &mut self.live[index]);
                 }
                 self.stale.push(saved.slot);
@@ -88,20 +88,20 @@ impl Snapshots {
 
     pub fn list(&self) -> Vec<SnapshotInfo> {
         let info = |s: &Saved| SnapshotInfo {
-            name: s.stamp.name.clone(),
+            name: s.header.name.clone(),
             tick: s.tick,
-            saved_at: s.stamp.unix_seconds,
+            saved_at: s.header.unix_seconds,
         };
         self.live.iter().map(info).collect()
     }
 
     /// The live names, for a message.
     pub fn names(&self) -> String {
-        self.live.iter().map(|saved| format!("`{}`", saved.stamp.name)).collect::<Vec<_>>().join(", ")
+        self.live.iter().map(|saved| format!("`{}`", saved.header.name)).collect::<Vec<_>>().join(", ")
     }
 
     fn find(&self, name: &str) -> Result<usize, Cause> {
-        self.live.iter().position(|saved| saved.stamp.name == name).ok_or_else(|| {
+        self.live.iter().position(|saved| saved.header.name == name).ok_or_else(|| {
             let remedy = match self.live.len() {
                 0 => "none has been saved".into(),
                 _ => format!("choose one of {}", self.names()),
@@ -114,7 +114,7 @@ impl Snapshots {
     pub fn load(&self, disk: &mut DynDisk, layout: &Layout, name: &str) -> Result<Image, Cause> {
         let saved = &self.live[self.find(name)?];
         match layout.record(disk, saved.slot) {
-            Slot::Whole((stamp, image)) if stamp == saved.stamp => Ok(image),
+            Slot::Whole((header, image)) if header == saved.header => Ok(image),
             Slot::Unreadable(error) => Err(error.into()),
             _ => Err(Cause::Request(format!("snapshot `{name}` is damaged; save it again, or delete it"))),
         }
@@ -128,8 +128,8 @@ impl Snapshots {
         name: &str,
         image: &Image,
     ) -> Result<(), Cause> {
-        let stamp = volume.stamp(disk, 0, name, volume.layout.geometry.record_bytes());
-        self.insert(disk, &volume.layout, stamp, image)
+        let header = volume.header(disk, 0, name, volume.layout.geometry.record_bytes());
+        self.insert(disk, &volume.layout, header, image)
     }
 
     /// Copies the snapshots of another volume into this one, as `convert` makes them.
@@ -141,8 +141,8 @@ impl Snapshots {
         convert: impl Fn(&Image) -> Image,
     ) -> Result<(), Cause> {
         for saved in &from.live {
-            let image = convert(&from.load(disk, from_layout, &saved.stamp.name)?);
-            self.insert(disk, layout, Header { epoch: layout.epoch, ..saved.stamp.clone() }, &image)?;
+            let image = convert(&from.load(disk, from_layout, &saved.header.name)?);
+            self.insert(disk, layout, Header { epoch: layout.epoch, ..saved.header.clone() }, &image)?;
         }
         Ok(())
     }
@@ -154,12 +154,12 @@ impl Snapshots {
         layout: &Layout,
         change: impl Fn(&mut Image),
     ) -> Result<(), Cause> {
-        for stamp in self.live.iter().map(|saved| saved.stamp.clone()).collect::<Vec<_>>() {
-            let old = self.load(disk, layout, &stamp.name)?;
+        for header in self.live.iter().map(|saved| saved.header.clone()).collect::<Vec<_>>() {
+            let old = self.load(disk, layout, &header.name)?;
             let mut new = old.clone();
             change(&mut new);
             if new != old {
-                self.insert(disk, layout, stamp, &new)?;
+                self.insert(disk, layout, header, &new)?;
             }
         }
         Ok(self.sweep(disk, layout)?)
@@ -169,12 +169,12 @@ impl Snapshots {
         &mut self,
         disk: &mut DynDisk,
         layout: &Layout,
-        mut stamp: Header,
+        mut header: Header,
         image: &Image,
     ) -> Result<(), Cause> {
         let geometry = layout.geometry;
         let room = geometry.placement.snapshots as usize;
-        let others = self.live.iter().filter(|saved| saved.stamp.name != stamp.name).count();
+        let others = self.live.iter().filter(|saved| saved.header.name != header.name).count();
         let free = geometry.snapshot_slots().find(|&slot| self.live.iter().all(|saved| saved.slot != slot));
         let Some(slot) = free.filter(|_| others < room) else {
             let delete =
@@ -184,15 +184,15 @@ impl Snapshots {
             )));
         };
         self.sweep(disk, layout)?;
-        stamp.sequence = self.sequence;
+        header.sequence = self.sequence;
         self.sequence += 1;
         let mut record = Blocks::zeroed(geometry.record_bytes());
-        encode_record(&mut record, &stamp, image, &[])?;
+        encode_record(&mut record, &header, image, &[])?;
         self.stale.push(slot);
         disk.write(geometry.slot(slot), &record)?;
         disk.flush()?;
         self.stale.clear();
-        self.admit(Saved { slot, stamp, tick: image.tick });
+        self.admit(Saved { slot, header, tick: image.tick });
         // The snapshot is safe by now. If its forerunner cannot be erased, the next change does that.
         let _ = self.sweep(disk, layout);
         Ok(())

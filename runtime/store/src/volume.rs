@@ -40,7 +40,7 @@ impl<T> Slot<T> {
 
 /// One whole generation.
 pub(crate) struct Generation {
-    pub stamp: Header,
+    pub header: Header,
     pub image: Image,
     pub pages: Blocks,
     map: PageMap,
@@ -125,15 +125,15 @@ impl Layout {
     }
 
     fn decode(&self, record: &[u8]) -> Option<(Header, Image)> {
-        let (stamp, mut image) = decode_record(record, self.geometry.words)?;
+        let (header, mut image) = decode_record(record, self.geometry.words)?;
         if self.catalog.is_typed() && !self.geometry.placement.typed {
             image.values = self.catalog.retyped(&image.values)?;
         }
-        (stamp.epoch == self.epoch).then_some((stamp, image))
+        (header.epoch == self.epoch).then_some((header, image))
     }
 
     /// Reads only a slot's header.
-    pub fn stamp(&self, disk: &mut DynDisk, slot: usize) -> Slot<Header> {
+    pub fn header(&self, disk: &mut DynDisk, slot: usize) -> Slot<Header> {
         self.read_slot(disk, slot, BLOCK, |_, block| {
             Ok(Header::decode(block).filter(|s| s.epoch == self.epoch))
         })
@@ -146,9 +146,9 @@ impl Layout {
 
     pub fn generation(&self, disk: &mut DynDisk, slot: usize) -> Slot<Generation> {
         self.read_slot(disk, slot, self.geometry.record_bytes(), |disk, record| {
-            let Some((stamp, image)) = self.decode(record) else { return Ok(None) };
+            let Some((header, image)) = self.decode(record) else { return Ok(None) };
             let found = PageMap::read(disk, &self.geometry, &record[self.geometry.roots()])?;
-            Ok(found.map(|(map, pages)| Generation { stamp, image, pages, map }))
+            Ok(found.map(|(map, pages)| Generation { header, image, pages, map }))
         })
     }
 }
@@ -202,10 +202,10 @@ impl Volume {
         let mut candidates = Vec::new();
         let mut unknown = 0;
         for slot in 0..layout.geometry.generations() {
-            let found = layout.stamp(disk, slot);
+            let found = layout.header(disk, slot);
             faults.extend(found.fault().map(|fault| format!("the checkpoint in slot {slot} {fault}")));
             match found {
-                Slot::Whole(stamp) => candidates.push((stamp.sequence, slot)),
+                Slot::Whole(header) => candidates.push((header.sequence, slot)),
                 // It may be readable another day, and must not outrank what is written from now on.
                 Slot::Unreadable(_) => unknown = 1 << 20,
                 Slot::Unused | Slot::Damaged => {}
@@ -214,9 +214,9 @@ impl Volume {
         candidates.sort_unstable_by(|a, b| b.cmp(a));
         for &(sequence, slot) in &candidates {
             match layout.generation(disk, slot) {
-                Slot::Whole(Generation { stamp, image, pages, map }) => {
+                Slot::Whole(Generation { header, image, pages, map }) => {
                     let next = candidates[0].0 + 1 + unknown;
-                    let earlier = stamp.lifetime_bytes.saturating_sub(disk.bytes_written());
+                    let earlier = header.lifetime_bytes.saturating_sub(disk.bytes_written());
                     return Ok((Self::new(layout, slot, map, next, earlier), image, pages));
                 }
                 other => faults.extend(other.fault().map(|fault| format!("generation {sequence} {fault}"))),
@@ -235,8 +235,8 @@ impl Volume {
         self.earlier_bytes.saturating_add(disk.bytes_written())
     }
 
-    /// A stamp for a record that is about to be written with `bytes` in all.
-    pub fn stamp(&self, disk: &DynDisk, sequence: u64, name: &str, bytes: usize) -> Header {
+    /// The header of a record that is about to be written with `bytes` in all.
+    pub fn header(&self, disk: &DynDisk, sequence: u64, name: &str, bytes: usize) -> Header {
         Header {
             epoch: self.layout.epoch,
             sequence,
@@ -257,12 +257,12 @@ impl Volume {
         changed: &[u32],
     ) -> io::Result<()> {
         let geometry = self.layout.geometry;
-        let mut stamp = self.stamp(disk, self.sequence, "", self.record.len());
+        let mut header = self.header(disk, self.sequence, "", self.record.len());
         self.sequence += 1;
         let (mut extents, roots) = self.draft.advance(&self.map, &geometry, pages, changed);
         let page_bytes = extents.iter().map(|extent| extent.bytes.len() as u64).sum();
-        stamp.lifetime_bytes = stamp.lifetime_bytes.saturating_add(page_bytes);
-        encode_record(&mut self.record, &stamp, image, roots)?;
+        header.lifetime_bytes = header.lifetime_bytes.saturating_add(page_bytes);
+        encode_record(&mut self.record, &header, image, roots)?;
         extents.push(Extent { offset: geometry.slot(self.next), bytes: &self.record });
         // One flush is enough: if the record lands without its pages, their checksums show it.
         let result = match disk.write_many(&extents) {

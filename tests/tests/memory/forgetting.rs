@@ -129,6 +129,11 @@ fn files_are_the_owners_alone_and_older_ones_become_so() {
         .for_each(|name| fs::set_permissions(sandbox.path(name), Permissions::from_mode(0o644)).unwrap());
     write_all();
     assert_eq!(modes(), [0o600; 6]);
+    for command in ["state", "memory"] {
+        sandbox.run(&format!("{command} export s {command}.npz")).ok();
+        let mode = sandbox.path(&format!("{command}.npz")).metadata().unwrap().permissions().mode();
+        assert_eq!(mode & 0o777, 0o600);
+    }
 }
 
 #[test]

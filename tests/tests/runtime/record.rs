@@ -82,6 +82,19 @@ fn a_killed_run_leaves_a_record_that_a_restart_keeps() {
 }
 
 #[test]
+fn a_run_that_fails_keeps_its_record_and_trace_through_restarts() {
+    let sandbox = summing("[fault]\naction = 'stop'");
+    let line = "run app.toml --input x.npz --record flight --trace trace";
+    save_inputs(&sandbox, &[1.0, 2.0, NAN]);
+    sandbox.run(line).refused(&["stopped the run"]);
+    save_inputs(&sandbox, &[1.0]);
+    (0..3).for_each(|_| _ = sandbox.run(line).ok());
+    assert_eq!(sandbox.run("replay app.toml flight.crash --json").ok().json()["ticks"], 3);
+    assert_eq!(sandbox.run("trace report trace.crash --json").ok().json()["ticks"], 3);
+    assert!(!sandbox.path("flight.crash.2").exists() && !sandbox.path("trace.crash.2").exists());
+}
+
+#[test]
 fn other_files_and_small_limits_are_refused() {
     let sandbox = summing("");
     save_inputs(&sandbox, &[1.0]);

@@ -64,7 +64,7 @@ impl<'a> Ranking<'a> {
 
     /// The score of each section of `file`, or none.
     pub fn of(&self, file: &File) -> &[f32] {
-        let (serial, first) = file.home();
+        let (serial, first) = file.position();
         let scores = self.scores.iter().find(|(segment, _)| segment.serial == serial);
         scores.map_or(&[], |(_, scores)| &scores[first..][..file.section_count()])
     }
@@ -82,7 +82,7 @@ impl<'a> Ranking<'a> {
             for (number, &score) in scores.iter().enumerate() {
                 let file = (score > least).then(|| segment.file_of_section(number)).flatten();
                 if let Some(file) = file.filter(|file| file.is_live() && path::is_within(&file.path, path)) {
-                    best.push((score, file, number - file.home().1));
+                    best.push((score, file, number - file.position().1));
                     if best.len() == 2 * count {
                         trim(&mut best);
                         least = best[count - 1].0;

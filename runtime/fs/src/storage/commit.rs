@@ -143,7 +143,7 @@ impl Change<'_> {
 fn merges(tree: &Tree, fresh: &Segment, superseded: &[Arc<File>]) -> Vec<usize> {
     let (segments, mut weight) = (&tree.segments, fresh.weight);
     let is_mostly_dead = |segment: &Segment| {
-        let dying = superseded.iter().filter(|file| file.home().0 == segment.serial);
+        let dying = superseded.iter().filter(|file| file.position().0 == segment.serial);
         2 * (segment.dead_weight + dying.map(|file| file.weight()).sum::<u64>()) > segment.weight
     };
     let (mut best, mut light) = (segments.len(), segments.len());

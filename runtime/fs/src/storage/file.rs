@@ -49,7 +49,7 @@ pub(crate) struct File {
     /// Set once it has been replaced or removed.
     pub is_dead: AtomicBool,
     /// The serial of its segment in the high half, and the number there of its first section.
-    pub home: AtomicU64,
+    pub position: AtomicU64,
     pub resident: Mutex<Option<Content>>,
     pub was_used: AtomicBool,
     /// Set once decoding is known to leave its bytes as they are.
@@ -101,9 +101,9 @@ impl File {
     }
 
     /// The serial of its segment, and the number there of its first section.
-    pub fn home(&self) -> (u32, usize) {
-        let home = self.home.load(Relaxed);
-        ((home >> 32) as u32, home as u32 as usize)
+    pub fn position(&self) -> (u32, usize) {
+        let position = self.position.load(Relaxed);
+        ((position >> 32) as u32, position as u32 as usize)
     }
 
     /// In proportion to the work of merging it.

@@ -68,14 +68,14 @@ impl Tree {
         for file in files {
             file.is_dead.store(true, Relaxed);
             self.records.remove(&file.path);
-            let home = self.segments.iter_mut().find(|segment| segment.serial == file.home().0);
-            home.into_iter().for_each(|segment| segment.dead_weight += file.weight());
+            let holder = self.segments.iter_mut().find(|segment| segment.serial == file.position().0);
+            holder.into_iter().for_each(|segment| segment.dead_weight += file.weight());
         }
     }
 
     pub fn push(&mut self, segment: Segment) {
         for (file, &first) in segment.files.iter().zip(&segment.first_sections) {
-            let is_new = file.home.swap(u64::from(segment.serial) << 32 | u64::from(first), Relaxed) == 0;
+            let is_new = file.position.swap(u64::from(segment.serial) << 32 | u64::from(first), Relaxed) == 0;
             if is_new {
                 self.records.insert(file.path.clone(), file.clone());
             }

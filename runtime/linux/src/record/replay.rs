@@ -182,7 +182,7 @@ impl Player<'_> {
     fn apply(&mut self, kind: Kind, body: &[u8]) -> io::Result<()> {
         let (tick, rest) = (u64_at(body, 0), &body[TICK_BYTES..]);
         let unknown = || io::Error::other(format!("a command at tick {tick} is unknown; update tickwell"));
-        self.closed = kind == Kind::End;
+        self.closed = matches!(kind, Kind::End | Kind::Failure);
         match kind {
             Kind::State => {
                 let cause = self.decoder.state(body, &mut self.rows.0).ok_or_else(unknown)?;
@@ -195,7 +195,7 @@ impl Player<'_> {
                 self.engine.memories.edit(edit);
                 self.found.commands.push(Command { tick, command: edit.kind.to_string() });
             }
-            Kind::Memories | Kind::End => {}
+            Kind::Memories | Kind::End | Kind::Failure => {}
         }
         Ok(())
     }

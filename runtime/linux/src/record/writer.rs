@@ -110,7 +110,7 @@ pub(crate) struct Writer {
 
 impl Writer {
     /// Writes what the recorder sends, until the ticks end.
-    pub(crate) fn run(mut self, signals: &Signals) -> Result<(), Error> {
+    pub(crate) fn run(mut self, signals: &Signals) -> Self {
         // Best effort at making the file's name durable. Its contents are checked below.
         let _ = File::open(&self.folder).and_then(|folder| folder.sync_all());
         let mut synced_ns = clock::now_ns();
@@ -124,7 +124,12 @@ impl Writer {
             }
         }
         self.drain(signals);
-        self.file.plain(Kind::End, &[]);
+        self
+    }
+
+    /// Ends the file, and says how the run ended.
+    pub(crate) fn finish(mut self, has_failed: bool) -> Result<(), Error> {
+        self.file.plain(if has_failed { Kind::Failure } else { Kind::End }, &[]);
         self.file.ring.write();
         self.file.ring.sync();
         let failed =

@@ -329,13 +329,13 @@ impl Runner {
             let mut results: Vec<_> =
                 sensed.iter().map(|end| end.recv_timeout(grace()).unwrap_or(Ok(()))).collect();
             control.map(join);
-            results.extend([join(output), record.map_or(Ok(()), join)]);
+            results.push(join(output));
             signals.quiet.raise();
             let trace = trace.map(join);
 
             let ending =
                 report::Ending { ticker: &ticker, guards, first_tick, guarantees, store, warnings, trace };
-            ending.conclude(results)
+            ending.conclude(results, record.map(join))
         })
     }
 }

@@ -8,7 +8,7 @@ use super::thread::Guards;
 use super::tick::Ticker;
 use crate::engine::describe;
 use crate::error::{Error, ErrorKind};
-use crate::record::Recorder;
+use crate::record::{self, Recorder};
 use crate::saving;
 use crate::summary::{Guarantees, Nanoseconds, SensorReport, Summary};
 use crate::sys::heap;
@@ -26,15 +26,22 @@ pub(super) struct Ending<'a> {
 
 impl Ending<'_> {
     /// The summary, inside the first error if there is any. Further errors become warnings.
-    pub(super) fn conclude(mut self, threads: Vec<Result<(), Error>>) -> Result<Summary, Error> {
+    pub(super) fn conclude(
+        mut self,
+        threads: Vec<Result<(), Error>>,
+        record: Option<record::Writer>,
+    ) -> Result<Summary, Error> {
         let breach = self.guards.breach().filter(|_| self.ticker.strict);
         let unsaved = self.store.as_ref().and_then(|report| saving::check(report).err());
         let halt = self.ticker.halt.map(|halt| halt_error(halt, self.ticker.engine.bundle.app()));
         let own = [unsaved, breach, self.health_stop(), halt];
         let (trace, has_devices) = (self.trace.take(), !self.ticker.engine.bundle.0.app.devices.is_empty());
         let summary = Summary { dropped_events: trace.as_ref().map_or(0, Writer::dropped), ..self.summary() };
-        let results = threads.into_iter().chain(trace.map(|trace| trace.finish(&summary, has_devices)));
-        let errors: Vec<_> = own.into_iter().chain(results.map(Result::err)).flatten().collect();
+        let mut errors: Vec<_> =
+            own.into_iter().chain(threads.into_iter().map(Result::err)).flatten().collect();
+        let has_failed = !errors.is_empty();
+        errors.extend(record.and_then(|record| record.finish(has_failed).err()));
+        errors.extend(trace.and_then(|trace| trace.finish(&summary, has_devices, has_failed).err()));
         Error::conclude(summary, errors)
     }
 

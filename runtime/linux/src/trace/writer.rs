@@ -200,9 +200,17 @@ impl Writer {
     }
 
     /// Ends the file with the run's summary.
-    pub(crate) fn finish(mut self, summary: &Summary, has_devices: bool) -> Result<(), Error> {
+    pub(crate) fn finish(
+        mut self,
+        summary: &Summary,
+        has_devices: bool,
+        has_failed: bool,
+    ) -> Result<(), Error> {
         if self.totals.ticks > 0 {
             let mut summary = serde_json::to_value(summary).unwrap_or_default();
+            if has_failed {
+                summary["failed"] = true.into();
+            }
             if has_devices {
                 // Their own threads end later, and only then give their counts.
                 (summary["sensors"], summary["actuators"]) = Default::default();

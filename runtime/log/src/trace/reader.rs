@@ -129,13 +129,7 @@ fn ending(file: &File) -> io::Result<Ending> {
     if file.metadata()?.len() <= trace.ring.start {
         return Ok(Ending::Tickless);
     }
-    let (segments, mut was_rejected) = (trace.segments()?, false);
-    let mut note = |event| {
-        if let Event::Tick(tick) = event {
-            was_rejected = tick.rejection > 0
-        }
-    };
-    let scan = trace.scan_segments(&segments[segments.len().saturating_sub(2)..], 0, &mut note)?;
-    let has_summary = scan.trailer.is_some_and(|trailer| trailer.summary.is_some());
-    Ok(if has_summary && !was_rejected { Ending::Orderly } else { Ending::Crashed })
+    let newest = Vec::from_iter(trace.segments()?.pop());
+    let summary = trace.scan_segments(&newest, 0, &mut drop)?.trailer.and_then(|trailer| trailer.summary);
+    Ok(if summary.is_some_and(|all| !all.contains_key("failed")) { Ending::Orderly } else { Ending::Crashed })
 }

@@ -49,7 +49,7 @@ enum Command {
         #[arg(long)]
         replace: bool,
     },
-    /// Erase entries for good, from older generations of the store too
+    /// Erase entries for good, from older generations, snapshots and flight records too
     #[command(group(clap::ArgGroup::new("which").required(true).multiple(true)))]
     Forget {
         /// The app's store
