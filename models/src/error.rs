@@ -2,19 +2,19 @@
 
 use std::fmt;
 
-use tickwell_bundle::Dtype;
+use crate::onnx::Declared;
 
 /// Why a target does not compile. It displays as a message that names the file, the cause and the remedy.
 #[derive(Clone)]
 pub struct Error {
     pub(crate) message: String,
     /// The model's inputs and outputs, if it could be parsed.
-    pub(crate) declared: Option<[Vec<Declaration>; 2]>,
+    pub(crate) declared: Option<[Vec<Declared>; 2]>,
 }
 
 impl Error {
     /// The inputs and outputs of a model that parses but does not compile.
-    pub fn declared(&self) -> Option<&[Vec<Declaration>; 2]> {
+    pub fn declared(&self) -> Option<&[Vec<Declared>; 2]> {
         self.declared.as_ref()
     }
 
@@ -37,17 +37,3 @@ impl fmt::Debug for Error {
 }
 
 impl std::error::Error for Error {}
-
-/// An input or output as a model's file declares it.
-#[derive(Clone, Debug, serde::Serialize)]
-pub struct Declaration {
-    /// Its name.
-    pub name: String,
-    /// `None` for a type that no plan holds.
-    pub dtype: Option<Dtype>,
-    /// `None` if the rank is unknown; a `None` dimension is symbolic.
-    pub shape: Option<Vec<Option<usize>>>,
-    /// The shape, for people.
-    #[serde(skip)]
-    pub shape_text: String,
-}

@@ -28,8 +28,9 @@ use std::path::Path;
 
 pub use app::{Built, FIRST_DEMO_ID, Options, Recorded, Source, draft, is_demo, load};
 pub use constant::Constant;
-pub use error::{Declaration, Error};
+pub use error::Error;
 pub use manifest::devices::attach_flags;
+pub use onnx::Declared;
 pub use tickwell_bundle::Precision;
 
 /// Compiles an `app.toml` or a bare `.onnx` file, or brings a bundle up to date from the sources that it carries.
@@ -59,13 +60,4 @@ impl Compiled {
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
-}
-
-/// For tickwell's own crates. Nothing here is stable.
-#[doc(hidden)]
-pub mod internal {
-    pub use tickwell_bundle::shape::squeeze;
-    pub use tickwell_bundle::text::{self as units, quoted, shape_text, suggest};
-
-    pub use crate::{Recorded, is_demo};
 }

@@ -11,10 +11,10 @@ use tickwell_bundle::{Dtype, Scalar, limits};
 
 use super::options::Recorded;
 use super::pairing::{Pair, Proposal, could_feed, propose};
-use super::shape::{fit, pattern, pattern_text};
+use super::shape::{fit, pattern};
 use crate::constant::Constant;
 use crate::manifest::{ByInput, Request};
-use crate::onnx::Declared;
+use crate::onnx::{Declared, pattern_text};
 use crate::problem::{At, Problem};
 
 /// Elements in one input. Past this, no arena could hold it.
@@ -186,7 +186,7 @@ impl Binder<'_> {
                 })
                 .map(|output| format!("--state {name}={}", output.name))
                 .collect();
-            let shape = input.shape.as_deref().map_or("any shape".into(), pattern_text);
+            let shape = input.shape_text();
             let state = match candidates.is_empty() {
                 true => String::new(),
                 false => format!("if it is state, give {}; otherwise ", candidates.join(" or ")),

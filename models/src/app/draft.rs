@@ -12,7 +12,6 @@ use tickwell_bundle::shape::elements;
 use super::bind::Binder;
 use super::files::{self, Files};
 use super::pairing::could_feed;
-use super::shape::pattern_text;
 use crate::Error;
 use crate::manifest::{Request, is_plain};
 use crate::onnx::{Declared, Model};
@@ -137,7 +136,7 @@ impl Draft<'_> {
             }
             let name = key(&input.name);
             match self.binder.shape(input, self.pairs.get(&input.name), &mut Vec::new()) {
-                Ok(shape) => writeln!(text, "{name} = {shape:?} # declared as {}", declared(input))?,
+                Ok(shape) => writeln!(text, "{name} = {shape:?} # declared as {}", input.shape_text())?,
                 Err(_) => writeln!(text, "# {name} = [1, 1] # needed")?,
             }
         }
@@ -147,7 +146,7 @@ impl Draft<'_> {
     /// Left as comments, since an input that becomes state, constant or fed must not have a table.
     fn ports(&self, text: &mut String) -> fmt::Result {
         for input in self.live() {
-            writeln!(text, "\n# [input.{}] # {}", key(&input.name), declared(input))?;
+            writeln!(text, "\n# [input.{}] # {}", key(&input.name), input.shape_text())?;
             writeln!(text, "# range = [-1.0, 1.0] # a sample outside it is rejected")?;
             writeln!(
                 text,
@@ -156,7 +155,7 @@ impl Draft<'_> {
             columns(text, input)?;
         }
         for output in self.given() {
-            writeln!(text, "\n# [output.{}] # {}", key(&output.name), declared(output))?;
+            writeln!(text, "\n# [output.{}] # {}", key(&output.name), output.shape_text())?;
             writeln!(text, "# safe = 0 # what an actuator gets while there is no command; it needs one")?;
             writeln!(text, "# range = [-1.0, 1.0] # a result outside it is rejected")?;
             columns(text, output)?;
@@ -176,10 +175,6 @@ fn columns(text: &mut String, port: &Declared) -> fmt::Result {
 
 fn plain(name: &str) -> String {
     name.replace(|c| !is_plain(c), "_")
-}
-
-fn declared(port: &Declared) -> String {
-    port.shape.as_deref().map_or("any shape".into(), pattern_text)
 }
 
 /// A TOML string, in ASCII but for letters and digits.

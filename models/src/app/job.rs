@@ -17,11 +17,10 @@ use super::files::{self, Files, MANIFEST};
 use super::member::Member;
 use super::options::{Options, Pinned, Recipe, Recorded};
 use super::ports::{self, Ports};
-use super::shape::pattern_text;
 use super::wiring::Wiring;
 use super::{audio, identity, initial, lowering, ramp};
 use crate::constant::Constant;
-use crate::error::{Declaration, Error};
+use crate::error::Error;
 use crate::manifest::{ByInput, Manifest, ModelTable, Request};
 use crate::onnx::{Declared, Model, ModelError};
 use crate::problem::{At, Problem};
@@ -57,9 +56,7 @@ impl<'a> Job<'a> {
                 let mut message = problem.render(&self.label, &self.text);
                 // What was assumed is often the cause.
                 message.extend(self.notes.iter().map(|note| format!("\nnote: {note}")));
-                let declared =
-                    self.declared.map(|sides| sides.map(|side| side.iter().map(declaration).collect()));
-                Err(Error { message, declared })
+                Err(Error { message, declared: self.declared })
             }
         }
     }
@@ -251,10 +248,4 @@ fn recipe(manifest: &Manifest, members: &[Member<'_>]) -> Recipe {
     }
     let (name, precision, period_ns) = (manifest.name.clone(), manifest.precision, manifest.tick.period_ns);
     Recipe { name, state, shapes, constants, precision, period_ns }
-}
-
-fn declaration(declared: &Declared) -> Declaration {
-    let Declared { name, dtype, shape, .. } = declared;
-    let shape_text = shape.as_deref().map_or("unknown".into(), pattern_text);
-    Declaration { name: name.clone(), dtype: *dtype, shape: shape.clone(), shape_text }
 }

@@ -9,10 +9,10 @@ use tickwell_bundle::text::shape_text;
 
 use super::bind::Feed;
 use super::member::Member;
-use super::shape::{fit, pattern, pattern_text};
+use super::shape::{fit, pattern};
 use super::wiring::{Inlet, Source, Step, Wiring};
 use crate::graph::{self, Refusal, Value, require};
-use crate::onnx::{Argument, Declared, ModelError};
+use crate::onnx::{Argument, Declared, ModelError, pattern_text};
 use crate::problem::{At, Problem};
 use crate::program::{Program, Slot};
 use crate::stages::{Kind, Signal, recall};

@@ -1,7 +1,6 @@
 //! Matches the rows of a recording to the shapes that a model declares.
 
 use tickwell_bundle::shape::squeeze;
-use tickwell_bundle::text::shape_text;
 
 /// A declared shape; `None` is a symbolic dimension.
 pub(super) type Pattern = [Option<usize>];
@@ -34,12 +33,6 @@ pub(super) fn compatible(a: Option<&Pattern>, b: Option<&Pattern>) -> bool {
 
 pub(super) fn pattern(shape: &[usize]) -> Vec<Option<usize>> {
     shape.iter().copied().map(Some).collect()
-}
-
-/// As `--shape` spells it, with `?` for a symbolic dimension.
-pub(super) fn pattern_text(pattern: &Pattern) -> String {
-    let sizes: Vec<String> = pattern.iter().map(|size| size.map_or("?".into(), |n| n.to_string())).collect();
-    shape_text(&sizes)
 }
 
 #[cfg(test)]

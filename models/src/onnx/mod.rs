@@ -23,7 +23,8 @@ use std::collections::BTreeMap;
 
 use tickwell_bundle::Dtype;
 
-pub(crate) use self::model::{Argument, Declared, Model, ModelError};
+pub use self::model::Declared;
+pub(crate) use self::model::{Argument, Model, ModelError, pattern_text};
 use crate::graph::{Graph, Value};
 
 impl Model {

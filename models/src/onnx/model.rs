@@ -17,14 +17,30 @@ pub(crate) struct Model {
 }
 
 /// An input or output as the file declares it.
-pub(crate) struct Declared {
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Declared {
+    /// The model's name for it.
     pub name: String,
     /// `None` for a type that no plan can hold; it can still be pinned or left unread.
     pub dtype: Option<Dtype>,
     /// `None` if even the rank is unknown; a `None` dimension is symbolic.
     pub shape: Option<Vec<Option<usize>>>,
     /// Whether any output depends on it. An input that is not read needs no feed.
+    #[serde(skip)]
     pub read: bool,
+}
+
+impl Declared {
+    /// Its shape, for people.
+    pub fn shape_text(&self) -> String {
+        self.shape.as_deref().map_or("any shape".into(), pattern_text)
+    }
+}
+
+/// As `--shape` spells it, with `?` for a symbolic dimension.
+pub(crate) fn pattern_text(pattern: &[Option<usize>]) -> String {
+    let sizes: Vec<String> = pattern.iter().map(|size| size.map_or("?".into(), |n| n.to_string())).collect();
+    tickwell_bundle::text::shape_text(&sizes)
 }
 
 /// What an input is given.

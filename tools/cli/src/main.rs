@@ -1,6 +1,7 @@
 //! The tickwell command. `docs/cli.md` is its manual.
 
 mod accuracy;
+mod allocator;
 mod commands;
 mod failure;
 mod footprint;
@@ -11,15 +12,17 @@ mod watch;
 
 use std::process::ExitCode;
 
+use allocator::RefusingAllocator;
 use clap::Parser;
 use failure::{Failure, Result};
 use output::{note, out, warning};
 use tickwell_runtime::CountingAllocator;
 
 #[global_allocator]
-static ALLOCATOR: CountingAllocator = CountingAllocator::new();
+static ALLOCATOR: CountingAllocator<RefusingAllocator> = CountingAllocator::wrapping(RefusingAllocator);
 
 fn main() -> ExitCode {
+    allocator::return_large_blocks();
     tickwell_board::report_to(|level, text| match level {
         tickwell_board::Level::Note => note!("note: {text}"),
         tickwell_board::Level::Warning => output::warn_each_time(text),

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::json;
 use tickwell_bundle::text::{duration_text, shape_text, size_text};
 use tickwell_bundle::{Bounds, Bundle, Dtype, Meaning, ModelId, Port, Precision, Values};
-use tickwell_models::Declaration;
+use tickwell_models::Declared;
 use tickwell_recordings::ReadFlags;
 use tickwell_runtime::worst_case;
 use tickwell_store::memory::WorstCase;
@@ -51,9 +51,9 @@ struct Report<'a> {
     precision: Precision,
     period_ns: Option<u64>,
     budget_ns: Option<u64>,
-    inputs: Vec<Tensor<'a>>,
-    outputs: Vec<Tensor<'a>>,
-    state: Vec<Tensor<'a>>,
+    inputs: Vec<Entry<'a>>,
+    outputs: Vec<Entry<'a>>,
+    state: Vec<Entry<'a>>,
     unread: &'a [String],
     kernels: usize,
     multiply_adds: u64,
@@ -62,19 +62,19 @@ struct Report<'a> {
     accuracy: Option<Accuracy>,
 }
 
+/// An input, an output or a state tensor.
 #[derive(Serialize)]
-struct Tensor<'a> {
-    name: &'a str,
-    dtype: Dtype,
-    shape: &'a [usize],
+struct Entry<'a> {
+    #[serde(flatten)]
+    tensor: &'a tickwell_bundle::Tensor,
     #[serde(skip_serializing_if = "Option::is_none")]
     fed_by: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     range: Option<&'a Bounds>,
     #[serde(skip_serializing_if = "Option::is_none")]
     safe: Option<&'a Values>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    keep: Option<bool>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    keep: bool,
     #[serde(flatten)]
     meaning: Option<&'a Meaning>,
 }
@@ -113,10 +113,9 @@ struct Memory {
     bundle_bytes: u64,
 }
 
-impl<'a> Tensor<'a> {
+impl<'a> Entry<'a> {
     fn new(port: &'a Port) -> Self {
-        let tickwell_bundle::Tensor { name, dtype, shape } = &port.tensor;
-        Self { name, dtype: *dtype, shape, fed_by: None, range: None, safe: None, keep: None, meaning: None }
+        Self { tensor: &port.tensor, fed_by: None, range: None, safe: None, keep: false, meaning: None }
     }
 
     fn row(&self) -> Row {
@@ -125,21 +124,26 @@ impl<'a> Tensor<'a> {
             .range
             .map(|range| format!("from {} to {}", values_text(&range.low), values_text(&range.high)));
         let safe = self.safe.map(|safe| format!("safe at {}", values_text(safe)));
-        let keep = (self.keep == Some(true)).then(|| "kept".into());
+        let keep = self.keep.then(|| "kept".into());
         let meaning = self.meaning.into_iter().flat_map(meaning_texts);
         let remarks: Vec<String> = meaning.chain([fed_by, range, safe, keep]).flatten().collect();
-        [self.name.into(), dtype_text(Some(self.dtype)).into(), shape_text(self.shape), remarks.join(", ")]
+        [
+            self.tensor.name.clone(),
+            self.tensor.dtype.to_string(),
+            shape_text(&self.tensor.shape),
+            remarks.join(", "),
+        ]
     }
 }
 
 impl<'a> Report<'a> {
     fn new(bundle: &'a Bundle, accuracy: Option<Accuracy>) -> Result<Self> {
         let (app, kernels) = (bundle.app(), bundle.kernels()?);
-        let state = |state: &'a tickwell_bundle::State| Tensor {
+        let state = |state: &'a tickwell_bundle::State| Entry {
             fed_by: Some(&state.fed_by),
             range: state.range.as_ref(),
-            keep: Some(state.keep),
-            ..Tensor::new(&state.port)
+            keep: state.keep,
+            ..Entry::new(&state.port)
         };
         let recall = |settings| worst_case(settings).map(|worst_case| Recall { settings, worst_case });
         Ok(Self {
@@ -153,20 +157,16 @@ impl<'a> Report<'a> {
             inputs: app
                 .inputs
                 .iter()
-                .map(|i| Tensor {
-                    range: i.range.as_ref(),
-                    meaning: Some(&i.meaning),
-                    ..Tensor::new(&i.port)
-                })
+                .map(|i| Entry { range: i.range.as_ref(), meaning: Some(&i.meaning), ..Entry::new(&i.port) })
                 .collect(),
             outputs: app
                 .outputs
                 .iter()
-                .map(|o| Tensor {
+                .map(|o| Entry {
                     safe: o.safe.as_ref(),
                     range: o.range.as_ref(),
                     meaning: Some(&o.meaning),
-                    ..Tensor::new(&o.port)
+                    ..Entry::new(&o.port)
                 })
                 .collect(),
             state: app.state.iter().map(state).collect(),
@@ -191,7 +191,7 @@ impl<'a> Report<'a> {
             None => out!("rate      none; live pace needs --rate HZ"),
         }
         self.budget_ns.iter().for_each(|&budget| out!("budget    {}", duration_text(budget)));
-        let rows = |tensors: &[Tensor<'_>]| tensors.iter().map(Tensor::row).collect();
+        let rows = |tensors: &[Entry<'_>]| tensors.iter().map(Entry::row).collect();
         print_table(&[
             ("inputs", rows(&self.inputs)),
             ("outputs", rows(&self.outputs)),
@@ -224,8 +224,10 @@ fn print_refused(error: &tickwell_models::Error, as_json: bool) {
             json!({"compiles": false, "error": error.to_string(), "inputs": side(0), "outputs": side(1)})
         );
     }
-    let row =
-        |port: &Declaration| [&port.name, dtype_text(port.dtype), &port.shape_text, ""].map(String::from);
+    let row = |port: &Declared| {
+        [port.name.as_str(), port.dtype.map_or("other", Dtype::name), &port.shape_text(), ""]
+            .map(String::from)
+    };
     if let Some([inputs, outputs]) = declared {
         print_table(&[
             ("inputs", inputs.iter().map(row).collect()),
@@ -253,10 +255,6 @@ fn print_table(groups: &[(&str, Vec<Row>)]) {
             );
         }
     }
-}
-
-fn dtype_text(dtype: Option<Dtype>) -> &'static str {
-    dtype.map_or("other", Dtype::name)
 }
 
 fn meaning_texts(meaning: &Meaning) -> [Option<String>; 4] {

@@ -1,0 +1,87 @@
+//! Turns a lack of memory into a refusal that names the amount, wherever in the command it happens.
+//!
+//! Rust aborts when an allocation fails. Linux also grants memory that it does not have, and later kills whoever
+//! touches it. So as the heap grows, the kernel is asked first whether there is room.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::io::{Cursor, Write};
+
+use tickwell_disk::ram;
+
+/// How far a thread may grow the heap between two questions to the kernel.
+const STRIDE: usize = 8 << 20;
+
+thread_local! {
+    /// Bytes that this thread has taken since it last asked, less those that it gave back.
+    static GROWTH: Cell<usize> = const { Cell::new(0) };
+}
+
+pub struct RefusingAllocator;
+
+/// Has large blocks go back to the kernel when they are freed. glibc otherwise keeps those of up to 32 MB, such as a
+/// model's weights once they have been packed.
+pub fn return_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: this sets numbers that the allocator reads, and takes its lock to do so.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
+}
+
+/// Makes `allocate` take `bytes` more, or else ends the process.
+fn take(bytes: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
+    GROWTH.set(GROWTH.get().saturating_add(bytes));
+    if GROWTH.get() >= STRIDE {
+        // Asking allocates a little, which must not ask again.
+        GROWTH.set(0);
+        if ram::available().is_some_and(|free| free < bytes.saturating_add(STRIDE) as u64) {
+            refuse(bytes.saturating_add(STRIDE));
+        }
+    }
+    let block = allocate();
+    if block.is_null() {
+        refuse(bytes);
+    }
+    block
+}
+
+/// Nothing here allocates.
+fn refuse(bytes: usize) -> ! {
+    let (more, mut message) = (bytes.div_ceil(1 << 20), Cursor::new([0; 256]));
+    _ = writeln!(
+        message,
+        "error: short of memory: this needs at least {more} MiB more than it could get\n\
+         help: free some memory, raise the limit (`ulimit -v`, or the control group's), or use a smaller model"
+    );
+    // SAFETY: the buffer holds that many bytes. `_exit` runs no destructor, so no lock of the caller's is needed.
+    unsafe {
+        libc::write(libc::STDERR_FILENO, message.get_ref().as_ptr().cast(), message.position() as usize);
+        libc::_exit(1)
+    }
+}
+
+// SAFETY: every block comes from `System` and goes back to it unchanged, and nothing here unwinds.
+unsafe impl GlobalAlloc for RefusingAllocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        take(layout.size(), || unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        take(layout.size(), || unsafe { System.alloc_zeroed(layout) })
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller's promises are passed on.
+        take(size.saturating_sub(layout.size()), || unsafe { System.realloc(block, layout, size) })
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        GROWTH.set(GROWTH.get().saturating_sub(layout.size()));
+        // SAFETY: the caller's promises are passed on.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
