@@ -3,6 +3,8 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use tickwell_bundle::Scalar;
+
 use crate::guardian::SafeWrite;
 
 /// An open sensor. It has a thread of its own, so it may block and allocate.
@@ -48,6 +50,11 @@ pub(crate) trait Source: Send {
     /// Returns within some tens of milliseconds, whether or not there is a sample.
     fn read(&mut self, values: &mut [f32]) -> io::Result<Reading>;
 
+    /// A value of the last sample with all its digits, if it came as an integer.
+    fn integer(&self, _index: usize) -> Option<i64> {
+        None
+    }
+
     /// When the last sample reached the machine, if it may have waited there.
     fn arrival(&self) -> Option<Instant> {
         None
@@ -58,6 +65,13 @@ pub(crate) trait Source: Send {
 pub(crate) trait Target: Send {
     /// A command has the time of its tick, and a safe value has none.
     fn write(&mut self, time: Option<Duration>, values: &[f32]) -> io::Result<()>;
+
+    /// As [`Self::write`], for a command with an integer that a float would round.
+    fn write_exactly(&mut self, _values: &[Scalar]) -> io::Result<()> {
+        Err(io::Error::other(
+            "it takes 32-bit floats, which would round an integer output; send that as text",
+        ))
+    }
 
     /// As [`ActuatorDriver::safe_write`].
     fn safe_write(&self, safe: &[f32]) -> io::Result<Option<SafeWrite>>;

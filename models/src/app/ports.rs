@@ -153,11 +153,17 @@ fn stated_range(tables: &[PortTable], port: &Port) -> Result<Option<Bounds>, Pro
 }
 
 fn bounds(Range { low, high }: &Range, port: &Port) -> Result<Bounds, Problem> {
-    let side = |side: &At<Constant>| {
+    // Bounds are 32-bit floats. Those of an integer port round outwards, so that they refuse nothing within them.
+    let side = |side: &At<Constant>, outwards: fn(f32) -> f32| {
+        let bound = |value: f64| {
+            let near = value as f32;
+            let is_inside = (f64::from(near) - value) * f64::from(outwards(0.0)) < 0.0;
+            if is_inside && !port.dtype.is_float() { outwards(near) } else { near }.clamp(f32::MIN, f32::MAX)
+        };
         let values = side.tile(&port.name, &port.shape)?.into_iter();
-        Ok::<_, Problem>(Values(values.map(|value| (value as f32).clamp(f32::MIN, f32::MAX)).collect()))
+        Ok::<_, Problem>(Values(values.map(bound).collect()))
     };
-    let bounds = Bounds { low: side(low)?, high: side(high)? };
+    let bounds = Bounds { low: side(low, f32::next_down)?, high: side(high, f32::next_up)? };
     for index in 0..bounds.low.0.len().max(bounds.high.0.len()) {
         let (least, most) = (bounds.low.at(index), bounds.high.at(index));
         if least > most {

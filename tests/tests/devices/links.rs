@@ -2,6 +2,9 @@
 
 use std::fs;
 
+use tickwell_tests::Sandbox;
+use tickwell_tests::onnx::{DataType, Graph};
+
 use crate::support::{Live, SAFE, Wire, eventually, make_pipe, socket, summing};
 
 #[test]
@@ -18,6 +21,28 @@ fn udp_stays_on_loopback_and_carries_a_sample_a_line() {
     run.wait().ok();
     let mut buffer = [0; 64];
     for expected in ["-1.0\n", "1.0\n", "3.0\n", "7.0\n", "-1.0\n"] {
+        let len = ours.recv(&mut buffer).unwrap();
+        assert_eq!(&buffer[..len], expected.as_bytes());
+    }
+}
+
+#[test]
+fn text_carries_every_digit_of_an_integer_up_to_the_end_of_its_range() {
+    let (sandbox, (ours, our_port), (_, port)) = (Sandbox::new(), socket(), socket());
+    let graph = Graph::default().typed_input("n", DataType::Int64, &[1]).node("Neg", &["n"], &["y"]);
+    sandbox.write("m.onnx", graph.typed_output("y", DataType::Int64, &[1]).bytes());
+    let ports = "[input.n]\nrange = [0, 1798600000123456789]\n[output.y]\nsafe = 0";
+    sandbox.write("app.toml", format!("name = 'a'\n[model.m]\nfile = 'm.onnx'\n{ports}"));
+    let run = Live::start(
+        &sandbox,
+        &format!("--sensor udp:{port} --actuator udp:{our_port},timeout=60s --ticks 2"),
+    );
+    for datagram in ["16777217", "1.6777217e7", "1798600000123456789"] {
+        ours.send_to(datagram.as_bytes(), ("127.0.0.1", port)).unwrap();
+    }
+    run.wait().exits(0, &["not exact as an integer"]);
+    let mut buffer = [0; 64];
+    for expected in ["0.0\n", "-16777217\n", "-1798600000123456789\n", "0.0\n"] {
         let len = ours.recv(&mut buffer).unwrap();
         assert_eq!(&buffer[..len], expected.as_bytes());
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use tickwell_runtime::{Delivery, Outlet, Span};
+use tickwell_runtime::{Delivery, Outlet, Scalar, Span};
 
 use crate::driver::{OpenTarget, Target};
 use crate::guardian::Guardian;
@@ -117,10 +117,12 @@ impl Guarded {
                 if !guardian.as_mut().map_or(Ok(true), |guardian| guardian.arm(deadline))? {
                     return Ok(false);
                 }
-                for (value, (span, element)) in self.values.iter_mut().zip(&self.places) {
-                    *value = span.get(row, *element).to_f32();
+                let exact = self.places.iter().map(|(span, element)| span.get(row, *element));
+                self.values.iter_mut().zip(exact.clone()).for_each(|(value, exact)| *value = exact.to_f32());
+                match exact.clone().eq(self.values.iter().map(|&value| Scalar::from(value))) {
+                    true => target.write(Some(time), &self.values)?,
+                    false => target.write_exactly(&exact.collect::<Vec<_>>())?,
                 }
-                target.write(Some(time), &self.values)?;
             }
             Delivery::Safe => target.write(None, &self.safe)?,
         }

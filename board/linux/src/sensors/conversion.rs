@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use tickwell_bundle::devices::Sensor;
 use tickwell_bundle::units::{Dimension, Unit};
-use tickwell_bundle::{App, Dtype, Input, Port, Unfit};
+use tickwell_bundle::{App, Dtype, Input, Port};
 
 use crate::plausibility::Plausibility;
+
+/// From here on, a 32-bit float may be an integer that was rounded.
+const EXACT_INTEGERS: f32 = (1 << f32::MANTISSA_DIGITS) as f32;
 
 pub(super) struct Conversion {
     /// Each input, with the factor for the device's values.
@@ -35,16 +38,35 @@ impl Conversion {
         }
     }
 
-    pub(super) fn convert(&self, mut values: &[f32], row: &mut [f32]) -> Result<(), Unfit> {
+    /// `integer` gives the value at an index with all its digits, if the device has them.
+    pub(super) fn convert(
+        &self,
+        values: &[f32],
+        integer: impl Fn(usize) -> Option<i64>,
+        row: &mut [f32],
+    ) -> Result<(), String> {
+        let mut values = values.iter().copied().enumerate();
         for (port, factor) in &self.inputs {
-            let given =
-                values.split_off(..port.elements()).expect("the device gives a value for each element");
-            let (span, scaled) = (port.span(), given.iter().map(|&value| f64::from(value) * factor));
-            match span.dtype {
-                Dtype::F32 => {
-                    row[span.words()].iter_mut().zip(scaled).for_each(|(to, value)| *to = value as f32)
-                }
-                _ => scaled.enumerate().try_for_each(|(at, value)| span.set(row, at, value.into()))?,
+            let span = port.span();
+            let given = values.by_ref().take(span.elements);
+            if span.dtype == Dtype::F32 {
+                let scaled = given.map(|(_, value)| (f64::from(value) * factor) as f32);
+                row[span.words()].iter_mut().zip(scaled).for_each(|(to, value)| *to = value);
+                continue;
+            }
+            for (at, (index, value)) in given.enumerate() {
+                let value = match integer(index).filter(|_| *factor == 1.0) {
+                    Some(whole) => whole.into(),
+                    None if span.dtype.is_float() || value.abs() < EXACT_INTEGERS => {
+                        (f64::from(value) * factor).into()
+                    }
+                    None => {
+                        return Err(format!(
+                            "{value:?} is not exact as an integer; send it as text, in digits"
+                        ));
+                    }
+                };
+                span.set(row, at, value).map_err(|unfit| unfit.to_string())?;
             }
         }
         Ok(())

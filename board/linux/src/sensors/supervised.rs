@@ -117,7 +117,8 @@ impl Supervised {
 
     /// Fills `row` with the sample that was read, and gives its time unless it is withheld.
     fn accept(&mut self, stamp: Option<i128>, row: &mut [f32]) -> Result<Option<Duration>, String> {
-        if let Err(unfit) = self.conversion.convert(&self.values, row) {
+        let integer = |index| self.source.as_ref()?.integer(index);
+        if let Err(unfit) = self.conversion.convert(&self.values, integer, row) {
             self.skip(&format!("a value that its input cannot hold ({unfit})"));
             return Ok(None);
         }

@@ -14,6 +14,11 @@ pub(crate) trait Decoder: Send {
     /// Reads from the start of `bytes`, and says how many it is done with. It must take some before
     /// they grow beyond a bound of its own. `is_last` says that no more belong with them.
     fn next(&mut self, bytes: &[u8], is_last: bool, values: &mut [f32]) -> (usize, Reading);
+
+    /// As [`Source::integer`].
+    fn integer(&self, _index: usize) -> Option<i64> {
+        None
+    }
 }
 
 pub(super) struct Reader {
@@ -37,6 +42,10 @@ impl Reader {
 }
 
 impl Source for Reader {
+    fn integer(&self, index: usize) -> Option<i64> {
+        self.decoder.integer(index)
+    }
+
     fn read(&mut self, values: &mut [f32]) -> io::Result<Reading> {
         let is_last = self.is_datagrams || self.has_ended;
         let (used, reading) = self.decoder.next(&self.bytes[self.used..], is_last, values);

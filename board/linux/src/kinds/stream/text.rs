@@ -20,24 +20,33 @@ pub(super) struct Lines {
     is_midway: bool,
     /// How many bytes are known to hold no line end.
     searched: usize,
+    /// Those values of the last sample that were written as integers.
+    integers: Vec<Option<i64>>,
 }
 
 impl Lines {
     pub(super) fn new(time: Option<&str>, is_midway: bool) -> Self {
         let unit = time.and_then(|name| units::find(name, Some(Dimension::Time)));
-        Self { unit_ns: unit.map(|unit| (unit.si * 1e9).round() as u64), is_midway, searched: 0 }
+        Self {
+            unit_ns: unit.map(|unit| (unit.si * 1e9).round() as u64),
+            is_midway,
+            searched: 0,
+            integers: Vec::new(),
+        }
     }
 
     /// Fills `values` from `cells`, and gives their time if they have one.
-    fn numbers(&self, cells: &[&str], decimal_comma: bool, values: &mut [f32]) -> Option<Option<i128>> {
+    fn numbers(&mut self, cells: &[&str], decimal_comma: bool, values: &mut [f32]) -> Option<Option<i128>> {
+        self.integers.clear();
         for (value, cell) in values.iter_mut().zip(&cells[usize::from(self.unit_ns.is_some())..]) {
             *value = number(cell, decimal_comma)? as f32;
+            self.integers.push(cell.parse().ok());
         }
         let Some(unit_ns) = self.unit_ns else { return Some(None) };
         Some(Some(Stamp::parse(cells[0], decimal_comma)?.nanoseconds(unit_ns)))
     }
 
-    fn line(&self, bytes: &[u8], values: &mut [f32]) -> Reading {
+    fn line(&mut self, bytes: &[u8], values: &mut [f32]) -> Reading {
         let text = String::from_utf8_lossy(bytes);
         let line = text.trim_start_matches('\u{feff}').trim();
         if line.starts_with('#') || line.trim_matches([',', ';']).is_empty() {
@@ -74,6 +83,10 @@ impl Lines {
 }
 
 impl Decoder for Lines {
+    fn integer(&self, index: usize) -> Option<i64> {
+        *self.integers.get(index)?
+    }
+
     fn next(&mut self, bytes: &[u8], is_last: bool, values: &mut [f32]) -> (usize, Reading) {
         let end = bytes[self.searched..].iter().position(|byte| matches!(byte, b'\n' | b'\r'));
         let (len, has_ended) = end.map_or((bytes.len(), is_last), |end| (self.searched + end, true));

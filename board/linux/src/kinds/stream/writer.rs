@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
+use tickwell_bundle::Scalar;
 use tickwell_drivers::frame;
 
 use super::link::Sender;
@@ -34,6 +35,16 @@ impl Target for Writer {
     fn write(&mut self, time: Option<Duration>, values: &[f32]) -> io::Result<()> {
         encode(self.is_text, time, values, &mut self.bytes)?;
         self.sender.send(&self.bytes)
+    }
+
+    fn write_exactly(&mut self, values: &[Scalar]) -> io::Result<()> {
+        if !self.is_text {
+            return Err(io::Error::other(
+                "frames hold 32-bit floats, which would round an integer output; use text",
+            ));
+        }
+        let cells: Vec<String> = values.iter().map(Scalar::to_string).collect();
+        self.sender.send((cells.join(",") + "\n").as_bytes())
     }
 
     fn safe_write(&self, safe: &[f32]) -> io::Result<Option<SafeWrite>> {
