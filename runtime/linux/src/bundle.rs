@@ -8,8 +8,8 @@ use std::{env, fmt};
 use tickwell_bundle::{App, KernelInfo, Port, SharedPlan};
 use tickwell_plan::Isa;
 
+use crate::error::{Error, ErrorKind};
 use crate::sys::memory::Pages;
-use crate::{Error, ErrorKind};
 
 /// A compiled app, as `tickwell compile` writes it. Clones share the weights.
 #[derive(Clone)]
@@ -31,12 +31,14 @@ impl Bundle {
     /// Reads and checks a bundle file.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        load(tickwell_bundle::Bundle::open(path).map_err(|error| Error::at(ErrorKind::Bundle, path, error))?)
+        Self::try_from(
+            tickwell_bundle::Bundle::open(path).map_err(|error| Error::at(ErrorKind::Bundle, path, error))?,
+        )
     }
 
     /// Checks and copies the bytes of a bundle file, such as those from `include_bytes!`.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Error> {
-        load(
+        Self::try_from(
             tickwell_bundle::Bundle::from_bytes(bytes)
                 .map_err(|error| Error::new(ErrorKind::Bundle, error))?,
         )
@@ -111,19 +113,23 @@ impl fmt::Debug for Bundle {
     }
 }
 
-/// Makes a checked bundle ready to run. They share the plan.
-pub fn load(bundle: tickwell_bundle::Bundle) -> Result<Bundle, Error> {
-    let app = bundle.app().clone();
-    Ok(Bundle(Arc::new(Loaded {
-        plan: bundle.shared_plan(),
-        isa: chosen_isa()?,
-        initial_state: bundle.initial_state(),
-        kernels_json: bundle.kernels_json().unwrap_or_default(),
-        inputs: app.inputs.iter().map(|input| input.port.clone()).collect(),
-        outputs: app.outputs.iter().map(|output| output.port.clone()).collect(),
-        state: app.state.iter().map(|state| state.port.clone()).collect(),
-        app,
-    })))
+impl TryFrom<tickwell_bundle::Bundle> for Bundle {
+    type Error = Error;
+
+    /// Makes a checked bundle ready to run. They share the plan.
+    fn try_from(bundle: tickwell_bundle::Bundle) -> Result<Self, Error> {
+        let app = bundle.app().clone();
+        Ok(Bundle(Arc::new(Loaded {
+            plan: bundle.shared_plan(),
+            isa: chosen_isa()?,
+            initial_state: bundle.initial_state(),
+            kernels_json: bundle.kernels_json().unwrap_or_default(),
+            inputs: app.inputs.iter().map(|input| input.port.clone()).collect(),
+            outputs: app.outputs.iter().map(|output| output.port.clone()).collect(),
+            state: app.state.iter().map(|state| state.port.clone()).collect(),
+            app,
+        })))
+    }
 }
 
 pub(crate) fn pages<T: bytemuck::Pod>(len: usize, purpose: &str) -> Result<Pages<T>, Error> {

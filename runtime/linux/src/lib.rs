@@ -25,7 +25,7 @@ mod handle;
 mod io;
 mod memory;
 mod options;
-mod profile;
+pub mod profile;
 mod queue;
 mod record;
 mod rules;
@@ -49,40 +49,8 @@ pub use stepper::Stepper;
 pub use summary::{ActuatorReport, Guarantees, Percentiles, SensorReport, Summary};
 pub use sys::heap::CountingAllocator;
 pub use sys::memory::set_unused_by_ticks;
-pub use sys::sched::shield_thread;
+pub use sys::sched::{shield_thread, stop_signals};
 pub use tickwell_bundle::{Dtype, Element, Port, Scalar, Span, Tensor, Unfit, ViewError, f16};
 pub use tickwell_store::{OnMismatch, StoreReport};
 pub use tickwell_tick::Fault;
 pub use trace::{SpanProbe, doctor};
-
-/// For tickwell's own crates. Anything here may change in any release.
-#[doc(hidden)]
-pub mod internal {
-    pub use crate::bundle::load;
-    pub use crate::profile::{Roofs, kernel_times, roofs};
-    pub use crate::record::{Replayed, recorded_inputs, replay};
-    pub use crate::sys::sched::is_ignored;
-    pub use tickwell_control::{Listener, Look, Reply, Request, Status, Values, ask, connect, socket_for};
-    pub use tickwell_log::previous as previous_record;
-
-    /// What an app has learned.
-    pub mod memory {
-        pub use tickwell_control::memory::{change, refresh};
-        pub use tickwell_store::memory::*;
-
-        pub use crate::memory::worst_case;
-    }
-
-    /// The store.
-    pub mod store {
-        pub use tickwell_store::*;
-    }
-
-    /// The trace's format, and the board's settings.
-    pub mod trace {
-        pub use tickwell_log::trace::*;
-
-        pub use crate::trace::SpanProbe;
-        pub use crate::trace::doctor::{survey, tick_cpu};
-    }
-}

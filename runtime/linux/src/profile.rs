@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use crate::bundle::Bundle;
 use crate::engine::Engine;
-use crate::{Bundle, Error};
+use crate::error::Error;
 
 /// Enough for a steady median.
 const MAX_TICKS: usize = 1000;
@@ -44,6 +45,7 @@ fn best_rate(work: impl Fn() -> usize) -> f64 {
 /// `rows` of inputs are fed round and round.
 pub fn kernel_times(bundle: &Bundle, rows: &[Vec<f32>], length: Duration) -> Result<Vec<u64>, Error> {
     let (mut engine, plan) = (Engine::new(bundle)?, &bundle.0.plan);
+    engine.memories.fill();
     engine.warm_up();
     let (mut samples, began) = (vec![Vec::new(); plan.kernels()], Instant::now());
     let (mut marks, mut clock) = (Vec::with_capacity(plan.kernels() + 2), Vec::new());

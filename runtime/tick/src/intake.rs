@@ -72,12 +72,20 @@ pub struct Intake {
     behind_at_ns: u64,
     by_stamp: Grid,
     by_arrival: Grid,
+    /// Whether a sample was surplus since the last tick, and before each of the two last ticks, newest first.
+    surplus: [bool; 3],
 }
 
 impl Intake {
     /// One that has seen no sample.
     pub fn new(rules: IntakeRules) -> Self {
-        Self { rules, behind_at_ns: 0, by_stamp: Grid::default(), by_arrival: Grid::default() }
+        Self {
+            rules,
+            behind_at_ns: 0,
+            by_stamp: Grid::default(),
+            by_arrival: Grid::default(),
+            surplus: [false; 3],
+        }
     }
 
     /// Judges the oldest sample that waits. Unless it is to wait, the next offer must be the one after it.
@@ -87,9 +95,12 @@ impl Intake {
             return Admission::Late;
         }
         let Some(period_ns) = self.rules.period_ns else { return Admission::Run };
+        // What a fast sensor sends after a pause is no burst of samples that were held back.
+        let is_fast = self.surplus[1] && self.surplus[2];
+        let burst_ns = if is_fast { period_ns / 8 } else { BURST_NS.max(period_ns / 2) };
         let (grid, sample_ns, at_ns, credit_ns) = match (offer.stamp_ns, offer.arrival_ns) {
             (Some(stamp_ns), _) => (&mut self.by_stamp, stamp_ns, stamp_ns, period_ns / 2),
-            (_, Some(arrival_ns)) => (&mut self.by_arrival, arrival_ns, now_ns, BURST_NS.max(period_ns / 2)),
+            (_, Some(arrival_ns)) => (&mut self.by_arrival, arrival_ns, now_ns, burst_ns),
             (None, None) => return Admission::Run,
         };
         let is_due = grid.take(sample_ns, at_ns, period_ns, credit_ns);
@@ -98,6 +109,8 @@ impl Intake {
             return Admission::Wait;
         }
         grid.last_sample_ns = sample_ns;
+        let [since, last, before] = self.surplus;
+        self.surplus = if is_due { [false, since, last] } else { [true, last, before] };
         if is_due { Admission::Run } else { Admission::Surplus }
     }
 
@@ -166,6 +179,13 @@ mod tests {
                 assert!(start.abs_diff(grid) <= step as u64 && start - arrival <= 20, "{step}: {start}");
             }
         }
+    }
+
+    #[test]
+    fn a_fast_sensor_does_not_make_up_for_a_pause() {
+        let ticks =
+            ticks(AT_50_HZ, false, &every(2), |start| if (1500..1520).contains(&start) { 60 } else { 0 });
+        assert!(ticks.windows(2).all(|pair| pair[1].0 - pair[0].0 >= 18), "{ticks:?}");
     }
 
     #[test]

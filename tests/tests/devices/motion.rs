@@ -124,8 +124,8 @@ fn an_output_beyond_its_range_is_never_sent_and_frames_mark_the_safe_value() {
     make_pipe(&sandbox, "out");
     let mut out = Wire::pipe(&sandbox, "out", false);
     let line = "run app.toml --sensor stdin,time=ns --actuator pipe:out,format=frames,timeout=600s";
-    Outcome::from(piped(&sandbox, line, b"0,-1\n10,7\n20,5\n"))
-        .exits(0, &["an output is out of range (y[0] is 6.0)"]);
+    let summary = Outcome::from(piped(&sandbox, line, b"0,-1\n10,7\n20,5\n")).ok().stdout;
+    assert!(summary.contains("an output is out of range (y[0] is 6.0)"), "{summary}");
     let sent = [(0, SAFE), (1, -1.0), (0, SAFE), (20, 5.0), (0, SAFE)];
     assert_eq!(out.received(), sent.map(|(time_ns, value)| frame(time_ns, &[value])).concat());
 }
@@ -162,7 +162,7 @@ fn what_arrived_during_a_stall_never_becomes_a_command() {
                 message => assert_ne!(message, b"2.0\n", "{link}"),
             }
         }
-        run.stop().exits(0, &["samples dropped"]);
+        assert!(run.stop().stdout.contains("samples dropped"));
     }
 }
 

@@ -73,7 +73,7 @@ struct Side {
 
 impl Side {
     fn new(bundle: &Bundle, recording: &Recording) -> Result<Self> {
-        let (app, loaded) = (bundle.app(), tickwell_runtime::internal::load(bundle.clone())?);
+        let (app, loaded) = (bundle.app(), tickwell_runtime::Bundle::try_from(bundle.clone())?);
         let ports = app.outputs.iter().map(|output| output.port.clone()).collect();
         Ok(Self {
             stepper: Stepper::new(&loaded)?,

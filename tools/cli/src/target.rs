@@ -60,7 +60,7 @@ impl Loaded {
     /// The bundle, ready to run.
     pub fn runtime(&self) -> Result<tickwell_runtime::Bundle> {
         crate::footprint::shrink();
-        Ok(tickwell_runtime::internal::load(self.bundle.clone())?)
+        Ok(tickwell_runtime::Bundle::try_from(self.bundle.clone())?)
     }
 }
 

@@ -5,10 +5,8 @@ use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use tickwell_runtime::Handle;
-use tickwell_runtime::internal::is_ignored;
 
 use crate::{note, warning};
 
@@ -16,7 +14,7 @@ const STORE_POLL: Duration = Duration::from_millis(200);
 
 /// Catches the signals that end a run. SIGHUP is one, unless the run was started to outlast it.
 pub fn stop_signals() -> io::Result<Signals> {
-    Signals::new([SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)))
+    Signals::new(tickwell_runtime::stop_signals())
 }
 
 /// Says when the store at `path` gets into trouble and when it recovers. The end of the run speaks for itself.

@@ -20,8 +20,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-
 use self::child::{Child, Liveness, STORE_IS_HELD, is_store_held, wait_for_store};
 use self::link::Order;
 use self::watchdog::Watchdog;
@@ -62,8 +60,7 @@ struct Supervisor {
 
 pub(super) fn run(site: Site) -> io::Result<()> {
     let is_stopping = Arc::new(AtomicBool::new(false));
-    let hangup = (!tickwell_runtime::internal::is_ignored(SIGHUP)).then_some(SIGHUP);
-    for signal in [SIGTERM, SIGINT].into_iter().chain(hangup) {
+    for signal in tickwell_runtime::stop_signals() {
         signal_hook::flag::register(signal, is_stopping.clone())?;
     }
     say!("firmware {} on {}", env!("CARGO_PKG_VERSION"), site.settings.board);

@@ -10,8 +10,8 @@ use tickwell_store::Checkpoint;
 use tickwell_store::memory::{Edit, EditKind, Memories, Teaching};
 
 use super::frames::{Cause, FrameBytes};
-use crate::Step;
 use crate::engine::Engine;
+use crate::io::Step;
 use crate::queue::End;
 
 pub(super) enum Content {

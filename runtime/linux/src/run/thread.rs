@@ -47,15 +47,15 @@ pub(super) struct Guards {
 
 /// Carries one value to another thread. Unlike a channel, it makes the same heap calls whichever thread
 /// comes first, so that tools that count them from outside the process see no noise.
-struct Letter<T>(OnceLock<Mutex<Option<T>>>);
+struct Oneshot<T>(OnceLock<Mutex<Option<T>>>);
 
-impl<T> Default for Letter<T> {
+impl<T> Default for Oneshot<T> {
     fn default() -> Self {
         Self(OnceLock::new())
     }
 }
 
-impl<T> Letter<T> {
+impl<T> Oneshot<T> {
     /// Only the first call counts.
     fn send(&self, value: Option<T>) {
         let _ = self.0.set(Mutex::new(value));
@@ -75,11 +75,11 @@ struct Grant {
 }
 
 #[derive(Default)]
-struct Mail {
-    grant: Letter<Result<Grant, Error>>,
-    work: Letter<Box<Ticker>>,
-    ended: Letter<thread::Result<Ended>>,
-    dismissal: Letter<()>,
+struct Channels {
+    grant: Oneshot<Result<Grant, Error>>,
+    work: Oneshot<Box<Ticker>>,
+    ended: Oneshot<thread::Result<Ended>>,
+    dismissal: Oneshot<()>,
 }
 
 /// A tick thread that waits for its work. Dropping this ends it.
@@ -87,7 +87,7 @@ struct Mail {
 /// It outlives the run's other threads. `std` keeps a tree of all threads, so the heap calls that one
 /// makes as it ends depend on how many are left.
 pub(super) struct TickThread {
-    mail: Arc<Mail>,
+    channels: Arc<Channels>,
     thread: Option<JoinHandle<()>>,
     core: Option<Core>,
 }
@@ -120,8 +120,8 @@ impl TickThread {
     }
 
     fn spawn(claim: Claim) -> Result<(Self, Grant), Error> {
-        let mail = Arc::new(Mail::default());
-        let theirs = mail.clone();
+        let channels = Arc::new(Channels::default());
+        let theirs = channels.clone();
         let builder = thread::Builder::new().name("tick".into()).stack_size(4 * memory::STACK_BYTES);
         let thread = builder.spawn(move || {
             let grant = claim.make();
@@ -134,15 +134,15 @@ impl TickThread {
             theirs.ended.send(Some(guards.map(|guards| (ticker, guards))));
             theirs.dismissal.wait();
         });
-        let started = Self { thread: Some(thread.map_err(Error::no_thread)?), mail, core: None };
-        let grant = started.mail.grant.wait().expect("the thread sends its grant")?;
+        let started = Self { thread: Some(thread.map_err(Error::no_thread)?), channels, core: None };
+        let grant = started.channels.grant.wait().expect("the thread sends its grant")?;
         Ok((started, grant))
     }
 
     /// Runs the loop to its end, once.
     pub(super) fn run(&self, ticker: Box<Ticker>) -> Ended {
-        self.mail.work.send(Some(ticker));
-        let ended = self.mail.ended.wait().expect("the thread runs once");
+        self.channels.work.send(Some(ticker));
+        let ended = self.channels.ended.wait().expect("the thread runs once");
         let (ticker, mut guards) = ended.unwrap_or_else(|panic| resume_unwind(panic));
         if let Some(log) = guards.fault_log.take() {
             guards.kernel_page_faults =
@@ -155,8 +155,8 @@ impl TickThread {
 
 impl Drop for TickThread {
     fn drop(&mut self) {
-        self.mail.work.send(None);
-        self.mail.dismissal.send(None);
+        self.channels.work.send(None);
+        self.channels.dismissal.send(None);
         let _ = self.thread.take().map(JoinHandle::join);
     }
 }

@@ -22,7 +22,10 @@ pub(crate) struct Core {
 }
 
 fn name(cpu: usize, seat: usize) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("tickwell/cpu/{cpu}/{seat}"))
+    // On the stack, so that the tick thread's calls to the heap do not depend on what else is running.
+    let name: heapless::String<64> =
+        heapless::format!("tickwell/cpu/{cpu}/{seat}").map_err(io::Error::other)?;
+    SocketAddr::from_abstract_name(name.as_bytes())
 }
 
 /// How many runs have their tick threads on `cpu`.

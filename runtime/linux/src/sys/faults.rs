@@ -4,7 +4,8 @@
 //! a touch of one like any other fault. So a perf event notes the address of each fault. It is the thread's
 //! own if that page had not been made ready when the count began. Where perf events are forbidden, all are.
 
-use std::fs::{self, File};
+use std::fs::File;
+use std::io::Read;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
@@ -115,8 +116,11 @@ fn ready_pages() -> io::Result<Vec<Range<u64>>> {
     const OF_FILE: u64 = 1 << 61;
     const EXCLUSIVE: u64 = 1 << 56;
     let (pagemap, page_bytes) = (File::open("/proc/self/pagemap")?, page_size() as u64);
-    let (mut ready, mut entries) = (Vec::<Range<u64>>::new(), vec![0u64; 2048]);
-    for line in String::from_utf8_lossy(&fs::read("/proc/self/maps")?).lines() {
+    // Ample room, so that the thread's calls to the heap do not vary from run to run.
+    let (mut ready, mut maps) = (Vec::<Range<u64>>::with_capacity(8192), Vec::with_capacity(128 << 10));
+    File::open("/proc/self/maps")?.read_to_end(&mut maps)?;
+    let mut entries = [0u64; 2048];
+    for line in String::from_utf8_lossy(&maps).lines() {
         let mut fields = line.split([' ', '-']).map(|field| u64::from_str_radix(field, 16));
         let (Some(Ok(start)), Some(Ok(end))) = (fields.next(), fields.next()) else { continue };
         let access = line.split(' ').nth(1).unwrap_or_default();

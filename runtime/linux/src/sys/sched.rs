@@ -120,8 +120,13 @@ pub(crate) fn block_signals() -> io::Result<()> {
     })
 }
 
+/// The signals on which a program should stop its run: SIGINT, SIGTERM, and SIGHUP unless `nohup` has it ignored.
+pub fn stop_signals() -> impl Iterator<Item = libc::c_int> {
+    [libc::SIGINT, libc::SIGTERM].into_iter().chain((!is_ignored(libc::SIGHUP)).then_some(libc::SIGHUP))
+}
+
 /// Whether the process ignores `signal`, as `nohup` has it do for SIGHUP.
-pub fn is_ignored(signal: libc::c_int) -> bool {
+fn is_ignored(signal: libc::c_int) -> bool {
     // SAFETY: zero is a valid `sigaction`, and with no new action the call only writes the present one.
     unsafe {
         let mut action: libc::sigaction = mem::zeroed();

@@ -13,8 +13,11 @@ use super::doctor::survey;
 use super::reporter::Shared;
 use super::tracer::{Expectation, MARKS_PER_SLOT, Slot, SpanProbe, Tracer};
 use super::writer::Writer;
+use crate::bundle::Bundle;
+use crate::error::{Error, ErrorKind};
+use crate::options::{Options, Pace};
+use crate::summary::Summary;
 use crate::sys::clock;
-use crate::{Bundle, Error, ErrorKind, Options, Pace, Summary};
 
 /// One segment is being overwritten at any time, and the trailer may take another.
 const LEAST_SEGMENTS: u64 = 3;

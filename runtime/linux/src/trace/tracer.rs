@@ -10,7 +10,7 @@ use tickwell_plan::{Fault, Frame, Isa, Oracle, Plan};
 
 use super::reporter::Shared;
 use super::usage::UsageFiles;
-use crate::Step;
+use crate::io::Step;
 use crate::sys::clock;
 use crate::sys::memory::Pages;
 use crate::tally::Counts;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use tickwell_board::SimulatedImu;
 use tickwell_bundle::{App, Bundle};
 use tickwell_models::{FIRST_DEMO_ID, is_demo};
-use tickwell_runtime::internal::store::offline;
+use tickwell_store::offline;
 
 use super::run::Flags;
 use crate::target::{Target, Tuning};

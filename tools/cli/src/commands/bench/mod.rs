@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tickwell_bundle::text::duration_text;
 use tickwell_recordings::ReadFlags;
-use tickwell_runtime::{Options, Pace, Runner, Summary, internal};
+use tickwell_runtime::{Options, Pace, Runner, Summary, profile};
 
 use self::feed::Feed;
 use self::report::Report;
@@ -72,12 +72,12 @@ pub fn run(args: Args) -> Result {
         timed(Pace::Live, Some(ticks), Duration::MAX)
     });
     let at_rate = at_rate.transpose()?;
-    let times = internal::kernel_times(&bundle, &rows, args.seconds)?;
+    let times = profile::kernel_times(&bundle, &rows, args.seconds)?;
     let report = Report::new(
         &loaded.bundle,
         [Some(&back_to_back), at_rate.as_ref()],
         &times,
-        internal::roofs(&bundle),
+        profile::roofs(&bundle),
     )?;
 
     at_rate.as_ref().unwrap_or(&back_to_back).warnings.iter().for_each(output::warn);

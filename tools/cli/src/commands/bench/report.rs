@@ -3,7 +3,7 @@
 use serde::Serialize;
 use tickwell_bundle::text::size_text;
 use tickwell_bundle::{Bundle, KernelInfo, Precision};
-use tickwell_runtime::internal::Roofs;
+use tickwell_runtime::profile::Roofs;
 use tickwell_runtime::{Percentiles, Summary};
 
 use crate::{Result, out};
