@@ -6,8 +6,6 @@ use std::sync::{Arc, OnceLock};
 
 use tickwell_store::{Client, StoreReport};
 
-use crate::trace::Reporter;
-
 /// A flag that is raised once. What its raiser did before is visible to whoever sees it raised.
 #[derive(Debug, Default)]
 pub(crate) struct Flag(AtomicBool);
@@ -55,7 +53,6 @@ pub(crate) struct Signals {
     pub(crate) record_erasures: AtomicU64,
     /// For reports. The tick thread never looks at it.
     pub(crate) store: OnceLock<Client>,
-    pub(crate) trace: OnceLock<Reporter>,
 }
 
 /// Watches and stops a run from another thread.

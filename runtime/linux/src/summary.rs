@@ -7,7 +7,7 @@ use serde::Serialize;
 use tickwell_store::StoreReport;
 
 /// What a run did. It serialises to the JSON of `tickwell run --json`, and displays for people.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
     /// Ticks in this run, rejected ones included.

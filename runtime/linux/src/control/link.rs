@@ -9,6 +9,7 @@ use crate::bundle::Bundle;
 use crate::handle::Signals;
 use crate::queue::End;
 use crate::sys::clock;
+use crate::trace::Reporter;
 
 const ANSWER_POLL_NS: u64 = 200_000;
 
@@ -18,6 +19,7 @@ pub(super) struct Link<'a> {
     pub(super) signals: &'a Signals,
     pub(super) orders: Mutex<End<Order>>,
     pub(super) is_recorded: bool,
+    pub(super) trace: Option<Reporter>,
 }
 
 impl Link<'_> {

@@ -24,6 +24,7 @@ use crate::queue::{End, queue};
 use crate::saving;
 use crate::sys::clock;
 use crate::sys::memory::touched_floats;
+use crate::trace::Reporter;
 
 /// The most values that a look gives of one tensor, and of all outputs or all state.
 const TENSOR_VALUES: usize = 1 << 16;
@@ -69,9 +70,9 @@ impl Server {
     }
 
     /// Answers commands until the ticks end.
-    pub(crate) fn serve(self, signals: &Signals) {
+    pub(crate) fn serve(self, signals: &Signals, trace: Option<Reporter>) {
         let Self { listener, bundle, store, orders, is_recorded } = self;
-        let app = Link { bundle: &bundle, signals, orders: Mutex::new(orders), is_recorded };
+        let app = Link { bundle: &bundle, signals, orders: Mutex::new(orders), is_recorded, trace };
         let answer = |request| match request {
             Request::Look => look(&app, store.clone()),
             Request::Status => perform(&app, request),
@@ -84,7 +85,7 @@ impl Server {
 fn perform_traced(app: &Link<'_>, request: Request) -> Answer<Reply> {
     let name = serde_json::to_value(&request)?["command"].as_str().unwrap_or_default().into();
     let (at_ns, answer) = (clock::now_ns(), perform(app, request));
-    if let Some(trace) = app.signals.trace.get() {
+    if let Some(trace) = &app.trace {
         trace.report(Event::Command { at_ns, duration_ns: clock::now_ns() - at_ns, name });
     }
     answer
@@ -167,6 +168,6 @@ fn status(app: &Link<'_>, outcome: Outcome) -> Status {
         step_ns: StepTimes { max: max_step_ns },
         rewindable_ticks: depth,
         store: app.signals.store.get().map(Client::report),
-        trace: app.signals.trace.get().and_then(|trace| trace.path().to_str()).map(String::from),
+        trace: app.trace.as_ref().and_then(|trace| trace.path().to_str()).map(String::from),
     }
 }

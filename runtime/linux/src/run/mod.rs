@@ -12,7 +12,7 @@ mod thread;
 mod tick;
 
 use std::fmt;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread::{Builder, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
@@ -37,7 +37,7 @@ use crate::queue::End;
 use crate::record::{self, Writer};
 use crate::rules::sensor_rule;
 use crate::saving;
-use crate::summary::{Guarantees, Summary};
+use crate::summary::Summary;
 use crate::sys::sched::Confinement;
 use crate::sys::{clock, cores};
 use crate::tally::{Counts, Durations};
@@ -52,14 +52,14 @@ const SENSOR_GRACE: Duration = Duration::from_millis(200);
 /// An app that is ready to run on a thread of its own, against a [`Sensor`].
 pub struct Runner {
     thread: TickThread,
-    guarantees: Guarantees,
+    /// What is known before the first tick.
+    start: Summary,
     ticker: Box<Ticker>,
     outputs: End<Output>,
     store: Option<Store>,
     server: Option<Server>,
     writer: Option<Writer>,
     trace: Option<trace::Plan>,
-    warnings: Vec<String>,
     /// The CPUs for every thread but the tick's.
     other_cpus: Vec<usize>,
     cleanup: Cleanup,
@@ -109,6 +109,8 @@ impl Runner {
 
         let (sent, outputs) = output_queue(bundle.output_len());
         let settings = &bundle.0.app.tick;
+        let (first_tick, resumed) = (engine.tick, engine.resumed);
+        let start = Summary { first_tick, resumed, guarantees, warnings, ..Summary::default() };
         let ticker = Box::new(Ticker {
             engine,
             inputs: Inputs::new(Vec::new(), Feeding::default()),
@@ -129,19 +131,7 @@ impl Runner {
             step_ns: Durations::new(),
             wake_ns: Durations::new(),
         });
-        Ok(Self {
-            thread,
-            guarantees,
-            ticker,
-            outputs,
-            store,
-            server,
-            writer,
-            trace,
-            warnings,
-            other_cpus,
-            cleanup,
-        })
+        Ok(Self { thread, start, ticker, outputs, store, server, writer, trace, other_cpus, cleanup })
     }
 
     /// The stored count of ticks that the run resumes from: 0 on a cold start.
@@ -156,7 +146,7 @@ impl Runner {
 
     /// What the user should know before the run: missing guarantees, and anything odd about the store.
     pub fn warnings(&self) -> &[String] {
-        &self.warnings
+        &self.start.warnings
     }
 
     /// Fills every `recall` memory with noise, so that ticks take as long as they ever will. The noise is stored
@@ -270,19 +260,14 @@ impl Runner {
     /// Gives the tick thread, the store and the control threads their ends of the trace, if there is one.
     fn start_trace(&mut self) -> Result<Option<trace::Writer>, Error> {
         let Some(plan) = self.trace.take() else { return Ok(None) };
-        let (ticker, guarantees) = (&*self.ticker, self.guarantees);
-        let guards = Guards { memory_locked: guarantees.memory_locked, ..Guards::default() };
-        let (first_tick, warnings) = (ticker.engine.tick, self.warnings.clone());
-        let so_far =
-            report::Ending { ticker, guards, first_tick, guarantees, store: None, warnings, trace: None };
+        let guards = Guards { memory_locked: self.start.guarantees.memory_locked, ..Guards::default() };
+        let (ticker, so_far) = (&*self.ticker, report::summary(&self.start, &self.ticker, &guards));
         let Feeding { is_live, is_watched, .. } = ticker.inputs.feeding;
         let feeding = trace::Feeding { is_live, is_merged: is_watched };
         let period_ns = ticker.timer.map(|timer| timer.period_ns);
-        let (tracer, writer) =
-            plan.start(&ticker.engine.bundle.0.app, &so_far.summary(), period_ns, feeding)?;
+        let (tracer, writer) = plan.start(ticker.engine.bundle.app(), &so_far, period_ns, feeding)?;
         self.ticker.tracer = Some(tracer);
         self.store.iter().for_each(|store| writer.reporter().observe(store));
-        let _ = self.cleanup.signals.trace.set(writer.reporter());
         Ok(Some(writer))
     }
 
@@ -293,33 +278,24 @@ impl Runner {
         sink: &mut (impl Sink + ?Sized),
     ) -> Result<Summary, Error> {
         let mut trace = self.start_trace()?;
+        let reporter = trace.as_ref().map(trace::Writer::reporter);
         let mut sink = TimedSink::new(sink, trace.as_mut());
-        let Self {
-            thread,
-            guarantees,
-            ticker,
-            mut outputs,
-            store,
-            server,
-            writer,
-            trace: _,
-            warnings,
-            other_cpus,
-            cleanup,
-        } = self;
+        let Self { thread, start, ticker, mut outputs, store, server, writer, trace: _, other_cpus, cleanup } =
+            self;
         let _here = Confinement::new(&other_cpus);
         let signals = &*cleanup.signals;
-        let (first_tick, timer) = (ticker.engine.tick, ticker.timer);
+        let timer = ticker.timer;
         std::thread::scope(|scope| {
             // If a thread cannot start, this ends those that did.
             let _done = (RaiseOnDrop(&signals.ticks_done), RaiseOnDrop(&signals.quiet));
             let trace = trace.map(|trace| spawn(scope, "trace", || trace.run(signals))).transpose()?;
             let output = spawn(scope, "output", || pumps::drain(&mut outputs, &mut sink, signals))?;
-            let control =
-                server.map(|server| spawn(scope, "control", || server.serve(signals))).transpose()?;
+            let control = server
+                .map(|server| spawn(scope, "control", || server.serve(signals, reporter)))
+                .transpose()?;
             let record = writer.map(|writer| spawn(scope, "record", || writer.run(signals))).transpose()?;
-            let start = |(feed, sensor)| spawn_sensor(feed, sensor, timer, cleanup.signals.clone());
-            let sensed = feeds.into_iter().map(start).collect::<Result<Vec<_>, _>>()?;
+            let sense = |(feed, sensor)| Feed::spawn(feed, sensor, timer, cleanup.signals.clone());
+            let sensed = feeds.into_iter().map(sense).collect::<Result<Vec<_>, _>>()?;
 
             let (mut ticker, guards) = thread.run(ticker);
             let saved = store.zip(ticker.checkpointer.take());
@@ -333,9 +309,16 @@ impl Runner {
             signals.quiet.raise();
             let trace = trace.map(join);
 
-            let ending =
-                report::Ending { ticker: &ticker, guards, first_tick, guarantees, store, warnings, trace };
-            ending.conclude(results, record.map(join))
+            let dropped_events = trace.as_ref().map_or(0, trace::Writer::dropped);
+            let unsaved = store.as_ref().and_then(|report| saving::check(report).err());
+            let summary = Summary { store, dropped_events, ..report::summary(&start, &ticker, &guards) };
+            let has_devices = !ticker.engine.bundle.app().devices.is_empty();
+            let mut errors: Vec<_> = unsaved.into_iter().chain(report::errors(&ticker, &guards)).collect();
+            errors.extend(results.into_iter().filter_map(Result::err));
+            let has_failed = !errors.is_empty();
+            errors.extend(record.and_then(|record| join(record).finish(has_failed).err()));
+            errors.extend(trace.and_then(|trace| trace.finish(&summary, has_devices, has_failed).err()));
+            Error::conclude(summary, errors)
         })
     }
 }
@@ -357,23 +340,6 @@ fn timer(bundle: &Bundle, pace: Pace) -> Result<Option<Timer>, Error> {
             "the app has no rate to be paced at; set `rate_hz` under [tick], or use --rate or --pace max",
         )),
     }
-}
-
-/// Starts the sensor thread. It is not scoped, because a read may never return.
-fn spawn_sensor(
-    mut feed: Feed,
-    sensor: impl Sensor + 'static,
-    timer: Option<Timer>,
-    signals: Arc<Signals>,
-) -> Result<mpsc::Receiver<Result<(), Error>>, Error> {
-    let (report, result) = mpsc::channel();
-    let work = move || {
-        let flow = feed.flow.clone();
-        let _done = RaiseOnDrop(&flow.ended);
-        let _ = report.send(feed.run(sensor, timer, &signals));
-    };
-    Builder::new().name("sensor".into()).spawn(work).map_err(Error::no_thread)?;
-    Ok(result)
 }
 
 fn spawn<'scope, T: Send + 'scope>(

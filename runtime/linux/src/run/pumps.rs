@@ -5,9 +5,9 @@
 use std::any::Any;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::{Arc, mpsc};
 
 use tickwell_tick::Command;
 
@@ -98,13 +98,24 @@ impl Feed {
         )
     }
 
-    /// Reads the sensor until it or the run ends.
-    pub(super) fn run(
-        &mut self,
-        mut sensor: impl Sensor,
+    /// Starts the sensor's thread, which says how it ended. It is not scoped, because a read may never return.
+    pub(super) fn spawn(
+        mut self,
+        sensor: impl Sensor + 'static,
         timer: Option<Timer>,
-        signals: &Signals,
-    ) -> Result<(), Error> {
+        signals: Arc<Signals>,
+    ) -> Result<mpsc::Receiver<Result<(), Error>>, Error> {
+        let (report, result) = mpsc::channel();
+        let work = move || {
+            _ = report.send(self.run(sensor, timer, &signals));
+            self.flow.ended.raise();
+        };
+        std::thread::Builder::new().name("sensor".into()).spawn(work).map_err(Error::no_thread)?;
+        Ok(result)
+    }
+
+    /// Reads the sensor until it or the run ends.
+    fn run(&mut self, mut sensor: impl Sensor, timer: Option<Timer>, signals: &Signals) -> Result<(), Error> {
         // A full queue holds at least four periods.
         let nap_ns = timer.map_or(POLL_NS, |timer| timer.period_ns.clamp(POLL_NS, LONGEST_NAP_NS));
         contain(ErrorKind::Sensor, "sensor", move || {

@@ -13,9 +13,11 @@ use tickwell_log::trace::{Appender, Counter, Event, Header, TRAILER_DIGITS, Tick
 use super::reporter::{Reporter, Shared};
 use super::tracer::{Slot, Timed};
 use super::usage::{Attribution, Usage};
+use crate::error::{Error, ErrorKind};
 use crate::handle::Signals;
+use crate::io::{Sink, Step};
+use crate::summary::Summary;
 use crate::sys::clock::{self, NS_PER_SECOND};
-use crate::{Error, ErrorKind, Sink, Step, Summary};
 
 /// How often ticks are taken, which is also how finely the kernel's counts are known.
 const BATCH_NS: u64 = 10_000_000;
