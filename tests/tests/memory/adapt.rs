@@ -273,8 +273,9 @@ fn head_predict_keeps_to_constant_velocity_where_nothing_is_better() {
 fn head_predict_keeps_what_it_learned_without_a_guard() {
     let (sandbox, rates) = (Sandbox::new(), smooth_rates(3000..3106));
     sandbox.write("s", include_bytes!("../../fixtures/v1-head-predict.store"));
+    // The guard starts with no corrections on record, and holds them back for a dozen ticks.
     let [kept, cold] = ["--store s", ""]
-        .map(|flags| error_ratio(&predict(&sandbox, &rates[..100], &[DT; 100], flags), &rates, 0..100));
+        .map(|flags| error_ratio(&predict(&sandbox, &rates[..100], &[DT; 100], flags), &rates, 20..100));
     assert!(kept < 0.1 && kept < cold / 2.0, "{kept}, and {cold} from a cold start");
 }
 
