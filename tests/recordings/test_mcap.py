@@ -192,7 +192,9 @@ class Reading(Case):
                 with writer:
                     connection = writer.add_connection("/imu", IMU, typestore=STORE)
                     for row in np.random.default_rng(0).permutation(len(ROWS)):
-                        writer.write(connection, SEEN[row], STORE.serialize_cdr(imu(ROWS[row], TIMES[row]), IMU))
+                        writer.write(
+                            connection, SEEN[row], STORE.serialize_cdr(imu(ROWS[row], TIMES[row]), IMU)
+                        )
                 self.assert_as_clean()
 
     def test_some_stamps_are_zero(self):
@@ -208,12 +210,21 @@ class Reading(Case):
     def test_joints_go_by_name(self):
         def state(row, time, order):
             names = [f"j{index}" for index in order]
-            return make("sensor_msgs/msg/JointState", imu(row, time).header, names, row[order], *[np.zeros(0)] * 2)
+            return make(
+                "sensor_msgs/msg/JointState", imu(row, time).header, names, row[order], *[np.zeros(0)] * 2
+            )
 
         orders = ([0, 1, 2, 3, 4, 5], [5, 3, 1, 0, 2, 4])
         states = [state(row, TIMES[at], orders[at % 2]) for at, row in enumerate(ROWS)]
-        self.write({"/joints": states, "/other": [imu(row * [1, 1, 1, 0, 0, 0], TIMES[at]) for at, row in enumerate(ROWS)]})
-        self.assert_as_clean("--topic", "gyro=/joints:position[3:6]", "--topic", "accel=/other:linear_acceleration")
+        self.write(
+            {
+                "/joints": states,
+                "/other": [imu(row * [1, 1, 1, 0, 0, 0], TIMES[at]) for at, row in enumerate(ROWS)],
+            }
+        )
+        self.assert_as_clean(
+            "--topic", "gyro=/joints:position[3:6]", "--topic", "accel=/other:linear_acceleration"
+        )
 
     def test_what_does_not_fit_is_named(self):
         self.write({"/imu": messages(accel_variance=-1.0)})
