@@ -70,8 +70,9 @@ fn integer_and_boolean_ports_keep_their_type_and_their_values() {
     assert_eq!(sandbox.load("y.npz", "minus"), Array::i64(&[2, 1], &[1 - (1 << 24), 7]));
     assert_eq!(sandbox.load("y.npz", "not"), Array::raw("|b1", &[2, 1], [0, 1]));
     assert_eq!(sandbox.load("y.npz", "bit"), Array::raw("<i4", &[2, 1], [1, 0, 0, 0, 0, 0, 0, 0]));
-    run(Array::i64(&[2], &[0, (1 << 24) + 1])).refused(&["`n`", "row 1", "16777217", "2^24"]);
-    run(Array::f32(&[2], &[0.5, 1.])).refused(&["`n`", "not an integer"]);
+    run(Array::i64(&[2], &[0, (1 << 60) + 1])).ok();
+    assert_eq!(sandbox.load("y.npz", "minus"), Array::i64(&[2, 1], &[0, -(1 << 60) - 1]));
+    run(Array::f32(&[2], &[0.5, 1.])).refused(&["`n`", "row 0", "not a whole number"]);
 }
 
 #[test]

@@ -23,11 +23,12 @@ fn pcm_passes_through_whole_with_or_without_a_header() {
         let output =
             piped(&audio(), &format!("run app.toml {flag} --output -"), &[header, pcm.clone()].concat());
         assert!(output.stdout == pcm, "{}", String::from_utf8_lossy(&output.stderr));
-        Outcome::from(output).exits(0, &["1000 samples", "0 allocations"]);
+        Outcome::from(output).exits(0, &["1000 from tick 0", "0 allocations"]);
     }
-    Outcome::from(piped(&audio(), "run app.toml --input -", &wav_header(44_100)))
+    Outcome::from(piped(&audio(), "run app.toml --sensor stdin", &wav_header(44_100)))
         .refused(&["44100 Hz", "-r 8000"]);
-    audio().run("run app.toml --input - --time-unit ms").exits(2, &["--time-unit", "encoding="]);
+    Outcome::from(piped(&audio(), "run app.toml --input - --time-unit ms", &pcm[..256]))
+        .refused(&["--time-unit"]);
 }
 
 #[test]

@@ -101,6 +101,7 @@ fn times_that_fit_two_units() {
     }
     let tenths = rewritten(HEADER, |row, cells| format!("{},{}", 50 * row, cells[1..].join(",")));
     settled_by(&sandbox, &tenths, "--time-unit 100us");
+    as_clean(&sandbox, format!("Sample rate: 200 Hz\nFilter: 20 Hz\n{tenths}"), "");
     as_clean(&sandbox, format!("tscale,0.0001\n{tenths}"), "");
 }
 

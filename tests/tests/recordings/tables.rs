@@ -20,7 +20,7 @@ fn the_sample_files_give_their_results() {
     let summary = feed(&sandbox, file("imu-nan.csv"), "").ok().json();
     assert_eq!((summary["ticks"].as_u64(), summary["rejected_ticks"].as_u64()), (Some(80), Some(1)));
     assert!(sandbox.load("y.npz", "y").values().iter().all(|value| value.is_finite()));
-    feed(&sandbox, file("imu-unstated-g.csv"), "").refused(&["0.99 m/s^2", "--unit accel=g"]);
+    feed(&sandbox, file("imu-unstated-g.csv"), "").refused(&["1.00 m/s^2", "--unit accel=g"]);
     as_clean(&sandbox, file("imu-unstated-g.csv"), "--unit accel=g");
     feed(&sandbox, file("imu-collapsed-time.csv"), "").refused(&["`t`", "all equal", "--rate"]);
     as_clean(&sandbox, file("imu-collapsed-time.csv"), "--rate 200");

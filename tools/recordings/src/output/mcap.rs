@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufWriter};
+use std::io::{self, BufWriter, Seek};
+use std::os::unix::fs::FileExt;
 
-use mcap::records::MessageHeader;
+use mcap::records::{MessageHeader, op};
 use mcap::{WriteOptions, Writer};
 use tickwell_bundle::{App, Dtype, Output, Span};
 use tickwell_runtime::Step;
@@ -140,8 +141,12 @@ impl Format for Mcap {
         Ok(())
     }
 
-    fn flush(&mut self, _: &mut Draft) -> io::Result<()> {
-        self.writers[0].0.flush().map_err(failure)
+    fn flush(&mut self, draft: &mut Draft) -> io::Result<()> {
+        self.writers[0].0.flush().map_err(failure)?;
+        // The end of a file that has no summary. The next message overwrites it.
+        let zeros = |opcode, len: usize| [&[opcode], &(len as u64).to_le_bytes()[..], &vec![0; len]].concat();
+        let end = [zeros(op::DATA_END, 4), zeros(op::FOOTER, 20), mcap::MAGIC.into()].concat();
+        draft.file.write_all_at(&end, (&draft.file).stream_position()?)
     }
 
     fn finish(&mut self, draft: &mut Draft) -> io::Result<Vec<Remark>> {

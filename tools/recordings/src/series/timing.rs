@@ -198,7 +198,7 @@ impl Needs<'_> {
         let Some(step) = step else { return taken(among(&plain, &is_date).pop().unwrap_or(SECOND_NS), None) };
         let hz = |unit_ns: u64| 1e18 / (step as f64 * unit_ns as f64);
         let is_near = |unit_ns, rate_hz: f64, factor: f64| (hz(unit_ns) / rate_hz).ln().abs() <= factor.ln();
-        let all = [SECOND_NS, 10_000_000, 1_000_000, TICK_NS, 10_000, 1_000, 100, 1];
+        let all = [SECOND_NS, 1_000_000, TICK_NS, 1_000, 1];
         let by_title =
             among(&all, &|unit_ns| titles::rates(feed.titles()).any(|rate| is_near(unit_ns, rate, 1.05)));
         // An app that takes intervals runs at any rate, so its own says little.

@@ -14,11 +14,12 @@ fn leading_number(token: &str) -> Option<f64> {
     token.trim_end_matches(|c: char| c.is_alphabetic()).parse().ok().filter(|number: &f64| number.is_normal())
 }
 
-/// The rates that they give, in Hz.
+/// The rates that they give for the rows, in Hz.
 pub fn rates(titles: &[String]) -> impl Iterator<Item = f64> {
-    let is_rate =
-        |line: &&String| words(line).iter().any(|word| ["hz", "samplerate"].contains(&word.as_str()));
-    titles.iter().filter(is_rate).flat_map(|line| tokens(line).filter_map(leading_number))
+    let has = |line: &str, any: &[&str]| any.iter().any(|word| line.to_lowercase().contains(word));
+    let others = ["filter", "cut", "band", "lpf", "mag", "gps", "gnss", "baro", "baud"];
+    let lines = titles.iter().filter(move |line| has(line, &["rate", "sampl", "odr"]) && !has(line, &others));
+    lines.flat_map(|line| tokens(line).filter_map(leading_number))
 }
 
 /// What the values of a quantity, or else the times, are to be multiplied by, as in `gscale,0.001`; and that line.
