@@ -174,3 +174,57 @@ fn inspect_shows_ports_and_memory() {
         "{text}"
     );
 }
+
+#[test]
+fn json_carries_every_warning_that_was_printed() {
+    let sandbox = summing();
+    sandbox.write("in/latin.txt", b"caf\xe9");
+    sandbox.run("run sum.onnx --input x.npz --trace t").ok();
+    let trace = sandbox.read("t");
+    sandbox.write("cut", &trace[..trace.len() - 10]);
+    for line in ["run sum.onnx --input x.npz --store-interval 1s", "fs --fs v import in /in", "trace report cut"] {
+        let outcome = sandbox.run(&format!("{line} --json")).ok();
+        let printed: Vec<_> = outcome.stderr.lines().filter_map(|line| line.strip_prefix("warning: ")).collect();
+        assert!(!printed.is_empty(), "{line}");
+        assert_eq!(outcome.json()["warnings"], json!(printed), "{line}");
+    }
+}
+
+#[test]
+fn a_name_cannot_steer_the_terminal() {
+    let sandbox = summing();
+    let name = "a\u{1b}[2J\u{9b}";
+    sandbox.write(&format!("{name}.onnx"), sandbox.read("sum.onnx"));
+    for line in [format!("inspect {name}.onnx"), format!("run {name}"), format!("state show {name}")] {
+        let Outcome { stdout, stderr, .. } = sandbox.run(&line);
+        let shown = stdout + &stderr;
+        assert!(shown.contains("[2J") && !shown.contains(['\u{1b}', '\u{9b}']), "{shown:?}");
+    }
+}
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let sandbox = Sandbox::new();
+    let script = sandbox.run("completions bash").ok().stdout;
+    let complete = "COMP_WORDS=(tickwell check --bud); COMP_CWORD=2; _tickwell tickwell --bud check; echo $COMPREPLY";
+    sandbox.write("try", format!("{script}\n{complete}"));
+    let completed = std::process::Command::new("bash").arg(sandbox.path("try")).output().unwrap();
+    assert_eq!(Outcome::from(completed).ok().stdout, "--budget\n");
+}
+
+#[test]
+fn the_compiler_is_not_resident_while_an_app_ticks() {
+    let sandbox = Sandbox::new();
+    let mut run = sandbox.command("demo --ticks 600000 --store s").spawn().unwrap();
+    tickwell_tests::eventually(|| {
+        let status = sandbox.run("ctl --store s status --json");
+        (status.status == Some(0) && status.json()["tick"].as_u64() > Some(0)).then_some(())
+    });
+    let status = std::fs::read_to_string(format!("/proc/{}/status", run.id())).unwrap();
+    _ = (run.kill(), run.wait());
+    let kib = |key: &str| -> u64 {
+        let line = status.lines().find_map(|line| line.strip_prefix(key)).unwrap();
+        line.trim().trim_end_matches(" kB").parse().unwrap()
+    };
+    assert!(kib("RssFile:") < kib("VmExe:") / 2, "{status}");
+}

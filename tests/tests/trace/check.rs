@@ -141,7 +141,7 @@ fn a_memory_is_timed_full() {
     let sandbox = Sandbox::new();
     let stage =
         "stage.m = { kind = 'recall', from = 'key', label = 'label', capacity = 64, threshold = -1.0 }";
-    let ports = "input = { key.shape = [4], label.shape = [1] }\noutput = { 'm.ids'.range = [0, 1e6] }";
+    let ports = "input = { key.shape = [4], label.shape = [1] }\noutput = { 'm.ids'.range = [1, 1e6] }";
     sandbox.write("app.toml", format!("tick = {{ rate_hz = 1000, budget = '60s' }}\n{ports}\n{stage}"));
     sandbox
         .save("x.npz", &[("key", Array::f32(&[1, 4], &[1.0; 4])), ("label", Array::f32(&[1, 1], &[-1.0]))]);

@@ -60,8 +60,8 @@ fn an_output_replaces_only_its_own_kind() {
     forge(&sandbox, "other", 10, |_| ());
     sandbox.write("notes", "precious");
     for _ in 0..2 {
-        sandbox.run("trace export t --perfetto p --csv rows").exits(0, &["wrote 10 ticks to p"]);
-        sandbox.run("trace report t --html h").ok();
+        sandbox.run("trace export t --perfetto p.pftrace --csv rows.csv").exits(0, &["wrote 10 ticks to p"]);
+        sandbox.run("trace report t --html h.html").ok();
     }
     for flag in ["export t --perfetto", "export t --csv", "report t --html"] {
         sandbox.run(&format!("trace {flag} t")).refused(&["also uses"]);
@@ -72,7 +72,7 @@ fn an_output_replaces_only_its_own_kind() {
         let printed = sandbox.command(&format!("trace {flag} /dev/stdout")).stdout(log).output();
         Outcome::from(printed.unwrap()).refused(&["prints to"]);
     }
-    assert_eq!(sandbox.run("trace export t --csv -").ok().stdout.as_bytes(), sandbox.read("rows"));
+    assert_eq!(sandbox.run("trace export t --csv -").ok().stdout.as_bytes(), sandbox.read("rows.csv"));
     for line in ["trace export t --perfetto -", "trace report t --html -", "demo --store s --trace -"] {
         sandbox.run(line).refused(&["name a file"]);
     }
