@@ -182,9 +182,12 @@ fn json_carries_every_warning_that_was_printed() {
     sandbox.run("run sum.onnx --input x.npz --trace t").ok();
     let trace = sandbox.read("t");
     sandbox.write("cut", &trace[..trace.len() - 10]);
-    for line in ["run sum.onnx --input x.npz --store-interval 1s", "fs --fs v import in /in", "trace report cut"] {
+    for line in
+        ["run sum.onnx --input x.npz --store-interval 1s", "fs --fs v import in /in", "trace report cut"]
+    {
         let outcome = sandbox.run(&format!("{line} --json")).ok();
-        let printed: Vec<_> = outcome.stderr.lines().filter_map(|line| line.strip_prefix("warning: ")).collect();
+        let printed: Vec<_> =
+            outcome.stderr.lines().filter_map(|line| line.strip_prefix("warning: ")).collect();
         assert!(!printed.is_empty(), "{line}");
         assert_eq!(outcome.json()["warnings"], json!(printed), "{line}");
     }
@@ -206,7 +209,8 @@ fn a_name_cannot_steer_the_terminal() {
 fn bash_completes_commands_and_flags() {
     let sandbox = Sandbox::new();
     let script = sandbox.run("completions bash").ok().stdout;
-    let complete = "COMP_WORDS=(tickwell check --bud); COMP_CWORD=2; _tickwell tickwell --bud check; echo $COMPREPLY";
+    let complete =
+        "COMP_WORDS=(tickwell check --bud); COMP_CWORD=2; _tickwell tickwell --bud check; echo $COMPREPLY";
     sandbox.write("try", format!("{script}\n{complete}"));
     let completed = std::process::Command::new("bash").arg(sandbox.path("try")).output().unwrap();
     assert_eq!(Outcome::from(completed).ok().stdout, "--budget\n");

@@ -73,6 +73,12 @@ impl Report {
                 .fold(0, u64::saturating_add),
             multiply_adds_per_ns: roofs.multiply_adds_per_ns,
         };
+        for memory in &bundle.app().memories {
+            // A full memory's keys are read as weights are.
+            let search = tickwell_runtime::worst_case(memory)?;
+            floor.weight_bytes += search.read_bytes as u64;
+            floor.multiply_adds += search.multiply_adds as u64;
+        }
         floor.ns = floor.reading_ns().max(floor.arithmetic_ns());
         let timing = |&Summary { ticks, rejected_ticks, allocations, step_ns, .. }| Timing {
             ticks,
