@@ -30,6 +30,19 @@ pub fn return_large_blocks() {
     }
 }
 
+/// What a run's threads and buffers take, besides the app itself.
+const RUNNING_BYTES: u64 = 32 << 20;
+
+/// Says so if the failure with this message came while memory was short. A thread that cannot get its stack, for one,
+/// reports only that a resource is unavailable.
+pub fn explain(message: &str) {
+    if let (false, Err(shortage)) = (message.contains("MiB"), ram::check(RUNNING_BYTES)) {
+        crate::output::note!(
+            "note: memory is short, which may be the cause: on top of what it has, {shortage}"
+        );
+    }
+}
+
 /// Makes `allocate` take `bytes` more, or else ends the process.
 fn take(bytes: usize, allocate: impl FnOnce() -> *mut u8) -> *mut u8 {
     GROWTH.set(GROWTH.get().saturating_add(bytes));

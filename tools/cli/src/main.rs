@@ -34,6 +34,7 @@ fn main() -> ExitCode {
         Err(Failure { message, status }) => {
             if !message.is_empty() {
                 note!("error: {message}");
+                allocator::explain(&message);
             }
             ExitCode::from(status)
         }
