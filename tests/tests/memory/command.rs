@@ -40,7 +40,10 @@ fn entries_are_imported_recalled_and_exported_as_they_were() {
         "in.npz",
         &[("keys", keys.clone()), ("names", strings(&["tåg", "", "tåg"])), ("pinned", pinned)],
     );
-    assert_eq!(sandbox.run("memory import s in.npz --json").ok().json(), json!({"stage": "m", "entries": 3}));
+    assert_eq!(
+        sandbox.run("memory import s in.npz --json").ok().json(),
+        json!({"stage": "m", "entries": 3, "warnings": []})
+    );
     assert_eq!(run(&sandbox, &[1.0, 0.0, 0.0, 1.0], &[-1.0; 2], "").0, [0.0, -1.0]);
     assert_eq!(column(&sandbox, "name"), json!(["tåg", null, "tåg"]));
     assert!(sandbox.run("memory list s").ok().stdout.contains("3 of 4 entries"));

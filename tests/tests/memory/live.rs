@@ -22,7 +22,10 @@ fn teaching_and_forgetting_are_stored_and_replayed() {
     save(&sandbox, &noise(1, 4 * TICKS), &vec![-1.0; TICKS]);
     let run = start(&sandbox, "--record flight");
     let teach = |words: &str| sandbox.run(&format!("ctl --store s --json teach {words}"));
-    assert_eq!(teach("secret-cup --pin").ok().json(), json!({"id": 1, "label": 0, "merged": false}));
+    assert_eq!(
+        teach("secret-cup --pin").ok().json(),
+        json!({"id": 1, "label": 0, "merged": false, "warnings": []})
+    );
     assert_eq!(teach("41 --pin").ok().json()["label"], 41);
     assert_eq!(teach("secret-cup --pin").ok().json()["label"], 0);
     teach("pen").refused(&["full"]);

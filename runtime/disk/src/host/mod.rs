@@ -11,6 +11,7 @@ mod uring;
 pub mod varint;
 
 pub use blank::{claim, is_blank};
+#[cfg(any(test, feature = "sim"))]
 pub(crate) use blocks::complete;
 pub use blocks::{Blocks, DynDisk, write_zeros};
 pub use file::{Access, FileDisk, OWNER_ONLY, Observer, Operation, make_private, retry_while_busy};
