@@ -135,7 +135,7 @@ fn build(arch: Arch, cache: &Path, destination: &Path, observer: &dyn Observer) 
     // The bytes must not depend on whose machine builds them.
     let home = env::var_os("CARGO_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cargo")));
     let flags = format!(
-        "-Ctarget-feature=+crt-static\x1f--remap-path-prefix={}=cargo",
+        "-Ctarget-feature=+crt-static\x1f-Crelocation-model=static\x1f--remap-path-prefix={}=cargo",
         home.unwrap_or_default().display()
     );
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags).env("CARGO_BUILD_BUILD_DIR", &products).envs(linker);
