@@ -57,7 +57,9 @@ impl Grid {
         if at_ns.saturating_add(spacing_ns / 2) < self.next_ns {
             return false;
         }
-        let goes_on = self.last_tick_ns.is_some_and(|ns| at_ns.saturating_sub(ns) <= period_ns + credit_ns);
+        let goes_on = self
+            .last_tick_ns
+            .is_some_and(|ns| at_ns.saturating_sub(ns) <= period_ns + spacing_ns + credit_ns);
         let this_ns = if goes_on { self.next_ns.max(at_ns.saturating_sub(credit_ns)) } else { at_ns };
         (self.next_ns, self.last_tick_ns) = (this_ns.saturating_add(period_ns), Some(at_ns));
         true

@@ -117,6 +117,14 @@ fn every_corpus_model_splits_and_survives_a_nan() {
     }
 }
 
+/// The output of a run of one tick. The run fails if that tick is rejected, and is saved all the same.
+fn one_tick(sandbox: &tickwell_tests::Sandbox, input: f32, store: &str) -> f32 {
+    crate::support::save_inputs(sandbox, &[input]);
+    let line = format!("run app.toml --input x.npz --output y.npz --store {store}");
+    sandbox.run(&line).exits(input.is_nan().into(), &[]);
+    sandbox.load("y.npz", "y").values()[0]
+}
+
 #[test]
 fn a_split_at_any_tick_is_exact_around_faults() {
     let inputs = [NAN, 1.0, 2.0, 4.0, 8.0, NAN, NAN, 16.0, NAN, 32.0, NAN, NAN, NAN, 64.0];
@@ -128,8 +136,7 @@ fn a_split_at_any_tick_is_exact_around_faults() {
         let sandbox = summing(&format!("[fault]\n{policy}"));
         let whole = sums(&sandbox, &inputs, "").0;
         // A restart after every tick is every split at once.
-        let split: Vec<f32> =
-            inputs.iter().flat_map(|&input| sums(&sandbox, &[input], "--store s").0).collect();
+        let split: Vec<f32> = inputs.iter().map(|&input| one_tick(&sandbox, input, "s")).collect();
         assert_eq!(split, whole, "{policy}");
     }
 }
@@ -161,7 +168,7 @@ fn state_outside_its_range_is_not_resumed_or_rewound_to() {
     resume(&[-45.0]);
     assert_eq!(sums(&narrow, &[NAN, 1.0], "--store s").0, [5.0, 6.0]);
     // The initial state is outside this range too, and a run starts from it all the same.
-    sums(&narrow, &[NAN], "--store t");
+    one_tick(&narrow, NAN, "t");
     assert_eq!(sums(&narrow, &[2.0], "--store t").0, [2.0]);
 }
 
