@@ -120,6 +120,7 @@ fn every_corpus_model_splits_and_survives_a_nan() {
 /// The output of a run of one tick. The run fails if that tick is rejected, and is saved all the same.
 fn one_tick(sandbox: &tickwell_tests::Sandbox, input: f32, store: &str) -> f32 {
     crate::support::save_inputs(sandbox, &[input]);
+    _ = std::fs::remove_file(sandbox.path("y.npz"));
     let line = format!("run app.toml --input x.npz --output y.npz --store {store}");
     sandbox.run(&line).exits(input.is_nan().into(), &[]);
     sandbox.load("y.npz", "y").values()[0]
