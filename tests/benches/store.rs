@@ -1,4 +1,4 @@
-//! What the store costs. docs/store.md has the figures.
+//! What the store costs. docs/reference/store.md has the figures.
 //!
 //!     cargo test --release --workspace --bench store -- [step] [resume] [region] [memory]
 

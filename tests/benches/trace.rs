@@ -1,4 +1,4 @@
-//! What tracing adds to a tick. docs/trace.md has the figures.
+//! What tracing adds to a tick. docs/reference/trace.md has the figures.
 //!
 //!     cargo test --release --workspace --bench trace -- [BUNDLE...]
 

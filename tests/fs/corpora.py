@@ -78,7 +78,7 @@ def texts(folder: Path) -> dict[str, str]:
 
 
 class Session:
-    """A connection, as docs/fs-format.md describes it."""
+    """A connection, as docs/formats/volume.md describes it."""
 
     def __init__(self, address: str, **session: Any) -> None:
         self.socket = socket.socket(socket.AF_UNIX)

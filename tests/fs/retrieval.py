@@ -1,7 +1,7 @@
 """How often `context` delivers a passage and the page that it links to, against top-k BM25 chunks.
 
 The questions come from the corpus's `:ref:` and `:doc:` links, which this script resolves for itself.
-docs/fs-performance.md says how they are made and scored.
+docs/benchmarks.md says how they are made and scored.
 """
 
 import argparse

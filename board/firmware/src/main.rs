@@ -1,4 +1,4 @@
-//! The firmware. `docs/flash.md` is its manual.
+//! The firmware. `docs/reference/images.md` is its manual.
 
 #[global_allocator]
 static ALLOCATOR: tickwell_runtime::CountingAllocator = tickwell_runtime::CountingAllocator::new();

@@ -29,7 +29,7 @@ const DISK_REMINDER: Duration = Duration::from_secs(5);
 /// Where a disk with a GPT has its GUID.
 const DISK_GUID_AT: u64 = 512 + 56;
 
-/// What the firmware is told about its board. `docs/image-format.md` has each key.
+/// What the firmware is told about its board. `docs/formats/image.md` has each key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[allow(missing_docs, reason = "the manual has them")]

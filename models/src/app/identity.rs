@@ -1,6 +1,6 @@
 //! The identity that ties stored state to its model.
 //!
-//! Stores outlive releases, so what is hashed here is fixed for good; `docs/bundle-format.md` gives
+//! Stores outlive releases, so what is hashed here is fixed for good; `docs/formats/bundle.md` gives
 //! the bytes. The plan, the precision, shapes, file names and every setting are left out: none of
 //! them changes what the state means, and the store compares the shapes of state itself.
 

@@ -1,4 +1,4 @@
-//! `app.toml`, as `docs/manifest.md` describes it.
+//! `app.toml`, as `docs/reference/manifest.md` describes it.
 //!
 //! Keys are strict. Names of tensors keep their place in the file, since they can be checked only
 //! once the model has been read.

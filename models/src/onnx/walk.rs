@@ -82,7 +82,7 @@ impl<'a> Walker<'a> {
             let _ = writeln!(message, "  and {} more", self.refusals.len() - MAX_LINES);
         }
         message += "Check the inputs' shapes, pin any input that sets a shape or a branch, \
-                    or export the model with the operators in docs/operators.md";
+                    or export the model with the operators in docs/reference/operators.md";
         Err(ModelError(message))
     }
 

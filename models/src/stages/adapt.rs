@@ -1,4 +1,4 @@
-//! `adapt`: a linear layer that learns as it runs. docs/memory.md gives its rules.
+//! `adapt`: a linear layer that learns as it runs. docs/reference/learning.md gives its rules.
 //!
 //! All that it learns is state in the ring, and is all zeros before the first lesson. Least squares keeps a
 //! square root of the inverse covariance, as Potter does: a matrix times its own transpose cannot turn

@@ -1,4 +1,4 @@
-//! The stages around a model, lowered onto the compiler's graph. `docs/stages.md` defines each.
+//! The stages around a model, lowered onto the compiler's graph. `docs/reference/stages.md` defines each.
 //!
 //! But for `recall`, a stage has no kernel of its own, and all that it remembers is named state of the program.
 

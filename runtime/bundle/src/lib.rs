@@ -2,7 +2,7 @@
 //!
 //! A [`Bundle`] exists only if its checksum holds, its plan verifies and its [`App`] fits that plan.
 //! Whoever has one may index the plan's regions by its ports, and allocate by its settings, without
-//! further checks. `docs/bundle-format.md` specifies the bytes.
+//! further checks. `docs/formats/bundle.md` specifies the bytes.
 #![forbid(unsafe_code)]
 
 mod app;

@@ -28,7 +28,7 @@ pub struct RecallLayout {
     pub metric: Metric,
 }
 
-/// A memory, and how it answers and learns. docs/memory.md says what each setting does.
+/// A memory, and how it answers and learns. docs/reference/learning.md says what each setting does.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[allow(missing_docs, reason = "they are the manifest's keys")]

@@ -3,7 +3,7 @@
 //! A [`Client`] puts a [`Request`] to the [`Server`] of a volume or, if there is none, opens the volume itself.
 //! Either way `answer` carries it out on a `view`, with `grep`, `graph` and `context`; and `changes` go to
 //! `storage`. Nothing here runs on a tick thread, and a request can name none of the host's files: only
-//! [`import`] and [`export`] touch those, on the client's side. docs/fs.md is the manual.
+//! [`import`] and [`export`] touch those, on the client's side. docs/reference/filesystem.md is the manual.
 #![deny(unsafe_code)]
 
 mod answer;

@@ -28,7 +28,7 @@ impl Default for Session {
 /// An operation. `Write` and `Import` come with bytes.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
-#[allow(missing_docs, reason = "docs/fs.md has them")]
+#[allow(missing_docs, reason = "docs/reference/filesystem.md has them")]
 pub enum Request {
     Ls {
         path: String,

@@ -1,4 +1,4 @@
-//! The bytes of a store, as docs/store-format.md gives them. Nothing here does I/O.
+//! The bytes of a store, as docs/formats/store.md gives them. Nothing here does I/O.
 //!
 //! Decoding trusts no field before its checksum, and no size before [`Geometry::new`] has bounded it.
 

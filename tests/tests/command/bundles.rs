@@ -59,7 +59,7 @@ pub fn full_app() -> Sandbox {
 
 pub type Sections = Vec<([u8; 4], Vec<u8>)>;
 
-/// Reads a bundle by `docs/bundle-format.md` alone.
+/// Reads a bundle by `docs/formats/bundle.md` alone.
 pub fn split(file: &[u8]) -> Sections {
     let number = |at: usize| u64::from_le_bytes(file[at..at + 8].try_into().unwrap()) as usize;
     let mut start = (32 + 16 * number(24)).next_multiple_of(64);
@@ -71,7 +71,7 @@ pub fn split(file: &[u8]) -> Sections {
     (32..).step_by(16).take(number(24)).map(section).collect()
 }
 
-/// Writes a bundle by `docs/bundle-format.md` alone.
+/// Writes a bundle by `docs/formats/bundle.md` alone.
 pub fn join(sections: &Sections) -> Vec<u8> {
     let mut file =
         [b"TWBUNDLE\x02\0\0\0".as_slice(), &[0; 12], &(sections.len() as u64).to_le_bytes()].concat();

@@ -1,4 +1,4 @@
-//! Models that are malformed, or beyond a limit in docs/operators.md, are refused with the reason.
+//! Models that are malformed, or beyond a limit in docs/reference/operators.md, are refused with the reason.
 
 use prost::Message;
 use tickwell_tests::Sandbox;

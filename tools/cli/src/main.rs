@@ -1,4 +1,4 @@
-//! The tickwell command. `docs/cli.md` is its manual.
+//! The tickwell command. `docs/reference/command.md` is its manual.
 
 mod accuracy;
 mod allocator;

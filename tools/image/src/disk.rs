@@ -1,4 +1,4 @@
-//! An image's partition table and boot partition, as `docs/image-format.md` specifies them.
+//! An image's partition table and boot partition, as `docs/formats/image.md` specifies them.
 
 use std::collections::BTreeMap;
 use std::fs::File;

@@ -1,4 +1,4 @@
-//! The serial protocol, as `docs/image-format.md` specifies it.
+//! The serial protocol, as `docs/formats/image.md` specifies it.
 //!
 //! The laptop asks and the board answers. A request that gets no answer is sent again, and the board answers a
 //! repeated request from memory, so each takes effect once however many bytes the line loses.

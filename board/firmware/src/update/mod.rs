@@ -1,5 +1,5 @@
-//! Signed apps, and the two slots that hold them. `docs/updates.md` gives the reasons, and
-//! `docs/image-format.md` the bytes.
+//! Signed apps, and the two slots that hold them. `docs/reference/updates.md` gives the reasons, and
+//! `docs/formats/image.md` the bytes.
 
 mod area;
 mod choice;

@@ -50,7 +50,7 @@ impl Source {
     }
 }
 
-/// How an app is run and judged. `docs/image-format.md` has each key.
+/// How an app is run and judged. `docs/formats/image.md` has each key.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[allow(missing_docs, reason = "the manual has them")]

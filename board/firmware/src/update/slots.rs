@@ -28,7 +28,7 @@ pub fn is_destroyed(path: &Path) -> bool {
     survey(path).map_or_else(|error| error.is_destroyed(), is_empty)
 }
 
-/// What a disk holds. `docs/updates.md` has each key.
+/// What a disk holds. `docs/reference/updates.md` has each key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "the manual has them")]
 pub struct Overview {

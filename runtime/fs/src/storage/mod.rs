@@ -1,4 +1,4 @@
-//! What is stored, and the order in which it is written. docs/fs-format.md gives the bytes.
+//! What is stored, and the order in which it is written. docs/formats/volume.md gives the bytes.
 //!
 //! From the bottom: `volume` finds room for byte strings and switches from one root to the next. A `segment` is
 //! a batch of `file` records with two `table`s that index them. The `tree` is a list of segments, and

@@ -4,7 +4,7 @@ use tickwell_tick::Fault;
 
 /// Something that happened during a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "docs/trace-format.md has the fields")]
+#[allow(missing_docs, reason = "docs/formats/trace.md has the fields")]
 pub enum Event {
     Tick(Tick),
     /// The sink took an output too late for its tick's own event to say so.

@@ -1,4 +1,4 @@
-//! `tickwell fs`: the memory filesystem. `docs/fs.md` is its manual.
+//! `tickwell fs`: the memory filesystem. `docs/reference/filesystem.md` is its manual.
 
 mod grep;
 pub mod serve;

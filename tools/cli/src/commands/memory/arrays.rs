@@ -1,4 +1,4 @@
-//! A memory's entries and a layer's weights as the arrays of an `.npz` file. docs/memory.md lists them.
+//! A memory's entries and a layer's weights as the arrays of an `.npz` file. docs/reference/learning.md lists them.
 
 use std::path::Path;
 
