@@ -66,6 +66,14 @@ fn an_entry_of_a_restored_copy_or_of_another_device_has_no_links() {
 }
 
 #[test]
+fn a_label_keeps_its_links_when_its_own_export_replaces_it() {
+    let sandbox = linked();
+    sandbox.run("memory export s backup.npz").ok();
+    sandbox.run("memory import s backup.npz --replace").ok();
+    assert_eq!(counts(&sandbox, "/memory/m/5/2"), [1, 0, 1, 1]);
+}
+
+#[test]
 fn a_label_keeps_its_links_for_as_long_as_it_has_an_entry() {
     let sandbox = linked();
     // The third entry evicts the first.

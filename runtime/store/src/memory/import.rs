@@ -67,7 +67,9 @@ fn insert_all(table: &mut TableMut<'_>, entries: &[Taught<'_>], last_id: u64) ->
         table.set_last_id(if keeps_id { entry.id - 1 } else { last_id });
         last_id = last_id.saturating_add((!keeps_id).into());
         let nonce = entry.nonce.filter(|_| keeps_id).unwrap_or_else(|| Nonce::draw(seed, row));
-        let nonce = nonce.with_label_of(*of_label.entry(label).or_insert(nonce));
+        // A label that comes back is the same label, though its entries have new ids.
+        let former = entry.nonce.filter(|nonce| nonce.label_bits() != 0).unwrap_or(nonce);
+        let nonce = nonce.with_label_of(*of_label.entry(label).or_insert(former));
         let (taught, recalled) = (entry.taught.max(1), entry.recalled);
         let record = Record { taught, recalled, ..Record::new(label, entry.pinned, nonce) };
         let fits = (key.len(), value.len()) == (shape.key_len, shape.value_len);

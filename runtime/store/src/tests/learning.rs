@@ -43,9 +43,11 @@ fn secret(tick: u64) -> f32 {
 /// The checksum of a memory, but for its nonces, which are drawn anew in every life.
 fn checksum(pages: &[u8]) -> u32 {
     let mut pages = pages.to_vec();
-    pages[64..].chunks_mut(32).take(24).for_each(|record| {
-        _ = record.split_last_chunk_mut().map(|(_, flags)| *flags = [flags[0] & 1, 0, 0, 0])
-    });
+    for record in pages[64..].chunks_exact_mut(32).take(24) {
+        record[13..16].fill(0);
+        record[28] &= 1;
+        record[29..].fill(0);
+    }
     crc32fast::hash(&pages)
 }
 

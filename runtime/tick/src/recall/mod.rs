@@ -246,10 +246,9 @@ impl Recall {
         if is_relabelled {
             memory.set_label(slot, label, &name);
         }
-        let flags =
-            Record::new(label, pin || old.is_pinned(), if is_relabelled { nonce } else { old.nonce() }).flags;
         let record = memory.touch(slot);
-        (record.taught, record.flags) = (taught, flags);
+        record.taught = taught;
+        record.mark(pin || old.is_pinned(), if is_relabelled { nonce } else { old.nonce() });
         Ok(Learned { id: old.id, label: record.label, merged: true })
     }
 }

@@ -18,6 +18,9 @@ pub const NO_LABEL: i32 = -1;
 /// The longest name, in bytes.
 pub const NAME_BYTES: usize = 64;
 const HEADER_BYTES: usize = 64;
+/// A record holds this many of the clock's bits, which go round in 70 years at 1 kHz.
+const CLOCK_BITS: u32 = 42;
+const CLOCK_MASK: u64 = (1 << CLOCK_BITS) - 1;
 
 /// UTF-8, padded with zeros.
 pub type Name = [u8; NAME_BYTES];
@@ -71,7 +74,7 @@ pub struct Header {
 pub struct Record {
     /// From 1, and never given twice.
     pub id: u64,
-    /// The clock when it was last taught or recalled.
+    /// The clock's low bits when it was last taught or recalled. Above them are its nonce's high 22.
     pub used: u64,
     /// Its label, or [`NO_LABEL`].
     pub label: i32,
@@ -79,14 +82,21 @@ pub struct Record {
     pub taught: u32,
     /// How often it was the best match.
     pub recalled: u32,
-    /// Bit 0 is set if it is never evicted. The others are its [`Nonce`].
+    /// Bit 0 is set if it is never evicted. The others are the low 31 of its [`Nonce`].
     pub flags: u32,
 }
 
 impl Record {
     /// That of an entry with one lesson, which is yet to be given its id.
     pub fn new(label: i32, pinned: bool, nonce: Nonce) -> Self {
-        Self { id: 0, used: 0, label, taught: 1, recalled: 0, flags: nonce.bits() << 1 | u32::from(pinned) }
+        let mut record = Self { label, taught: 1, ..Self::zeroed() };
+        record.mark(pinned, nonce);
+        record
+    }
+
+    pub(super) fn mark(&mut self, pinned: bool, nonce: Nonce) {
+        self.flags = (nonce.bits() as u32) << 1 | u32::from(pinned);
+        self.used = nonce.bits() >> 31 << CLOCK_BITS | self.used & CLOCK_MASK;
     }
 
     /// Whether it is never evicted.
@@ -96,7 +106,12 @@ impl Record {
 
     /// What tells it from other entries that have had its id.
     pub fn nonce(&self) -> Nonce {
-        Nonce::from_bits(self.flags >> 1)
+        Nonce::from_bits(self.used >> CLOCK_BITS << 31 | u64::from(self.flags >> 1))
+    }
+
+    /// Least for a free slot, and greatest for the entry that was used at `clock`.
+    fn recency(&self, clock: u64) -> u64 {
+        if self.id == 0 { 0 } else { !clock.wrapping_sub(self.used) & CLOCK_MASK }
     }
 }
 
@@ -273,7 +288,7 @@ impl TableMut<'_> {
         header.clock = header.clock.saturating_add(1);
         let clock = header.clock;
         let record: &mut Record = &mut self.cell(Column::Records, slot)[0];
-        record.used = clock;
+        record.used = record.used & !CLOCK_MASK | clock & CLOCK_MASK;
         record
     }
 
@@ -308,13 +323,12 @@ impl TableMut<'_> {
     /// A free slot, or else, if it may `evict`, that of the unpinned entry which was used longest ago.
     fn vacancy(&self, evict: bool) -> Option<usize> {
         let table = self.table();
-        let (records, count) = (table.records(), table.header().count as usize);
-        if count >= records.len() && records.len() < self.shape.capacity {
+        let (records, &Header { count, clock, .. }) = (table.records(), table.header());
+        if count as usize >= records.len() && records.len() < self.shape.capacity {
             return Some(records.len());
         }
-        // A free slot has never been used.
         let open = records.iter().enumerate().filter(|(_, r)| !r.is_pinned() && (evict || r.id == 0));
-        open.min_by_key(|(_, record)| record.used).map(|(slot, _)| slot)
+        open.min_by_key(|(_, record)| record.recency(clock)).map(|(slot, _)| slot)
     }
 
     /// The next entry gets the id after `id`. The caller sees to it that none is given twice.

@@ -199,6 +199,31 @@ fn the_entry_that_was_used_longest_ago_gives_way_unless_it_is_pinned() {
 }
 
 #[test]
+fn a_nonce_outlasts_use_and_has_no_say_in_eviction_even_as_the_clock_goes_round() {
+    for clock in (1 << 42) - 9..=1 << 42 {
+        let mut rig = Rig::small(Policy { threshold: Some(0.1), ..POLICY });
+        rig.memory().header().clock = clock;
+        for (key, bits) in [(1.0, 0), (2.0, Nonce::MAX), (3.0, 1 << 31)] {
+            let record = Record::new(0, false, Nonce::from_bits(bits));
+            rig.memory().insert(record, &[0; NAME_BYTES], &[key], &[key], false).unwrap();
+        }
+        rig.tick(2.0, 0, None).unwrap();
+        assert_eq!(rig.memory().table().records()[1].nonce().bits(), Nonce::MAX);
+        rig.tick(1.0, -1, None).unwrap_err();
+        for (key, left) in [(4.0, [1.0, 2.0, 4.0]), (5.0, [1.0, 5.0, 4.0]), (6.0, [6.0, 5.0, 4.0])] {
+            rig.tick(key, 0, None).unwrap();
+            assert_eq!(rig.keys(), left, "from {clock}");
+        }
+    }
+}
+
+#[test]
+fn a_thousand_copies_of_a_memory_give_their_next_entry_a_thousand_nonces() {
+    let next = |seed| Nonce::draw(seed, 7).with_label_of(Nonce::draw(0, 0)).bits();
+    assert_eq!((0..1000).map(next).collect::<std::collections::HashSet<_>>().len(), 1000);
+}
+
+#[test]
 fn near_duplicates_merge_and_another_label_corrects() {
     let mut rig = Rig::small(Policy { top: 1, merge: Some(0.5), ..POLICY });
     rig.tick(1.0, 7, None).unwrap();

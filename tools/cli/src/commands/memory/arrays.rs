@@ -28,7 +28,7 @@ pub fn export_entries(memory: &Memory, file: &Path, store: &Path) -> Result<usiz
         }
         let numbers = |entry: &Entry| {
             let (label, nonce) = (entry.label.map_or(-1, i64::from), entry.nonce.map_or(0, Nonce::bits));
-            [label, entry.id as i64, nonce.into(), entry.taught.into(), entry.recalled.into()]
+            [label, entry.id as i64, nonce as i64, entry.taught.into(), entry.recalled.into()]
         };
         for (column, name) in ["labels", "ids", "nonces", "taught", "recalled"].into_iter().enumerate() {
             npz.array(
@@ -151,7 +151,7 @@ pub fn import_entries(memory: &Memory, file: &Path, store: &Path, replace: bool)
         source.whole("recalled", rows, 0, u32::MAX.into())?,
     );
     let ids = source.whole("ids", rows, 0, MOST_ID)?;
-    let nonces = source.whole("nonces", rows, 0, Nonce::MAX.into())?;
+    let nonces = source.whole("nonces", rows, 0, Nonce::MAX as i64)?;
     let last_id = source.whole("last_id", 1, 0, MOST_ID)?.map_or(0, |id| id[0] as u64);
     let mut entries = Vec::with_capacity(rows);
     for (row, key) in keys.chunks(layout.key_len).enumerate() {
@@ -167,7 +167,7 @@ pub fn import_entries(memory: &Memory, file: &Path, store: &Path, replace: bool)
         entry.id = ids.as_ref().map_or(0, |ids| ids[row] as u64);
         (entry.label, entry.pinned) = (number(&labels), number(&pinned) == Some(1));
         (entry.taught, entry.recalled) = (number(&taught).unwrap_or(1), number(&recalled).unwrap_or(0));
-        entry.nonce = number(&nonces).map(Nonce::from_bits);
+        entry.nonce = nonces.as_ref().map(|nonces| Nonce::from_bits(nonces[row] as u64));
         entry.name = names.as_ref().map(|names| names[row].clone()).filter(|name| !name.is_empty());
         entries.push(Taught { entry, key, value: &values[row * layout.value_len..][..layout.value_len] });
     }
