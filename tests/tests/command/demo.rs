@@ -47,6 +47,16 @@ fn it_carries_over_a_named_store_of_the_first_model_unless_told_to_reset() {
 }
 
 #[test]
+fn a_check_carries_over_its_copy_of_the_first_models_store() {
+    let sandbox = Sandbox::new();
+    sandbox.write("s", FIRST_STORE);
+    let check = sandbox.run("check demo --store s --seconds 0.2 --json");
+    // The verdict depends on the machine's load.
+    assert!(check.json()["warnings"].to_string().contains("carried over"), "{}", check.stderr);
+    assert!(sandbox.read("s") == FIRST_STORE);
+}
+
+#[test]
 fn the_first_models_bundle_still_runs_on_the_simulated_imu() {
     let sandbox = Sandbox::new();
     sandbox.write("first.bundle", include_bytes!("../../fixtures/v1-demo.bundle"));

@@ -18,12 +18,13 @@ use tempfile::TempDir;
 use tickwell_board::Devices;
 use tickwell_bundle::text::{duration_ns, size_text};
 use tickwell_recordings::{AtomicFile, ReadFlags, Recording, refuse_precious};
-use tickwell_runtime::{Options, Runner, Summary};
+use tickwell_runtime::{OnMismatch, Options, Runner, Summary};
 use tickwell_trace::{Analysis, Trace, text_report, time};
 
 use self::load::{Done, Load};
 use self::timer::{Ending, Observed, stop_after};
 use self::verdict::{Allowance, shortfalls};
+use super::demo;
 use super::live::{self, DeviceFlags};
 use super::trace::{fraction, write_html};
 use super::tracing::TraceFlags;
@@ -199,6 +200,9 @@ impl Args {
         let mut options = Options::default();
         (options.cpu, options.strict) = (self.cpu, self.strict);
         options.store = Some(scratch.join(STORE));
+        if demo::inherits(&loaded.bundle, options.store.as_deref()) {
+            options.on_mismatch = OnMismatch::Carry;
+        }
         self.tracing.apply(&mut options);
         if options.trace.is_none() {
             options.trace = Some(scratch.join("trace"));
