@@ -88,6 +88,18 @@ fn forgetting_reaches_snapshots_and_every_flight_record() {
 }
 
 #[test]
+fn forgetting_reaches_a_key_that_waits_in_a_layers_queue() {
+    let layer = "[stage.a]\nkind = 'adapt'\nfrom = 'key'\ntarget = 'm.scores'\ndelay = 3";
+    let sandbox = recalling(4, &format!("capacity = 4\n{layer}"));
+    let app = String::from_utf8(sandbox.read("app.toml")).unwrap();
+    sandbox.write("app.toml", app.replace("m = {},", "m = {}, a = {},"));
+    run(&sandbox, &[KEY, VALUE].concat(), &[7.0, -1.0], "");
+    sandbox.run("memory forget s --label 7").ok();
+    let held = [KEY, VALUE].map(|key| holds(&sandbox.read("s"), &Array::f32(&[4], &key).data));
+    assert_eq!(held, [false, true]);
+}
+
+#[test]
 fn forgetting_leaves_the_records_of_another_store() {
     let sandbox = recalling(2, "capacity = 4");
     run(&sandbox, &[1.0, 0.0], &[3.0], "--record ours");

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tickwell_bundle::layer::{self, ERRORS, FROZEN, ROOT, UPDATES, WEIGHTS};
+use tickwell_bundle::layer::{self, ERRORS, FROZEN, PENDING, ROOT, UPDATES, WEIGHTS};
 use tickwell_bundle::{Dtype, Tensor};
 use tickwell_disk::{Access, DynDisk};
 use tickwell_tick::recall::{Choice, TableMut};
@@ -137,10 +137,12 @@ impl Change {
             if learned.contains(&tensor.name) {
                 words.fill(0.0);
             } else if tensor.dtype == Dtype::F32 && !counters.iter().any(|end| tensor.name.ends_with(end)) {
+                // Each row of a layer's queue starts with an input.
+                let width = tensor.shape.last().copied().filter(|_| tensor.name.ends_with(PENDING));
                 for (entries, memory) in &forgotten {
                     for entry in entries {
-                        zero_copies(words, &memory.key(entry).collect::<Vec<_>>(), KEY_TOLERANCE);
-                        zero_copies(words, memory.value(entry), 0.0);
+                        zero_copies(words, width, &memory.key(entry).collect::<Vec<_>>(), KEY_TOLERANCE);
+                        zero_copies(words, width, memory.value(entry), 0.0);
                     }
                 }
             }
@@ -152,14 +154,16 @@ fn learned_tensors(layer: &str) -> [String; 4] {
     [WEIGHTS, ROOT, UPDATES, ERRORS].map(|suffix| format!("{layer}{suffix}"))
 }
 
-/// Zeroes each row of a tensor that is `vector`, to within `tolerance` of its largest element.
-fn zero_copies(tensor: &mut [f32], vector: &[f32], tolerance: f32) {
+/// Zeroes each row of a tensor that starts with `vector`, to within `tolerance` of its largest element.
+/// Without a `width`, a row is as long as the vector.
+fn zero_copies(tensor: &mut [f32], width: Option<usize>, vector: &[f32], tolerance: f32) {
+    let width = width.unwrap_or(vector.len());
     let is_telling = vector.len() >= TELLING_LEN || vector.len() == tensor.len();
-    if is_telling && !vector.is_empty() && tensor.len().is_multiple_of(vector.len()) {
+    if is_telling && (1..=width).contains(&vector.len()) && tensor.len().is_multiple_of(width) {
         // A weighted mean of one value may differ from it in the last place.
         let margin = tolerance.max(4.0 * f32::EPSILON) * vector.iter().fold(0.0, |peak, x| x.abs().max(peak));
         let is_copy = |row: &&mut [f32]| row.iter().zip(vector).all(|(a, b)| (a - b).abs() <= margin);
-        tensor.chunks_mut(vector.len()).filter(is_copy).for_each(|row| row.fill(0.0));
+        tensor.chunks_mut(width).filter(is_copy).for_each(|row| row.fill(0.0));
     }
 }
 
