@@ -83,6 +83,9 @@ pub struct Opened {
 
 /// Opens every device, the actuators first.
 pub fn open(Devices { bundle, sensors, actuators }: Devices) -> Result<Opened, Error> {
+    if !actuators.is_empty() {
+        bundle.check_ramps()?;
+    }
     let actuators = Actuators::open(bundle.app(), actuators)?;
     let open = |(index, own): (usize, Option<OpenSource>)| {
         let app = bundle.app();

@@ -17,6 +17,6 @@ mod simulated;
 pub use devices::{Devices, Opened, open};
 pub use driver::{ActuatorDriver, SensorDriver};
 pub use guardian::SafeWrite;
-pub use kinds::{check, configure_port, describe, reads_stdin};
+pub use kinds::{Inlet, check, configure_port, describe, reads_stdin};
 pub use report::{Level, report_to};
 pub use simulated::{BindError, SimulatedImu};

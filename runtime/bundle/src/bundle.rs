@@ -181,6 +181,13 @@ impl Bundle {
         self.version
     }
 
+    /// Whether it may have a `rate_limit` that starts at zero, as in version 1, instead of at the safe value.
+    pub fn ramps_from_zero(&self) -> bool {
+        let has_ramp = |text: Vec<u8>| String::from_utf8_lossy(&text).contains("rate_limit");
+        let manifest = || self.sources().ok()?.files.get("manifest")?.to_vec().ok();
+        self.version == 1 && manifest().is_some_and(has_ramp)
+    }
+
     /// The description.
     pub fn app(&self) -> &App {
         &self.app

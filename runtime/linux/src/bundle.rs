@@ -22,6 +22,7 @@ pub(crate) struct Loaded {
     pub(crate) initial_state: Vec<f32>,
     /// Only a trace needs it parsed.
     kernels_json: Vec<u8>,
+    ramps_from_zero: bool,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
     state: Vec<Port>,
@@ -95,6 +96,13 @@ impl Bundle {
         self.0.plan.sizes().output
     }
 
+    /// Refuses a bundle of an earlier format whose first command would jump from the safe value.
+    pub fn check_ramps(&self) -> Result<(), Error> {
+        let why = "the bundle has format version 1, whose `rate_limit` does not start from the safe value, so it \
+                   drives no actuator\nhelp: run `tickwell compile OLD -o NEW`";
+        if self.0.ramps_from_zero { Err(Error::new(ErrorKind::Bundle, why)) } else { Ok(()) }
+    }
+
     pub(crate) fn kernels(&self) -> Result<Vec<KernelInfo>, Error> {
         let kernels = serde_json::from_slice::<Vec<_>>(&self.0.kernels_json).ok();
         kernels.filter(|kernels| kernels.len() == self.0.plan.kernels()).ok_or_else(|| {
@@ -124,6 +132,7 @@ impl TryFrom<tickwell_bundle::Bundle> for Bundle {
             isa: chosen_isa()?,
             initial_state: bundle.initial_state(),
             kernels_json: bundle.kernels_json().unwrap_or_default(),
+            ramps_from_zero: bundle.ramps_from_zero(),
             inputs: app.inputs.iter().map(|input| input.port.clone()).collect(),
             outputs: app.outputs.iter().map(|output| output.port.clone()).collect(),
             state: app.state.iter().map(|state| state.port.clone()).collect(),

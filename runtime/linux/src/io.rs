@@ -50,7 +50,8 @@ pub trait Sensor: Send {
         false
     }
 
-    /// Where the sample that was just read came from.
+    /// Where the sample that was just read came from. The samples of a sensor that is not live grow old only if it
+    /// gives an arrival before its first read too, and only in a run with actuators and no timer.
     fn origin(&self) -> Origin {
         Origin::default()
     }

@@ -69,8 +69,11 @@ impl Stepper {
     /// there after `timeout` without a good tick, by the samples' times, or when the output is the safe one.
     ///
     /// State that is not marked as kept starts again, now and each such time, so that no command jumps.
-    pub fn drive_actuators(&mut self, timeout: Duration) {
+    /// The only error is that of [`Bundle::check_ramps`].
+    pub fn drive_actuators(&mut self, timeout: Duration) -> Result<(), Error> {
+        self.engine.bundle.check_ramps()?;
         self.engine.machine.drive(clock::nanoseconds(timeout));
+        Ok(())
     }
 
     /// Runs one tick on a row of inputs sampled at `time`. A `dt` input that is zero there gets the time since

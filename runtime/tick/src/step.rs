@@ -18,7 +18,7 @@ use crate::rules::TensorRule;
 pub struct Moment {
     /// The time of its sample, on the sensor's clock. It gives `dt` and gaps.
     pub time_ns: u64,
-    /// When it was released, or its live sample arrived, on the host's clock.
+    /// When it was released, or its oldest live sample arrived, on the host's clock.
     pub due_ns: u64,
     /// The present, on the host's clock.
     pub now_ns: u64,

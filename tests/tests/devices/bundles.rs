@@ -1,6 +1,24 @@
 //! Devices in a stored bundle.
 
+use std::time::Duration;
+
+use tickwell_board::Devices;
+use tickwell_runtime::{Bundle, Stepper};
 use tickwell_tests::Sandbox;
+
+#[test]
+fn a_rate_limit_of_version_1_drives_no_actuator() {
+    let drives = |file: &[u8]| {
+        Stepper::new(&Bundle::from_bytes(file).unwrap()).unwrap().drive_actuators(Duration::from_secs(1))
+    };
+    drives(include_bytes!("../../fixtures/v2-stages.bundle")).unwrap();
+    drives(include_bytes!("../../fixtures/v1-devices.bundle")).unwrap();
+    let old = include_bytes!("../../fixtures/v1-ramp.bundle");
+    let opened = tickwell_board::open(Devices::new(&Bundle::from_bytes(old).unwrap())).map(drop);
+    for refusal in [drives(old), opened] {
+        assert!(refusal.unwrap_err().to_string().contains("`tickwell compile OLD -o NEW`"));
+    }
+}
 
 #[test]
 fn a_bundle_of_version_1_keeps_every_kind_of_device() {

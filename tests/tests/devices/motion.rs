@@ -1,5 +1,7 @@
 //! What may become a command: stated safe values, ranges, ramps from rest, and only fresh samples.
 
+use std::io::Write;
+use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
@@ -110,7 +112,7 @@ fn a_callers_loop_that_drives_actuators_ramps_from_rest_too() {
     let bundle = Bundle::open(sandbox.path("app.bundle")).unwrap();
     let y = bundle.outputs().iter().find(|port| port.name() == "y").unwrap().range().start;
     let mut stepper = Stepper::new(&bundle).unwrap();
-    stepper.drive_actuators(Duration::from_millis(100));
+    stepper.drive_actuators(Duration::from_millis(100)).unwrap();
     let step = |ms| {
         stepper.step(Duration::from_millis(ms), &vec![10.0; bundle.input_len()]).unwrap();
         stepper.output()[y]
@@ -164,6 +166,51 @@ fn what_arrived_during_a_stall_never_becomes_a_command() {
         }
         assert!(run.stop().stdout.contains("samples dropped"));
     }
+}
+
+#[test]
+fn a_writer_on_standard_input_is_live_from_before_the_start_and_through_a_stall() {
+    for feed in ["--input -", "--sensor stdin"] {
+        let sandbox = echoing(&[("x", 1)], "[output.x_seen]\nsafe = -1\n");
+        make_pipe(&sandbox, "out");
+        let mut out = Wire::pipe(&sandbox, "out", false);
+        let mut command = sandbox.command(&format!("run app.toml {feed} --actuator pipe:out,timeout=300ms"));
+        let mut child = command.stdin(Stdio::piped()).spawn().unwrap();
+        let mut stdin = child.stdin.take().unwrap();
+        let run = Live::of(child, &sandbox);
+        let mut send = |line: &str| {
+            stdin.write_all(line.as_bytes()).unwrap();
+            std::thread::sleep(Duration::from_millis(10));
+        };
+        for fresh in [1.0, 3.0] {
+            run.signal(Signal::STOP);
+            run.is_stopped();
+            (0..40).for_each(|_| send("2\n"));
+            run.signal(Signal::CONT);
+            eventually(|| (send(&format!("{fresh}\n")), out.values().contains(&fresh).then_some(())).1);
+        }
+        assert!(!out.values().contains(&2.0), "{feed}: {:?}", out.values());
+    }
+}
+
+#[test]
+fn under_a_timer_no_sample_is_used_beyond_the_timeout() {
+    let sandbox =
+        echoing(&[("x", 1)], "[tick]\nrate_hz = 10\n[clock]\nby = 'timer'\n[output.x_seen]\nsafe = -1\n");
+    ["in", "out"].iter().for_each(|name| make_pipe(&sandbox, name));
+    let line = |keys: &str| format!("run app.toml --ticks 0 --actuator pipe:out --sensor pipe:in,{keys}");
+    sandbox.run(&line("rate_hz=4")).exits(0, &["stale after 500 ms"]);
+    sandbox.run(&line("rate_hz=1")).refused(&["1 s apart", "`stale_after`"]);
+    sandbox.run(&line("rate_hz=1,stale_after=3s")).exits(0, &["stale after 3 s"]);
+
+    // The sample is older than the first release, so only five ticks fall within its 500 ms.
+    let mut out = Wire::pipe(&sandbox, "out", false);
+    let mut run = Live::start(&sandbox, "--actuator pipe:out --sensor pipe:in");
+    let mut dial = Wire::pipe(&sandbox, "in", true);
+    dial.send("1\n");
+    run.says("went safe", 1);
+    let commands = str::from_utf8(out.received()).unwrap().lines().filter(|line| *line == "1.0").count();
+    assert!((1..=5).contains(&commands), "{commands}");
 }
 
 #[test]

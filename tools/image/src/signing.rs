@@ -56,8 +56,8 @@ fn check_runs_alone(app: &App, source: Source) -> Result {
         ));
     }
     let drives = matches!(source, Source::Sensors | Source::Timer);
-    let checked = tickwell_board::check(app)
-        .and_then(|()| if drives { Devices::check_safe_values(app) } else { Ok(()) });
+    let checked =
+        tickwell_board::check(app).and_then(|()| if drives { Devices::check_driving(app) } else { Ok(()) });
     checked.map_err(|misfit| Error::new(misfit.message))
 }
 

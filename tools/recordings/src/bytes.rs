@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tickwell_board::Inlet;
 
 pub const BUFFER_BYTES: usize = 64 << 10;
 pub const ZSTD: &[u8] = b"\x28\xb5\x2f\xfd";
@@ -158,6 +159,38 @@ impl Bytes {
 /// Standard input. The standard library's handle has a buffer, which `poll` cannot see.
 pub fn stdin() -> io::Result<File> {
     io::stdin().as_fd().try_clone_to_owned().map(File::from)
+}
+
+/// When the latest bytes of a pipe reached the machine, if it has a writer that still runs.
+#[derive(Clone, Default)]
+pub struct Arrival(Arc<Mutex<Option<Instant>>>);
+
+impl Arrival {
+    pub fn get(&self) -> Option<Instant> {
+        *self.0.lock().ok()?
+    }
+
+    fn set(&self, inlet: &Inlet) {
+        self.0.lock().into_iter().for_each(|mut arrival| *arrival = inlet.arrival());
+    }
+
+    /// The rest of standard input, whose reads keep this up to date.
+    pub fn follow_stdin(&self) -> io::Result<impl Read + use<>> {
+        Inlet::stdin().inspect(|inlet| self.set(inlet)).map(|inlet| Followed(inlet, self.clone()))
+    }
+}
+
+struct Followed(Inlet, Arrival);
+
+impl Read for Followed {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        loop {
+            if let Some(count) = self.0.read(buffer)? {
+                self.1.set(&self.0);
+                return Ok(count);
+            }
+        }
+    }
 }
 
 /// Whether `file` is ready for this within `time`.

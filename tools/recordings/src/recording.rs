@@ -12,7 +12,7 @@ use tickwell_bundle::{App, Quantity};
 use crate::arrays::Arrays;
 use crate::audio::{self, Container};
 use crate::bag::{self, Storage};
-use crate::bytes::{self, Bytes, Extent, ZSTD, at, refuse};
+use crate::bytes::{self, Arrival, Bytes, Extent, ZSTD, at, refuse};
 use crate::flags::{ReadFlags, Remark};
 use crate::rows::{Report, Rows};
 use crate::source::Source;
@@ -67,6 +67,7 @@ pub struct Recording {
     report: Report,
     /// How it is read is said once, however often it is.
     announced: Once,
+    arrival: Arrival,
 }
 
 impl Recording {
@@ -99,24 +100,24 @@ impl Recording {
         let path =
             if files.len() == 1 { files[0].clone() } else { paths.first().cloned().unwrap_or_default() };
         let content = Content::joined(contents).map_err(|error| at(&path, error))?;
-        Ok(Self { path, files, content, flags, report, announced: Once::new() })
+        Ok(Self { path, files, content, flags, report, announced: Once::new(), arrival: Arrival::default() })
     }
 
     /// Standard input, for one pass by `app`. A table or audio on a pipe is taken as it comes, and judged by its start.
     pub fn stream(app: &App, flags: ReadFlags, report: fn(Remark)) -> io::Result<Self> {
-        let path = PathBuf::from("/dev/stdin");
+        let (path, arrival) = (PathBuf::from("/dev/stdin"), Arrival::default());
         let listens = matches!(&app.inputs[..], [only] if only.meaning.quantity == Some(Quantity::Audio));
         let open = || {
             let pipe = bytes::stdin()?;
             let bytes = if pipe.metadata()?.is_file() {
                 all_of_stdin()?.unpacked()?.into()
             } else {
-                start_of(pipe, listens)?
+                start_of(pipe, listens, &arrival)?
             };
             Content::joined(vec![Content::of(&path, &path, bytes, listens)?])
         };
         let content = open().map_err(|error| at(&path, error))?;
-        Ok(Self { files: vec![path.clone()], path, content, flags, report, announced: Once::new() })
+        Ok(Self { files: vec![path.clone()], path, content, flags, report, announced: Once::new(), arrival })
     }
 
     /// What messages call it.
@@ -144,7 +145,9 @@ impl Recording {
                 note => (self.report)(note),
             });
         });
-        rows.map_err(|error| at(&self.path, error))
+        let mut rows = rows.map_err(|error| at(&self.path, error))?;
+        rows.arrival = self.arrival.clone();
+        Ok(rows)
     }
 
     fn read(&self, app: &App, remarks: &mut Vec<Remark>) -> io::Result<Rows> {
@@ -208,7 +211,7 @@ fn all_of_stdin() -> io::Result<Extent> {
 }
 
 /// Enough of a pipe to judge it by, and the rest; or all of it, if its format is only read whole.
-fn start_of(mut pipe: File, listens: bool) -> io::Result<Bytes> {
+fn start_of(mut pipe: File, listens: bool, arrival: &Arrival) -> io::Result<Bytes> {
     let (mut start, mut slow_rounds) = (Vec::new(), 0);
     loop {
         // Live audio is not kept waiting: what is not MP3 by its first bytes is judged by a few of them.
@@ -228,7 +231,7 @@ fn start_of(mut pipe: File, listens: bool) -> io::Result<Bytes> {
         } else if listens && (start.len() < 12 || (was_empty && start[0] == 0xff)) {
             continue;
         } else if listens || Container::of(&start[..start.len().min(HEAD_BYTES)]).is_some() {
-            return Bytes::piped(&start, pipe);
+            return Bytes::piped(&start, arrival.follow_stdin()?);
         }
         let end = memchr::memrchr2(b'\n', b'\r', &start).map_or(0, |last| last + 1);
         let rows = text::rows_in(bytes::after(start[..end].to_vec(), io::empty()));
@@ -236,7 +239,7 @@ fn start_of(mut pipe: File, listens: bool) -> io::Result<Bytes> {
         if rows >= ROWS || slow_rounds == SLOW_ROUNDS {
             // In UTF-16 a line end has a second byte.
             let end = end + usize::from(start.starts_with(b"\xff\xfe") && end % 2 == 1 && end < start.len());
-            let rest = bytes::after(start.split_off(end), pipe);
+            let rest = bytes::after(start.split_off(end), arrival.follow_stdin()?);
             return Bytes::piped(&start, rest);
         } else if start.len() > START_BYTES {
             refuse!(

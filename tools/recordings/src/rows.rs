@@ -6,9 +6,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tickwell_bundle::{App, Input, Span};
-use tickwell_runtime::Sensor;
+use tickwell_runtime::{Origin, Sensor};
 
-use crate::bytes::refuse;
+use crate::bytes::{Arrival, refuse};
 use crate::flags::Remark;
 
 /// Where remarks go.
@@ -78,6 +78,7 @@ pub struct Rows {
     /// The time that a step's time counts from, since that cannot be negative. None if the rows have no times.
     pub(crate) origin_ns: Option<i128>,
     pub(crate) clip: Option<Clip>,
+    pub(crate) arrival: Arrival,
     /// The usual time between them, if the recording says.
     pub period_ns: Option<u64>,
 }
@@ -97,7 +98,8 @@ impl Sensor for Metronome {
 
 impl Rows {
     pub(crate) fn new(source: impl Sensor + 'static, ticks: Option<u64>, origin_ns: Option<i128>) -> Self {
-        Self { source: Box::new(source), ticks, given: 0, origin_ns, clip: None, period_ns: None }
+        let (source, arrival) = (Box::new(source), Arrival::default());
+        Self { source, ticks, given: 0, origin_ns, clip: None, arrival, period_ns: None }
     }
 
     /// Endless empty rows, for an app that has no inputs.
@@ -126,5 +128,11 @@ impl Sensor for Rows {
 
     fn gives_dt(&self) -> bool {
         self.source.gives_dt()
+    }
+
+    fn origin(&self) -> Origin {
+        let mut origin = Origin::default();
+        origin.arrival = self.arrival.get();
+        origin
     }
 }

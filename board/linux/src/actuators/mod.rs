@@ -88,7 +88,7 @@ pub(crate) struct Actuators {
 impl Actuators {
     /// `own` has a program's opener for each actuator, where it gave one.
     pub(crate) fn open(app: &App, own: Vec<Option<OpenTarget>>) -> Result<Self, Error> {
-        Devices::check_safe_values(app).map_err(|misfit| Error::new(ErrorKind::Usage, misfit.message))?;
+        Devices::check_driving(app).map_err(|misfit| Error::new(ErrorKind::Usage, misfit.message))?;
         // All are tried, so that one that is missing does not keep another from its safe value.
         let opened: Vec<_> =
             own.into_iter().enumerate().map(|(index, own)| Worker::open(app, index, own)).collect();

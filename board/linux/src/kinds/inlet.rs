@@ -9,6 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::FileType;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::node::is_readable;
 
@@ -19,7 +20,9 @@ const TERMINAL_BYTES: usize = 4000;
 /// From asm-generic/sockios.h. It gives the wall-clock time at which the last datagram that was read came in.
 const SIOCGSTAMPNS: u32 = 0x8907;
 
-pub(super) struct Inlet {
+/// A source of bytes that knows how old they are.
+#[derive(Debug)]
+pub struct Inlet {
     source: OwnedFd,
     /// Whether all that it will give is there already, as in a file or a pipe whose writer has finished.
     is_recording: bool,
@@ -42,13 +45,24 @@ impl Inlet {
         Ok(inlet)
     }
 
+    /// Standard input. What waits there, or has been read before, counts from the start of the process.
+    pub fn stdin() -> io::Result<Self> {
+        // The standard library's handle has a buffer, which `poll` cannot see.
+        let mut inlet = Self::new(io::stdin().as_fd().try_clone_to_owned()?)?;
+        inlet.arrival = process_start().unwrap_or(inlet.arrival);
+        if is_readable(&inlet, Duration::ZERO)? {
+            inlet.empty_at = inlet.arrival;
+        }
+        Ok(inlet)
+    }
+
     /// When the bytes of the last read reached the machine, unless they are a recording.
-    pub(super) fn arrival(&self) -> Option<Instant> {
+    pub fn arrival(&self) -> Option<Instant> {
         (!self.is_recording).then_some(self.arrival)
     }
 
-    /// How many bytes came within [`READ_TIMEOUT`], if any did. 0 is the end of a file, or an empty datagram.
-    pub(super) fn read(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
+    /// How many bytes came within a few milliseconds, if any did. 0 is the end of a file, or an empty datagram.
+    pub fn read(&mut self, buffer: &mut [u8]) -> io::Result<Option<usize>> {
         let before = Instant::now();
         if !is_readable(self, Duration::ZERO)? {
             self.empty_at = before;
@@ -81,6 +95,15 @@ impl Inlet {
         let stamp = SystemTime::UNIX_EPOCH + Duration::new(stamp.tv_sec as u64, stamp.tv_nsec as u32);
         stamp.elapsed().ok().filter(|_| is_stamped)
     }
+}
+
+/// From field 22 of its `stat`, in clock ticks since the boot. The second field, its name, may hold anything.
+fn process_start() -> Option<Instant> {
+    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+    let ticks: f64 = stat.rsplit_once(") ")?.1.split(' ').nth(19)?.parse().ok()?;
+    let start = Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64);
+    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+    Instant::now().checked_sub(uptime.saturating_sub(start))
 }
 
 impl AsFd for Inlet {

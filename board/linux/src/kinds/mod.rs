@@ -19,6 +19,7 @@ use tickwell_bundle::App;
 use tickwell_bundle::devices::{ACTUATOR_KEYS, Blame, Device, Devices, Misfit, Place, SENSOR_KEYS, require};
 use tickwell_bundle::text::{quoted, suggest};
 
+pub use self::inlet::Inlet;
 use self::keys::Keys;
 use self::kind::Kind;
 pub(crate) use self::kind::{ActuatorSetup, SensorSetup, Transport};

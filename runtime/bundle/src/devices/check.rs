@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use tickwell_tick::{OnStale, Overrun};
 
 use crate::device::{Actuator, Devices, MOST_DEVICES, TIMER};
-use crate::text::quoted;
+use crate::text::{duration_text, quoted};
 use crate::{App, Input, Quantity, limits};
 
 /// A check of an app's devices that includes [`Devices::check`], by a host that knows their kinds.
@@ -93,9 +93,21 @@ impl Devices {
         clock(app).map_err(|blame| blame.at(app, Place::Clock))
     }
 
-    /// Checks that every actuator of `app` has stated safe values. Without them it is never driven, but the app
-    /// can still run on recordings.
-    pub fn check_safe_values(app: &App) -> Result<(), Misfit> {
+    /// Checks that every actuator of `app` has stated safe values, and that no sensor is too slow for it.
+    /// Otherwise it is never driven, but the app can still run on recordings.
+    pub fn check_driving(app: &App) -> Result<(), Misfit> {
+        for (index, sensor) in app.devices.sensors.iter().enumerate() {
+            if let Some((period_ns, timeout_ns)) = sensor.period_ns.zip(sensor.timeout_ns(app))
+                && period_ns.saturating_add(app.tick.period_ns.unwrap_or(0)) >= timeout_ns
+            {
+                let [period, timeout] = [period_ns, timeout_ns].map(duration_text);
+                let why = format!(
+                    "its samples are {period} apart, which is too slow for an actuator's timeout of {timeout}\n\
+                     help: say in its `stale_after` how old a sample may be, beyond that"
+                );
+                return Err(Blame::new("rate_hz", why).at(app, Place::Sensor(index)));
+            }
+        }
         for (index, actuator) in app.devices.actuators.iter().enumerate() {
             if let Some(output) = actuator.outputs(app).into_iter().find(|output| output.safe.is_none()) {
                 let name = &output.port.name;

@@ -62,7 +62,17 @@ impl Sensor {
 
     /// The age beyond which its sample is stale.
     pub fn stale_ns(&self, app: &App) -> u64 {
-        self.stale_after_ns.unwrap_or_else(|| default_timeout_ns(self.usual_period_ns(app)))
+        let usual_ns = default_timeout_ns(self.usual_period_ns(app));
+        self.stale_after_ns.unwrap_or(usual_ns.min(self.timeout_ns(app).unwrap_or(u64::MAX)))
+    }
+
+    /// The shortest timeout of the actuators, if only staleness keeps an older sample of it from them.
+    fn timeout_ns(&self, app: &App) -> Option<u64> {
+        let is_clock = app.devices.clock_sensor().is_some_and(|at| app.devices.sensors[at].name == self.name);
+        let timeouts = app.devices.actuators.iter().map(|actuator| actuator.watchdog_ns(app));
+        timeouts
+            .min()
+            .filter(|_| !is_clock && self.on_stale != OnStale::Keep && self.stale_after_ns.is_none())
     }
 }
 

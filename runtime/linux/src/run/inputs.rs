@@ -22,6 +22,8 @@ pub(super) struct Source {
     words: Vec<Range<usize>>,
     /// When the latest sample that was taken came.
     arrival_ns: Option<u64>,
+    /// Whether the actuators' timeouts count from then, though it is not the clock.
+    pub(super) starts_timeout: bool,
     /// Whether a tick has yet to use that sample.
     is_unused: bool,
     unused: u64,
@@ -29,7 +31,7 @@ pub(super) struct Source {
 
 impl Source {
     pub(super) fn new(samples: End<Sample>, flow: Arc<Flow>, words: Vec<Range<usize>>) -> Self {
-        Self { samples, flow, words, arrival_ns: None, is_unused: false, unused: 0 }
+        Self { samples, flow, words, arrival_ns: None, starts_timeout: false, is_unused: false, unused: 0 }
     }
 
     /// Passes over the oldest samples until no more than `most` wait, and counts them.
@@ -157,6 +159,8 @@ impl Inputs {
         let due_ns = release_ns.or(arrival_ns).unwrap_or(now_ns);
         let first_due_ns = *self.first_due_ns.get_or_insert(due_ns);
         let time_ns = time_ns.unwrap_or_else(|| due_ns - first_due_ns);
+        let arrivals = self.sources.iter().filter(|source| source.starts_timeout);
+        let due_ns = arrivals.filter_map(|source| source.arrival_ns).fold(due_ns, u64::min);
         Ok(Some(Moment { time_ns, due_ns, now_ns, dt: self.feeding.dt }))
     }
 

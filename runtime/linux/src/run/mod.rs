@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 
 use tickwell_bundle::Port;
 use tickwell_store::Store;
-use tickwell_tick::{Dt, IntakeRules, Overrun};
+use tickwell_tick::{Dt, IntakeRules, OnStale, Overrun};
 
 use self::inputs::{Feeding, Inputs, Source};
 pub use self::outlet::{Delivery, Outlet};
@@ -192,15 +192,20 @@ impl Runner {
         let (ticker, is_live) = (&mut self.ticker, sensor.is_live());
         let bundle = &ticker.engine.bundle;
         let (mut feed, samples) = Feed::new(bundle.input_len());
-        (feed.drops, feed.limit) = (is_live, ticker.limit);
+        let timeout_ns = ticker.engine.machine.timeout_ns();
+        let may_age =
+            !is_live && timeout_ns.is_some() && ticker.timer.is_none() && sensor.origin().arrival.is_some();
+        let period_ns = bundle.app().least_period_ns().filter(|_| may_age);
+        (feed.drops, feed.limit) = (is_live, if may_age { u64::MAX } else { ticker.limit });
         let source =
             Source::new(samples, feed.flow.clone(), bundle.inputs().iter().map(Port::words).collect());
         let feeding = Feeding {
             clock: Some(0),
             is_live,
+            may_age,
             backlog: (is_live && ticker.timer.is_some()).then_some(LIVE_BACKLOG),
             stops_on_overrun: bundle.app().devices.clock.overrun == Some(Overrun::Stop),
-            intake: IntakeRules { timeout_ns: ticker.engine.machine.timeout_ns(), ..IntakeRules::default() },
+            intake: IntakeRules { period_ns, stale_ns: None, timeout_ns },
             dt: if sensor.gives_dt() { Dt::FromRow } else { Dt::FromTimeIfZero },
             ..Feeding::default()
         };
@@ -232,16 +237,20 @@ impl Runner {
         }
         let is_live = clock.is_none_or(|clock| sensors[clock].is_live());
         ticker.timer = ticker.timer.filter(|_| clock.is_none() || (paced && !is_live));
-        let (mut sources, mut feeds) = (Vec::new(), Vec::new());
+        let (mut sources, mut feeds, timeout_ns) =
+            (Vec::new(), Vec::new(), ticker.engine.machine.timeout_ns());
         for (index, (sensor, described)) in sensors.into_iter().zip(&app.devices.sensors).enumerate() {
             ticker.engine.machine.watch(sensor_rule(app, described, clock == Some(index))?);
             let (mut feed, samples) = Feed::new(bundle.input_len());
             feed.drops = is_live || clock != Some(index);
             let words = described.measured(app).into_iter().map(|input| input.port.words());
-            sources.push(Source::new(samples, feed.flow.clone(), words.collect()));
+            let mut source = Source::new(samples, feed.flow.clone(), words.collect());
+            let may_outlast =
+                described.on_stale == OnStale::Keep || Some(described.stale_ns(app)) > timeout_ns;
+            source.starts_timeout = clock != Some(index) && !may_outlast;
+            sources.push(source);
             feeds.push((feed, sensor));
         }
-        let timeout_ns = ticker.engine.machine.timeout_ns();
         let stale_ns = clock.map(|clock| app.devices.sensors[clock].stale_ns(app));
         let feeding = Feeding {
             clock,

@@ -6,7 +6,6 @@ use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::os::fd::AsFd;
 use std::os::unix::fs::FileTypeExt;
 
 use rustix::fs::{OFlags, fcntl_setfl};
@@ -27,8 +26,7 @@ pub(super) enum Link {
 impl Link {
     pub(super) fn receiver(&self) -> io::Result<Inlet> {
         match self {
-            // The standard library's handle has a buffer, which `poll` cannot see.
-            Self::Stdin => io::stdin().as_fd().try_clone_to_owned().and_then(Inlet::new),
+            Self::Stdin => Inlet::stdin(),
             Self::Serial { path, baud } => open_port(path, *baud, false).and_then(Inlet::new),
             Self::Pipe { path } => open_pipe(path, false).and_then(Inlet::new),
             Self::Udp { address } => {
