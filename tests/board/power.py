@@ -170,4 +170,6 @@ def check_power_cuts(image: str, is_short: bool) -> str:
             else:
                 check(guest.resumes() == tick, f"a cut that was {kind} did not resume at tick {tick}")
             guest.says("health: tick")
-    return f"{seen.total()} cuts at {len(stretches) - 1} flushes are whole; {len(booted)} booted: {dict(seen)}"
+    return (
+        f"{seen.total()} cuts at {len(stretches) - 1} flushes are whole; {len(booted)} booted: {dict(seen)}"
+    )
