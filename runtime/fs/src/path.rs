@@ -60,7 +60,7 @@ pub(crate) fn is_reserved(path: &str) -> bool {
 }
 
 pub(crate) fn parent(path: &str) -> &str {
-    &path[..path.rfind('/').unwrap_or(0).max(1)]
+    &path[..path.rfind('/').map_or(0, |slash| slash.max(1))]
 }
 
 pub(crate) fn name(path: &str) -> &str {

@@ -52,7 +52,10 @@ impl Error {
     }
 
     pub(crate) fn no_thread(error: std::io::Error) -> Self {
-        Self::new(ErrorKind::System, format!("cannot start a thread: {error}"))
+        Self::new(
+            ErrorKind::System,
+            format!("cannot start a thread, which needs up to 2 MiB of memory: {error}"),
+        )
     }
 
     /// The summary of a run, inside the first of its `errors` if there is any. The others become warnings.

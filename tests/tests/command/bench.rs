@@ -35,7 +35,9 @@ fn it_names_each_kernels_nodes_and_derives_the_floor_from_what_it_measured() {
 #[test]
 fn it_says_when_there_is_no_rate_and_when_ticks_were_cut_short() {
     let sandbox = layer();
-    sandbox.save("x.npz", &[("x", Array::f32(&[2, 32], &[-1.0; 64]))]);
+    sandbox.save("bad.npz", &[("x", Array::f32(&[2, 32], &[-1.0; 64]))]);
+    sandbox.run("bench m.onnx --input bad.npz --seconds 0.02").refused(&["ticks were rejected"]);
+    sandbox.save("x.npz", &[("x", Array::f32(&[2, 32], [[-1.0; 32], [1.0; 32]].as_flattened()))]);
     let outcome = sandbox.run("bench m.onnx --input x.npz --seconds 0.02 --kernels 1").ok();
     for words in ["back to back", "give --rate HZ", "floor", "1 more"] {
         assert!(outcome.stdout.contains(words), "{words}: {}", outcome.stdout);

@@ -155,14 +155,16 @@ fn a_memory_is_timed_full() {
 fn the_doctor_agrees_with_what_a_run_is_granted() {
     let sandbox = Sandbox::new();
     let doctor = sandbox.run("doctor --json").ok().json();
-    let summary = sandbox.run("demo --ticks 1 --store s --json").ok().json();
+    // Other tests' runs take cores meanwhile, so the default one may change.
+    let summary =
+        sandbox.run(&format!("demo --ticks 1 --store s --json --cpu {}", doctor["cpu"])).ok().json();
     let findings = doctor["findings"].as_array().unwrap();
     let is_ok = |name: &str| findings.iter().find(|finding| finding["name"] == name).unwrap()["ok"] == true;
     assert_eq!(doctor["cpu"], summary["guarantees"]["cpu"]);
     assert_eq!(is_ok("isolated_core"), summary["guarantees"]["isolated"]);
     assert_eq!(is_ok("priority_limit"), summary["guarantees"]["priority"].is_u64());
     assert!(is_ok("io_uring") || summary["store"]["backend"] == "pwrite");
-    let text = sandbox.run("doctor").ok().stdout;
+    let text = sandbox.run(&format!("doctor --cpu {}", doctor["cpu"])).ok().stdout;
     for finding in findings.iter().filter(|finding| finding["ok"] == false) {
         assert!(text.contains(finding["remedy"].as_str().unwrap()), "{finding}");
     }

@@ -33,6 +33,13 @@ const PYTHON_MODULES: &[&str] = &[".py", ".pyi", "/__init__.py"];
 const RUST_MODULES: &[&str] = &[".rs", "/mod.rs"];
 const RUST_CRATES: &[&str] = &["/lib.rs", "/main.rs"];
 
+/// The rest of a path that starts at a folder of documentation, which is often built or installed under another name.
+fn within_docs(path: &str) -> Option<&str> {
+    path.split_once('/')
+        .filter(|(first, _)| first.to_ascii_lowercase().starts_with("doc"))
+        .map(|(_, rest)| rest)
+}
+
 impl View<'_> {
     /// The file in sight that a mark of `from` leads to, and the offset there if the mark names one.
     pub fn resolve(&self, from: &File, mark: &Mark<'_>) -> Option<(&Arc<File>, Option<usize>)> {
@@ -54,7 +61,9 @@ impl View<'_> {
                 self.at("/", text, EXACT).or_else(|| self.by_former_name(from, &text[1..], EXACT))
             }
             Role::Mention if text.starts_with('.') => self.at(parent(source), text, EXACT),
-            Role::Mention => self.upward(source, text, EXACT).or_else(|| self.by_any_name(from, text, EXACT)),
+            Role::Mention => (self.upward(source, text, EXACT))
+                .or_else(|| self.by_any_name(from, text, EXACT))
+                .or_else(|| self.upward(source, within_docs(text)?, EXACT)),
             Role::PythonImport => self.python(source, text).or_else(|| {
                 let whole = text.replace('.', "/");
                 let module = |path| self.by_former_name(from, path, PYTHON_MODULES);
