@@ -206,6 +206,22 @@ class Reading(Case):
         sent = [imu(row * half, time) for row, time in zip(ROWS, TIMES, strict=True) for half in halves]
         self.write({"/imu": sent}, times=np.repeat(SEEN, 2).tolist())
         self.assert_as_clean()
+        for message, frame in zip(sent, ["accel", "gyro"] * len(ROWS), strict=True):
+            message.header.frame_id = frame
+        self.write({"/imu": sent}, times=np.repeat(SEEN, 2).tolist())
+        self.assert_as_clean()
+
+    def test_neither_zeros_nor_commands_stand_in_for_a_gyroscope(self):
+        self.write({"/accel": [imu(row * [1, 1, 1, 0, 0, 0], t) for row, t in zip(ROWS, TIMES, strict=True)]})
+        self.assertIn("zero in every message", self.tickwell(self.path, status=1))
+        accel, gyro = (
+            [make("geometry_msgs/msg/Vector3", *row[at : at + 3]) for row in ROWS] for at in (0, 3)
+        )
+        commands = [make("geometry_msgs/msg/Twist", part, part) for part in accel]
+        self.write({"/accel": accel, "/cmd_vel": commands}, times=TIMES)
+        self.assertIn("no columns feed `gyro`", self.tickwell(self.path, status=1))
+        self.write({"/accel": accel, "/gyro": gyro, "/cmd_vel": commands}, times=TIMES)
+        self.assert_as_clean()
 
     def test_joints_go_by_name(self):
         def state(row, time, order):

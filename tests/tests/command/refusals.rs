@@ -117,10 +117,10 @@ fn a_file_is_replaced_only_by_one_of_its_kind() {
             assert_eq!(sandbox.read(name), before);
         }
         sandbox.write("empty", "");
-        for name in [own, own, "empty"] {
+        for name in [own, own, "empty", "empty"] {
             sandbox.run(&format!("{command} {name}")).ok();
         }
-        sandbox.run(&format!("{command} empty")).refused(&["is not named ."]);
+        sandbox.run(&format!("{command} notes")).refused(&["is not named ."]);
     }
     sandbox
         .run("run sum.onnx --input x.npz --record flight --output flight.previous")

@@ -59,3 +59,27 @@ fn what_may_be_misread_is_pointed_out() {
         logged("", "t:{t},ax:{1},ay:{2},az:{3},gx:{4},gy:{5},gz:{6}").replace("t:0.200,ax", "t:0.200,mx");
     feed(&sandbox, swapped, "").refused(&["line 41"]);
 }
+
+#[test]
+fn settings_and_counters_are_no_scales_or_devices() {
+    let (sandbox, header) = (apps(), "t,ax,ay,az,gx,gy,gz\n");
+    for title in ["# gyro resolution: 16 bit", "# gyro scale: ±2000 dps"] {
+        feed(&sandbox, logged(&format!("{title}\n{header}"), "{t},{a},0,0,0"), "").ok();
+    }
+    let labelled = |heading: &str, label: fn(usize) -> usize| {
+        rewritten(&format!("{heading},{header}"), |row, cells| format!("{},{}", label(row), cells.join(",")))
+    };
+    as_clean(&sandbox, labelled("frame", |row| row % 16), "");
+    feed(&sandbox, labelled("device", |row| row / 40), "").refused(&["2 devices", "--where device=0"]);
+}
+
+#[test]
+fn arrays_from_python_2_are_read() {
+    let sandbox = apps();
+    let header = "{'descr': '<f4', 'fortran_order': False, 'shape': (1L, 256L), }\n";
+    let (start, values) = (b"\x93NUMPY\x01\x00", Vec::from_iter((0..256).map(|at| at as f32 / 256.0)));
+    let data: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
+    sandbox.write("x.npy", [&start[..], &[header.len() as u8, 0], header.as_bytes(), &data].concat());
+    sandbox.run("run audio.bundle --input x.npy --output y.npz").ok();
+    assert_eq!(sandbox.load("y.npz", "y").values(), values);
+}

@@ -210,3 +210,18 @@ fn every_command_takes_a_table() {
     assert!(given("compile demo --precision f16 -o demo.bundle").stdout.contains("over 80 ticks"));
     assert_eq!(given("inspect demo --precision f16 --json").json()["accuracy"]["ticks"], 80);
 }
+
+#[test]
+fn latin_1_headings_keep_their_units_and_can_be_chosen() {
+    let sandbox = apps();
+    let latin = |header: &str| -> Vec<u8> {
+        loggers::logged(header, "{ms}000,{a},{w}").chars().map(|c| c as u8).collect()
+    };
+    as_clean(&sandbox, latin("µs,ax (m/sec²),ay (m·s-²),az,gx (rad·s-¹),gy,gz\n"), "");
+    as_clean(
+        &sandbox,
+        latin("µs,Accél X,Accél Y,Accél Z,gx,gy,gz\n"),
+        "--columns accel=AccélX,AccélY,AccélZ",
+    );
+    feed(&sandbox, latin("µs,ax (µg),ay (µg),az (µg),gx,gy,gz\n"), "").refused(&["µg", "--unit"]);
+}

@@ -85,6 +85,47 @@ fn doubtful_times_give_no_intervals() {
     as_clean(&sandbox, timed("dt (ms)", |_| "5".into()), "");
 }
 
+/// A sensor that nods while it is shaken, at `hz`. `time` gives the start of each row.
+fn nodding(header: &str, hz: f64, time: impl Fn(u32) -> String) -> String {
+    let row = |row| {
+        let t = f64::from(row) / hz;
+        let (angle, rate, shake) = (0.5 * (3.0 * t).sin(), 1.5 * (3.0 * t).cos(), (170.0 * t).sin());
+        format!("{}{shake},{},{},{rate},0,0\n", time(row), 9.81 * angle.sin() + shake, 9.81 * angle.cos())
+    };
+    format!("{header}ax,ay,az,gx,gy,gz\n{}", (0..(2.0 * hz) as u32 + 200).map(row).collect::<String>())
+}
+
+#[test]
+fn the_motion_shows_what_a_counter_counts() {
+    let sandbox = apps();
+    let counted = |hz, step| nodding("time,", hz, |row| format!("{},", row * step));
+    for (hz, step) in [(200.0, 50), (400.0, 25), (40.0, 250)] {
+        feed(&sandbox, counted(hz, step), "").refused(&["--time-unit 100us"]);
+    }
+    for (hz, step) in [(12.5, 80), (20.0, 50), (40.0, 25), (4000.0, 250)] {
+        feed(&sandbox, counted(hz, step), "").ok();
+        assert_eq!(sandbox.load("y.npz", "y").values()[13], (1.0 / hz) as f32);
+    }
+    let days = timed("time", |row| format!("{:.12}", 45_000.0 + row as f64 / 200.0 / 86_400.0));
+    feed(&sandbox, days, "").refused(&["count days", "--rate 200"]);
+}
+
+#[test]
+fn rows_with_no_times_come_at_the_manifests_rate_unless_they_contradict_it() {
+    let sandbox = apps();
+    sandbox.write("imu.toml", format!("{IMU}[tick]\nrate_hz = 200\n"));
+    sandbox.run("compile imu.toml -o imu.bundle").ok();
+    let untimed =
+        |title: &str| rewritten(&format!("{title}ax,ay,az,gx,gy,gz\n"), |_, cells| cells[1..].join(","));
+    as_clean(&sandbox, untimed(""), "").exits(0, &["200 Hz, the app's rate"]);
+    as_clean(&sandbox, untimed("Sample rate: 200 Hz\n"), "");
+    feed(&sandbox, untimed("Sample rate: 100 Hz\n"), "").refused(&["--rate 100"]);
+    feed(&sandbox, nodding("", 200.0, |_| String::new()), "").ok();
+    for hz in [50.0, 100.0, 400.0] {
+        feed(&sandbox, nodding("", hz, |_| String::new()), "").refused(&["does not fit", "--rate"]);
+    }
+}
+
 #[test]
 fn arrays_may_have_times_in_place_of_intervals() {
     let sandbox = apps();

@@ -83,6 +83,7 @@ impl Target {
     pub fn reading(&self, flags: &ReadFlags) -> ReadFlags {
         let mut flags = flags.clone();
         flags.has_rate = self.tuning.rate.is_some();
+        flags.is_rate_simulated = matches!(self.source(), Source::Demo);
         flags
     }
 

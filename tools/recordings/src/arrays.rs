@@ -84,7 +84,7 @@ impl Arrays {
         let (stamps, ticks) = (stamps.filter(|_| time.is_some()).cloned(), self.ticks as u64);
         let open = move |_| {
             let column = |(entry, span, factor): &(Entry, Span, f64)| {
-                let raw = if *factor == 1.0 { entry.raw(span.dtype)? } else { None };
+                let raw = if *factor == 1.0 { entry.raw(span.dtype) } else { None };
                 let data = raw.map_or_else(
                     || entry.scalars().map(|it| Data::Converted(it, *factor)),
                     |it| Ok(Data::Raw(it)),

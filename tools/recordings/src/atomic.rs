@@ -1,6 +1,6 @@
 //! Files that appear whole or not at all, and never in place of something precious.
 //!
-//! A file is replaced only if it is empty, or its name says that it is of the kind that is being written.
+//! A file is replaced only if it is empty, or is of the kind that is being written: by its name, or by its reader.
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, BufWriter};
@@ -35,6 +35,18 @@ impl AtomicFile {
         file.check(protected)?;
         file.temporary().map_err(|error| file.failure(&error))?;
         Ok(file)
+    }
+
+    /// As [`Self::prepare`], but a file with another name is replaced too if that kind's own reader takes it.
+    pub fn prepare_over(
+        path: &Path,
+        usual: &str,
+        reads: impl Fn(&Path) -> bool,
+        protected: &[PathBuf],
+    ) -> io::Result<Self> {
+        let own = extension(&resolved(path));
+        let is_of_kind = own != usual && path.is_file() && reads(path);
+        Self::prepare(path, &[if is_of_kind { &own } else { usual }], protected)
     }
 
     /// Lets only its owner read it.

@@ -65,6 +65,9 @@ pub struct ReadFlags {
     /// Whether the app's rate is the user's own word, from `--rate`.
     #[arg(skip)]
     pub has_rate: bool,
+    /// Whether the app's rate is only that of a simulated sensor, and so says nothing of a recording.
+    #[arg(skip)]
+    pub is_rate_simulated: bool,
 }
 
 /// As the time column: the recording's times are not to be used.

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use ndarray::{ArrayD, IxDyn, ShapeBuilder};
@@ -33,7 +33,7 @@ pub struct Entry {
     pub shape: Vec<usize>,
     header: NpyHeader,
     element: TypeStr,
-    /// The header and the data.
+    /// The data.
     extent: Extent,
 }
 
@@ -57,14 +57,27 @@ pub(crate) fn header(element: TypeStr, shape: &[usize]) -> io::Result<Vec<u8>> {
     Ok(header)
 }
 
+/// The header, and its length.
+fn read_header(extent: &Extent) -> io::Result<(NpyHeader, u64)> {
+    let mut head = extent.head(HEADER_BYTES)?;
+    // Python 2 wrote sizes such as `3L`. The text starts after the magic number, the version and its own length.
+    for at in 11..head.len() {
+        if head[at] == b'L' && head[at - 1].is_ascii_digit() {
+            head[at] = b' ';
+        }
+    }
+    let mut rest = &head[..];
+    Ok((NpyHeader::from_reader(&mut rest)?, (head.len() - rest.len()) as u64))
+}
+
 fn blame(name: &str, error: impl Display) -> io::Error {
     io::Error::other(if name.is_empty() { error.to_string() } else { format!("array `{name}`: {error}") })
 }
 
 impl Entry {
     fn new(name: &str, extent: Extent) -> io::Result<Self> {
-        let mut reader = extent.clone();
-        let header = NpyHeader::from_reader(reader.by_ref().take(HEADER_BYTES)).map_err(damaged)?;
+        let (header, start) = read_header(&extent).map_err(damaged)?;
+        let extent = extent.part(start, u64::MAX);
         let DType::Plain(element) = header.dtype() else {
             refuse!("it is a structured array; save each field as an array of its own");
         };
@@ -78,7 +91,7 @@ impl Entry {
             header.shape().iter().try_fold(width.max(1), |all, &size| all.checked_mul(size.max(1) as usize));
         if header.shape().len() > limits::RANK + 1 || most.is_none_or(|bytes| bytes > isize::MAX as usize) {
             refuse!("its shape is too large, or has over {} dimensions", limits::RANK + 1);
-        } else if width == 0 || header.len() * width as u64 != extent.len() - reader.stream_position()? {
+        } else if width == 0 || header.len() * width as u64 != extent.len() {
             return Err(damaged("its data is not as long as its header says"));
         }
         let shape = header.shape().iter().map(|&size| size as usize).collect();
@@ -96,8 +109,8 @@ impl Entry {
         Dtype::ALL.iter().copied().find(|&dtype| type_of(dtype) == self.element).unwrap_or(nearest)
     }
 
-    fn file(&self) -> io::Result<NpyFile<Reader>> {
-        NpyFile::new(Box::new(self.extent.buffered()) as Reader)
+    fn file(&self) -> NpyFile<Reader> {
+        NpyFile::with_header(self.header.clone(), Box::new(self.extent.buffered()))
     }
 
     fn is_row_major(&self) -> bool {
@@ -105,9 +118,9 @@ impl Entry {
     }
 
     /// Its data, if that is just as a tensor of this type has it.
-    pub(crate) fn raw(&self, dtype: Dtype) -> io::Result<Option<Reader>> {
+    pub(crate) fn raw(&self, dtype: Dtype) -> Option<Reader> {
         let is_same = self.element == type_of(dtype) && dtype != Dtype::Bool && self.is_row_major();
-        is_same.then(|| self.file().map(NpyFile::into_inner)).transpose()
+        is_same.then(|| self.file().into_inner())
     }
 
     /// Its elements, in the file's order.
@@ -121,7 +134,7 @@ impl Entry {
         fn whole(value: impl Into<i64>) -> Scalar {
             Scalar::Int(value.into())
         }
-        let file = self.file()?;
+        let file = self.file();
         match (self.element.type_char(), self.element.size_field()) {
             (TypeChar::Float, 2) => of(file, |value: npyz::half::f16| value.to_f64().into()),
             (TypeChar::Float, 4) => of::<f32>(file, Scalar::from),
@@ -182,7 +195,7 @@ impl Entry {
     pub fn strings(&self) -> io::Result<Vec<String>> {
         let read = || {
             self.check_resident()?;
-            match self.file()?.into_vec() {
+            match self.file().into_vec() {
                 Ok(strings) if self.shape.len() == 1 => Ok(strings),
                 _ => refuse!("it is not a list of strings; save it as np.array([\"cup\", \"pen\"])"),
             }
@@ -194,6 +207,11 @@ impl Entry {
 /// The arrays of a file, in its order.
 pub fn read(path: &Path) -> io::Result<Vec<Entry>> {
     Extent::open(path).and_then(entries).map_err(|error| at(path, error))
+}
+
+/// Whether the file is an `.npz`, whatever its name.
+pub(crate) fn is_npz(path: &Path) -> bool {
+    read(path).is_ok_and(|entries| entries.first().is_some_and(|first| !first.name.is_empty()))
 }
 
 pub(crate) fn entries(extent: Extent) -> io::Result<Vec<Entry>> {
@@ -275,7 +293,7 @@ pub fn write(
     protected: &[PathBuf],
     fill: impl FnOnce(&mut Writer<'_, '_>) -> io::Result<()>,
 ) -> io::Result<()> {
-    AtomicFile::prepare(path, &["npz"], protected)?.private().write(|file| {
+    AtomicFile::prepare_over(path, "npz", is_npz, protected)?.private().write(|file| {
         let mut writer = Writer(ZipWriter::new(file));
         fill(&mut writer)?;
         Ok(writer.0.finish().map(drop)?)

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use tickwell_bundle::Port;
 use tickwell_bundle::text::{shape_text, size_text};
+use tickwell_bundle::{Bundle, Port};
 use tickwell_recordings::{AtomicFile, ReadFlags};
 
 use crate::target::Target;
@@ -26,7 +26,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result {
     let recording = args.target.recording(args.input.as_deref(), &args.reading)?;
     let loaded = args.target.load(recording.as_ref())?;
-    let file = AtomicFile::prepare(&args.output, &["bundle"], &loaded.files)?;
+    let file =
+        AtomicFile::prepare_over(&args.output, "bundle", |it| Bundle::open(it).is_ok(), &loaded.files)?;
     let accuracy = accuracy::measure(&args.target, &loaded, recording.as_ref())?;
     let (app, bytes) = (loaded.bundle.app(), loaded.bundle.file_bytes());
     file.write(|file| loaded.bundle.write_to(file))?;

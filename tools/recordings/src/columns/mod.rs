@@ -81,12 +81,22 @@ impl<'a> Header<'a> {
         }
     }
 
+    /// The only heading that would be `name`, had a legacy code page not cost it its letters beyond ASCII.
+    fn garbled(&self, name: &str) -> Option<usize> {
+        let key = |text: &str| Heading::new(&text.replace(|c: char| !c.is_ascii(), "")).key();
+        let is_it = |&at: &usize| {
+            self.headings[at].text.contains('\u{fffd}') && key(self.headings[at].text) == key(name)
+        };
+        let mut found = (0..self.headings.len()).filter(is_it);
+        found.next().filter(|_| found.next().is_none() && !name.is_ascii())
+    }
+
     /// The column that the user means by a heading or a number.
     pub fn chosen(&self, name: &str) -> io::Result<usize> {
         let count = self.headings.len();
         let column = match name.parse::<usize>() {
             Ok(number) => number.checked_sub(1).filter(|&column| column < count),
-            Err(_) => self.called(name)?,
+            Err(_) => self.called(name)?.or_else(|| self.garbled(name)),
         };
         let Some(column) = column else {
             refuse!(

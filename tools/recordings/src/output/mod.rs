@@ -137,7 +137,8 @@ impl OutputFile {
             ));
         }
         let format = FORMATS.into_iter().find(|format| *format == extension).unwrap_or("npz");
-        let mut draft = Draft::new(AtomicFile::prepare(path, &[format], protected)?, is_live)?;
+        let reads = |path: &Path| format == "npz" && crate::npz::is_npz(path);
+        let mut draft = Draft::new(AtomicFile::prepare_over(path, format, reads, protected)?, is_live)?;
         let (file, origin_ns) =
             (draft.file.try_clone()?, rows.as_ref().map_or(Some(0), |rows| rows.origin_ns));
         let format: io::Result<Box<dyn Format>> = match format {

@@ -206,8 +206,16 @@ impl Group<'_> {
         let stem = source.name.rsplit_once('.').map_or(&*source.name, |parts| parts.0);
         let labelled: Vec<String> =
             offer.names.iter().filter(|_| several).map(|it| format!("{stem} {it}")).collect();
+        // What a robot was told to do is not what it measured, though `/cmd_vel` has an `angular.x`.
+        let is_command = several && columns::words(stem).iter().any(|it| it == "cmd" || it == "command");
         let mut failure = Ok(());
         for input in self.inputs {
+            if is_command
+                && matches!(input.meaning.quantity, Some(Quantity::Acceleration | Quantity::AngularRate))
+            {
+                offer.found.push(None);
+                continue;
+            }
             let is_sought = !source.is_unnamed || self.flags.columns_of(input).is_some();
             let found = if is_sought { header.find(input, self.flags) } else { Ok(None) };
             let found = found.map_err(|error| failure = Err(error)).ok().flatten();

@@ -6,7 +6,7 @@
 use std::io;
 
 use tickwell_board::cell::Stamp;
-use tickwell_bundle::{Scalar, Span};
+use tickwell_bundle::{Quantity, Scalar, Span};
 
 use crate::bytes::refuse;
 use crate::columns::{Binding, words};
@@ -16,8 +16,9 @@ use crate::source::{Cell, Records};
 const MOST_DEVICES: usize = 16;
 /// A column whose name says nothing is watched for this many rows. It is also how often a pipe is judged.
 const ROWS: u64 = 1024;
-const NOUNS: &str =
-    "device dev sensor instance imu node source src unit board tag mac address addr serial frame i id";
+/// Words for a device, and those that may as well head a counter or a label.
+const NOUNS: &str = "device dev sensor instance imu node board mac address addr serial";
+const VAGUE: &str = "source src unit tag frame i id";
 const SUFFIXES: &str = "id name no num number index idx type header";
 
 /// A row's time, and the first values of its first input.
@@ -27,6 +28,7 @@ struct Column {
     column: usize,
     name: String,
     is_named: bool,
+    is_vague: bool,
     /// Each value, with its latest row.
     values: Vec<(Result<Scalar, String>, Point)>,
     latest: usize,
@@ -67,7 +69,9 @@ impl Column {
 
     fn tells_apart(&self, rows: u64, has_rate: bool) -> bool {
         let count = self.values.len() as u64;
-        let by_name = self.is_named && self.changes >= 2 * count;
+        // Under a counter that wraps around, each row runs on from the one before.
+        let may_count = count >= 8 && self.jumps[0] < 1.5 * self.jumps[1];
+        let by_name = self.is_named && (!self.is_vague || (self.changes >= 2 * count && !may_count));
         let by_times = !has_rate && 4 * self.stalls[0] > self.changes && 10 * self.stalls[1] < self.stalls[0];
         let by_samples = self.changes >= (rows / 4).max(16) && self.jumps[0] > 3.0 * self.jumps[1];
         count > 1 && rows >= 3 * count && (by_name || by_times || by_samples)
@@ -77,6 +81,8 @@ impl Column {
 pub struct Devices {
     columns: Vec<Column>,
     span: Option<Span>,
+    /// The angular rate, if `span` is an acceleration.
+    other: Option<Span>,
     rows: u64,
     has_rate: bool,
 }
@@ -87,18 +93,24 @@ impl Devices {
 
     /// Watches the `spare` columns, unless the app says nothing of what its inputs measure.
     pub fn new(names: &[String], spare: &[usize], bindings: &[Binding], has_rate: bool) -> Self {
-        let span = bindings.iter().find(|it| !it.input.meaning.is_empty()).map(|it| it.input.port.span());
+        let of = |quantity| bindings.iter().find(|it| it.input.meaning.quantity == Some(quantity));
+        let (accel, described) =
+            (of(Quantity::Acceleration), bindings.iter().find(|it| !it.input.meaning.is_empty()));
+        let [span, other] = [accel.or(described), accel.and(of(Quantity::AngularRate))]
+            .map(|binding| binding.map(|it| it.input.port.span()));
         let column = |&column: &usize| {
             let words = words(names[column].rsplit(['/', '.']).next().unwrap_or_default());
             let is_in = |list: &str, word: &String| list.split(' ').any(|it| it == word);
-            let is_named = words.iter().any(|word| is_in(NOUNS, word))
-                && words.iter().all(|word| is_in(NOUNS, word) || is_in(SUFFIXES, word));
-            let (name, values) = (names[column].clone(), Vec::new());
-            Column { column, name, is_named, values, latest: 0, changes: 0, stalls: [0; 2], jumps: [0.0; 2] }
+            let is_vague = !words.iter().any(|word| is_in(NOUNS, word));
+            let is_named = words.iter().any(|word| is_in(NOUNS, word) || is_in(VAGUE, word))
+                && words.iter().all(|word| [NOUNS, VAGUE, SUFFIXES].iter().any(|list| is_in(list, word)));
+            let (name, values, stalls, jumps) = (names[column].clone(), Vec::new(), [0; 2], [0.0; 2]);
+            Column { column, name, is_named, is_vague, values, latest: 0, changes: 0, stalls, jumps }
         };
         Self {
             columns: spare.iter().filter(|_| span.is_some()).map(column).collect(),
             span,
+            other,
             rows: 0,
             has_rate,
         }
@@ -108,6 +120,12 @@ impl Devices {
     pub fn add(&mut self, record: &dyn Records, stamp: Option<Stamp>, row: &[f32]) -> io::Result<()> {
         let Some(span) = self.span.filter(|_| !self.columns.is_empty()) else { return Ok(()) };
         let values = [0, 1, 2].map(|element: usize| span.get(row, element.min(span.elements - 1)).to_f64());
+        // The halves of one device's rows may each have a label of their own.
+        if values == [0.0; 3]
+            && self.other.is_some_and(|it| it.values(row).any(|value| value.to_f64() != 0.0))
+        {
+            return Ok(());
+        }
         self.columns.retain_mut(|column| {
             match record.cell(column.column) {
                 Cell::Empty => {}

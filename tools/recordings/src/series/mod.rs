@@ -7,6 +7,7 @@ mod devices;
 mod feed;
 mod halves;
 mod join;
+mod pace;
 mod spool;
 mod stamps;
 mod timing;

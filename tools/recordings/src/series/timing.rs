@@ -37,6 +37,7 @@ pub struct Timing {
     pub step_ns: i128,
     pub first_ns: i128,
     pub least_ns: i128,
+    /// Whether neither the file nor the user gives the unit, or else the rate.
     pub is_assumed: bool,
     /// The refusal, if another unit fits too and the motion does not decide.
     pub rival: Option<String>,
@@ -73,7 +74,7 @@ impl Needs<'_> {
     pub fn judge(&self, feed: &Feed, stamps: &Stamps, remarks: &mut Vec<Remark>) -> io::Result<Timing> {
         let period_ns = self.app.tick.period_ns.unwrap_or(0).into();
         let spaced = Timing { step_ns: period_ns, ..Timing::default() };
-        let Some(column) = &feed.time else { return self.untimed(feed, remarks).map(|()| spaced) };
+        let Some(column) = &feed.time else { return self.untimed(feed, spaced, remarks) };
         let (name, noun, mut warn) = (&column.name, feed.noun(), |text| remarks.push(Remark::Warning(text)));
         match (stamps.flaw(noun).map(|flaw| format!("the times in `{name}` {flaw}")), stamps.repeated) {
             (Some(flaw), _) if self.flags.has_rate && !self.is_joined => {
@@ -123,22 +124,28 @@ impl Needs<'_> {
         Ok(Timing { unit_ns: Some(unit_ns), step_ns, first_ns, least_ns, ..timing })
     }
 
-    /// Checks that the app can do without times.
-    fn untimed(&self, feed: &Feed, remarks: &mut Vec<Remark>) -> io::Result<()> {
-        let rate = self.app.tick.period_ns.map(|period| rate_text(period as f64));
-        match rate.filter(|_| self.flags.has_rate || feed.source.is_none()) {
-            _ if !self.are_vital => {}
-            // Arrays are made for the app, but a logger knows nothing of its rate.
-            Some(rate) => remarks.push(Remark::Note(format!("it has no times, so its rows come at {rate}"))),
-            None => {
-                let rate = titles::rates(feed.titles()).next().map_or("HZ".into(), |rate| rate.to_string());
-                refuse!(
-                    "it has no times, and the app needs them\nhelp: to space the rows evenly, give --rate {rate}\n\
-                     help: if a column holds them, give --time-column NAME"
-                );
-            }
+    /// Rows with no times come at the app's rate, unless the lines above them give another.
+    fn untimed(&self, feed: &Feed, spaced: Timing, remarks: &mut Vec<Remark>) -> io::Result<Timing> {
+        if !self.are_vital {
+            return Ok(spaced);
         }
-        Ok(())
+        // Arrays are made for the app, but a logger knows nothing of its rate.
+        let (is_given, step_ns) = (self.flags.has_rate || feed.source.is_none(), spaced.step_ns as f64);
+        let titled: Vec<f64> = titles::rates(feed.titles()).collect();
+        let agrees = titled.is_empty() || titled.iter().any(|hz| (hz * step_ns / 1e9).ln().abs() < 0.05);
+        if step_ns == 0.0 || !is_given && (!agrees || self.is_joined || self.flags.is_rate_simulated) {
+            let rate = titled.first().map_or("HZ".into(), f64::to_string);
+            refuse!(
+                "it has no times, and the app needs them\nhelp: to space the rows evenly, give --rate {rate}\n\
+                 help: if a column holds them, give --time-column NAME"
+            );
+        }
+        let text = format!("it has no times, so its rows come at {}", rate_text(step_ns));
+        remarks.push(match is_given {
+            true => Remark::Note(text),
+            false => Remark::Warning(format!("{text}, the app's rate; for another, give --rate HZ")),
+        });
+        Ok(Timing { is_assumed: !is_given, ..spaced })
     }
 
     /// A warning, if the rate is unlikely for the sensor, or the model is not told the interval and assumes another.
@@ -239,11 +246,16 @@ impl Needs<'_> {
                     && by_period.is_empty()
                     && step % BILLION == 0
                     && !USUAL_HZ.contains(&hz(unit_ns));
-                taken(
-                    unit_ns,
-                    (is_odd && self.are_vital && LIKELY_HZ.contains(&hz(TICK_NS))).then(|| help(&[])),
-                )
+                let has_rival = is_odd && self.are_vital && LIKELY_HZ.contains(&hz(TICK_NS));
+                taken(unit_ns, has_rival.then(|| help(&[])))
             }
+            (_, []) if self.are_vital && self.is_imu() && hz(SECOND_NS) > POSSIBLE_HZ.end => refuse!(
+                "the times in `{}` state no unit, and in seconds would give {}\nhelp: if they count days, as a \
+                 spreadsheet's do, give --time-column none --rate {:.0}",
+                column.name,
+                rate_text(1e9 / hz(SECOND_NS)),
+                hz(SECOND_NS) / 86_400.0
+            ),
             (_, []) if is_seconds => taken(SECOND_NS, None),
             (_, []) if self.are_vital => {
                 refuse!("{}", help(&among(&plain, &|it| USUAL_HZ.contains(&(5.0 * hz(it))))))

@@ -36,16 +36,26 @@ pub fn scale(titles: &[String], quantity: Quantity) -> Option<(f64, &String)> {
             }
             _ => columns::quantity(subject) == Some(quantity),
         };
+        // `16 bit` and `2000 dps` are settings, where `16.4 LSB/dps` is a scale.
+        let has = |any: &[&str]| words(line).iter().any(|word| any.contains(&word.as_str()));
+        let has_unit = quantity.dimension().is_some_and(|it| units(line, it).next().is_some());
+        let is_setting = number >= 2.0
+            && number.fract() == 0.0
+            && (has_unit || has(&["bit", "bits"]) || is_range(line))
+            && !has(&["lsb", "lsbs", "per", "count", "counts", "digit"]);
         // A sensitivity is given as counts to the unit as often as the other way round.
-        (is_meant && !lower.contains("full") && number > 0.0).then(|| (number.min(1.0 / number), line))
+        (is_meant && !is_setting && !lower.contains("full") && number > 0.0)
+            .then(|| (number.min(1.0 / number), line))
     })
+}
+
+fn is_range(line: &str) -> bool {
+    line.contains('±') || line.contains("+/-") || words(line).iter().any(|it| it == "range" || it == "full")
 }
 
 /// The units of this dimension that a line names, other than in a range such as `±2000 deg/s`.
 pub fn units(line: &str, dimension: Dimension) -> impl Iterator<Item = &'static Unit> {
-    let is_range = line.contains('±')
-        || line.contains("+/-")
-        || words(line).iter().any(|it| it == "range" || it == "full");
+    let is_range = is_range(line);
     let bare = |token: &'_ str| token.to_lowercase().replace("lsb/", "").replace("/lsb", "");
     tokens(line)
         .filter(move |_| !is_range)

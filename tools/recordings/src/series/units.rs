@@ -9,9 +9,9 @@ use tickwell_bundle::units::GRAVITY;
 use tickwell_bundle::{Input, Quantity, Span};
 
 use super::feed::Feed;
-use super::timing::unit_name;
-use super::titles;
+use super::timing::{Timing, rate_text, unit_name};
 use super::track::Track;
+use super::{pace, titles};
 use crate::bytes::refuse;
 use crate::columns::{Binding, numbered};
 use crate::flags::{ReadFlags, Remark, pasteable};
@@ -97,6 +97,7 @@ impl Units<'_> {
         let found = self.trial(true, |_| ())?;
         let is_assumed = |misfit: &Misfit| self.assumed().any(|(_, it)| it.input.port.name == misfit.input);
         let (misfits, stated): (Vec<_>, Vec<_>) = found.misfits().into_iter().partition(is_assumed);
+        self.check_filled()?;
         self.check_order(&misfits)?;
         self.check_scales(&found, &misfits)?;
         self.check_time(&found, &misfits)?;
@@ -119,6 +120,26 @@ impl Units<'_> {
             causes.join(", and "),
             fitting_flags(misfits)
         ))
+    }
+
+    /// A topic of an accelerometer alone has rates too, all zero, which no gyroscope gives.
+    fn check_filled(&self) -> io::Result<()> {
+        let is_rate = |it: &Binding| it.input.meaning.quantity == Some(Quantity::AngularRate);
+        let gyro = self.assumed().find(|(feed, binding)| feed.is_bag() && is_rate(binding));
+        let (Some((_, Binding { input, .. })), Some(accel)) = (gyro, self.of(Quantity::Acceleration)) else {
+            return Ok(());
+        };
+        if size_and_spread(input.port.span(), self.pass)?.0 == 0.0
+            && size_and_spread(accel.input.port.span(), self.pass)?.1 > 1e-4
+        {
+            let name = &input.port.name;
+            refuse!(
+                "`{name}` is zero in every message, as where only the acceleration is filled in\nhelp: choose its \
+                 topic, with --topic {name}=NAME\nhelp: if the zeros are right, give{}",
+                unit_flag(name, own_unit(input))
+            );
+        }
+        Ok(())
     }
 
     /// Columns with no names may have the gyroscope first. The accelerometer is the steadier of the two.
@@ -190,13 +211,31 @@ impl Units<'_> {
         )
     }
 
+    /// What the motion would have the intervals multiplied by, if it shows that.
+    fn pace(&self) -> io::Result<Option<f32>> {
+        let axes = |quantity| self.of(quantity).map(|it| &it.input).filter(|it| it.port.elements() == 3);
+        match (axes(Quantity::Acceleration), axes(Quantity::AngularRate), self.tracks[0].timing.step_ns) {
+            (Some(accel), Some(gyro), step_ns @ 1..) => pace::shown(accel, gyro, step_ns, self.pass),
+            _ => Ok(None),
+        }
+    }
+
     /// The motion shows how fast the time runs, too.
     fn check_time(&self, found: &Plausibility, misfits: &[Misfit]) -> io::Result<()> {
-        let (Some(unit_ns), true) = (self.tracks[0].timing.unit_ns, self.tracks[0].timing.is_assumed) else {
+        let Timing { unit_ns, step_ns, is_assumed: true, .. } = self.tracks[0].timing else { return Ok(()) };
+        // Nothing counts tenths of a second.
+        let pace = if unit_ns == Some(1_000_000_000) { None } else { self.pace()? };
+        let Some(unit_ns) = unit_ns else {
+            if misfits.is_empty() && pace.is_some_and(|pace| pace != 1.0) {
+                refuse!(
+                    "it has no times, and its motion does not fit the app's {}\nhelp: give its own rate, with --rate HZ",
+                    rate_text(step_ns as f64)
+                );
+            }
             return Ok(());
         };
         let ratio = found.turn_ratio();
-        if ratio.is_some_and(|ratio| (8.0..12.5).contains(&ratio)) && unit_ns >= 10 {
+        if (pace == Some(0.1) || ratio.is_some_and(|ratio| (8.0..12.5).contains(&ratio))) && unit_ns >= 10 {
             let (taken, other) = (unit_name(unit_ns), unit_name(unit_ns / 10));
             refuse!(
                 "its times state no unit, and in {taken} the rates would turn gravity ten times further than it turns\n\
@@ -204,10 +243,12 @@ impl Units<'_> {
             );
         }
         let Some(refusal) = &self.tracks[0].timing.rival else { return Ok(()) };
-        let is_slow = self.tracks[0].timing.step_ns > 10_000_000;
+        let is_slow = step_ns > 10_000_000;
         let speed = self.of(Quantity::AngularRate).map(|it| size_and_spread(it.input.port.span(), self.pass));
         let has_other_cause = !misfits.is_empty() && speed.transpose()?.is_some_and(|speed| speed.0 > 3.0);
-        let is_settled = ratio.is_some_and(|ratio| (0.5..2.0).contains(&ratio))
+        // Rates in deg/s under times in tenths of a millisecond give a ratio of 0.57 in microseconds.
+        let is_settled = pace == Some(1.0)
+            || ratio.is_some_and(|ratio| (0.7..2.0).contains(&ratio))
             || (is_slow && (has_other_cause || found.is_still() || found.are_rates_borne_out()));
         if is_settled { Ok(()) } else { refuse!("{refusal}") }
     }

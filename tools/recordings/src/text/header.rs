@@ -6,12 +6,18 @@ use super::cells::{SEPARATORS, SPACES, Splitter, comment};
 use crate::columns::is_unit;
 
 /// What is left of the signs in units when a file has passed through a legacy code page.
-const MANGLED: [(&str, &str); 9] = [
+const MANGLED: [(&str, &str); 15] = [
     ("Â°", "°"),
     ("Â²", "²"),
     ("Âµ", "µ"),
     ("\u{fffd}/", "°/"),
+    ("\u{fffd}\u{fffd}s", "°·s"),
+    ("\u{fffd}s-", "·s-"),
+    ("m·s-\u{fffd}", "m·s-²"),
+    ("·s-\u{fffd}", "·s-¹"),
     ("s\u{fffd}", "s²"),
+    ("sec\u{fffd}", "sec²"),
+    ("\u{fffd}g", "µg"),
     ("\u{fffd}s", "µs"),
     ("\u{fffd}T", "µT"),
     ("\u{fffd}C", "°C"),

@@ -75,8 +75,9 @@ impl Lines {
         line.number = self.count;
         line.text.clear();
         let text = str::from_utf8(&self.bytes).map_err(io::Error::other)?;
-        // Joined files have a byte-order mark each, and DOS ends a file with Ctrl-Z.
-        line.text += text.trim_start_matches(['\u{feff}', '\u{fffd}']).trim_end_matches('\x1a');
+        // Joined files have a byte-order mark each, that of UTF-32 leaves two bad bytes, and DOS ends a file with Ctrl-Z.
+        let text = text.trim_start_matches('\u{feff}').trim_start_matches("\u{fffd}\u{fffd}");
+        line.text += text.trim_end_matches('\x1a');
         Ok(line.is_ended || !line.text.is_empty())
     }
 
