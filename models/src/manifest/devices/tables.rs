@@ -7,14 +7,15 @@ use tickwell_bundle::text::{duration_ns, period_ns};
 use tickwell_bundle::{App, Quantity};
 
 #[derive(Debug, Deserialize)]
-#[serde(try_from = "String")]
+#[serde(try_from = "toml::Value")]
 struct Nanoseconds(u64);
 
-impl TryFrom<String> for Nanoseconds {
+impl TryFrom<toml::Value> for Nanoseconds {
     type Error = String;
 
-    fn try_from(text: String) -> Result<Self, String> {
-        duration_ns(&text).map(Self)
+    fn try_from(written: toml::Value) -> Result<Self, String> {
+        // A bare number is told what a duration is, as any other mistake is.
+        duration_ns(written.as_str().unwrap_or_default()).map(Self)
     }
 }
 
