@@ -1,7 +1,6 @@
 //! A split run equals the unbroken one, and a NaN row changes no other, on real models and around faults.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 use std::ops::Range;
 use std::path::Path;
 use std::{env, fs};
@@ -93,14 +92,12 @@ fn compile_flags(case: &Value) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "needs the corpus, in $TICKWELL_SHARED"]
 fn every_corpus_model_splits_and_survives_a_nan() {
     // A relative path counts from the repository's root.
     let shared = env::var_os("TICKWELL_SHARED").filter(|path| !path.is_empty()).unwrap_or("../shared".into());
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(shared).join("corpus");
-    let Ok(cases) = fs::read(corpus.join("cases.json")) else {
-        // The harness hides what `eprintln!` prints in a test that passes.
-        return writeln!(io::stderr(), "skipped: there is no corpus at {}", corpus.display()).unwrap();
-    };
+    let cases = fs::read(corpus.join("cases.json")).expect("there is no corpus");
     for (name, case) in serde_json::from_slice::<BTreeMap<String, Value>>(&cases).unwrap() {
         let inputs = npz::decode(&fs::read(corpus.join(format!("golden/{name}.in.npz"))).unwrap());
         let shape = |(input, array): (&String, &Array)| {
