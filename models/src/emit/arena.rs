@@ -13,7 +13,7 @@ use crate::graph::{Kind, Result, require};
 const MAX_ARENA: usize = 1 << 27;
 
 /// Where a node's own buffer starts, in words.
-pub(super) type Home = (Region, usize);
+pub(super) type Address = (Region, usize);
 
 #[derive(Clone, Debug)]
 struct Buffer {
@@ -22,21 +22,22 @@ struct Buffer {
     life: RangeInclusive<usize>,
 }
 
-/// The home of every root, by node, and the size of the arena.
-pub(super) fn plan(layouts: &Layouts<'_>, reuse: bool) -> Result<(Vec<Home>, usize)> {
+/// The address of every root, by node, and the size of the arena.
+pub(super) fn plan(layouts: &Layouts<'_>, reuse: bool) -> Result<(Vec<Address>, usize)> {
     let graph = layouts.graph;
-    let mut homes: Vec<Home> = (graph.nodes.iter())
+    let mut addresses: Vec<Address> = (graph.nodes.iter())
         .map(|node| match node.kind {
             Kind::Source { region, offset } => (region, offset),
             Kind::Constant(_) | Kind::Integers(_) => (Region::Weights, 0),
             _ => (Region::Scratch, 0),
         })
         .collect();
-    graph.sinks.iter().for_each(|sink| homes[sink.node.0] = (sink.region, sink.offset));
+    graph.sinks.iter().for_each(|sink| addresses[sink.node.0] = (sink.region, sink.offset));
     let (mut buffers, mut buffer_of) = (Vec::<Buffer>::new(), BTreeMap::new());
     for (step, &id) in layouts.order.iter().enumerate() {
         let touched = std::iter::once(id).chain(graph[id].operands().map(|access| access.node));
-        for root in touched.map(|id| layouts.of[id.0].root).filter(|root| homes[root.0].0 == Region::Scratch)
+        for root in
+            touched.map(|id| layouts.of[id.0].root).filter(|root| addresses[root.0].0 == Region::Scratch)
         {
             let index = *buffer_of.entry(root).or_insert_with(|| {
                 buffers.push(Buffer {
@@ -60,8 +61,8 @@ pub(super) fn plan(layouts: &Layouts<'_>, reuse: bool) -> Result<(Vec<Home>, usi
         size >> 18,
         MAX_ARENA >> 18
     );
-    buffer_of.into_iter().for_each(|(root, index)| homes[root.0].1 = offsets[index]);
-    Ok((homes, size))
+    buffer_of.into_iter().for_each(|(root, index)| addresses[root.0].1 = offsets[index]);
+    Ok((addresses, size))
 }
 
 /// Births and deaths in order of time, as `(step, is_death, buffer)`.

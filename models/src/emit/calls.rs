@@ -7,7 +7,7 @@ use tickwell_bundle::KernelInfo;
 use tickwell_plan::format::{self, AXES, Call, Combine, DEPTH, Form, LANE, Operand, Region, Tap, Typed};
 use tickwell_plan::{LANES, Op, Precision};
 
-use super::arena::Home;
+use super::arena::Address;
 use super::job::Job;
 use super::layout::{JobId, Layouts};
 use super::operands::{Bound, Nest};
@@ -25,7 +25,7 @@ const MAX_CODE: usize = 1 << 26;
 
 pub(super) struct Emitter<'a> {
     layouts: &'a Layouts<'a>,
-    homes: Vec<Home>,
+    addresses: Vec<Address>,
     /// The elements of each constant and the weights of each recurrent layer, for as long as they are needed.
     pub constants: HashMap<NodeId, Data>,
     precision: Precision,
@@ -39,12 +39,12 @@ pub(super) struct Emitter<'a> {
 impl<'a> Emitter<'a> {
     pub fn new(
         layouts: &'a Layouts<'a>,
-        homes: Vec<Home>,
+        addresses: Vec<Address>,
         constants: HashMap<NodeId, Data>,
         precision: Precision,
     ) -> Self {
         let (code, weights, kernels) = Default::default();
-        Self { layouts, homes, constants, precision, code, weights, kernels, weight_bytes: 0 }
+        Self { layouts, addresses, constants, precision, code, weights, kernels, weight_bytes: 0 }
     }
 
     pub fn finish(self) -> (Vec<u32>, Vec<u32>, Vec<KernelInfo>) {
@@ -118,7 +118,7 @@ impl<'a> Emitter<'a> {
 
     fn bind(&mut self, nest: &Nest<'_>, operand: usize) -> Result<Bound> {
         let node = nest.job.walks[operand].node;
-        let home = match &self.layouts.graph[node].kind {
+        let address = match &self.layouts.graph[node].kind {
             Kind::Constant(_) => {
                 let packing = nest.packing(operand, LANE, false)?;
                 packing.fill(&self.constants[&node], self.weights.stage(packing.size()))?;
@@ -128,9 +128,9 @@ impl<'a> Emitter<'a> {
                 self.weights.stage(2 * data.len()).copy_from_slice(bytemuck::cast_slice(data));
                 (Region::Weights, self.weights.commit(Precision::F32)? as usize)
             }
-            _ => self.homes[self.layouts.of[node.0].root.0],
+            _ => self.addresses[self.layouts.of[node.0].root.0],
         };
-        Ok(nest.live(operand, home))
+        Ok(nest.live(operand, address))
     }
 
     fn bind_all(&mut self, nest: &Nest<'_>) -> Result<Vec<Bound>> {

@@ -44,8 +44,8 @@ pub(crate) fn emit(mut graph: Graph, sizes: Sizes, choices: Choices) -> Result<(
     if choices.place_producers {
         placement::run(&mut layouts);
     }
-    let (homes, scratch) = arena::plan(&layouts, choices.reuse_memory)?;
-    let mut emitter = Emitter::new(&layouts, homes, constants, choices.precision);
+    let (addresses, scratch) = arena::plan(&layouts, choices.reuse_memory)?;
+    let mut emitter = Emitter::new(&layouts, addresses, constants, choices.precision);
     for &id in &layouts.order {
         layouts.jobs_of(id).try_for_each(|job| emitter.emit(job))?;
         for access in graph[id].operands() {

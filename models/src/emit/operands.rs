@@ -105,12 +105,12 @@ impl<'a> Nest<'a> {
         self.axes[axes].iter().map(|axis| axis.extent).collect()
     }
 
-    /// An operand that is computed during the tick, in a buffer that starts at word `home`.
-    pub fn live(&self, operand: usize, (region, home): (Region, usize)) -> Bound {
+    /// An operand that is computed during the tick, in a buffer that starts at word `start`.
+    pub fn live(&self, operand: usize, (region, start): (Region, usize)) -> Bound {
         let skipped = self.first_lane as i64 * self.axes[LANE].strides[operand];
         let strides = self.axes.iter().map(|axis| axis.strides[operand]).collect();
         let walk = &self.job.walks[operand];
-        Bound { region, offset: (home * 4 / walk.dtype.bytes()) as i64 + walk.offset + skipped, strides }
+        Bound { region, offset: (start * 4 / walk.dtype.bytes()) as i64 + walk.offset + skipped, strides }
     }
 
     /// Packs a constant with `inner` innermost, the summed axes next, and the rest as their loops

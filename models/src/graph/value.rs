@@ -17,11 +17,11 @@ pub(crate) struct Value {
 #[derive(Clone, Debug)]
 enum Form {
     View(Access),
-    Pieces(Rc<Patchwork>),
+    Pieces(Rc<Assembly>),
 }
 
 #[derive(Debug)]
-struct Patchwork {
+struct Assembly {
     /// They write to the codes of the value's shape.
     pieces: Vec<Piece>,
     /// The copy, once something has needed one.
@@ -50,7 +50,7 @@ impl Value {
         }
         Self {
             shape: shape.to_vec(),
-            form: Form::Pieces(Rc::new(Patchwork { pieces, assembled: OnceCell::new() })),
+            form: Form::Pieces(Rc::new(Assembly { pieces, assembled: OnceCell::new() })),
         }
     }
 
@@ -80,13 +80,13 @@ impl Value {
 
     /// The nodes that its elements come from, some more than once.
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
-        let pieces = if let Form::Pieces(patchwork) = &self.form { &patchwork.pieces[..] } else { &[] };
+        let pieces = if let Form::Pieces(assembly) = &self.form { &assembly.pieces[..] } else { &[] };
         self.as_view().into_iter().chain(pieces.iter().map(|piece| &piece.from)).map(|access| access.node)
     }
 
     pub fn pieces(&self) -> Vec<Piece> {
         match &self.form {
-            Form::Pieces(patchwork) => patchwork.pieces.clone(),
+            Form::Pieces(assembly) => assembly.pieces.clone(),
             Form::View(access) => {
                 let to_steps = Space::new(&self.shape).units;
                 vec![Piece { extents: self.shape.clone(), to_base: 0, to_steps, from: access.clone() }]
@@ -119,11 +119,11 @@ impl Graph {
     /// They keep their type.
     pub fn stored(&mut self, value: &Value) -> Result<Access> {
         require!(value.elements() > 0, "it computes on an empty tensor");
-        let patchwork = match &value.form {
+        let assembly = match &value.form {
             Form::View(access) => return Ok(access.clone()),
-            Form::Pieces(patchwork) => patchwork,
+            Form::Pieces(assembly) => assembly,
         };
-        if let Some(access) = patchwork.assembled.get() {
+        if let Some(access) = assembly.assembled.get() {
             return Ok(access.clone());
         }
         let copy = if let Some(data) = self.known(value)? {
@@ -136,7 +136,7 @@ impl Graph {
             self.whole(node)
         };
         let access = self.stored(&copy)?;
-        Ok(patchwork.assembled.get_or_init(|| access).clone())
+        Ok(assembly.assembled.get_or_init(|| access).clone())
     }
 
     pub fn is_known(&self, value: &Value) -> bool {

@@ -7,6 +7,7 @@
 mod call;
 mod control;
 mod file;
+mod indices;
 mod loops;
 mod lower;
 mod model;

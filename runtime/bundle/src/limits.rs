@@ -45,7 +45,7 @@ pub const BYTES_PER_DAY: RangeInclusive<u64> = 4096..=1 << 60;
 pub const GENERATIONS: RangeInclusive<u64> = 2..=64;
 /// Named snapshots in a store.
 pub const SNAPSHOTS: RangeInclusive<u64> = 0..=64;
-/// The largest magnitude that an integer port holds exactly.
+/// The largest magnitude up to which an `f32` holds every integer.
 pub const EXACT_INTEGER: u32 = 1 << 24;
 /// `recall` stages in an app.
 pub const RECALL_STAGES: usize = 16;

@@ -6,8 +6,8 @@ use tract_onnx::tract_core::ops::nn::{Reduce, Reducer};
 
 use super::Core;
 use crate::graph::{Result, Value};
+use crate::onnx::indices::place_of;
 use crate::onnx::numbers::{apply, total};
-use crate::onnx::rules::place_of;
 use crate::onnx::tensor::Type;
 
 pub(super) fn lower(core: &mut Core<'_>) -> Result<Option<Vec<Value>>> {

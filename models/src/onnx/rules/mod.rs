@@ -15,7 +15,6 @@ mod filters;
 mod fourier;
 mod fused;
 mod image;
-mod indices;
 mod loss;
 mod norm;
 mod pad;
@@ -36,12 +35,11 @@ use std::sync::LazyLock;
 use tract_onnx::pb::attribute_proto::AttributeType;
 use tract_onnx::pb::{AttributeProto, NodeProto};
 
-pub(super) use self::indices::place_of;
 use super::call::{Call, Outputs};
 use super::file::is_standard;
 use super::tensor::Item;
 use super::walk::Walker;
-use super::{control, loops};
+use super::{control, indices, loops};
 use crate::graph::{Result, refuse, require};
 
 type Rule = fn(&mut Call<'_>) -> Outputs;

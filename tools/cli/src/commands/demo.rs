@@ -1,13 +1,11 @@
-//! `tickwell demo`: `run demo` with defaults that suit a first look, and the score of its estimate.
+//! `tickwell demo`: `run demo` with defaults that suit a first look.
 
 use std::os::unix::fs::DirBuilderExt;
-use std::path::{Path, PathBuf};
-use std::{env, fmt, fs, io};
+use std::path::PathBuf;
+use std::{env, fs, io};
 
-use serde::Serialize;
-use tickwell_board::SimulatedImu;
-use tickwell_bundle::{App, Bundle};
-use tickwell_models::{FIRST_DEMO_ID, is_demo};
+use tickwell_bundle::App;
+use tickwell_models::FIRST_DEMO_ID;
 use tickwell_store::offline;
 
 use super::run::Flags;
@@ -15,8 +13,6 @@ use crate::target::{Target, Tuning};
 use crate::{Result, note, warning};
 
 const DURATION_NS: u64 = 5_000_000_000;
-/// The demo's output: a quaternion, wxyz.
-const ORIENTATION: &str = "orientation";
 
 #[derive(clap::Args)]
 #[command(
@@ -46,12 +42,6 @@ pub fn run(Args { mut flags, tuning }: Args) -> Result {
     flags.run(loaded, recording.as_ref())
 }
 
-/// Whether the app is the demo and the store is its first model's, whose state it carries over unasked.
-pub fn inherits(bundle: &Bundle, store: Option<&Path>) -> bool {
-    let is_first = |store| offline::catalog(store).is_ok_and(|catalog| catalog.model == FIRST_DEMO_ID);
-    is_demo(bundle) && store.is_some_and(is_first)
-}
-
 /// Named after the model, so that another release's demo neither refuses this store nor resets it.
 /// The rate is in the name too, since the tick count and the rate together say where the simulated head is.
 /// A new store starts as a copy of the first model's, if there is one.
@@ -69,51 +59,4 @@ fn default_store(app: &App) -> io::Result<PathBuf> {
         warning!("the demo's earlier store is left as it is, and not resumed: {error}");
     }
     Ok(store)
-}
-
-/// Scores estimates against the simulation's truth.
-pub struct Inclination {
-    imu: SimulatedImu,
-    offset: usize,
-    ticks: u64,
-    squares: f64,
-    max: f64,
-}
-
-/// In degrees.
-#[derive(Clone, Copy, Serialize)]
-pub struct InclinationError {
-    rms: f64,
-    max: f64,
-}
-
-impl Inclination {
-    pub fn new(imu: SimulatedImu, app: &App) -> Option<Self> {
-        let mut ports = app.outputs.iter().map(|output| &output.port);
-        let port = ports.find(|port| port.name == ORIENTATION && port.elements() == 4)?;
-        Some(Self { imu, offset: port.offset, ticks: 0, squares: 0.0, max: 0.0 })
-    }
-
-    pub fn add(&mut self, tick: u64, output: &[f32]) {
-        let error =
-            self.imu.inclination_error_degrees(tick, std::array::from_fn(|i| output[self.offset + i]));
-        self.ticks += 1;
-        self.squares += error * error;
-        self.max = self.max.max(error);
-    }
-
-    pub fn error(&self) -> Option<InclinationError> {
-        (self.ticks > 0)
-            .then(|| InclinationError { rms: (self.squares / self.ticks as f64).sqrt(), max: self.max })
-    }
-}
-
-impl fmt::Display for InclinationError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "estimate  inclination error {:.2}° RMS, {:.2}° at most, against the simulation",
-            self.rms, self.max
-        )
-    }
 }

@@ -10,6 +10,7 @@ mod doctor;
 mod flash;
 mod fs;
 mod image;
+mod inclination;
 mod init;
 mod inspect;
 mod live;

@@ -11,14 +11,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Serialize;
 use tickwell_board::{Devices, SimulatedImu};
-use tickwell_bundle::{App, limits, text};
-use tickwell_models::is_demo;
+use tickwell_bundle::{App, Bundle, limits, text};
+use tickwell_models::{FIRST_DEMO_ID, is_demo};
 use tickwell_recordings::{
     OutputFile, ReadFlags, Recording, Rows, Streamed, Writing, refuse_precious, unfed,
 };
 use tickwell_runtime::{OnMismatch, Options, Pace, Runner, Sensor, Sink, Step, Summary};
+use tickwell_store::offline;
 
-use super::demo::{self, Inclination, InclinationError};
+use super::inclination::{Inclination, InclinationError};
 use super::live::{self, DeviceFlags};
 use super::tracing::TraceFlags;
 use crate::target::{Loaded, Target, report};
@@ -176,7 +177,7 @@ impl Flags {
         self.adopt_rate(&mut loaded, rows.as_ref())?;
         let app = loaded.bundle.app();
         let mut options = self.options(app)?;
-        if self.on_mismatch == OnMismatch::Refuse && demo::inherits(&loaded.bundle, self.store.as_deref()) {
+        if self.on_mismatch == OnMismatch::Refuse && inherits_store(&loaded.bundle, self.store.as_deref()) {
             options.on_mismatch = OnMismatch::Carry;
         }
         let file = self.output_file(&loaded, rows.as_mut(), options.pace)?;
@@ -362,4 +363,10 @@ fn rows(loaded: &Loaded, recording: Option<&Recording>, ticks: Option<u64>) -> R
             Err(Failure::new(unfed(app, &ports, "give --input FILE.npz, with an array of that name")))
         }
     }
+}
+
+/// Whether the app is the demo and the store is its first model's, whose state it carries over unasked.
+pub fn inherits_store(bundle: &Bundle, store: Option<&Path>) -> bool {
+    let is_first = |store| offline::catalog(store).is_ok_and(|catalog| catalog.model == FIRST_DEMO_ID);
+    is_demo(bundle) && store.is_some_and(is_first)
 }

@@ -24,8 +24,8 @@ use tickwell_trace::{Analysis, Trace, text_report, time};
 use self::load::{Done, Load};
 use self::timer::{Ending, Observed, stop_after};
 use self::verdict::{Allowance, shortfalls};
-use super::demo;
 use super::live::{self, DeviceFlags};
+use super::run::inherits_store;
 use super::trace::{fraction, write_html};
 use super::tracing::TraceFlags;
 use crate::target::{Loaded, Target};
@@ -200,7 +200,7 @@ impl Args {
         let mut options = Options::default();
         (options.cpu, options.strict) = (self.cpu, self.strict);
         options.store = Some(scratch.join(STORE));
-        if demo::inherits(&loaded.bundle, options.store.as_deref()) {
+        if inherits_store(&loaded.bundle, options.store.as_deref()) {
             options.on_mismatch = OnMismatch::Carry;
         }
         self.tracing.apply(&mut options);
