@@ -1,0 +1,1 @@
+//! ROS 2, CAN and Zenoh devices, and a fleet of boards.

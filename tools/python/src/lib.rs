@@ -1,0 +1,1 @@
+//! The tickwell module for Python.
