@@ -16,6 +16,7 @@ mod bytes;
 mod console;
 mod error;
 mod init;
+pub mod net;
 mod process;
 mod roles;
 mod runtime;

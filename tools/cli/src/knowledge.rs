@@ -5,46 +5,39 @@
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
+use std::thread;
 use std::time::Duration;
-use std::{env, io, thread};
 
 use tickwell_bundle::text::size_bytes;
 use tickwell_control::Listener;
 use tickwell_firmware::serial::Client;
 use tickwell_runtime::Handle;
 
-use crate::{Failure, Result, warning};
+use crate::{Failure, Result, sibling, warning};
 
-const PROGRAM: &str = "tickwell-knowledge";
-/// `completions` is one, since only that executable knows the flags of both.
-const SUBCOMMANDS: [&str; 4] = ["fs", "ask", "assistant", "completions"];
+/// Its name.
+pub const PROGRAM: &str = "tickwell-knowledge";
 /// How often a run looks whether it has a volume yet.
 const POLL: Duration = Duration::from_millis(200);
 
-fn program() -> io::Result<Command> {
-    Ok(Command::new(env::current_exe()?.with_file_name(PROGRAM)))
+/// Its subcommands, whose flags only it knows. That is why `completions` is one.
+#[derive(clap::Subcommand)]
+pub enum Subcommand {
+    /// Explore and change the memory filesystem
+    Fs,
+    /// Answer a question from the documents in the memory filesystem
+    Ask,
+    /// Read documents into a language model's state, serve it, or run the bare model
+    Assistant,
+    /// Print a shell's script for completing commands and flags
+    Completions,
 }
 
 /// Whether a command line runs one of its subcommands, or asks for help with one.
 pub fn is_asked_for(arguments: impl Iterator<Item = OsString>) -> bool {
-    arguments
-        .skip(1)
-        .find(|word| word != "help")
-        .is_some_and(|word| SUBCOMMANDS.iter().any(|&name| word == name))
-}
-
-/// Becomes that executable, with this command line. It returns only if it cannot.
-pub fn hand_over() -> Result {
-    let mut command = program()?;
-    let error = command.arg0("tickwell").args(env::args_os().skip(1)).exec();
-    Err(Failure::at(
-        command.get_program().as_ref(),
-        format_args!(
-            "{error}\nhelp: this subcommand is in an executable of its own, which must lie beside `tickwell`; \
-             `cargo build --release` and `cargo install --locked --path tools/cli` give both"
-        ),
-    ))
+    let word = arguments.skip(1).find(|word| word != "help");
+    word.is_some_and(|word| <Subcommand as clap::Subcommand>::has_subcommand(&word.to_string_lossy()))
 }
 
 /// Runs one of its subcommands on a board's filesystem, which it reaches through a socket that leads over `link`.
@@ -58,7 +51,7 @@ pub fn run_on_board(link: &mut Client, subcommand: &str, mut arguments: Vec<OsSt
     arguments.splice(place..place, ["--fs".into(), socket.into()]);
     // After Ctrl-C the connections are still closed on the board, which stops an answer that is under way.
     let mut signals = crate::watch::stop_signals()?;
-    let mut child = program()?.arg0("tickwell").arg(subcommand).args(arguments).spawn()?;
+    let mut child = sibling::command(PROGRAM)?.arg0("tickwell").arg(subcommand).args(arguments).spawn()?;
     let relayed = link
         .relay(&listener, &mut || matches!(child.try_wait(), Ok(None)) && signals.pending().next().is_none());
     _ = child.kill();
@@ -100,7 +93,7 @@ impl FsFlags {
     /// It is a process of its own, so that neither its changes to memory maps, which interrupt every core
     /// of a process, nor its running out of memory can reach the loop. It ends when the run does.
     pub fn serve_beside(&self, run: Handle, store: Option<&Path>, control: Option<&Path>) {
-        let (Some(volume), Ok(mut command)) = (self.place(store), program()) else { return };
+        let (Some(volume), Ok(mut command)) = (self.place(store), sibling::command(PROGRAM)) else { return };
         command.args(["fs", "serve", "--beside-run"]).stdin(Stdio::piped()).stdout(Stdio::null());
         for (flag, path) in [("--store", store), ("--control", control), ("--fs", self.fs.as_deref())] {
             path.into_iter().for_each(|path| _ = command.arg(flag).arg(path));

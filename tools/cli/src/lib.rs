@@ -1,4 +1,4 @@
-//! The subcommands of `tickwell`, and what it shares with `tickwell-knowledge`: start-up, printing and failures.
+//! The subcommands of `tickwell`, and what it shares with the executables beside it: start-up, printing and failures.
 
 mod accuracy;
 mod allocator;
@@ -9,6 +9,7 @@ mod footprint;
 pub mod knowledge;
 pub mod output;
 pub mod progress;
+pub mod sibling;
 mod target;
 pub mod watch;
 

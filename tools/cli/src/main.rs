@@ -3,11 +3,11 @@
 use std::env;
 use std::process::ExitCode;
 
-use tickwell_cli::{Command, knowledge};
+use tickwell_cli::{Command, knowledge, sibling};
 
 fn main() -> ExitCode {
     tickwell_cli::report(|| match knowledge::is_asked_for(env::args_os()) {
-        true => knowledge::hand_over(),
+        true => sibling::hand_over(knowledge::PROGRAM),
         false => tickwell_cli::parse::<Command>(env::args_os())?.run(),
     })
 }

@@ -51,20 +51,15 @@ pub enum Command {
     Check(check::Args),
     /// List, import, export and forget what an app has learned
     Memory(memory::Args),
-    /// Explore and change the memory filesystem
-    Fs,
-    /// Answer a question from the documents in the memory filesystem
-    Ask,
-    /// Read documents into a language model's state, serve it, or run the bare model
-    Assistant,
     /// Build, boot and update a bootable disk image
     Image(image::Args),
     /// Write an image to a card or disk
     Flash(flash::Args),
     /// Feed, watch, command and diagnose a flashed board over its serial port
     Serial(serial::Args),
-    /// Print a shell's script for completing commands and flags
-    Completions,
+    /// Those of `tickwell-knowledge`.
+    #[command(flatten)]
+    Knowledge(crate::knowledge::Subcommand),
 }
 
 impl Command {
@@ -87,7 +82,7 @@ impl Command {
             Self::Image(args) => image::run(args),
             Self::Flash(args) => flash::run(args),
             Self::Serial(args) => serial::run(args),
-            Self::Fs | Self::Ask | Self::Assistant | Self::Completions => crate::knowledge::hand_over(),
+            Self::Knowledge(_) => crate::sibling::hand_over(crate::knowledge::PROGRAM),
         }
     }
 }
