@@ -36,6 +36,8 @@ pub(crate) struct Engine {
     pub(crate) tick: u64,
     /// Whether its state came from a store, and not from a cold start.
     pub(crate) resumed: bool,
+    /// Why its last tick was rejected, if it was.
+    pub(crate) rejection: Option<Rejection>,
     /// The cores that share its steps.
     pub(crate) team: Team,
     isa: Isa,
@@ -70,6 +72,7 @@ impl Engine {
             exchange: Exchange::default(),
             tick: 0,
             resumed: false,
+            rejection: None,
             team: Team::alone(),
             isa,
         })
@@ -132,6 +135,7 @@ impl Engine {
             fault: outcome.rejection.map(|rejection| rejection.fault),
             stop: outcome.rejection.is_some_and(|rejection| rejection.action == Action::Stop),
         };
+        self.rejection = outcome.rejection;
         self.tick = self.tick.saturating_add(1);
         (step, outcome)
     }

@@ -55,6 +55,6 @@ pub use sys::memory::set_unused_by_ticks;
 pub use sys::sched::{shield_thread, stop_signals};
 pub use sys::team::Team;
 pub use tickwell_bundle::{Dtype, Element, Port, Scalar, Span, Tensor, Unfit, ViewError, f16};
-pub use tickwell_store::{OnMismatch, StoreReport};
+pub use tickwell_store::{OnMismatch, SnapshotInfo, StoreReport};
 pub use tickwell_tick::Fault;
 pub use trace::{SpanProbe, doctor};

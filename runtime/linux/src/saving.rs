@@ -102,6 +102,14 @@ pub(crate) fn finish<'a>(
     store.finish_shared(tasks.map(share).collect())
 }
 
+/// The state of a snapshot, if the app may go on from it.
+pub(crate) fn snapshot(bundle: &Bundle, store: &store::Client, name: &str) -> Result<Vec<f32>, Error> {
+    let state = store.load_snapshot(name).map_err(|error| Error::new(ErrorKind::Store, error))?.state;
+    let Some(stray) = out_of_range(bundle, &state) else { return Ok(state) };
+    let help = "widen that range, or mend the snapshot with `tickwell state export` and `import`";
+    Err(Error::new(ErrorKind::Store, format!("cannot load the snapshot `{name}`: {stray}; {help}")))
+}
+
 /// In words, the first value of a row of state that lies outside its range. Ticks from there could all be
 /// rejected. An initial value passes, since the app itself starts from it.
 pub(crate) fn out_of_range(bundle: &Bundle, row: &[f32]) -> Option<String> {

@@ -2,6 +2,8 @@
 //!
 //! Its tasks take turns on the caller's thread, in the order that a repeatable run gives them on theirs.
 
+mod state;
+
 use std::fmt;
 use std::path::Path;
 use std::time::Duration;
@@ -9,10 +11,10 @@ use std::time::Duration;
 use tickwell_bundle::devices::is_measured;
 use tickwell_bundle::{App, Bases, Port};
 use tickwell_store::{Checkpointer, OnMismatch, Store, StoreReport};
-use tickwell_tick::{Admission, Begun, Dt, Fault, Halt, Intake, Moment, Offer};
+use tickwell_tick::{Action, Admission, Begun, Dt, Fault, Halt, Intake, Moment, Offer, Rejection};
 
 use crate::bundle::Bundle;
-use crate::engine::Engine;
+use crate::engine::{Engine, describe};
 use crate::error::{Error, ErrorKind};
 use crate::io::Step;
 use crate::saving;
@@ -39,6 +41,8 @@ struct Task {
     is_sampled_apart: bool,
     /// The time of the one that waits for its tick.
     sampled_ns: Option<u64>,
+    /// Where its `dt` inputs come from, if it is the main task.
+    dt: Dt,
 }
 
 impl Task {
@@ -55,6 +59,7 @@ impl Task {
             thinning,
             is_sampled_apart: false,
             sampled_ns: None,
+            dt: Dt::FromTimeIfZero,
         }
     }
 
@@ -93,6 +98,7 @@ impl Task {
         let (engine, moment) = (&mut self.engine, Moment { time_ns, due_ns: time_ns, now_ns: time_ns, dt });
         engine.exchange.begin(&mut engine.machine, moment, || true).map_err(|halt| {
             let fault = if matches!(halt, Halt::Gap { .. }) { Fault::Gap } else { Fault::SensorStale };
+            engine.rejection = Some(Rejection { fault, culprit: None, action: Action::Stop });
             Step { tick: engine.tick, time: Duration::from_nanos(time_ns), fault: Some(fault), stop: true }
         })
     }
@@ -219,7 +225,7 @@ impl Stepper {
         let may_lend = is_alone && input.len() >= WORTH_LENDING && input.len() == self.bundle.input_reach();
         let main = &mut self.tasks[0];
         main.copy_inputs(input, |port| !may_lend || is_small(port));
-        let begun = match main.begin(time_ns, Dt::FromTimeIfZero) {
+        let begun = match main.begin(time_ns, main.dt) {
             Ok(begun) => begun,
             Err(refused) => return Ok(refused),
         };
@@ -228,6 +234,25 @@ impl Stepper {
         main.show_state(&mut self.state);
         offer(&mut self.tasks);
         Ok(Step { stop: step.stop || std::mem::take(&mut self.must_stop), ..step })
+    }
+
+    /// Says whether the rows of later steps give the `dt` inputs, so that zero there means zero.
+    pub fn give_dt(&mut self, is_given: bool) {
+        self.tasks[0].dt = if is_given { Dt::FromRow } else { Dt::FromTimeIfZero };
+    }
+
+    /// Why the main task's last tick was rejected, or else another task's.
+    pub fn fault(&self) -> Option<Fault> {
+        self.tasks.iter().find_map(|task| Some(task.engine.rejection?.fault))
+    }
+
+    /// That [`fault`](Self::fault) in words, with the tensor and the value to blame. This allocates.
+    pub fn describe_fault(&self) -> Option<String> {
+        self.tasks.iter().find_map(|Task { engine, .. }| {
+            let words = describe(&engine.bundle, &engine.rejection?);
+            let task = &engine.exchange;
+            Some(if task.task == 0 { words } else { format!("in task `{}`, {words}", task.name) })
+        })
     }
 
     /// Says that a task's own inputs come only through [`sample`](Self::sample), even before the first does.
@@ -317,20 +342,6 @@ impl Stepper {
                 (task.engine.exchange, task.sampled_ns, self.latest_ns) = (exchange, None, 0);
             }
         }
-    }
-
-    /// Saves the state now, and waits until it is durable. It fails without a store, or if the disk does not
-    /// answer in about five seconds. Stepping may go on either way.
-    pub fn checkpoint(&mut self) -> Result<(), Error> {
-        let Some(store) = &self.store else {
-            return Err(Error::new(ErrorKind::Usage, "the stepper has no store; make it with `with_store`"));
-        };
-        let offer = || offer(&mut self.tasks);
-        store
-            .client()
-            .checkpoint_offering(offer)
-            .map(drop)
-            .map_err(|error| Error::new(ErrorKind::Store, error))
     }
 
     /// How the store stands, if there is one. This never waits for the disk, but it allocates and takes a lock.

@@ -118,6 +118,12 @@ impl Client {
         self.ask(|reply| Job::Save(Purpose::Snapshot(name.into()), reply))
     }
 
+    /// As [`Self::save_snapshot`], for the thread that holds the checkpointer. `offer` is called again and again.
+    pub fn save_snapshot_offering(&self, name: &str, offer: impl FnMut()) -> Result<u64, StoreError> {
+        check_name(name).map_err(|cause| cause.at(&self.shared.path))?;
+        self.ask_doing(|reply| Job::Save(Purpose::Snapshot(name.into()), reply), OFFER_GAP, offer)
+    }
+
     /// Reads a snapshot.
     pub fn load_snapshot(&self, name: &str) -> Result<Checkpoint, StoreError> {
         self.ask(|reply| Job::Load(name.into(), reply))

@@ -120,13 +120,7 @@ fn perform(app: &Link<'_>, request: Request) -> Answer<Reply> {
         Request::Reset { force } => app.each(|_, task| task.order(Operation::Reset { force }))?.tick,
         Request::SaveSnapshot { name } => store()?.save_snapshot(&name)?,
         Request::LoadSnapshot { name } => {
-            let state = store()?.load_snapshot(&name)?.state;
-            if let Some(stray) = saving::out_of_range(app.bundle, &state) {
-                Err(format!(
-                    "cannot load the snapshot `{name}`: {stray}; widen that range, or mend the snapshot \
-                     with `tickwell state export` and `import`"
-                ))?;
-            }
+            let state = saving::snapshot(app.bundle, store()?, &name)?;
             app.each(|index, task| {
                 let own = &state[app.bundle.app().bases(index).state..][..task.bundle.state_len()];
                 task.exchange(
