@@ -8,13 +8,11 @@ use std::error::Error;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
-use std::{env, fs, io, thread};
+use std::{env, io, thread};
 
-use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 use tickwell_assistant::Preparation;
 use tickwell_fs::{Address, Client, Server, Session};
 
-const NICENESS: i32 = 10;
 /// How soon it leaves a core that an app has just taken.
 const LOOK: Duration = Duration::from_millis(200);
 
@@ -29,11 +27,7 @@ fn serve(paths: &[PathBuf]) -> Result {
     let [store, control, volume, assistant @ ..] = paths else {
         return Err("usage: tickwell-firmware-knowledge STORE CONTROL VOLUME [MODEL STATE]".into());
     };
-    rustix::process::nice(NICENESS)?;
-    fs::write("/proc/self/oom_score_adj", "1000")?;
-    let allowed = sched_getaffinity(None)?;
-    let mut cpus = spare_cpus(&allowed);
-    confine(&cpus)?;
+    tickwell_runtime::yield_to_ticks(LOOK)?;
 
     let mut address = Address::new(Some(store.clone()), Some(control.clone()), Some(volume.clone()))?;
     tickwell_assistant::attach(&mut address, assistant.get(1).cloned());
@@ -46,9 +40,6 @@ fn serve(paths: &[PathBuf]) -> Result {
     let lifeline = thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink()));
     while !lifeline.is_finished() && !server.has_ended() {
         thread::sleep(LOOK);
-        if std::mem::replace(&mut cpus, spare_cpus(&allowed)) != cpus {
-            confine(&cpus)?;
-        }
     }
     // Every change is durable already, and an answer that is under way must not keep the volume from the next server.
     std::process::exit(0)
@@ -61,24 +52,6 @@ fn adopt(address: &Address, model: &str) -> Result {
         let preparation =
             Preparation { model: Some(model.into()), under: "/".into(), disk_budget: None, ram_budget: None };
         tickwell_assistant::prepare(client, &preparation)?;
-    }
-    Ok(())
-}
-
-/// Those of `allowed` that have no ticks, or all if there are none.
-fn spare_cpus(allowed: &CpuSet) -> CpuSet {
-    let mut spare = CpuSet::new();
-    (0..CpuSet::MAX_CPU)
-        .filter(|&cpu| allowed.is_set(cpu) && tickwell_runtime::runs_on(cpu) == 0)
-        .for_each(|cpu| spare.set(cpu));
-    if spare.count() > 0 { spare } else { *allowed }
-}
-
-/// Keeps every thread of this process to `cpus`.
-fn confine(cpus: &CpuSet) -> Result {
-    for task in fs::read_dir("/proc/self/task")? {
-        // It fails for a thread that has just ended.
-        _ = sched_setaffinity(Pid::from_raw(task?.file_name().to_string_lossy().parse()?), cpus);
     }
     Ok(())
 }

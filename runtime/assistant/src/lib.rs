@@ -15,7 +15,6 @@ mod client;
 mod context;
 mod engine;
 mod error;
-mod http;
 mod material;
 mod memory;
 mod openai;

@@ -5,26 +5,22 @@
 //! that points its own name here. No response allows another origin to read it.
 
 use std::hash::{BuildHasher, RandomState};
-use std::net::{IpAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
-use std::{io, thread};
+use std::io;
+use std::net::TcpListener;
+use std::time::SystemTime;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
+use tickwell_control::http::{self, Connection, Head, Refusal};
 use tickwell_fs::{Address, Client, Session};
 
 use crate::client::ask;
-use crate::http::{Connection, Head, Refusal};
 use crate::protocol::{Answer, Event, Exchange, History, Question};
 
 /// What the model is called here. A request may call it anything.
 const MODEL: &str = "tickwell";
-const MOST_CONNECTIONS: usize = 32;
 const MOST_STOPS: usize = 16;
-/// The wait after a failure to accept, such as for lack of descriptors.
-const BACK_OFF: Duration = Duration::from_millis(100);
 /// Parameters that would change the answer if they were honoured. They are refused unless they ask for nothing.
 const UNSUPPORTED: [&str; 7] =
     ["tools", "functions", "logprobs", "logit_bias", "frequency_penalty", "presence_penalty", "audio"];
@@ -166,40 +162,7 @@ fn random() -> u64 {
 
 /// Answers on `listener` for as long as the process lives. The filesystem's server must be running.
 pub fn serve_chat(listener: &TcpListener, options: &ChatOptions) {
-    let connections = &AtomicUsize::new(0);
-    thread::scope(|scope| {
-        for stream in listener.incoming() {
-            let Ok(stream) = stream else {
-                thread::sleep(BACK_OFF);
-                continue;
-            };
-            if connections.load(Relaxed) >= MOST_CONNECTIONS {
-                let refusal = Refusal(
-                    503,
-                    format!("{MOST_CONNECTIONS} requests are waiting, which is the limit; try again"),
-                );
-                _ = Connection::new(stream).and_then(|mut connection| refuse(&mut connection, &refusal));
-                continue;
-            }
-            connections.fetch_add(1, Relaxed);
-            let attend = move || {
-                _ = converse(stream, options);
-                connections.fetch_sub(1, Relaxed);
-            };
-            if thread::Builder::new().name("chat".into()).spawn_scoped(scope, attend).is_err() {
-                connections.fetch_sub(1, Relaxed);
-            }
-        }
-    });
-}
-
-fn converse(stream: TcpStream, options: &ChatOptions) -> io::Result<()> {
-    let mut connection = Connection::new(stream)?;
-    if let Err(refusal) = route(&mut connection, options) {
-        refuse(&mut connection, &refusal)?;
-    }
-    connection.close();
-    Ok(())
+    http::serve(listener, |connection| route(connection, options), refuse);
 }
 
 fn refuse(connection: &mut Connection, Refusal(status, message): &Refusal) -> io::Result<()> {
@@ -208,23 +171,15 @@ fn refuse(connection: &mut Connection, Refusal(status, message): &Refusal) -> io
     if connection.is_streaming { connection.event(&error) } else { connection.respond(*status, &error) }
 }
 
-fn is_loopback(host: &str) -> bool {
-    let name = host.rsplit_once(':').filter(|_| !host.ends_with(']')).map_or(host, |(name, _)| name);
-    name.eq_ignore_ascii_case("localhost")
-        || name.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
-}
-
 fn admit(head: &Head, key: Option<&str>) -> Result<(), Refusal> {
-    if head.get("origin").is_some() || head.get("sec-fetch-site").is_some_and(|site| site != "none") {
-        return Err(Refusal::new(403, "requests from web pages are refused"));
-    }
+    head.refuse_web_pages()?;
     // Hashes are compared, so that the time tells nothing about the key.
     let given = head.get("authorization").and_then(|value| value.strip_prefix("Bearer ")).map(Sha256::digest);
     match key {
         Some(key) if given != Some(Sha256::digest(key)) => {
             Err(Refusal::new(401, "the API key is wrong or missing"))
         }
-        None if !head.get("host").is_some_and(is_loopback) => {
+        None if !head.names_loopback() => {
             Err(Refusal::new(403, "a server with no API key must be addressed as localhost or 127.0.0.1"))
         }
         _ => Ok(()),

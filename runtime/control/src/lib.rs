@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod client;
+pub mod http;
 pub mod memory;
 mod protocol;
 mod server;

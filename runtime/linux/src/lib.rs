@@ -49,7 +49,7 @@ pub use record::{Replayed, recorded_inputs, recorded_pictures, recorded_version,
 pub use run::{Delivery, Outlet, Runner};
 pub use stepper::Stepper;
 pub use summary::{ActuatorReport, Guarantees, Percentiles, SensorReport, Summary, TaskReport};
-pub use sys::cores::runs_on;
+pub use sys::cores::{runs_on, yield_to_ticks};
 pub use sys::heap::CountingAllocator;
 pub use sys::memory::set_unused_by_ticks;
 pub use sys::sched::{shield_thread, stop_signals};

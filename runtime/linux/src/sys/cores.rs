@@ -3,14 +3,16 @@
 //! A run holds a socket whose abstract name has its core's number. The kernel frees the name however the
 //! process ends, and every user sees it. Nothing is ever sent to it.
 
-use std::io;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Duration;
+use std::{fs, io, thread};
 
 use super::sched;
 
 /// How many runs on one core can be told apart.
 const SEATS: usize = 16;
+const YIELDING_NICE: i32 = 10;
 
 /// The core that a thread is pinned to. Other runs avoid it until this is dropped.
 #[derive(Debug)]
@@ -62,4 +64,28 @@ pub(crate) fn others(tick_cpus: &[usize]) -> Vec<usize> {
     let left = left_by(tick_cpus, sched::allowed_cpus());
     let free: Vec<_> = left.iter().copied().filter(|&cpu| runs_on(cpu) == 0).collect();
     if free.is_empty() { left } else { free }
+}
+
+/// Makes this process give way to every run's ticks from now on: it has a low priority, is the first to be killed if
+/// memory runs out, and keeps to the CPUs that have no ticks, which it looks for at this `interval`. Call it before
+/// starting any thread.
+pub fn yield_to_ticks(interval: Duration) -> io::Result<()> {
+    sched::give_way(Some(YIELDING_NICE));
+    // A sandbox may forbid it.
+    _ = fs::write("/proc/self/oom_score_adj", "1000");
+    let (allowed, mut kept_to) = (sched::allowed_cpus(), Vec::new());
+    let mut follow = move || {
+        let spare: Vec<_> = allowed.iter().copied().filter(|&cpu| runs_on(cpu) == 0).collect();
+        if spare != std::mem::replace(&mut kept_to, spare.clone()) {
+            sched::confine_process(if spare.is_empty() { &allowed } else { &spare });
+        }
+    };
+    follow();
+    let keep_following = move || {
+        loop {
+            thread::sleep(interval);
+            follow();
+        }
+    };
+    thread::Builder::new().name("cpus".into()).spawn(keep_following).map(drop)
 }

@@ -45,6 +45,15 @@ pub(crate) fn confine(cpus: &[usize]) -> io::Result<()> {
     if allowed_cpus() == cpus { Ok(()) } else { Err(io::Error::other("the kernel chose other CPUs")) }
 }
 
+/// Confines every thread of this process to `cpus`.
+pub(crate) fn confine_process(cpus: &[usize]) {
+    let threads = fs::read_dir("/proc/self/task").into_iter().flatten().flatten();
+    // It fails for a thread that has just ended.
+    threads
+        .filter_map(|thread| Pid::from_raw(thread.file_name().to_str()?.parse().ok()?))
+        .for_each(|thread| _ = set_affinity(Some(thread), cpus));
+}
+
 /// Keeps a thread, and those that it starts, on some CPUs until this is dropped.
 #[derive(Debug)]
 pub(crate) struct Confinement {

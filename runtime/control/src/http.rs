@@ -1,9 +1,14 @@
-//! As much of HTTP/1.1 as the chat server needs: one request on a connection, bounded in size and time.
+//! As much of HTTP/1.1 as the chat server and the fleet's metrics need: one request on a connection, bounded in size and time.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Shutdown, TcpStream};
+use std::net::{IpAddr, Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
 use std::time::{Duration, Instant};
 
+const MOST_CONNECTIONS: usize = 32;
+/// The wait after a failure to accept, such as for lack of descriptors.
+const BACK_OFF: Duration = Duration::from_millis(100);
 const HEAD_BYTES: u64 = 32 << 10;
 const BODY_BYTES: usize = 4 << 20;
 /// How long a client may take over its whole request, or leave a part of the response unread.
@@ -14,9 +19,10 @@ const LINGER: Duration = Duration::from_secs(1);
 
 /// A status, and why.
 #[derive(Debug)]
-pub(crate) struct Refusal(pub u16, pub String);
+pub struct Refusal(pub u16, pub String);
 
 impl Refusal {
+    /// With this status.
     pub fn new(status: u16, why: impl ToString) -> Self {
         Self(status, why.to_string())
     }
@@ -39,7 +45,9 @@ impl Read for Timed {
     }
 }
 
-pub(crate) struct Head {
+/// A request without its body.
+pub struct Head {
+    /// Such as `GET`.
     pub method: String,
     /// Without the query.
     pub path: String,
@@ -47,19 +55,37 @@ pub(crate) struct Head {
 }
 
 impl Head {
+    /// Refuses whatever a browser marks as coming from a page, since any page can make it send to loopback.
+    pub fn refuse_web_pages(&self) -> Result<(), Refusal> {
+        match self.get("origin").is_some() || self.get("sec-fetch-site").is_some_and(|site| site != "none") {
+            true => Err(Refusal::new(403, "requests from web pages are refused")),
+            false => Ok(()),
+        }
+    }
+
+    /// Whether the host is named as loopback, as it is not by a page that points its own name here.
+    pub fn names_loopback(&self) -> bool {
+        let host = self.get("host").unwrap_or_default();
+        let name = host.rsplit_once(':').filter(|_| !host.ends_with(']')).map_or(host, |(name, _)| name);
+        name.eq_ignore_ascii_case("localhost")
+            || name.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    }
+
+    /// A header's value.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.headers.iter().find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, value)| value.trim())
     }
 }
 
-pub(crate) struct Connection {
+/// One request and its response.
+pub struct Connection {
     reader: BufReader<Timed>,
     /// Whether the head of a stream of events has been sent.
     pub is_streaming: bool,
 }
 
 impl Connection {
-    pub fn new(stream: TcpStream) -> io::Result<Self> {
+    fn new(stream: TcpStream) -> io::Result<Self> {
         stream.set_write_timeout(Some(PATIENCE))?;
         stream.set_nodelay(true)?;
         Ok(Self { reader: BufReader::new(Timed(stream, Instant::now() + PATIENCE)), is_streaming: false })
@@ -69,6 +95,7 @@ impl Connection {
         &self.reader.get_ref().0
     }
 
+    /// Reads the request up to its body.
     pub fn head(&mut self) -> Result<Head, Refusal> {
         let mut lines = (&mut self.reader).take(HEAD_BYTES).split(b'\n');
         let mut next = || match lines.next().transpose()? {
@@ -92,6 +119,7 @@ impl Connection {
         }
     }
 
+    /// Reads the rest.
     pub fn body(&mut self, head: &Head) -> Result<Vec<u8>, Refusal> {
         let length = head.get("content-length").and_then(|length| length.parse::<usize>().ok());
         let mut body = match length.filter(|_| head.get("transfer-encoding").is_none()) {
@@ -116,8 +144,14 @@ impl Connection {
         )
     }
 
+    /// Sends JSON.
     pub fn respond(&self, status: u16, json: &str) -> io::Result<()> {
-        self.send(status, &format!("Content-Type: application/json\r\nContent-Length: {}", json.len()), json)
+        self.respond_as(status, "application/json", json)
+    }
+
+    /// Sends text of this media type.
+    pub fn respond_as(&self, status: u16, kind: &str, text: &str) -> io::Result<()> {
+        self.send(status, &format!("Content-Type: {kind}\r\nContent-Length: {}", text.len()), text)
     }
 
     /// Sends a server-sent event. The first starts the response, and closing the connection ends it.
@@ -136,9 +170,40 @@ impl Connection {
             || peeked.map_or_else(|error| error.kind() != io::ErrorKind::WouldBlock, |count| count == 0)
     }
 
-    pub fn close(mut self) {
+    fn close(mut self) {
         _ = self.stream().shutdown(Shutdown::Write);
         self.reader.get_mut().1 = Instant::now() + LINGER;
         _ = io::copy(&mut self.reader, &mut io::sink());
     }
+}
+
+/// Has `answer` deal with each connection, on a thread of its own, for ever. `refuse` words a refusal.
+pub fn serve(
+    listener: &TcpListener,
+    answer: impl Fn(&mut Connection) -> Result<(), Refusal> + Sync,
+    refuse: impl Fn(&mut Connection, &Refusal) -> io::Result<()> + Sync,
+) {
+    let (connections, answer, refuse) = (&AtomicUsize::new(0), &answer, &refuse);
+    thread::scope(|scope| {
+        for stream in listener.incoming() {
+            let Ok(mut connection) = stream.and_then(Connection::new) else {
+                thread::sleep(BACK_OFF);
+                continue;
+            };
+            if connections.load(Relaxed) >= MOST_CONNECTIONS {
+                let why = format!("{MOST_CONNECTIONS} requests are waiting, which is the limit; try again");
+                _ = refuse(&mut connection, &Refusal(503, why));
+                continue;
+            }
+            connections.fetch_add(1, Relaxed);
+            let attend = move || {
+                _ = answer(&mut connection).or_else(|refusal| refuse(&mut connection, &refusal));
+                connection.close();
+                connections.fetch_sub(1, Relaxed);
+            };
+            if thread::Builder::new().name("http".into()).spawn_scoped(scope, attend).is_err() {
+                connections.fetch_sub(1, Relaxed);
+            }
+        }
+    });
 }
