@@ -8,7 +8,8 @@
 //! | The supervisor | `supervisor` | Slots, trials, the watchdog, the console and the serial link |
 //! | The runtime | `runtime` | One run of one app |
 //!
-//! A board with a memory filesystem has a fourth, from `board/knowledge`, which the supervisor keeps running too.
+//! The supervisor also keeps a process from `board/knowledge` running on a board with a memory filesystem, and one from
+//! `board/net` on a board with a network.
 //!
 //! Only `init` changes the machine, and only as PID 1 with an image's settings at the root.
 
@@ -30,3 +31,4 @@ pub use roles::main;
 pub use site::{
     KNOWLEDGE_PARTS, KNOWLEDGE_PROGRAM, PARTITION_PREFIX, PARTS, SETTINGS_FILE, SOCKET_FILE, Settings,
 };
+pub use supervisor::judge;

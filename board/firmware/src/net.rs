@@ -1,8 +1,102 @@
 //! What `tickwell-net` is told, by a run or by a board's settings. It is here because those link no network library.
 
+use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+
+use crate::serial::RunFiles;
+use crate::update::{PublicKey, SecretKey};
+
+/// The program's name. It lies beside whatever starts it.
+pub const NET_PROGRAM: &str = "tickwell-net";
+/// Its first argument on a board. The second is the supervisor's socket.
+pub const BOARD_ROLE: &str = "board";
+/// Its only argument beside a run. It then reads a line with a [`RunAgent`] from standard input.
+pub const AGENT_ROLE: &str = "agent";
+/// Holds a board's [`NetSettings`], beside its other settings.
+pub const NET_SETTINGS_FILE: &str = "tickwell-net.json";
+/// In a name, it stands for the 12 hexadecimal digits of a board's Ethernet address.
+pub const MAC: &str = "{mac}";
+const NAME_BYTES: usize = 63;
+
+/// What a board does on the network. `docs/formats/fleet.md` has each key.
+#[derive(Default, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the manual has them")]
+pub struct NetSettings {
+    pub wired: Option<Wired>,
+    pub fleet: Option<Membership>,
+}
+
+/// How an image sets its Ethernet ports up.
+#[derive(Clone, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the manual has them")]
+pub struct Wired {
+    pub address: Addressing,
+    pub interface: Option<String>,
+    pub gateway: Option<Ipv4Addr>,
+    pub dns: Vec<Ipv4Addr>,
+}
+
+/// Where an address comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Addressing {
+    /// There is only loopback.
+    None,
+    /// A server lends it.
+    Dhcp,
+    /// This one, with the length of its network's prefix.
+    Fixed(Ipv4Addr, u8),
+}
+
+/// How a board joins its fleet.
+#[derive(Clone, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the manual has them")]
+pub struct Membership {
+    pub connect: Vec<String>,
+    pub tls: Tls,
+    pub key: BoardKey,
+}
+
+/// What lets a board check the fleet's commands, and answer under its own name. It can command nothing.
+#[derive(Clone, Serialize, Deserialize)]
+#[allow(missing_docs, reason = "the manual has them")]
+pub struct BoardKey {
+    pub fleet: PublicKey,
+    pub name: String,
+    pub secret: String,
+}
+
+impl BoardKey {
+    /// For the boards of this name, which may hold [`MAC`].
+    pub fn enrol(fleet: &SecretKey, name: &str) -> Self {
+        Self { fleet: fleet.public(), name: name.into(), secret: fleet.secret_for(name) }
+    }
+}
+
+/// What the agent beside a plain run is told.
+#[derive(Serialize, Deserialize)]
+pub struct RunAgent {
+    /// The fleet to join.
+    pub fleet: Membership,
+    /// The run to speak for.
+    pub files: RunFiles,
+}
+
+/// Checks a board's name, in which [`MAC`] may stand once, and gives it back. Such a name is safe as a file's, as
+/// part of a Zenoh key, and on a terminal.
+pub fn check_name(text: &str) -> Result<String, String> {
+    let name = text.replacen(MAC, "000000000000", 1);
+    let is_plain = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    match is_plain && name.len() <= NAME_BYTES {
+        true => Ok(text.into()),
+        false => Err(format!(
+            "a board's name has up to {NAME_BYTES} of a-z, A-Z, 0-9, `-`, `_` and `.`, and starts with a letter or a digit"
+        )),
+    }
+}
 
 /// Checks the form of a Zenoh address, and gives it back.
 pub fn check_endpoint(text: &str) -> Result<String, String> {

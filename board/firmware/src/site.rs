@@ -119,7 +119,8 @@ pub(super) struct Site {
     pub(super) parts: [PathBuf; 5],
     /// One for each of [`KNOWLEDGE_PARTS`] that the board serves.
     pub(super) knowledge: Vec<PathBuf>,
-    pub(super) knowledge_program: PathBuf,
+    /// Where the settings and the other programs are. It is the working folder.
+    pub(super) folder: PathBuf,
     /// For sockets and traces.
     pub(super) scratch: PathBuf,
     pub(super) socket: Option<PathBuf>,
@@ -148,12 +149,11 @@ impl Site {
             std::thread::sleep(DISK_POLL);
         };
         let origin = started.map(|started| ("PID 1", started));
-        let knowledge_program = Path::new("/").join(KNOWLEDGE_PROGRAM);
         Ok(Self {
             settings,
             parts,
             knowledge,
-            knowledge_program,
+            folder: "/".into(),
             scratch: "/run".into(),
             socket: None,
             origin,
@@ -170,7 +170,6 @@ impl Site {
         let scratch = std::env::var_os("RUNTIME_DIRECTORY").map_or("run".into(), PathBuf::from);
         DirBuilder::new().recursive(true).mode(0o700).create(&scratch).map_err(about(scratch.display()))?;
         let (parts, socket) = (PARTS.map(PathBuf::from), Some(SOCKET_FILE.into()));
-        let knowledge_program = std::path::absolute(KNOWLEDGE_PROGRAM)?;
         let knowledge = KNOWLEDGE_PARTS
             .iter()
             .take(settings.knowledge_parts)
@@ -180,12 +179,17 @@ impl Site {
             settings,
             parts,
             knowledge,
-            knowledge_program,
+            folder: std::env::current_dir()?,
             scratch,
             socket,
             origin: Some(("the service", started)),
             _lock: Some(lock),
         })
+    }
+
+    /// Whether there is a network to bring up, or a fleet to join.
+    pub(super) fn has_net(&self) -> bool {
+        self.folder.join(crate::net::NET_SETTINGS_FILE).exists()
     }
 
     pub(super) fn slot(&self, index: usize) -> &Path {

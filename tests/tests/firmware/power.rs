@@ -7,9 +7,18 @@ use tickwell_firmware::update::{Area, Package, Phase, Slots};
 const BYTES: usize = 128 << 10;
 const STATE: usize = 3;
 
+#[derive(Clone, Copy, PartialEq)]
+enum Ending {
+    Kept,
+    RolledBack,
+    /// Kept, and then taken back by a fleet.
+    Reverted,
+}
+
 /// Cuts the power at each step of an update, and gives the first cut after which an app has the other's state.
 /// A state is one byte over and over: 1 for the old app, and 2 for the new.
-fn first_bad_cut([old, new]: &[Package; 2], is_kept: bool, deaf: Option<usize>) -> Option<usize> {
+fn first_bad_cut([old, new]: &[Package; 2], ending: Ending, deaf: Option<usize>) -> Option<usize> {
+    let is_kept = ending == Ending::Kept;
     for cut in 0.. {
         let disks: [SimDisk; 5] = std::array::from_fn(|index| {
             let len = if index < STATE { old.as_bytes().len().max(BYTES) + BLOCK } else { BYTES };
@@ -30,7 +39,16 @@ fn first_bad_cut([old, new]: &[Package; 2], is_kept: bool, deaf: Option<usize>) 
             state.state().ignores_flushes = false;
             state.write(0, &[2; BYTES]).and_then(|()| state.flush())?;
             state.state().ignores_flushes = deaf == Some(STATE);
-            if is_kept { slots.keep("good") } else { slots.roll_back("bad") }
+            assert!(slots.check_revert(&new.id()).is_err() && slots.check_revert(&old.id()).is_err());
+            match ending {
+                Ending::Kept => slots.keep("good"),
+                Ending::RolledBack => slots.roll_back("bad"),
+                Ending::Reverted => {
+                    slots.keep("good")?;
+                    slots.check_revert(&new.id())?;
+                    slots.revert("bad after all")
+                }
+            }
         };
         let is_done = update().is_ok();
 
@@ -60,9 +78,12 @@ fn an_app_and_its_state_go_together_whenever_the_power_fails_and_every_flush_is_
         sandbox.run(&format!("image sign sum.onnx --key key --trial {trial} -o app.update")).ok();
         Package::verify(sandbox.read("app.update"), None).unwrap()
     });
-    assert_eq!(first_bad_cut(&packages, true, None), None);
-    assert_eq!(first_bad_cut(&packages, false, None), None);
-    for (deaf, is_kept) in [(0, true), (2, true), (STATE, false), (4, false)] {
-        assert!(first_bad_cut(&packages, is_kept, Some(deaf)).is_some(), "part {deaf} needs no flush");
+    for ending in [Ending::Kept, Ending::RolledBack, Ending::Reverted] {
+        assert_eq!(first_bad_cut(&packages, ending, None), None);
+    }
+    for (deaf, ending) in
+        [(0, Ending::Kept), (2, Ending::Kept), (STATE, Ending::RolledBack), (4, Ending::RolledBack)]
+    {
+        assert!(first_bad_cut(&packages, ending, Some(deaf)).is_some(), "part {deaf} needs no flush");
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tickwell_bundle::text::size_bytes;
 use tickwell_control::Listener;
-use tickwell_firmware::serial::Client;
+use tickwell_firmware::serial::{Carrier, Client};
 use tickwell_runtime::Handle;
 
 use crate::{Failure, Result, sibling, warning};
@@ -84,7 +84,8 @@ impl FsFlags {
         self.place(store).filter(|volume| volume.exists())
     }
 
-    fn place(&self, store: Option<&Path>) -> Option<PathBuf> {
+    /// Where that is, or will be.
+    pub fn place(&self, store: Option<&Path>) -> Option<PathBuf> {
         self.fs.clone().or_else(|| store.map(tickwell_store::volume_beside))
     }
 

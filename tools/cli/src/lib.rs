@@ -5,6 +5,7 @@ mod allocator;
 mod calibration;
 mod commands;
 mod failure;
+pub mod fleet;
 mod footprint;
 pub mod knowledge;
 pub mod output;

@@ -1,7 +1,7 @@
 //! From a signed app to a disk image. Nothing here reads a clock or a random number.
 
 use std::io::{self, Read, Seek, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cpio::newc::{Builder, trailer};
 use sha2::{Digest, Sha256};
@@ -16,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::firmware::{self, Program};
 use crate::kernel::{Modules, Tree};
 use crate::loader::Loader;
+use crate::network::{self, Extra, Networking, WiredFlags};
 use crate::observer::Observer;
 use crate::preload::Preload;
 use crate::profile::Profile;
@@ -45,6 +46,10 @@ pub struct Ingredients {
     state_size: Option<u64>,
     #[command(flatten)]
     preload: Preload,
+    #[command(flatten)]
+    wired: WiredFlags,
+    #[command(flatten)]
+    networking: Networking,
 }
 
 /// A disk image in memory.
@@ -58,11 +63,22 @@ pub struct Image {
 impl Ingredients {
     /// The files that are read.
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {
-        self.firmware.iter().chain(&self.kernel).chain(self.loader.inputs()).cloned()
+        self.firmware
+            .iter()
+            .chain(&self.kernel)
+            .chain(self.loader.inputs())
+            .cloned()
+            .chain(self.networking.inputs())
     }
 
-    /// An image for `profile` with `package` in slot A.
-    pub fn image(&self, profile: &Profile, package: &Package, observer: &dyn Observer) -> Result<Image> {
+    /// An image for `profile` with `package` in slot A. `key` is what `--key` names.
+    pub fn image(
+        &self,
+        profile: &Profile,
+        package: &Package,
+        key: Option<&Path>,
+        observer: &dyn Observer,
+    ) -> Result<Image> {
         let bundle = package.bundle()?;
         let slot_bytes = room("--slot-size", self.slot_size, package.as_bytes().len() as u64, 2)?;
         let state_bytes = room("--state-size", self.state_size, store_bytes(&bundle)?, 3)?;
@@ -72,10 +88,15 @@ impl Ingredients {
         let mut files = self.loader.configuration(profile, &cmdline)?;
         Layout::new(&files, slot_bytes, state_bytes, &part_sizes)?;
 
+        let wired = self.wired.settings(bundle.app(), &self.networking);
+        let wanted = network::modules(profile, bundle.app(), wired.as_ref());
+        let build = (profile.arch, self.firmware.is_some());
+        let extras = self.networking.extras((package, key), wired, build, observer)?;
+
         let mut packages = Packages::new(profile.arch, self.refresh, observer)?;
         let kernel = Tree::new(&packages.tree(self.kernel.as_deref(), &profile.kernel, "--kernel")?)?;
         let (kernel_name, vmlinuz) = kernel.kernel(profile.arch, observer)?;
-        let Modules { ordered: modules, missing } = kernel.modules(&profile.modules)?;
+        let Modules { ordered: modules, missing } = kernel.modules(&wanted)?;
         for name in missing {
             observer.warning(&format!(
                 "the kernel has no module {name}; unless it is built in, its hardware will not work"
@@ -93,14 +114,15 @@ impl Ingredients {
             .values()
             .chain([&firmware])
             .chain(&server)
+            .chain(extras.iter().map(|extra| &extra.bytes))
             .map(Vec::as_slice)
             .chain([package.as_bytes(), &sizes]);
         let guid = guid(contents.chain(parts.iter().map(|part| &part.bytes[..])));
-        let mut settings = settings(profile, package, &modules, guid);
+        let mut settings = settings(profile, package, (&wanted, &modules), guid);
         settings.knowledge_parts = if server.is_some() { parts.len() } else { 0 };
         files.insert(
             INITRAMFS_FILE.into(),
-            initramfs(&firmware, server.as_deref(), &settings.to_json()?, &modules)?,
+            initramfs(&firmware, server.as_deref(), &extras, &settings.to_json()?, &modules)?,
         );
         files.insert(SETTINGS_FILE.into(), settings.to_json()?);
 
@@ -115,13 +137,18 @@ impl Ingredients {
     }
 }
 
-fn settings(profile: &Profile, package: &Package, modules: &[(String, Vec<u8>)], guid: [u8; 16]) -> Settings {
+fn settings(
+    profile: &Profile,
+    package: &Package,
+    (wanted, modules): (&[String], &[(String, Vec<u8>)]),
+    guid: [u8; 16],
+) -> Settings {
     let mut settings = Settings::new(&profile.name, package.signer());
     (settings.link, settings.watchdog) = (profile.link.clone(), Some("/dev/watchdog0".into()));
     settings.baud = profile.baud.unwrap_or(settings.baud);
     settings.hang_seconds = profile.hang_seconds.unwrap_or(settings.hang_seconds);
     let with_parameters = |(name, _): &(String, _)| {
-        let mut listed = profile.modules.iter().filter_map(|module| module.split_once(' '));
+        let mut listed = wanted.iter().filter_map(|module| module.split_once(' '));
         let own = listed.find(|(other, _)| other.replace('-', "_") == *name);
         own.map_or_else(|| name.clone(), |(_, parameters)| format!("{name} {parameters}"))
     };
@@ -173,6 +200,7 @@ fn guid<'a>(parts: impl Iterator<Item = &'a [u8]>) -> [u8; 16] {
 fn initramfs(
     firmware: &[u8],
     server: Option<&[u8]>,
+    extras: &[Extra],
     settings: &[u8],
     modules: &[(String, Vec<u8>)],
 ) -> io::Result<Vec<u8>> {
@@ -197,6 +225,9 @@ fn initramfs(
         // Its socket is there.
         add(Builder::new("tmp").mode(FOLDER), &[])?;
         add(Builder::new(KNOWLEDGE_PROGRAM).mode(PROGRAM), server)?;
+    }
+    for Extra { name, mode, bytes } in extras {
+        add(Builder::new(name).mode(0o100_000 | mode), bytes)?;
     }
     add(Builder::new(SETTINGS_FILE).mode(FILE), settings)?;
     for (name, bytes) in modules {

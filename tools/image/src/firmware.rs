@@ -15,17 +15,33 @@ use crate::profile::Arch;
 /// One of a board's programs.
 #[derive(Clone, Copy)]
 pub struct Program {
-    /// That of its package and of its file.
+    /// That of its file.
     pub name: &'static str,
+    package: &'static str,
     noun: &'static str,
     /// What gives one that was built elsewhere.
     flag: &'static str,
 }
 
 impl Program {
-    pub const FIRMWARE: Self = Self { name: "tickwell-firmware", noun: "the firmware", flag: "--firmware" };
-    pub const KNOWLEDGE: Self =
-        Self { name: KNOWLEDGE_PROGRAM, noun: "the filesystem's server", flag: "--server" };
+    pub const FIRMWARE: Self = Self {
+        name: "tickwell-firmware",
+        package: "tickwell-firmware",
+        noun: "the firmware",
+        flag: "--firmware",
+    };
+    pub const KNOWLEDGE: Self = Self {
+        name: KNOWLEDGE_PROGRAM,
+        package: KNOWLEDGE_PROGRAM,
+        noun: "the filesystem's server",
+        flag: "--server",
+    };
+    pub const NET: Self = Self {
+        name: "tickwell-firmware-net",
+        package: "tickwell-net",
+        noun: "the network's program",
+        flag: "--net",
+    };
 
     fn instead(self) -> String {
         format!("or give one that was built elsewhere as {} FILE", self.flag)
@@ -149,7 +165,7 @@ fn build(wanted: Program, arch: Arch, cache: &Path, destination: &Path, observer
     write_sources(&sources).map_err(at(&sources))?;
     let mut cargo = program("cargo");
     cargo
-        .args(["build", "--release", "--package", wanted.name, "--target", &target, "--target-dir"])
+        .args(["build", "--release", "--package", wanted.package, "--target", &target, "--target-dir"])
         .arg(&products)
         .current_dir(&sources);
     cargo.args(PROFILE.iter().flat_map(|setting| ["--config".into(), format!("profile.release.{setting}")]));
@@ -199,6 +215,6 @@ fn write_sources(folder: &Path) -> io::Result<()> {
 fn workspace(manifest: &[u8]) -> io::Result<Vec<u8>> {
     let mut manifest: toml::Table = toml::from_slice(manifest).map_err(io::Error::other)?;
     manifest.remove("profile");
-    manifest["workspace"]["members"] = vec!["board/firmware", "board/knowledge"].into();
+    manifest["workspace"]["members"] = vec!["board/firmware", "board/knowledge", "board/net"].into();
     Ok(manifest.to_string().into())
 }

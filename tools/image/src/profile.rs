@@ -91,6 +91,10 @@ pub struct Profile {
     #[serde(default)]
     pub(crate) modules: Vec<String>,
     #[serde(default)]
+    pub(crate) network_modules: Vec<String>,
+    #[serde(default)]
+    pub(crate) can_modules: Vec<String>,
+    #[serde(default)]
     pub(crate) qemu_disk: QemuDisk,
 }
 

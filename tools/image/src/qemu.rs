@@ -1,4 +1,4 @@
-//! Running an image under QEMU, with no network.
+//! Running an image under QEMU, with no network unless that is asked for.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -46,6 +46,9 @@ pub struct BootOptions {
     /// Start the kernel straight away, without UEFI and the boot loader
     #[arg(long)]
     direct: bool,
+    /// Give it an Ethernet port with DHCP, on which 10.0.2.2 is this machine
+    #[arg(long)]
+    network: bool,
     /// Log each write and flush to a new file, in the format of dm-log-writes
     #[arg(long, value_name = "FILE")]
     log_writes: Option<PathBuf>,
@@ -117,6 +120,21 @@ pub fn boot(
         }
     }
     storage(&mut qemu, args, profile.qemu_disk)?;
+    if args.network {
+        // The address is the image's own, so that each guest has a name of its own.
+        let digits = disk.settings.disk.as_deref().and_then(|guid| guid.get(..6)).unwrap_or("123456");
+        let mac: String = digits
+            .chars()
+            .enumerate()
+            .flat_map(|(at, c)| (at % 2 == 0).then_some(':').into_iter().chain([c]))
+            .collect();
+        qemu.args([
+            "-netdev",
+            "user,id=net",
+            "-device",
+            &format!("virtio-net-pci,netdev=net,romfile=,mac=52:54:00{mac}"),
+        ]);
+    }
     let outcome = watch(qemu.args(&args.more), args.seconds, console, must_stop);
     args.serial.iter().for_each(|socket| _ = fs::remove_file(socket));
     outcome

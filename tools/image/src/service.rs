@@ -11,6 +11,7 @@ use tickwell_firmware::{KNOWLEDGE_PARTS, SETTINGS_FILE, Settings};
 use crate::board::folder_slots;
 use crate::error::{Error, Result};
 use crate::firmware::{self, Program};
+use crate::network::{Extra, Networking};
 use crate::observer::Observer;
 use crate::preload::Preload;
 use crate::profile::Arch;
@@ -35,6 +36,8 @@ pub struct ServiceOptions {
     firmware: Option<PathBuf>,
     #[command(flatten)]
     preload: Preload,
+    #[command(flatten)]
+    networking: Networking,
 }
 
 impl ServiceOptions {
@@ -50,8 +53,10 @@ impl ServiceOptions {
         }
     }
 
-    /// Writes the folder, which appears whole or not at all.
-    pub fn write(&self, package: &Package, observer: &dyn Observer) -> Result {
+    /// Writes the folder, which appears whole or not at all. `key` is what `--key` names.
+    pub fn write(&self, package: &Package, key: Option<&Path>, observer: &dyn Observer) -> Result {
+        let extras =
+            self.networking.extras((package, key), None, (self.arch, self.firmware.is_some()), observer)?;
         let parts = self.preload.parts(observer)?;
         let firmware = firmware::find(Program::FIRMWARE, self.arch, self.firmware.as_deref(), observer)?;
         let server = self.preload.server(self.arch, self.firmware.is_some(), observer)?;
@@ -69,13 +74,15 @@ impl ServiceOptions {
                 fs::write(file(program.name), bytes)?;
                 fs::set_permissions(file(program.name), fs::Permissions::from_mode(0o755))?;
             }
-            for (name, part) in KNOWLEDGE_PARTS.into_iter().zip(parts) {
+            let parts = KNOWLEDGE_PARTS.into_iter().zip(parts);
+            let parts = parts.map(|(name, part)| Extra { name, mode: 0o600, bytes: part.bytes });
+            for Extra { name, mode, bytes } in parts.chain(extras) {
                 OpenOptions::new()
                     .write(true)
                     .create_new(true)
-                    .mode(0o600)
+                    .mode(mode)
                     .open(file(name))?
-                    .write_all(&part.bytes)?;
+                    .write_all(&bytes)?;
             }
             folder_slots(draft.path(), &settings, true)?.install(package)?;
             fs::rename(draft.path(), &self.output)

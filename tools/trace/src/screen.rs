@@ -19,9 +19,11 @@ const REDRAW: Duration = Duration::from_millis(250);
 /// What is shown at one time.
 #[derive(Default)]
 pub struct Screen {
+    /// The text.
     pub lines: Vec<String>,
     /// The longest latency of each tenth of a second, newest first.
     pub bars: Vec<u64>,
+    /// A bar above this is red.
     pub budget_ns: Option<u64>,
 }
 

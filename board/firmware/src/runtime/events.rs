@@ -12,6 +12,7 @@ pub(crate) enum Event {
         simd: String,
         period: Option<Duration>,
         is_fed_by_link: bool,
+        drives_actuators: bool,
     },
     /// When the first tick's output was there, on the monotonic clock.
     FirstTick(Duration),

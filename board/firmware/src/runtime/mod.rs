@@ -113,7 +113,8 @@ fn run(job: &Job) -> io::Result<()> {
         Source::Link => Some(Box::new(fed)),
     };
     let (simd, is_fed_by_link) = (bundle.simd().into(), source == Source::Link);
-    tell(&Event::Started { simd, period: bundle.period(), is_fed_by_link });
+    let drives_actuators = devices.is_some() && !bundle.app().devices.actuators.is_empty();
+    tell(&Event::Started { simd, period: bundle.period(), is_fed_by_link, drives_actuators });
     start_monitors(runner.handle(), job.scratch.join(CONTROL_SOCKET), rows.clone())?;
     let outcome = match (devices, sensor) {
         (Some(devices), sensor) => devices.run(runner, sensor, false, &mut rows),

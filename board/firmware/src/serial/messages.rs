@@ -10,6 +10,10 @@ pub const CHUNK_BYTES: usize = 4096;
 /// The most rows that one request may feed.
 pub const BATCH_ROWS: usize = 256;
 
+/// Why a fleet cannot change some apps.
+pub const NEVER_DISARMED: &str = "its app drives actuators and has no [mode], so it is never disarmed; \
+                                  update it once with `tickwell image update`, to an app that has one";
+
 /// What the laptop asks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "request", rename_all = "snake_case")]
@@ -23,7 +27,12 @@ pub enum Request {
     Upload {
         offset: u64,
     },
+    Uploaded,
     Stage,
+    Switch,
+    Revert {
+        id: String,
+    },
     Describe,
     BeginFeed,
     Feed,
@@ -40,6 +49,9 @@ pub enum Request {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         task: Option<String>,
         offset: u64,
+        /// The most bytes to answer with, unless that is [`CHUNK_BYTES`].
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        chunk: Option<usize>,
     },
     Drill {
         fault: Drill,
@@ -56,7 +68,11 @@ impl Request {
         use tickwell_control::Request::{ListSnapshots, Look, Status};
         let reads = matches!(
             self,
-            Self::Hello | Self::Show | Self::Describe | Self::Outputs { .. } | Self::Fetch { .. }
+            Self::Hello
+                | Self::Show
+                | Self::Describe
+                | Self::Outputs { .. }
+                | Self::Fetch { file: Fetched::Trace | Fetched::Record | Fetched::Log, .. }
         );
         !reads && !matches!(self, Self::Ctl { command: Status | Look | ListSnapshots })
     }
@@ -78,6 +94,20 @@ pub enum Fetched {
     Trace,
     Record,
     Log,
+    #[serde(alias = "learned", alias = "memory")]
+    State,
+}
+
+impl Fetched {
+    /// How the name of such a file ends, usually and otherwise.
+    pub fn extensions(self) -> &'static [&'static str] {
+        match self {
+            Self::Trace => &["trace"],
+            Self::Record => &["rec", "record"],
+            Self::Log => &["log", "txt"],
+            Self::State => &["store"],
+        }
+    }
 }
 
 /// A fault that is made on purpose, to see the board recover.
@@ -112,6 +142,9 @@ pub struct BoardStatus {
     /// The latest health line, or why no app runs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<String>,
+    /// Whether the app that runs has actuators to drive.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drives_actuators: bool,
 }
 
 /// The answer to [`Request::Describe`].

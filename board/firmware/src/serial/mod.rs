@@ -9,9 +9,17 @@ mod messages;
 mod packet;
 mod relay;
 mod rows;
+mod run;
 pub(crate) mod server;
+mod tunnel;
 
 pub use client::Client;
-pub use messages::{BATCH_ROWS, BoardStatus, CHUNK_BYTES, Description, Drill, Fetched, Request, Tunnel};
+pub use messages::{
+    BATCH_ROWS, BoardStatus, CHUNK_BYTES, Description, Drill, Fetched, NEVER_DISARMED, Request, Tunnel,
+};
+pub use relay::Carrier;
 pub(crate) use rows::{get_inputs, output_row};
 pub use rows::{get_outputs, put_input};
+pub(crate) use run::NOT_RUNNING;
+pub use run::{RunFiles, RunLink};
+pub use server::Answer;

@@ -19,7 +19,7 @@ use crate::update::PublicKey;
 const ACCEPT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The head and the body of an answer.
-pub(crate) type Answer = io::Result<(serde_json::Value, Vec<u8>)>;
+pub type Answer = io::Result<(serde_json::Value, Vec<u8>)>;
 
 /// An answer with no body.
 pub(crate) fn answer(head: impl Serialize) -> Answer {

@@ -32,6 +32,7 @@ pub(super) struct Liveness {
     /// Known once the app has started.
     simd: Option<String>,
     pub(super) is_fed_by_link: bool,
+    pub(super) drives_actuators: bool,
     pub(super) first_tick_at: Option<Duration>,
     pub(super) alive_at: Option<Duration>,
     pub(super) status: Status,
@@ -89,6 +90,8 @@ pub(super) struct Child {
     liveness: Arc<Mutex<Liveness>>,
     pub(super) task: Task,
     pub(super) started_at: Duration,
+    /// Whether the supervisor holds it disarmed.
+    pub(super) is_held: bool,
 }
 
 fn lines(from: Option<impl Read>) -> impl Iterator<Item = Vec<u8>> {
@@ -121,7 +124,7 @@ impl Child {
                 hear(event, &heard, &watchdog, origin);
             }
         })?;
-        Ok(Self { process, listener, liveness, task: job.task, started_at: now() })
+        Ok(Self { process, listener, liveness, task: job.task, started_at: now(), is_held: false })
     }
 
     pub(super) fn liveness(&self) -> Liveness {
@@ -188,7 +191,8 @@ pub(super) fn wait_for_store(state: &Path) -> io::Result<()> {
 fn hear(event: Event, liveness: &Mutex<Liveness>, watchdog: &Watchdog, origin: Option<(&str, Duration)>) {
     let mut liveness = lock(liveness);
     match event {
-        Event::Started { simd, period, is_fed_by_link } => {
+        Event::Started { simd, period, is_fed_by_link, drives_actuators } => {
+            liveness.drives_actuators = drives_actuators;
             (liveness.simd, liveness.is_fed_by_link) = (Some(simd), is_fed_by_link);
             liveness.grace = period.unwrap_or_default() * GRACE_PERIODS;
         }

@@ -7,20 +7,19 @@ use std::sync::mpsc::{self, Sender};
 use std::time::Duration;
 
 use rustix::fs::{OFlags, fcntl_setfl};
-use tickwell_control::ask;
 
-use super::tunnel::Tunnels;
 use crate::console::{self, say};
 use crate::error::refusal;
 use crate::process::spawn;
 use crate::runtime::{CONTROL_SOCKET, RECORD_FILE, ROWS_SOCKET, TRACE_FILE};
 use crate::serial::server::{Answer, answer, listen, open_port, serve};
-use crate::serial::{CHUNK_BYTES, Client, Fetched, Request};
+use crate::serial::{Client, NOT_RUNNING, Request, RunFiles, RunLink};
 use crate::site::Site;
 use crate::update::{PACKAGE_BYTES, PublicKey};
 
 const REOPEN_PAUSE: Duration = Duration::from_secs(1);
-const NOT_RUNNING: &str = "no app is running; `tickwell image show` says why";
+/// In the scratch folder, for the fleet's agent. It asks for no key, since the agent has checked a signature already.
+pub(super) const AGENT_SOCKET: &str = "agent.sock";
 
 pub(super) struct Order {
     pub(super) request: Request,
@@ -36,20 +35,26 @@ struct Link {
     /// An update stays in memory until it is whole and checked, so a bad one harms no slot.
     upload: Vec<u8>,
     upload_limit: u64,
-    /// The file being fetched, as it was when the fetch began.
-    download: Vec<u8>,
-    tunnels: Tunnels,
+    run: RunLink,
 }
 
-/// Serves the site's serial port and its socket.
+/// Serves the site's serial port and its sockets.
 pub(super) fn start(site: &Site, slot_bytes: Option<u64>, orders: Sender<Order>) -> io::Result<()> {
     let (scratch, upload_limit) = (site.scratch.clone(), slot_bytes.unwrap_or(PACKAGE_BYTES));
-    let tunnels = Tunnels::new(site.knowledge.first().cloned());
-    let link = Link { orders, scratch, upload: Vec::new(), upload_limit, download: Vec::new(), tunnels };
+    let files = RunFiles {
+        control: scratch.join(CONTROL_SOCKET),
+        store: Some(site.state().into()),
+        trace: Some(scratch.join(TRACE_FILE)),
+        record: Some(scratch.join(RECORD_FILE)),
+        fs: site.knowledge.first().cloned(),
+    };
+    let run = RunLink::new(files).with_log(console::log);
+    let link = Link { orders, scratch, upload: Vec::new(), upload_limit, run };
     let key = site.settings.key;
-    if let Some(path) = &site.socket {
+    let agent = site.has_net().then(|| (link.scratch.join(AGENT_SOCKET), None));
+    for (path, key) in site.socket.clone().map(|path| (path, Some(key))).into_iter().chain(agent) {
         let mut link = link.clone();
-        listen(path, Some(key), move |request, body| link.handle(request, body))?;
+        listen(&path, key, move |request, body| link.handle(request, body))?;
     }
     if let Some(path) = site.settings.link.clone() {
         let baud = site.settings.baud;
@@ -77,24 +82,27 @@ impl Link {
 
     fn handle(&mut self, request: Request, body: Vec<u8>) -> Answer {
         match request {
-            Request::Ctl { command } => {
-                let socket = Some(self.scratch.join(CONTROL_SOCKET)).filter(|socket| socket.exists());
-                let socket = socket.ok_or_else(|| refusal(NOT_RUNNING))?;
-                answer(ask(&socket, "the board".as_ref(), &command).map_err(refusal)?)
+            Request::Ctl { .. } | Request::Fetch { .. } | Request::Fs { .. } => {
+                self.run.handle(request, &body)
             }
+            Request::Uploaded => answer(self.upload.len()),
             Request::Upload { offset } => self.receive(offset, &body),
             Request::Stage => {
                 let update = std::mem::take(&mut self.upload);
                 self.order(request, update)
             }
+            Request::Switch => {
+                let answer = self.order(request, self.upload.clone());
+                // An update that has to wait need not be sent again.
+                if !answer.as_ref().is_ok_and(|(why_not, _)| why_not.is_string()) {
+                    self.upload = Vec::new();
+                }
+                answer
+            }
             Request::Feed => {
                 self.order(Request::Feed, Vec::new()).and_then(|_| self.pass_on(&request, &body))
             }
             Request::Describe | Request::Outputs { .. } => self.pass_on(&request, &body),
-            Request::Fetch { file, previous, crashed, task, offset } => {
-                self.fetch(file, task, previous, crashed, offset)
-            }
-            Request::Fs { connection, step } => self.tunnels.carry(connection, step, &body),
             _ => self.order(request, body),
         }
     }
@@ -129,42 +137,5 @@ impl Link {
             .map_err(|_| refusal("the board has no memory for the update"))?;
         self.upload.extend_from_slice(bytes);
         answer(())
-    }
-
-    /// The head of the answer is the length of the whole file.
-    fn fetch(
-        &mut self,
-        file: Fetched,
-        task: Option<String>,
-        previous: bool,
-        crashed: bool,
-        offset: u64,
-    ) -> Answer {
-        let read = |name| {
-            let path = self.scratch.join(name);
-            let path = task.as_ref().map_or(path.clone(), |task| tickwell_log::of_task(&path, task));
-            let (path, run) = match (crashed, previous) {
-                (true, _) => {
-                    (path.with_added_extension("crash"), "no crash since the board started has left a")
-                }
-                (_, true) => {
-                    (tickwell_log::previous(&path), "no earlier run since the board started has left a")
-                }
-                _ => (path, "the run has no"),
-            };
-            std::fs::read(path).map_err(|_| refusal(format!("{run} {name}")))
-        };
-        if offset == 0 {
-            self.download = match file {
-                Fetched::Trace => read(TRACE_FILE)?,
-                Fetched::Record => read(RECORD_FILE)?,
-                Fetched::Log => console::log().into(),
-            };
-        }
-        let rest = self
-            .download
-            .get(offset as usize..)
-            .ok_or_else(|| refusal("the fetch was interrupted; try again"))?;
-        Ok((self.download.len().into(), rest[..rest.len().min(CHUNK_BYTES)].into()))
     }
 }

@@ -5,16 +5,16 @@
 //! | No runtime | Finish what an update left, and start the active slot |
 //! | It ended | Start it again, after a pause that grows; in a trial, roll back first |
 //! | Its ticks have stopped | Leave it to the watchdog; kill it if there is none, or if that does nothing |
-//! | A trial has lasted | Keep the update, or roll back |
+//! | A trial has lasted | Keep the update, or roll back as soon as the app is disarmed |
 //!
 //! Once the loop runs, no error ends it.
 
 mod child;
-mod knowledge;
+mod helper;
+mod interlock;
 mod link;
 mod orders;
 mod trial;
-mod tunnel;
 mod watchdog;
 
 use std::io;
@@ -23,8 +23,10 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use self::child::{Child, Liveness, STORE_IS_HELD, is_store_held, wait_for_store};
-use self::knowledge::Knowledge;
+use self::helper::Helper;
+use self::interlock::Asker;
 use self::link::Order;
+pub use self::trial::judge;
 use self::watchdog::Watchdog;
 use crate::console::say;
 use crate::error::refusal;
@@ -50,6 +52,8 @@ struct Supervisor {
     child: Option<Child>,
     /// The terms of the update that is running, if one is.
     trial: Option<Terms>,
+    /// Why it has failed its trial, while it is still armed.
+    failure: Option<String>,
     /// Checking both slots takes time, so it is done once after each change.
     overview: Option<Overview>,
     /// Why no app runs.
@@ -75,10 +79,10 @@ pub(super) fn run(site: Site) -> io::Result<()> {
     link::start(&site, b.limit(), orders.clone())?;
     let mut supervisor =
         Supervisor::new(Slots::open([choice?, a?, b, state?, undo?], site.settings.key)?, site);
-    let mut knowledge = Knowledge::new();
+    let mut helpers = Helper::all(&supervisor.site);
     while !is_stopping.load(Ordering::Relaxed) {
         supervisor.look();
-        knowledge.keep_running(&supervisor.site);
+        helpers.iter_mut().for_each(Helper::keep_running);
         if let Ok(Order { request, body, answer }) = ordered.recv_timeout(LOOK) {
             let _ = answer.send(supervisor.carry_out(request, body));
         }
@@ -103,6 +107,7 @@ impl Supervisor {
             slots,
             child: None,
             trial: None,
+            failure: None,
             overview: None,
             trouble: String::new(),
             pause: FIRST_PAUSE,
@@ -251,6 +256,7 @@ impl Supervisor {
                 self.slots.package(idle).map_err(|error| format!("its slot is unusable ({error})"))?;
             say!("trying the update {} in slot {}", package.id(), slot_name(idle));
             self.self_test(idle).map_err(|why| format!("its self-test failed: {why}"))?;
+            self.hold(Asker::Local)?;
             self.stop();
             self.change(Slots::begin_trial)
                 .and_then(|()| self.start(idle, Task::Trial))
@@ -264,6 +270,7 @@ impl Supervisor {
         };
         if let Err(why) = attempt() {
             self.roll_back(&why);
+            self.release();
         }
         // If the disk takes no writes, the update stays where it is until the board next starts.
         self.slots.ignore_staged();
@@ -280,7 +287,8 @@ impl Supervisor {
 
     fn judge(&mut self) {
         let Some((terms, child)) = self.trial.as_ref().zip(self.child.as_ref()) else { return };
-        let Some(verdict) = trial::verdict(terms, &child.liveness()) else { return };
+        let verdict = self.failure.clone().map(Err).or_else(|| trial::verdict(terms, &child.liveness()));
+        let Some(verdict) = verdict else { return };
         let keep = |why: String| {
             self.change(|slots| slots.keep(&why)).map(|()| why).map_err(|error| error.to_string())
         };
@@ -289,11 +297,17 @@ impl Supervisor {
                 say!("the update is kept: {why}");
                 self.trial = None;
             }
-            Err(why) => self.roll_back(&why),
+            Err(why) if self.hold(Asker::Local).is_ok() => self.roll_back(&why),
+            Err(why) => {
+                if self.failure.replace(why.clone()).is_none() {
+                    say!("the update has failed ({why}), and is rolled back once it is disarmed");
+                }
+            }
         }
     }
 
     fn roll_back(&mut self, why: &str) {
+        self.failure = None;
         if self.trial.take().is_some() {
             self.stop();
         }

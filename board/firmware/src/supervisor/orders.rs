@@ -4,6 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use super::child::Liveness;
+use super::interlock::Asker;
 use super::{START_TIMEOUT, Supervisor};
 use crate::console::say;
 use crate::error::refusal;
@@ -16,6 +17,7 @@ use crate::update::Phase;
 /// Time for the answer to a drill to get out.
 const DRILL_DELAY: Duration = Duration::from_millis(500);
 const ON_TRIAL: &str = "an update is on trial; try again when that is over";
+const TAKEN_BACK: &str = "the fleet took it back";
 
 impl Supervisor {
     pub(super) fn carry_out(&mut self, request: Request, body: Vec<u8>) -> Answer {
@@ -27,17 +29,33 @@ impl Supervisor {
                     board: self.site.settings.board.clone(),
                     overview,
                     health: Some(self.health()),
+                    drives_actuators: self.drives_actuators(),
                 });
             }
             Request::Feed => self.fed_at = now(),
             Request::Stage if self.trial.is_some() => return Err(refusal(ON_TRIAL)),
             Request::Stage => {
-                if self.slots.phase() == Phase::Trial {
-                    self.stop();
+                self.hold(Asker::Local).map_err(refusal)?;
+                self.stage(body)?;
+            }
+            // Their answer is null if they were carried out, and otherwise says what they have to wait for.
+            Request::Revert { id } if self.trial.is_some() => {
+                if self.slots.overview().running() == Some(&id) {
+                    self.failure.get_or_insert(TAKEN_BACK.into());
                 }
-                self.change(|slots| slots.stage(body).map(drop))
-                    .inspect_err(|error| say!("an update is refused: {error}"))?;
-                self.start_at = Duration::ZERO;
+                return answer(ON_TRIAL);
+            }
+            Request::Switch if self.trial.is_some() => return answer(ON_TRIAL),
+            Request::Switch => match self.hold(Asker::Fleet) {
+                Ok(()) => self.stage(body)?,
+                Err(why) => return answer(why),
+            },
+            Request::Revert { id } => {
+                self.slots.check_revert(&id)?;
+                match self.hold(Asker::Fleet) {
+                    Ok(()) => self.revert()?,
+                    Err(why) => return answer(why),
+                }
             }
             Request::BeginFeed => self.begin_replay()?,
             Request::EndFeed if is_replaying => self.stop(),
@@ -45,6 +63,24 @@ impl Supervisor {
             _ => {}
         }
         answer(())
+    }
+
+    fn stage(&mut self, update: Vec<u8>) -> io::Result<()> {
+        if self.slots.phase() == Phase::Trial {
+            self.stop();
+        }
+        self.start_at = Duration::ZERO;
+        self.change(|slots| slots.stage(update).map(drop)).inspect_err(|error| {
+            say!("an update is refused: {error}");
+            self.release();
+        })
+    }
+
+    fn revert(&mut self) -> io::Result<()> {
+        self.stop();
+        self.start_at = Duration::ZERO;
+        self.change(|slots| slots.revert(TAKEN_BACK))
+            .inspect(|()| say!("the update is rolled back: {TAKEN_BACK}"))
     }
 
     fn begin_replay(&mut self) -> io::Result<()> {

@@ -15,19 +15,7 @@ pub(super) fn verdict(terms: &Terms, liveness: &Liveness) -> Option<Result<Strin
     if lasted < Duration::from_millis(terms.trial_ms) || health.ticks == 0 {
         return None;
     }
-    let judge = |&Health { ticks, rejected_ticks, deadline_misses, overruns, .. }| {
-        let (missed, due, allowed) =
-            (deadline_misses + overruns, ticks + overruns, terms.allowed_miss_percent);
-        let timing = format!("it missed {missed} of {due} deadlines in {:.1} s", lasted.as_secs_f64());
-        match ticks {
-            0 => Err("it had no tick".into()),
-            _ if 100.0 * missed as f64 > allowed * due as f64 => {
-                Err(format!("{timing}, and may miss {allowed}%"))
-            }
-            _ if 2 * rejected_ticks > ticks => Err(format!("it rejected {rejected_ticks} of {ticks} ticks")),
-            _ => Ok(timing),
-        }
-    };
+    let judge = |health| judge(health, lasted, terms.allowed_miss_percent);
     Some(judge(health).and_then(|timing| {
         for (name, task) in tasks {
             judge(task).map_err(|why| format!("in task `{name}`, {why}"))?;
@@ -35,6 +23,21 @@ pub(super) fn verdict(terms: &Terms, liveness: &Liveness) -> Option<Result<Strin
         let trouble = store.as_ref().and_then(|store| store.trouble.as_ref());
         trouble.map_or(Ok(timing), |trouble| Err(format!("its state was not being stored: {trouble}")))
     }))
+}
+
+/// How a task has kept time while it `lasted`, if it has done well enough; or else what is wrong.
+pub fn judge(health: &Health, lasted: Duration, allowed_miss_percent: f64) -> Result<String, String> {
+    let &Health { ticks, rejected_ticks, deadline_misses, overruns, .. } = health;
+    let (missed, due) = (deadline_misses.saturating_add(overruns), ticks.saturating_add(overruns));
+    let timing = format!("it missed {missed} of {due} deadlines in {:.1} s", lasted.as_secs_f64());
+    match ticks {
+        0 => Err("it had no tick".into()),
+        _ if 100.0 * missed as f64 > allowed_miss_percent * due as f64 => {
+            Err(format!("{timing}, and may miss {allowed_miss_percent}%"))
+        }
+        _ if rejected_ticks > ticks / 2 => Err(format!("it rejected {rejected_ticks} of {ticks} ticks")),
+        _ => Ok(timing),
+    }
 }
 
 #[cfg(test)]

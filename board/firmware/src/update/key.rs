@@ -4,6 +4,7 @@ use std::fmt;
 
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::bytes::hex;
 
@@ -32,7 +33,8 @@ impl PublicKey {
         hex(&self.0[..4])
     }
 
-    pub(crate) fn verifies(&self, message: &[u8], signature: &[u8; 64]) -> bool {
+    /// Whether `signature` is this key's.
+    pub fn verifies(&self, message: &[u8], signature: &[u8; 64]) -> bool {
         let signature = Signature::from_bytes(signature);
         VerifyingKey::from_bytes(&self.0).is_ok_and(|key| key.verify_strict(message, &signature).is_ok())
     }
@@ -82,7 +84,14 @@ impl SecretKey {
         PublicKey(self.0.verifying_key().to_bytes())
     }
 
-    pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
+    /// The secret that boards enrolled under `name` share with this key's holder. It tells nothing of the key.
+    pub fn secret_for(&self, name: &str) -> String {
+        let parts: [&[u8]; 3] = [b"tickwell board secret 1", name.as_bytes(), self.0.as_bytes()];
+        hex(&parts.into_iter().fold(Sha256::new(), Sha256::chain_update).finalize())
+    }
+
+    /// Each use has messages of its own form, so that no signature can pass for another use's.
+    pub fn sign(&self, message: &[u8]) -> [u8; 64] {
         self.0.sign(message).to_bytes()
     }
 }

@@ -17,6 +17,9 @@ use super::key::PublicKey;
 use super::package::{Package, Source};
 use crate::error::{about, refusal};
 
+/// How the outcome of an update that was kept begins.
+const KEPT: &str = "kept: ";
+
 /// `A` or `B`.
 pub fn slot_name(index: usize) -> char {
     ['A', 'B'][index]
@@ -38,6 +41,16 @@ pub struct Overview {
     pub last_update: Option<String>,
     pub slot_bytes: Option<u64>,
     pub slots: [SlotView; 2],
+}
+
+impl Overview {
+    /// The id of the update that runs: the active slot's or, in a trial, the other's.
+    pub fn running(&self) -> Option<&str> {
+        match &self.slots[usize::from((self.active == 'B') != (self.phase == Phase::Trial))] {
+            SlotView::App { id, .. } => Some(id),
+            SlotView::Unusable { .. } => None,
+        }
+    }
 }
 
 /// What a slot holds.
@@ -159,7 +172,7 @@ impl Slots {
 
     /// Ends a trial in the update's favour.
     pub fn keep(&mut self, why: &str) -> io::Result<()> {
-        self.advance(self.idle(), Phase::Settled, Some(format!("kept: {why}")))
+        self.advance(self.idle(), Phase::Settled, Some(format!("{KEPT}{why}")))
     }
 
     /// Drops the update, and puts back the state if it was on trial. Nothing may be writing the state then.
@@ -170,6 +183,24 @@ impl Slots {
         // So that it is never fallen back to. A slot that cannot be written must not prolong the trial.
         let _ = self.apps[self.idle()].write(&[0; BLOCK]);
         self.advance(self.active(), Phase::Settled, Some(format!("rolled back: {why}")))
+    }
+
+    /// Fails unless the app in force is the update `id`, and the app and the state from before it are still there.
+    pub fn check_revert(&self, id: &str) -> io::Result<()> {
+        let is_kept = self.phase() == Phase::Settled && self.record.choice.outcome.starts_with(KEPT);
+        if !self.package(self.active()).is_ok_and(|active| active.id() == id) {
+            Err(refusal(format!("it does not run {id}")))
+        } else if !is_kept || self.package(self.idle()).is_err() {
+            Err(refusal("it no longer has the app from before; send that as an update"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Rolls back an update that was kept, by opening its trial again. [`Self::check_revert`] must allow it.
+    pub fn revert(&mut self, why: &str) -> io::Result<()> {
+        self.advance(self.idle(), Phase::Trial, None)?;
+        self.roll_back(why)
     }
 
     /// Acts as if no update were staged, and writes nothing.

@@ -21,6 +21,7 @@ pub struct Args {
     command: Command,
 }
 
+/// What a running app can be told.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show how the run stands
@@ -95,6 +96,7 @@ pub fn run(Args { store, control, json, command }: Args) -> Result {
     report(&request, &reply, json)
 }
 
+/// Prints the reply to a request.
 pub fn report(request: &Request, reply: &Reply, json: bool) -> Result {
     if json {
         output::json(reply)?;

@@ -3,11 +3,11 @@
 mod bench;
 mod check;
 mod compile;
-mod ctl;
+pub(crate) mod ctl;
 mod demo;
 mod doctor;
 mod flash;
-mod image;
+pub(crate) mod image;
 mod inclination;
 mod init;
 mod inspect;
@@ -15,7 +15,7 @@ mod live;
 mod memory;
 mod replay;
 mod run;
-mod serial;
+pub(crate) mod serial;
 mod startup;
 mod state;
 mod trace;
@@ -57,6 +57,8 @@ pub enum Command {
     Flash(flash::Args),
     /// Feed, watch, command and diagnose a flashed board over its serial port
     Serial(serial::Args),
+    /// List, watch, update and diagnose boards over a network
+    Fleet(Box<crate::fleet::Args>),
     /// Those of `tickwell-knowledge`.
     #[command(flatten)]
     Knowledge(crate::knowledge::Subcommand),
@@ -82,6 +84,7 @@ impl Command {
             Self::Image(args) => image::run(args),
             Self::Flash(args) => flash::run(args),
             Self::Serial(args) => serial::run(args),
+            Self::Fleet(_) => crate::sibling::hand_over(tickwell_firmware::net::NET_PROGRAM),
             Self::Knowledge(_) => crate::sibling::hand_over(crate::knowledge::PROGRAM),
         }
     }

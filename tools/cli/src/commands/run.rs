@@ -95,6 +95,8 @@ pub struct Flags {
     #[command(flatten)]
     filesystem: crate::knowledge::FsFlags,
     #[command(flatten)]
+    fleet: crate::fleet::FleetFlags,
+    #[command(flatten)]
     pub tracing: TraceFlags,
 }
 
@@ -204,12 +206,21 @@ impl Flags {
             SimulatedImu::new(&bundle, 0)?;
         }
 
+        let fleet = self.fleet.prepare(&mut options)?;
         let Started { devices, mut runner, is_interrupted } = startup::start(&bundle, &options)?;
         let watcher = runner.handle();
         self.announce(&runner, total.is_none() && others.is_empty(), app);
         others.into_iter().for_each(|(task, rows)| runner.feed_task(task, rows));
         self.store.iter().for_each(|store| crate::watch::store(runner.handle(), store));
         self.filesystem.serve_beside(runner.handle(), self.store.as_deref(), options.control.as_deref());
+        if let Some(fleet) = fleet {
+            crate::fleet::join(
+                fleet,
+                runner.handle(),
+                &options,
+                self.filesystem.place(self.store.as_deref()),
+            )?;
+        }
 
         let streamed = self
             .devices

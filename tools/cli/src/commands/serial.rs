@@ -52,9 +52,9 @@ enum Command {
         #[arg(long, value_name = "N")]
         ticks: Option<u64>,
     },
-    /// Copy the trace, the flight record or the console's log
+    /// Copy the trace, the flight record, the console's log or the state
     Fetch {
-        #[arg(value_name = "trace|record|log", value_parser = word::<Fetched>)]
+        #[arg(value_name = "trace|record|log|state", value_parser = word::<Fetched>)]
         file: Fetched,
         /// Where to write it
         #[arg(short, long, value_name = "FILE")]
@@ -94,7 +94,7 @@ struct Passed {
     arguments: Vec<OsString>,
 }
 
-fn word<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
+pub fn word<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     serde_json::from_value(text.into())
 }
 
@@ -113,27 +113,16 @@ pub fn run(Args { port, link, command }: Args) -> Result {
         }
         Command::Watch { output, ticks } => connect()?.watch(&output, ticks),
         Command::Fetch { file, output, previous, crashed } => {
-            let extensions: &[&str] = match file {
-                Fetched::Trace => &["trace"],
-                Fetched::Record => &["rec", "record"],
-                Fetched::Log => &["log", "txt"],
-            };
-            let destination = AtomicFile::prepare(&output, extensions, &[])?.private();
             let (mut board, previous) = (connect()?, previous || crashed);
-            let mut fetch = |task: Option<&String>, destination: AtomicFile| -> Result {
-                let bytes = board.fetch(|offset| Request::Fetch {
+            fetch_to(file, &output, |task| {
+                board.fetch(|offset| Request::Fetch {
                     file,
                     previous,
                     crashed,
                     task: task.cloned(),
                     offset,
-                })?;
-                Ok(destination.write(|file| file.write_all(&bytes))?)
-            };
-            fetch(None, destination)?;
-            other_tasks(&output).iter().try_for_each(|task| {
-                let path = tickwell_log::of_task(&output, task);
-                fetch(Some(task), AtomicFile::prepare(&path, &[&extension(&path)], &[])?.private())
+                    chunk: None,
+                })
             })
         }
         Command::Ctl { json, command } => {
@@ -292,6 +281,24 @@ impl Feed<'_> {
         out!("fed {done} rows to `{}` {start}; {rejected} were rejected", app.name);
         Ok(())
     }
+}
+
+/// Writes what `fetch` gives for the main task to `output`, and what it gives for each other task beside that.
+pub fn fetch_to(
+    file: Fetched,
+    output: &Path,
+    mut fetch: impl FnMut(Option<&String>) -> Result<Vec<u8>>,
+) -> Result {
+    let mut save = |task: Option<&String>, path: &Path, extensions: &[&str]| -> Result {
+        let destination = AtomicFile::prepare(path, extensions, &[])?.private();
+        let bytes = fetch(task)?;
+        Ok(destination.write(|file| file.write_all(&bytes))?)
+    };
+    save(None, output, file.extensions())?;
+    other_tasks(output).iter().try_for_each(|task| {
+        let path = tickwell_log::of_task(output, task);
+        save(Some(task), &path, &[&extension(&path)])
+    })
 }
 
 /// The tasks that have files of their own beside the trace or flight record at `path`.

@@ -18,6 +18,7 @@ use tickwell_image::{
 };
 use tickwell_recordings::{AtomicFile, extension};
 
+pub use self::signing::percent;
 use self::signing::{Signed, Signing, Trial};
 pub use self::terminal::Terminal;
 use crate::{Failure, Result, note, out, output};
@@ -107,7 +108,7 @@ pub fn run(args: Args) -> Result {
         }
         Command::Service { options, signing } => {
             options.check()?;
-            options.write(&signing.first_app()?.package, &Terminal)?;
+            options.write(&signing.first_app()?.package, signing.key.as_deref(), &Terminal)?;
             out!("wrote {}; copy it to /opt/tickwell on the board, and there run", options.output.display());
             out!("systemctl enable --now /opt/tickwell/tickwell.service");
         }
@@ -147,7 +148,7 @@ fn build(board: &Path, output: &Path, signing: &Signing, ingredients: &Ingredien
     let Signed { package, mut files } = signing.first_app()?;
     files.extend(ingredients.files());
     let file = prepare(output, is_image, "a tickwell image", &files)?.private();
-    let image = ingredients.image(&profile, &package, &Terminal)?;
+    let image = ingredients.image(&profile, &package, signing.key.as_deref(), &Terminal)?;
     if let Some(copy) = rescue_from(output)? {
         note!(
             "note: the old image's state is kept; to use it, flash with --restore-state {}",
@@ -199,7 +200,12 @@ fn show(board: &Path, save_state: Option<&Path>, json: bool, link: &LinkOptions)
                     .open(path);
                 file.and_then(|mut file| file.write_all(&state)).map_err(|error| Failure::at(path, error))?;
             }
-            let status = BoardStatus { board: settings.board, overview: slots.overview(), health: None };
+            let status = BoardStatus {
+                board: settings.board,
+                overview: slots.overview(),
+                health: None,
+                drives_actuators: false,
+            };
             Report { status, state: Some(StateSummary::of(&state)?) }
         }
     };
@@ -210,7 +216,7 @@ fn show(board: &Path, save_state: Option<&Path>, json: bool, link: &LinkOptions)
     Ok(())
 }
 
-fn print(Report { status: BoardStatus { board, overview, health }, state }: &Report) {
+fn print(Report { status: BoardStatus { board, overview, health, .. }, state }: &Report) {
     out!("board     {board}, which trusts the key {}", overview.key.short());
     for (index, slot) in overview.slots.iter().enumerate() {
         let role = match overview.phase {

@@ -20,7 +20,7 @@ pub struct Signing {
     target: Target,
     /// The secret key [default: ~/.config/tickwell/update.key]
     #[arg(long, value_name = "FILE")]
-    key: Option<PathBuf>,
+    pub key: Option<PathBuf>,
     /// A recording whose first rows become the self-test [default: made-up rows]
     #[arg(long, value_name = "FILE")]
     input: Option<PathBuf>,
@@ -56,7 +56,7 @@ fn trial(text: &str) -> std::result::Result<u64, String> {
     milliseconds.filter(|ms| (100..=86_400_000).contains(ms)).ok_or("it must be from 100ms to a day".into())
 }
 
-fn percent(text: &str) -> std::result::Result<f64, &'static str> {
+pub fn percent(text: &str) -> std::result::Result<f64, &'static str> {
     let number =
         text.strip_suffix('%').and_then(|number| number.trim().parse().ok()).or((text == "0").then_some(0.0));
     number

@@ -11,6 +11,7 @@ use crate::{note, warning};
 
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 
+/// Prints what it is told.
 pub struct Terminal;
 
 impl Observer for Terminal {

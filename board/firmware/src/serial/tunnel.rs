@@ -55,9 +55,9 @@ impl Tunnels {
     }
 
     fn connect(&self) -> io::Result<UnixStream> {
-        let volume = self.volume.as_ref();
+        let volume = self.volume.as_ref().filter(|volume| volume.exists());
         let volume =
-            volume.ok_or_else(|| refusal("the board serves no filesystem; build its image with --fs"))?;
+            volume.ok_or_else(|| refusal("the board serves no filesystem; build its image with --fs, or import one beside its run's store"))?;
         let stream = tickwell_control::connect(&tickwell_control::socket_for(volume).map_err(refusal)?).map_err(|_| {
             refusal("the board's filesystem is not being served yet; try again, or see `tickwell serial PORT fetch log`")
         })?;

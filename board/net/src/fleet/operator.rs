@@ -1,0 +1,270 @@
+//! The operator's end: finding boards, and asking one of them.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tickwell_firmware::hex;
+use tickwell_firmware::net::Tls;
+use tickwell_firmware::serial::{Carrier, Request};
+use tickwell_firmware::update::{PublicKey, SecretKey};
+use zenoh::key_expr::KeyExpr;
+use zenoh::query::{ConsolidationMode, QueryTarget};
+use zenoh::{Config, Session, Wait};
+
+use super::report::{Figures, Report};
+use super::wire::{self, Address, Command, Ticket};
+use crate::session::{self, Options, Role};
+
+/// How long a command's answer is waited for. A board may be in a self-test, or waiting for its disk.
+const COMMAND_PATIENCE: Duration = Duration::from_secs(30);
+/// The pause before a board that is away is asked again.
+pub(super) const RETRY: Duration = Duration::from_secs(1);
+
+/// Both ends are a router's clients, so neither listens.
+pub(super) fn client_config(connect: Vec<String>, tls: Tls) -> io::Result<Config> {
+    if connect.is_empty() {
+        return Err(io::Error::other("a fleet needs the address of its router"));
+    }
+    let mut config = Options { connect, listen: Vec::new(), tls }.config(Role::Client)?;
+    let limit = wire::MESSAGE_BYTES.to_string();
+    config.insert_json5("transport/link/rx/max_message_size", &limit).map_err(session::failure)?;
+    Ok(config)
+}
+
+pub(super) fn is_connected(session: &Session) -> bool {
+    session.info().routers_zid().wait().chain(session.info().peers_zid().wait()).next().is_some()
+}
+
+/// Whether an error means that the board did not answer, so that it may or may not have obeyed.
+pub fn is_away(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::NotConnected
+}
+
+fn away() -> io::Error {
+    io::Error::new(ErrorKind::NotConnected, "it does not answer")
+}
+
+pub(super) fn namesakes() -> io::Error {
+    io::Error::other(
+        "several boards have this name, so none of them is commanded; give each a --name of its own",
+    )
+}
+
+/// A connection to a fleet's router, with the fleet's key.
+pub struct Fleet {
+    session: Session,
+    key: SecretKey,
+    /// How long a roll call waits for a board that the router still knows.
+    timeout: Duration,
+}
+
+/// A board that has answered a roll call.
+#[derive(Clone)]
+pub struct Sighting {
+    /// What it said.
+    pub report: Report,
+    /// Whether another board gave the same name.
+    pub has_namesake: bool,
+    ticket: Ticket,
+}
+
+impl Sighting {
+    /// Its name, which is safe as a file's and on a terminal.
+    pub fn name(&self) -> &str {
+        &self.ticket.address.name
+    }
+
+    /// What tells it from another board of its name, and from itself before a reboot.
+    pub fn instance(&self) -> &str {
+        &self.ticket.address.instance
+    }
+
+    /// Its report, as a row of a table.
+    pub fn figures(&self) -> Figures {
+        Figures::new(self.name(), &self.report, self.has_namesake)
+    }
+}
+
+/// The answers to a roll call.
+#[derive(Default)]
+pub struct Roll {
+    /// In the order of their names.
+    pub boards: Vec<Sighting>,
+    /// How many answers were left out, because no board of the fleet made them.
+    pub forged: usize,
+    /// The patterns that no board answered to.
+    pub unheard: Vec<String>,
+}
+
+impl Fleet {
+    /// Connects to the first of these routers that answers, and again whenever that is lost.
+    pub fn join(connect: Vec<String>, tls: Tls, key: SecretKey, timeout: Duration) -> io::Result<Self> {
+        let routers = connect.join(" or ");
+        let session = session::open(client_config(connect, tls)?).map_err(|_| {
+            io::Error::other(format!(
+                "no router takes the connection at {routers}; check the address and any TLS files, \
+                 or start one with `tickwell fleet router`"
+            ))
+        })?;
+        Ok(Self { session, key, timeout })
+    }
+
+    /// The key that its boards trust.
+    pub fn key(&self) -> PublicKey {
+        self.key.public()
+    }
+
+    /// Whether it has a router now.
+    pub fn is_connected(&self) -> bool {
+        is_connected(&self.session)
+    }
+
+    /// Each answer that comes in time, with the address that it claims to be from.
+    fn query(
+        &self,
+        key: &KeyExpr<'_>,
+        message: Vec<u8>,
+        timeout: Duration,
+    ) -> impl Iterator<Item = (Option<Address>, Vec<u8>)> + use<> {
+        let query = self.session.get(key).payload(message).timeout(timeout);
+        // Every answer counts, so that a forged one cannot take a true one's place.
+        let replies = query.target(QueryTarget::All).consolidation(ConsolidationMode::None).wait();
+        let asked = key.clone().into_owned();
+        replies.into_iter().flatten().filter_map(|reply| reply.into_result().ok()).map(move |sample| {
+            // A router must not widen the choice of boards.
+            let address = Address::parse(sample.key_expr()).filter(|_| asked.includes(sample.key_expr()));
+            (address, sample.payload().to_bytes().into_owned())
+        })
+    }
+
+    fn key_of(&self, rest: &str) -> io::Result<KeyExpr<'static>> {
+        KeyExpr::autocanonize(format!("{}/{rest}", wire::root(self.key()))).map_err(session::failure)
+    }
+
+    /// Hears from each board whose name fits one of the `patterns`, or from all if there is none.
+    pub fn roll_call(&self, patterns: &[String]) -> io::Result<Roll> {
+        let (mut boards, mut forged, mut unheard) = (BTreeMap::new(), 0, Vec::new());
+        // One after the other, since answers that are not taken hold up all that follow them.
+        for pattern in patterns.iter().map(Some).chain(patterns.is_empty().then_some(None)) {
+            let key =
+                self.key_of(&format!("{}/*", pattern.map_or("*".into(), |it| it.replace('*', "$*"))))?;
+            let (asked, mut is_heard) = (wire::salt(), false);
+            for (address, message) in self.query(&key, wire::roll_call(&self.key, &asked), self.timeout) {
+                match address.and_then(|address| wire::open_answer(&self.key, address, &asked, &message)) {
+                    Some((ticket, Ok(report), _)) => {
+                        boards
+                            .insert(ticket.address.clone(), Sighting { report, has_namesake: false, ticket });
+                        is_heard = true;
+                    }
+                    _ => forged += 1,
+                }
+            }
+            unheard.extend(pattern.filter(|_| !is_heard).cloned());
+        }
+        let mut boards: Vec<_> = boards.into_values().collect();
+        for same in boards.chunk_by_mut(|a, b| a.name() == b.name()).filter(|same| same.len() > 1) {
+            same.iter_mut().for_each(|board| board.has_namesake = true);
+        }
+        Ok(Roll { boards, forged, unheard })
+    }
+
+    /// The board of this name, which is looked for when it is first asked something.
+    pub fn board(&self, name: &str) -> Remote<'_> {
+        Remote { fleet: self, name: name.into(), ticket: None, conversation: None }
+    }
+}
+
+/// One board. An error for which [`is_away`] is false is the board's own refusal.
+pub struct Remote<'a> {
+    fleet: &'a Fleet,
+    name: String,
+    /// With the time at which it was asked for.
+    ticket: Option<(Ticket, Instant)>,
+    conversation: Option<String>,
+}
+
+impl Remote<'_> {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Finds it, and gives its report.
+    pub fn sight(&mut self) -> io::Result<Sighting> {
+        let asked_at = Instant::now();
+        let sighting =
+            self.fleet.roll_call(std::slice::from_ref(&self.name))?.boards.pop().ok_or_else(away)?;
+        if sighting.has_namesake {
+            return Err(namesakes());
+        }
+        self.ticket = Some((sighting.ticket.clone(), asked_at));
+        Ok(sighting)
+    }
+
+    /// Has the requests that follow go on from each other. The board remembers a conversation that is cut short, so
+    /// one with the same `name` goes on from there.
+    pub fn converse(&mut self, name: Option<&str>) {
+        self.conversation = Some(name.map_or_else(|| hex(&wire::salt()), String::from));
+    }
+
+    /// Has the board drop what it holds for the conversation.
+    pub fn hang_up(&mut self) -> io::Result<()> {
+        let ended = self.send::<IgnoredAny>(None, &[]).map(drop);
+        self.conversation = None;
+        ended
+    }
+
+    /// A request and its answer, neither with a body.
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> io::Result<T> {
+        Ok(self.carry(request, &[])?.0)
+    }
+
+    /// Repeats a request that is safe to repeat, for as long as the board is away, but for no longer than `wait`.
+    pub fn insist<T: DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        wait: Duration,
+    ) -> io::Result<(T, Vec<u8>)> {
+        let start = Instant::now();
+        loop {
+            match self.carry(request, &[]) {
+                Err(error) if is_away(&error) && start.elapsed() < wait => thread::sleep(RETRY),
+                answer => return answer,
+            }
+        }
+    }
+
+    fn send<T: DeserializeOwned>(
+        &mut self,
+        request: Option<&Request>,
+        body: &[u8],
+    ) -> io::Result<(T, Vec<u8>)> {
+        let ticket = match self.ticket.take().filter(|(_, asked_at)| asked_at.elapsed() < wire::LIFETIME / 2)
+        {
+            Some((ticket, _)) => ticket,
+            None => self.sight()?.ticket,
+        };
+        let (fleet, asked, asked_at) = (self.fleet, wire::salt(), Instant::now());
+        let head = Command { conversation: self.conversation.clone(), request: request.cloned() };
+        let (key, message) =
+            (fleet.key_of(&ticket.address.to_string())?, ticket.command(&fleet.key, &asked, &head, body));
+        self.ticket = None;
+        let (ticket, outcome, body) = fleet
+            .query(&key, message, COMMAND_PATIENCE)
+            .find_map(|(address, message)| wire::open_answer(&fleet.key, address?, &asked, &message))
+            .ok_or_else(away)?;
+        self.ticket = Some((ticket, asked_at));
+        Ok((serde_json::from_value(outcome.map_err(io::Error::other)?)?, body))
+    }
+}
+
+impl Carrier for Remote<'_> {
+    const CHUNK_BYTES: usize = 64 << 10;
+
+    fn carry<T: DeserializeOwned>(&mut self, request: &Request, body: &[u8]) -> io::Result<(T, Vec<u8>)> {
+        self.send(Some(request), body)
+    }
+}

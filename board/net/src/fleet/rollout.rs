@@ -1,0 +1,355 @@
+//! Sending an update, documents or both to many boards, in stages.
+//!
+//! A stage takes boards that are ready now, has each pass its own trial, and then observes them. Only boards that are
+//! seen to be well let the next stage be larger, so silence never speeds a rollout up. When it stops, the boards that
+//! it switched are taken back.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use serde::Serialize;
+use tickwell_control::{Health, Status};
+use tickwell_firmware::judge;
+use tickwell_firmware::serial::{Carrier, NEVER_DISARMED};
+use tickwell_firmware::update::{Package, Phase};
+
+use super::operator::{Fleet, RETRY, Remote, Sighting, is_away, namesakes};
+use super::switch::{NO_TURN, Setback, Switch, revert};
+
+/// A stage after the first has this many boards for each that has passed.
+const GROWTH: usize = 4;
+const NO_SLOTS: &str = "it is a plain `tickwell run`, which has no slot to roll back to; \
+                        restart it with the new app, or install it with `tickwell image service --fleet`";
+
+/// Imports documents into a board's filesystem.
+pub type Documents<'a> = &'a (dyn Fn(&mut Remote<'_>) -> io::Result<()> + Sync);
+
+/// What is to be sent, and how carefully. The flags of `fleet update` have the same names.
+#[allow(missing_docs, reason = "the manual has them")]
+pub struct Rollout<'a> {
+    pub fleet: &'a Fleet,
+    pub boards: &'a [String],
+    pub update: Option<&'a Package>,
+    pub documents: Option<Documents<'a>>,
+    pub first: usize,
+    pub at_once: usize,
+    pub observe: Duration,
+    pub wait: Duration,
+    pub allow_failures: usize,
+    pub allow_misses: f64,
+    /// Takes a line of progress.
+    pub say: &'a (dyn Fn(&str) + Sync),
+}
+
+/// What became of a board.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(tag = "result", content = "why", rename_all = "snake_case")]
+pub enum Fate {
+    /// It has all that was sent, and was well afterwards.
+    Updated,
+    /// It had the update already.
+    Current,
+    /// Its turn never came, or it was not ready.
+    Waiting(String),
+    /// It cannot take what was sent.
+    Unfit(String),
+    /// It failed, and runs what it ran before.
+    Failed(String),
+    /// It was taken back to what it ran before.
+    Reverted,
+    /// It may still run the update, and could not be taken back.
+    Stranded(String),
+}
+
+impl fmt::Display for Fate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Updated => write!(f, "updated"),
+            Self::Current => write!(f, "had it already"),
+            Self::Waiting(why) => write!(f, "not updated: {why}"),
+            Self::Unfit(why) => write!(f, "cannot take it: {why}"),
+            Self::Failed(why) => write!(f, "failed: {why}"),
+            Self::Reverted => write!(f, "rolled back"),
+            Self::Stranded(why) => write!(f, "COULD NOT BE ROLLED BACK: {why}"),
+        }
+    }
+}
+
+struct Member<'a> {
+    board: Remote<'a>,
+    fate: Fate,
+    tries: usize,
+    /// Whether this rollout has, or may have, switched it.
+    is_switched: bool,
+    /// How it stood when its observation began.
+    baseline: Option<(Sighting, Instant)>,
+}
+
+/// Does `work` for each item, on so many threads.
+fn each<T: Send>(items: Vec<T>, at_once: usize, work: impl Fn(T) + Sync) {
+    let (threads, items) = (at_once.min(items.len()), Mutex::new(items.into_iter()));
+    let next = || items.lock().ok()?.next();
+    thread::scope(|scope| {
+        (0..threads).for_each(|_| _ = scope.spawn(|| std::iter::from_fn(next).for_each(&work)))
+    });
+}
+
+fn by_name(fleet: &Fleet, patterns: &[String]) -> io::Result<BTreeMap<String, Sighting>> {
+    Ok(fleet.roll_call(patterns)?.boards.into_iter().map(|seen| (seen.name().into(), seen)).collect())
+}
+
+impl<'a> Rollout<'a> {
+    /// Takes these boards as far as it can. It says whether it had to stop, and what became of each.
+    pub fn run(&self, names: &[String]) -> io::Result<(bool, BTreeMap<String, Fate>)> {
+        let mut members: Vec<_> = names.iter().map(|name| Member::new(self.fleet, name)).collect();
+        let (failures, is_stopped) = (AtomicUsize::new(0), AtomicBool::new(false));
+        let fail = |member: &mut Member<'_>, why: String| {
+            (self.say)(&format!("{}: {why}", member.board.name()));
+            member.fate = Fate::Failed(why);
+            is_stopped.fetch_or(failures.fetch_add(1, Relaxed) >= self.allow_failures, Relaxed);
+        };
+        let mut progress_at = Instant::now();
+        while !is_stopped.load(Relaxed) && members.iter().any(Member::is_waiting) {
+            let stage = self.next_stage(&mut members)?;
+            each(stage, self.at_once, |member| match self.send(member, &is_stopped) {
+                Ok(fate) => member.fate = fate,
+                Err(Setback::Waiting(why)) => self.keep_waiting(member, why),
+                Err(Setback::Failed(why)) => fail(member, why),
+            });
+            let unjudged = members.iter().filter(|member| member.is_unjudged()).count();
+            if unjudged > 0 && !is_stopped.load(Relaxed) {
+                (self.say)(&format!("observing {unjudged} for {:?}", self.observe));
+                self.observe(&mut members, &fail, &is_stopped)?;
+                progress_at = Instant::now();
+            } else if progress_at.elapsed() > self.wait {
+                break;
+            } else if members.iter().any(Member::is_waiting) {
+                thread::sleep(RETRY);
+            }
+        }
+        let is_stopped = is_stopped.into_inner();
+        if let Some(update) = self.update {
+            let is_due = |member: &&mut Member<'_>| {
+                member.is_switched && (is_stopped || matches!(member.fate, Fate::Failed(_)))
+            };
+            let due = members.iter_mut().filter(is_due).collect();
+            revert_all(due, &update.id(), self.at_once, self.wait, self.say);
+        }
+        Ok((
+            is_stopped,
+            members.into_iter().map(|member| (member.board.name().into(), member.fate)).collect(),
+        ))
+    }
+
+    fn keep_waiting(&self, member: &mut Member<'_>, why: String) {
+        if member.fate != Fate::Waiting(why.clone()) && why != NO_TURN {
+            (self.say)(&format!("{} has to wait: {why}", member.board.name()));
+        }
+        member.fate = Fate::Waiting(why);
+    }
+
+    /// Sorts out the boards that wait, and gives as many of those that are ready as may go now.
+    fn next_stage<'m>(&self, members: &'m mut [Member<'a>]) -> io::Result<Vec<&'m mut Member<'a>>> {
+        let seen = by_name(self.fleet, self.boards)?;
+        let passed = members.iter().filter(|member| member.fate == Fate::Updated).count();
+        let unobserved = members.iter().filter(|member| member.is_switched && member.is_waiting()).count();
+        let mut ready = Vec::new();
+        for member in members.iter_mut().filter(|member| member.is_waiting()) {
+            match self.obstacle(seen.get(member.board.name())) {
+                Some(Fate::Waiting(why)) => self.keep_waiting(member, why),
+                // It was switched in an earlier try, which was cut short, and has not been observed.
+                Some(Fate::Current) if member.is_switched => ready.push(member),
+                Some(fate) => member.fate = fate,
+                None => ready.push(member),
+            }
+        }
+        // Boards that were switched and then fell silent keep their places.
+        let size = if passed < self.first { self.first - passed } else { GROWTH * passed };
+        let returned = ready.iter().filter(|member| member.is_switched).count();
+        ready.sort_by_key(|member| (!member.is_switched, member.tries));
+        ready.truncate(returned + size.saturating_sub(unobserved));
+        if ready.iter().any(|member| member.tries == 0) {
+            (self.say)(&format!("sending to {}, after {passed} that have passed", ready.len()));
+        }
+        Ok(ready)
+    }
+
+    /// Why a board is not to be sent anything now.
+    fn obstacle(&self, seen: Option<&Sighting>) -> Option<Fate> {
+        let wait = |why: &str| Some(Fate::Waiting(why.into()));
+        let Some(Sighting { report, has_namesake, .. }) = seen else { return wait("it does not answer") };
+        match (self.update, &report.firmware) {
+            _ if *has_namesake => Some(Fate::Unfit(namesakes().to_string())),
+            _ if report.is_busy => wait("it is busy"),
+            (None, _) if report.status.is_none() => wait("no app runs on it"),
+            (None, _) => None,
+            (_, None) => Some(Fate::Unfit(NO_SLOTS.into())),
+            (_, Some(firmware)) if firmware.overview.phase != Phase::Settled => wait("an update is on trial"),
+            (Some(update), Some(firmware)) if firmware.overview.running() == Some(&update.id()) => {
+                self.documents.is_none().then_some(Fate::Current)
+            }
+            (Some(update), Some(firmware)) => {
+                let (len, status) = (update.as_bytes().len() as u64, report.status.as_ref());
+                match status.filter(|_| firmware.drives_actuators) {
+                    _ if firmware.overview.slot_bytes.is_some_and(|room| room < len) => Some(Fate::Unfit(
+                        "its slots are too small; flash an image with a larger --slot-size".into(),
+                    )),
+                    Some(_) => Some(Fate::Unfit(NEVER_DISARMED.into())),
+                    _ => None,
+                }
+            }
+        }
+    }
+
+    /// Takes one board as far as its observation.
+    fn send(&self, member: &mut Member<'_>, is_stopped: &AtomicBool) -> Result<Fate, Setback> {
+        let Member { board, is_switched, tries, .. } = member;
+        if is_stopped.load(Relaxed) {
+            return Err(Setback::Waiting(NO_TURN.into()));
+        }
+        *tries += 1;
+        let mut seen = board.sight()?;
+        if self.documents.is_some() {
+            board.converse(Some("documents"));
+            match board.check_filesystem() {
+                Err(error) if !is_away(&error) => return Ok(Fate::Unfit(error.to_string())),
+                checked => checked?,
+            }
+        }
+        if let Some(update) = self.update.filter(|update| seen.figures().version != Some(update.id())) {
+            Switch { update, wait: self.wait, is_stopped, say: self.say }.carry_out(board, is_switched)?;
+            seen = board.sight()?;
+        }
+        if seen.report.is_busy {
+            return Err(Setback::Waiting("it is busy".into()));
+        }
+        let baseline = (seen, Instant::now());
+        if let Some(import) = self.documents {
+            board.converse(None);
+            import(board)?;
+        }
+        _ = board.hang_up();
+        member.baseline = Some(baseline);
+        Ok(Fate::Waiting("the rollout stopped while it was observed".into()))
+    }
+
+    /// Judges the boards of this stage, and looks at those of earlier stages again.
+    fn observe(
+        &self,
+        members: &mut [Member<'_>],
+        fail: &dyn Fn(&mut Member<'_>, String),
+        is_stopped: &AtomicBool,
+    ) -> io::Result<()> {
+        thread::sleep(self.observe);
+        let start = Instant::now();
+        loop {
+            let seen = by_name(self.fleet, self.boards)?;
+            for member in
+                members.iter_mut().filter(|member| member.is_unjudged() || member.fate == Fate::Updated)
+            {
+                let now =
+                    seen.get(member.board.name()).filter(|now| !now.report.is_busy && !now.has_namesake);
+                let Some((before, since)) = &member.baseline else { continue };
+                // Once a board has passed, its owner may well switch it off.
+                match (now.map(|now| self.verdict(before, now, since.elapsed())), member.is_unjudged()) {
+                    (Some(Some(Ok(()))), _) => member.fate = Fate::Updated,
+                    (Some(Some(Err(why))), _) => fail(member, why),
+                    (Some(None), true) => fail(member, "its app ended while it was observed".into()),
+                    (None, true) if start.elapsed() > self.wait => {
+                        fail(member, "it has stopped answering".into())
+                    }
+                    _ => {}
+                }
+            }
+            if is_stopped.load(Relaxed) || !members.iter().any(Member::is_unjudged) {
+                return Ok(());
+            }
+            thread::sleep(RETRY);
+        }
+    }
+
+    /// Whether a board has been well from `before` to `now`, unless those are not of the same run.
+    fn verdict(&self, before: &Sighting, now: &Sighting, lasted: Duration) -> Option<Result<(), String>> {
+        let (old, new): (&Status, &Status) = (before.report.status.as_ref()?, now.report.status.as_ref()?);
+        if before.instance() != now.instance() || old.pid != new.pid {
+            return None;
+        }
+        let mut tasks =
+            [(&old.health, &new.health)].into_iter().chain(old.tasks.values().zip(new.tasks.values()));
+        let timing = tasks.try_for_each(|(old, new)| match since(old, new) {
+            // It is slower than the observation, or waits for its sensor.
+            Health { ticks: 0, .. } => Ok(()),
+            health => judge(&health, lasted, self.allow_misses).map(drop),
+        });
+        let figures = now.figures();
+        let store = figures.trouble.filter(|_| figures.store_ok == Some(false));
+        Some(timing.and(store.map_or(Ok(()), Err)))
+    }
+}
+
+fn since(old: &Health, new: &Health) -> Health {
+    Health {
+        ticks: new.ticks.saturating_sub(old.ticks),
+        rejected_ticks: new.rejected_ticks.saturating_sub(old.rejected_ticks),
+        deadline_misses: new.deadline_misses.saturating_sub(old.deadline_misses),
+        overruns: new.overruns.saturating_sub(old.overruns),
+        ..Health::default()
+    }
+}
+
+impl<'a> Member<'a> {
+    fn new(fleet: &'a Fleet, name: &str) -> Self {
+        let fate = Fate::Waiting(NO_TURN.into());
+        Self { board: fleet.board(name), fate, tries: 0, is_switched: false, baseline: None }
+    }
+
+    fn is_waiting(&self) -> bool {
+        matches!(self.fate, Fate::Waiting(_)) && self.baseline.is_none()
+    }
+
+    fn is_unjudged(&self) -> bool {
+        matches!(self.fate, Fate::Waiting(_)) && self.baseline.is_some()
+    }
+}
+
+/// Tries each board in turn, so that those that are away or armed hold up no other.
+fn revert_all(
+    mut due: Vec<&mut Member<'_>>,
+    id: &str,
+    at_once: usize,
+    wait: Duration,
+    say: &(dyn Fn(&str) + Sync),
+) {
+    if !due.is_empty() {
+        say(&format!("taking {} back from {id}", due.len()));
+    }
+    let start = Instant::now();
+    while !due.is_empty() {
+        let ((later, left), is_last) = (mpsc::channel(), start.elapsed() > wait);
+        each(due, at_once, |member| match revert(&mut member.board, id) {
+            Ok(()) if matches!(member.fate, Fate::Failed(_)) => {}
+            Ok(()) => member.fate = Fate::Reverted,
+            Err(Setback::Waiting(_)) if !is_last => _ = later.send(member),
+            Err(Setback::Waiting(why) | Setback::Failed(why)) => member.fate = Fate::Stranded(why),
+        });
+        due = left.try_iter().collect();
+        thread::sleep(if due.is_empty() { Duration::ZERO } else { RETRY });
+    }
+}
+
+/// Returns these boards to the app and the state that they had before the update `id`.
+pub fn take_back(
+    fleet: &Fleet,
+    names: &[String],
+    id: &str,
+    (at_once, wait): (usize, Duration),
+    say: &(dyn Fn(&str) + Sync),
+) -> BTreeMap<String, Fate> {
+    let mut members: Vec<_> = names.iter().map(|name| Member::new(fleet, name)).collect();
+    revert_all(members.iter_mut().collect(), id, at_once, wait, say);
+    members.into_iter().map(|member| (member.board.name().into(), member.fate)).collect()
+}
