@@ -189,6 +189,13 @@ def knowledge() -> str:
     return "answered over the link beside the loop, and kept a note and a conversation through a power cut"
 
 
+def fleet() -> str:
+    script = Path(__file__).resolve().parents[1] / "fleet/demonstration.py"
+    done = subprocess.run([sys.executable, script], stdout=subprocess.PIPE, text=True, check=False)
+    check(done.returncode == 0, "see above")
+    return done.stdout.strip()
+
+
 CHECKS: dict[str, Callable[[], str]] = {
     "quick": lambda: boot_twice("qemu-x86_64", "avx512|avx2"),
     "aarch64": lambda: boot_twice("qemu-aarch64", "neon"),
@@ -200,6 +207,7 @@ CHECKS: dict[str, Callable[[], str]] = {
     "power-short": lambda: check_power_cuts(build(), is_short=True),
     "flashed": flashed,
     "knowledge": knowledge,
+    "fleet": fleet,
     "aarch64-boards": lambda: "; ".join(
         boot_twice(board, "neon") for board in ["uefi-aarch64", "raspberry-pi-4"]
     ),
