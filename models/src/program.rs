@@ -25,6 +25,8 @@ pub(crate) struct Program {
     pub memories: Vec<(Recall, Value)>,
     /// While this is set, state that is kept changes only on the ticks when this number is not 0.
     pub when: Option<Value>,
+    /// The time between its ticks, if the manifest states it.
+    pub period_ns: Option<u64>,
 }
 
 /// A state tensor that is still to be given its next value.

@@ -15,7 +15,7 @@ use crate::graph::{self, Refusal, Value, require};
 use crate::onnx::{Argument, Declared, ModelError, pattern_text};
 use crate::problem::{At, Problem};
 use crate::program::{Program, Slot};
-use crate::stages::Signal;
+use crate::stages::{Names, Signal};
 
 pub(super) struct Lowering<'a> {
     wiring: &'a Wiring<'a>,
@@ -53,14 +53,15 @@ impl<'a> Lowering<'a> {
     pub fn input(&mut self, index: usize, Inlet { name, dtype, shape }: &Inlet) -> Result<(), Problem> {
         let value = self.program.input(&name.value, *dtype, shape).map_err(about("input", name))?;
         let table = self.wiring.manifest.inputs.iter().find(|table| table.name.value == name.value);
+        let is_one_row = |names: &Names| shape.last() == Some(&names.len());
         let signal = Signal {
-            value,
             dtype: *dtype,
             unit: table.and_then(|table| table.meaning.effective_unit()),
             sample_rate_hz: table.and_then(|table| table.meaning.sample_rate_hz),
-            delay: 0,
             picture: table.and_then(|table| table.meaning.picture),
-            view: None,
+            names: table.and_then(|table| Names::of_input(&table.meaning)).filter(is_one_row),
+            binds_names: table.is_some_and(|table| table.shares_names),
+            ..Signal::derived(value, [].iter())
         };
         self.signals.insert(Source::Input(index), signal);
         Ok(())
@@ -82,7 +83,7 @@ impl<'a> Lowering<'a> {
             self.program.graph.origin = name.as_str().into();
             let value = self.program.hold(&name, fresh.dtype, &fresh.value, &when);
             let value = value.map_err(about("signal", &self.wiring.name(step).with(name)))?;
-            self.held.insert(source, Signal { value, ..fresh });
+            self.held.insert(source, Signal { value, constant: None, ..fresh });
         }
         Ok(self.held[&source].clone())
     }
@@ -127,7 +128,9 @@ impl<'a> Lowering<'a> {
                 let source = self.wiring.reads[&Step::Stage(index)][0];
                 let known = matches!(source, Source::Input(_)).then(|| &self.signals[&source]);
                 let unit = known.and_then(|source| source.unit);
-                Signal { dtype, unit, ..Signal::derived(value, known.into_iter()) }
+                let names = known.and_then(|source| source.names.clone());
+                let names = names.filter(|names| shape.last() == Some(&names.len()));
+                Signal { dtype, unit, names, ..Signal::derived(value, known.into_iter()) }
             }
             None => {
                 let sources = self.enter(Step::Stage(index))?;

@@ -111,7 +111,7 @@ fn clamped_range(
 
 /// What an output's table leaves out comes from its `signal`.
 fn meaning(tables: &[PortTable], port: &Port, signal: Option<&Signal>) -> Result<Meaning, Problem> {
-    let Some(PortTable { name, meaning, delay, .. }) = table(tables, port) else {
+    let Some(PortTable { name, meaning, delay, shares_names, .. }) = table(tables, port) else {
         return Ok(Meaning::default());
     };
     let mut meaning = meaning.clone();
@@ -126,6 +126,18 @@ fn meaning(tables: &[PortTable], port: &Port, signal: Option<&Signal>) -> Result
         let problem =
             name.problem(format!("`{}` is computed in {}, not {}", port.name, found.name, said.name));
         return Err(problem.help(format!("say unit = \"{}\", or add a \"convert\" stage", found.name)));
+    }
+    let named = signal.filter(|signal| signal.binds_names || *shares_names);
+    let names = named.and_then(|signal| signal.names.as_ref());
+    if let Some(names) = names.filter(|names| names.len() > 1 && names.len() == port.elements()) {
+        if let Some(misfit) = names.misfit(&meaning) {
+            return Err(Problem {
+                help: misfit.help,
+                ..name.problem(format!("`{}` {}", port.name, misfit.message))
+            });
+        } else if meaning.columns.is_empty() {
+            meaning.columns = names.to_vec();
+        }
     }
     match meaning.misfit(port) {
         Some(why) => Err(name.problem(format!("`{}` {why}", port.name))),

@@ -12,7 +12,7 @@ use super::ports::table;
 use super::wiring::{Source, Step, Wiring};
 use crate::problem::Problem;
 use crate::program::HELD;
-use crate::stages::inverse::Inverse;
+use crate::stages::inverse::{Inverse, Origin};
 use crate::stages::{FILLED, Fill, Kind, Signal, Stage};
 
 /// What an element of a signal must be for the outputs to be at their safe values.
@@ -133,25 +133,26 @@ impl Trace<'_> {
         let (stage, reads) = (&self.wiring.manifest.stages[index], &self.wiring.reads[&Step::Stage(index)]);
         let sources: Vec<Signal> = reads.iter().map(|source| self.signals[source].clone()).collect();
         let (inverse, needs) = (stage.inverse(&sources)?, self.needs[&Source::Stage(index)].clone());
-        if let Inverse::Delays = inverse {
-            // These start at zero themselves, so that is the only value that they can pass on at once.
-            let delayed = |need: &Need| match *need {
-                Need::Value(value, output) if value != 0.0 => Need::Unclear(output),
-                need => need,
-            };
-            let need = needs.iter().map(delayed).fold(Need::Free, Need::and);
-            for (&source, signal) in reads.iter().zip(&sources) {
-                (0..signal.value.elements()).for_each(|at| self.require(source, at, need));
-            }
-        }
+        // What is needed of every element of every source.
+        let mut of_all = Need::Free;
         for (at, need) in needs.into_iter().enumerate() {
             match (&inverse, need) {
-                (Inverse::Delays | Inverse::Opaque, _) => break,
-                (Inverse::Copies(places), _) => self.require(reads[places[at].0], places[at].1, need),
-                (Inverse::Affine { gain, .. }, _) if gain.at(at) == 0.0 => {}
-                (Inverse::Affine { gain, offset }, Need::Value(value, output)) => {
-                    self.require(reads[0], at, Need::Value((value - offset.at(at)) / gain.at(at), output));
+                (Inverse::Opaque, _) => break,
+                // These start at zero themselves, so that is the only value that they can pass on at once.
+                (Inverse::Delays, Need::Value(value, output)) if value != 0.0 => {
+                    of_all = of_all.and(Need::Unclear(output));
                 }
+                (Inverse::Delays, _) => of_all = of_all.and(need),
+                (Inverse::Elements(origins), _) => match (origins[at], need) {
+                    (Origin::Constant, _) | (_, Need::Free) => {}
+                    (Origin::Affine { source, at, gain, offset }, Need::Value(value, output)) => {
+                        self.require(reads[source], at, Need::Value((value - offset) / gain, output));
+                    }
+                    (Origin::Affine { source, at, .. }, _) => self.require(reads[source], at, need),
+                    (Origin::Mixed, Need::Value(_, output) | Need::Unclear(output)) => {
+                        of_all = Need::Unclear(output);
+                    }
+                },
                 (Inverse::Within { low, high }, Need::Value(value, output)) => {
                     let nearest = value.clamp(low.at(at), high.at(at));
                     if !is_close(value, nearest) {
@@ -161,6 +162,9 @@ impl Trace<'_> {
                 }
                 _ => self.require(reads[0], at, need),
             }
+        }
+        for (&source, signal) in reads.iter().zip(&sources) {
+            (0..signal.value.elements()).for_each(|at| self.require(source, at, of_all));
         }
         Ok(())
     }

@@ -13,6 +13,7 @@ use super::options::{Options, Recipe, Recorded};
 use super::pictures::{self, Pictures};
 use crate::error::Error;
 use crate::manifest::Manifest;
+use crate::stages::PHASE;
 
 const DEMO_MANIFEST: &[u8] = include_bytes!("../../apps/demo/app.toml");
 const DEMO_MODEL: &[u8] = include_bytes!("../../apps/demo/head.onnx");
@@ -155,7 +156,9 @@ fn changes_plan(bundle: &Bundle, options: &Options) -> bool {
         && options.shapes.is_empty()
         && options.constants.is_empty()
         && options.outputs.is_empty());
-    binds || options.precision.is_some_and(|precision| precision != bundle.app().precision)
+    let has_phase = bundle.app().state.iter().any(|state| state.port.name.contains(PHASE));
+    let changes_phase = has_phase && options.rate_hz.is_some();
+    binds || changes_phase || options.precision.is_some_and(|precision| precision != bundle.app().precision)
 }
 
 fn changes_pictures(bundle: &Bundle, options: &Options, recorded: Option<&Recorded>) -> bool {

@@ -42,6 +42,10 @@ impl<'a> Tasks<'a> {
     pub fn lower(wiring: &'a Wiring<'a>) -> Result<Self, Problem> {
         let (assignment, count) = (Assignment::new(wiring)?, 1 + wiring.manifest.tasks.len());
         let mut lowerings: Vec<_> = (0..count).map(|_| Lowering::new(wiring)).collect();
+        for (task, lowering) in lowerings.iter_mut().enumerate() {
+            let tick = assignment.table(task).map_or(&wiring.manifest.tick, |table| &table.settings.tick);
+            lowering.program.period_ns = tick.period_ns;
+        }
         for (index, inlet) in wiring.inputs.iter().enumerate() {
             lowerings[assignment.of(Source::Input(index))].input(index, inlet)?;
         }
@@ -91,6 +95,14 @@ impl<'a> Tasks<'a> {
             }
             Source::Age(_) | Source::Tick(_) => return self.link(from, to),
             _ if from == to || !self.lowerings[from].signals.contains_key(&source) => return Ok(()),
+            // Every task has the main one's constants from its first tick.
+            Source::Stage(_) if from == 0 && self.lowerings[0].signal(source)?.constant.is_some() => {
+                let signal = self.lowerings[0].signal(source)?;
+                let (graph, values) = (&mut self.lowerings[to].program.graph, signal.constant.clone());
+                let value = graph.constant(signal.value.shape(), values.unwrap_or_default())?;
+                self.lowerings[to].receive(source, Signal { value, ..signal });
+                return Ok(());
+            }
             Source::Input(index) => self.assignment.check_handed_input(index, reader, to)?,
             _ => {}
         }
@@ -104,7 +116,7 @@ impl<'a> Tasks<'a> {
                 let (value, port) =
                     input(&mut self.lowerings[to].program, &name, signal.dtype, signal.value.shape())?;
                 // A view is made of values in the other task's graph.
-                self.lowerings[to].receive(source, Signal { value, view: None, ..signal });
+                self.lowerings[to].receive(source, Signal { value, view: None, constant: None, ..signal });
                 new.insert((port, None))
             }
         };

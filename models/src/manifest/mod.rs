@@ -22,7 +22,7 @@ pub(crate) use self::ports::{Initial, PortTable};
 pub(crate) use self::tasks::TaskTable;
 use crate::keys::Named;
 use crate::problem::{At, Problem};
-use crate::stages::Stage;
+use crate::stages::{Lists, Names, Stage};
 
 /// The most tables of these groups.
 const LIMITS: [(&str, usize); 3] = [("model", 32), ("stage", 256), ("task", limits::TASKS - 1)];
@@ -32,6 +32,7 @@ const LIMITS: [(&str, usize); 3] = [("model", 32), ("stage", 256), ("task", limi
 #[serde(default, deny_unknown_fields)]
 struct Document {
     name: Option<String>,
+    names: Named<At<Vec<String>>>,
     model: Named<models::Model>,
     stage: Named<IgnoredAny>,
     input: Named<ports::Input>,
@@ -99,10 +100,11 @@ impl Manifest {
                 is_dotted.then(|| "a dot starts a table; put a name that holds dots in quotes".into());
             Problem { help: problem.help.or(dotted), ..problem }
         })?;
+        let lists = &lists(&keys)?;
         let models: Vec<_> = keys.model.0.into_iter().map(models::model).collect::<Result<_, _>>()?;
         let stages = keys.stage.0.into_iter().filter_map(|(name, _)| {
             let table = group("stage")?.get(name.value.as_str())?.clone();
-            Some(stages::stage(name, table))
+            Some(stages::stage(name, table, text, lists))
         });
         let stages: Vec<_> = stages.collect::<Result<_, _>>()?;
         let Some(first) = models.first().map(|model| &model.name).or(stages.first().map(|stage| &stage.name))
@@ -117,8 +119,18 @@ impl Manifest {
             precision: models::precision(&models)?,
             models,
             stages,
-            inputs: keys.input.0.into_iter().map(ports::input).collect::<Result<_, _>>()?,
-            outputs: keys.output.0.into_iter().map(ports::output).collect::<Result<_, _>>()?,
+            inputs: keys
+                .input
+                .0
+                .into_iter()
+                .map(|table| ports::input(table, lists))
+                .collect::<Result<_, _>>()?,
+            outputs: keys
+                .output
+                .0
+                .into_iter()
+                .map(|table| ports::output(table, lists))
+                .collect::<Result<_, _>>()?,
             state: keys.state.0.into_iter().map(ports::state).collect(),
             tick: keys.tick.settle(&fault)?,
             tasks: group("task").map(tasks::tasks).transpose()?.unwrap_or_default(),
@@ -129,19 +141,37 @@ impl Manifest {
     }
 }
 
+/// The lists under `[names]`. An expression must be able to tell each from a signal.
+fn lists(keys: &Document) -> Result<Lists, Problem> {
+    let signals =
+        || keys.input.0.iter().map(|(name, _)| name).chain(keys.stage.0.iter().map(|(name, _)| name));
+    let list = |(name, names): &(At<String>, At<Vec<String>>)| {
+        if signals().any(|signal| signal.value == name.value) {
+            return Err(name
+                .problem(format!("`{}` is both a list and a signal", name.value))
+                .help("rename one"));
+        }
+        Ok((name.value.clone(), Names::new(names.clone())?))
+    };
+    keys.names.0.iter().map(list).collect()
+}
+
 /// Whether the name of a model or a stage may hold it. Dots and slashes stay free to qualify names.
 pub(crate) fn is_plain(c: char) -> bool {
     c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
 
-/// Whatever is in a group such as `[model]` must be a table of its own. Models, stages and tasks have plain names, and a limit.
+/// Whatever is in a group such as `[model]` must be a table of its own, or a stage's expression.
+///
+/// Models, stages and tasks have plain names, and a limit.
 fn check_group(group: &str, tables: &DeTable<'_>) -> Result<(), Problem> {
     let most = LIMITS.iter().find(|(limited, _)| *limited == group).map(|(_, most)| *most);
     let mut tables: Vec<_> = tables.iter().collect();
     tables.sort_by_key(|(name, _)| name.span().start);
     for (index, (name, table)) in tables.into_iter().enumerate() {
         let at @ At { value: name, .. } = &At::from(name.clone());
-        if !table.get_ref().is_table() {
+        let is_expression = group == "stage" && name != "kind" && table.get_ref().is_str();
+        if !table.get_ref().is_table() && !is_expression {
             let help =
                 format!("name the {group} in its table, as in [{group}.NAME], and put its keys under that");
             return Err(at.problem(format!("`{name}` is outside any {group}'s table")).help(help));

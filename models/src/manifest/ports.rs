@@ -1,11 +1,13 @@
 //! The manifest's `[input.NAME]`, `[output.NAME]` and `[state.NAME]` tables.
 
 use serde::Deserialize;
+use tickwell_bundle::text::suggest;
 use tickwell_bundle::{Meaning, Quantity, picture};
 
 use crate::constant::{Constant, Range};
 use crate::keys::{self, SampleRate, Shape, Whole};
 use crate::problem::{At, Problem};
+use crate::stages::Lists;
 
 /// What a table of any of the three kinds says.
 #[derive(Debug, Default)]
@@ -16,6 +18,8 @@ pub(crate) struct PortTable {
     /// The signal that an output gives, unless it is the one of its own name.
     pub from: Option<At<String>>,
     pub meaning: Meaning,
+    /// Whether its `columns` are a list of `[names]`.
+    pub shares_names: bool,
     /// In place of the delay that the compiler works out.
     pub delay: Option<u32>,
     pub range: Option<Range>,
@@ -32,6 +36,13 @@ pub(crate) enum Initial {
 }
 
 #[derive(Deserialize)]
+#[serde(untagged, expecting = "this must be a list of names in quotes, or the name of a list under [names]")]
+enum Columns {
+    Own(Vec<String>),
+    Shared(String),
+}
+
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Input {
     shape: Option<Shape>,
@@ -39,7 +50,7 @@ pub(super) struct Input {
     range: Option<Range>,
     quantity: Option<Quantity>,
     unit: Option<At<String>>,
-    columns: Option<Vec<String>>,
+    columns: Option<At<Columns>>,
     sample_rate_hz: Option<SampleRate>,
 }
 
@@ -53,7 +64,7 @@ pub(super) struct Output {
     delay: Option<Whole<0, { 1 << 20 }>>,
     quantity: Option<Quantity>,
     unit: Option<At<String>>,
-    columns: Option<Vec<String>>,
+    columns: Option<At<Columns>>,
     sample_rate_hz: Option<SampleRate>,
 }
 
@@ -65,8 +76,9 @@ pub(super) struct State {
     keep: Option<At<bool>>,
 }
 
-pub(super) fn input((name, keys): (At<String>, Input)) -> Result<PortTable, Problem> {
-    let meaning = meaning(keys.quantity, keys.unit, keys.columns, keys.sample_rate_hz)?;
+pub(super) fn input((name, keys): (At<String>, Input), lists: &Lists) -> Result<PortTable, Problem> {
+    let (columns, shares_names) = columns(keys.columns, lists)?;
+    let meaning = meaning(keys.quantity, keys.unit, columns, keys.sample_rate_hz)?;
     let picture =
         keys.picture.map(|keys| keys.value.settle().map_err(|why| keys.problem(why))).transpose()?;
     if let (Some(shape), Some(_)) = (&keys.shape, picture) {
@@ -76,18 +88,21 @@ pub(super) fn input((name, keys): (At<String>, Input)) -> Result<PortTable, Prob
     Ok(PortTable {
         name,
         meaning: Meaning { picture, ..meaning },
+        shares_names,
         shape: picture.map(|picture| picture.shape()).or(keys.shape.map(|shape| shape.0.value)),
         range: keys.range,
         ..PortTable::default()
     })
 }
 
-pub(super) fn output((name, keys): (At<String>, Output)) -> Result<PortTable, Problem> {
-    let meaning = meaning(keys.quantity, keys.unit, keys.columns, keys.sample_rate_hz)?;
+pub(super) fn output((name, keys): (At<String>, Output), lists: &Lists) -> Result<PortTable, Problem> {
+    let (columns, shares_names) = columns(keys.columns, lists)?;
+    let meaning = meaning(keys.quantity, keys.unit, columns, keys.sample_rate_hz)?;
     let Output { from, safe, range, delay, edges, .. } = keys;
     Ok(PortTable {
         name,
         meaning: Meaning { edges: edges.unwrap_or_default(), ..meaning },
+        shares_names,
         from,
         safe,
         range,
@@ -100,10 +115,22 @@ pub(super) fn state((name, State { range, initial, keep }): (At<String>, State))
     PortTable { name, range, initial, keep, ..PortTable::default() }
 }
 
+/// The names, and whether they are one of `lists`.
+fn columns(key: Option<At<Columns>>, lists: &Lists) -> Result<(Vec<String>, bool), Problem> {
+    let Some(key) = key else { return Ok(Default::default()) };
+    match &key.value {
+        Columns::Own(names) => Ok((names.clone(), false)),
+        Columns::Shared(list) => lists.get(list).map(|names| (names.to_vec(), true)).ok_or_else(|| {
+            let help = suggest(list, "lists", lists.keys().map(String::as_str));
+            key.problem(format!("there is no list `{list}` under [names]")).help(help)
+        }),
+    }
+}
+
 fn meaning(
     quantity: Option<Quantity>,
     unit: Option<At<String>>,
-    columns: Option<Vec<String>>,
+    columns: Vec<String>,
     rate: Option<SampleRate>,
 ) -> Result<Meaning, Problem> {
     let dimension = quantity.and_then(Quantity::dimension);
@@ -112,5 +139,5 @@ fn meaning(
     }
     let unit = unit.map(|unit| keys::unit(&unit, dimension)).transpose()?.map(|unit| unit.name.into());
     let sample_rate_hz = rate.map(|rate| rate.value as u32);
-    Ok(Meaning { quantity, unit, columns: columns.unwrap_or_default(), sample_rate_hz, ..Meaning::default() })
+    Ok(Meaning { quantity, unit, columns, sample_rate_hz, ..Meaning::default() })
 }

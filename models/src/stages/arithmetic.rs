@@ -15,10 +15,10 @@ use crate::problem::{At, Problem};
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Scale {
-    pub subtract: Option<At<Constant>>,
-    pub divide: Option<At<Constant>>,
-    pub multiply: Option<At<Constant>>,
-    pub add: Option<At<Constant>>,
+    subtract: Option<At<Constant>>,
+    divide: Option<At<Constant>>,
+    multiply: Option<At<Constant>>,
+    add: Option<At<Constant>>,
 }
 
 impl Scale {

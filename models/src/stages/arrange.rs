@@ -14,9 +14,9 @@ pub(super) type Axis = Whole<0, { 1 << 25 }>;
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Select {
-    pub slice: Option<Indices>,
-    pub indices: Option<Indices>,
-    pub axis: Option<Axis>,
+    slice: Option<Indices>,
+    indices: Option<Indices>,
+    axis: Option<Axis>,
 }
 
 fn checked_axis(s: &Site<'_>, x: &Value, axis: &At<usize>) -> Result<usize> {

@@ -1,26 +1,44 @@
 //! Stages run backwards: what a stage must read in order to give a certain result.
 
-use ndarray::{ArrayD, Axis};
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
-use super::arithmetic::Scale;
-use super::arrange::Select;
+use tickwell_bundle::Dtype;
+use tickwell_plan::Op;
+
 use super::site::{Result, Signal};
 use super::stage::{Kind, Stage};
-use crate::constant::Constant;
+use crate::constant;
+use crate::graph::{self, Access, Graph, NodeId, Value};
 use crate::problem::At;
+use crate::program::Program;
 
 /// How each element of a stage's result depends on the stage's sources.
 pub(crate) enum Inverse {
-    /// It is a copy of this element of this source.
-    Copies(Vec<(usize, usize)>),
-    /// It is `gain · x + offset` of the same element of the source.
-    Affine { gain: Tiled, offset: Tiled },
+    Elements(Vec<Origin>),
     /// It is the same element of the source, while that lies in this range.
-    Within { low: Tiled, high: Tiled },
+    Within {
+        low: Tiled,
+        high: Tiled,
+    },
     /// It is some element of a source, from this tick or an earlier one.
     Delays,
     /// It is another quantity altogether.
     Opaque,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    Constant,
+    /// `gain · x + offset` of one element of one source, within any limits on the way.
+    Affine {
+        source: usize,
+        at: usize,
+        gain: f64,
+        offset: f64,
+    },
+    /// Anything else.
+    Mixed,
 }
 
 /// Values that repeat along a signal.
@@ -35,61 +53,104 @@ impl Tiled {
 impl Stage {
     /// The stage must have been lowered with these sources.
     pub fn inverse(&self, sources: &[Signal]) -> Result<Inverse> {
+        use Kind::*;
         let Some(first) = sources.first() else { return Ok(Inverse::Opaque) };
-        let (shape, one) = (first.value.shape(), |value: f64| Tiled(vec![value]));
-        let tiled = |constant: &At<Constant>| constant.tile(&self.from[0].value, shape).map(Tiled);
-        let affine = |gain| Inverse::Affine { gain: one(gain), offset: one(0.0) };
+        let one = |value: f64| Tiled(vec![value]);
+        let tiled = |constant: &At<constant::Constant>| {
+            constant.tile(&self.from[0].value, first.value.shape()).map(Tiled)
+        };
         Ok(match &self.kind {
-            Kind::Select(select) => Inverse::Copies(selected(&sources[0], select).into_iter().collect()),
-            Kind::Join { axis } => Inverse::Copies(joined(sources, axis.as_ref().map(|axis| axis.value))),
-            Kind::Transpose { axes } => {
-                Inverse::Copies(places(0, &sources[0]).permuted_axes(&axes.0.value[..]).into_iter().collect())
+            Select(_) | Join { .. } | Transpose { .. } | Reshape { .. } | Scale(_) | Convert(_) | Expr(_) => {
+                Inverse::Elements(self.origins(sources)?)
             }
-            Kind::Reshape { .. } | Kind::RateLimit { .. } => affine(1.0),
-            Kind::Scale(scale) => scaled(scale, sources[0].value.elements(), tiled)?,
-            Kind::Convert(convert) => {
-                let (from, to) = convert.units(&self.from[0], &sources[0])?;
-                affine(from.factor_to(to))
-            }
-            Kind::Clamp { range } => Inverse::Within { low: tiled(&range.low)?, high: tiled(&range.high)? },
-            Kind::Wrap { range } => {
+            RateLimit { .. } => Inverse::Within { low: one(f64::NEG_INFINITY), high: one(f64::INFINITY) },
+            Clamp { range } => Inverse::Within { low: tiled(&range.low)?, high: tiled(&range.high)? },
+            Wrap { range } => {
                 Inverse::Within { low: one(range.value[0].into()), high: one(range.value[1].into()) }
             }
-            Kind::Previous { .. } | Kind::Window { .. } | Kind::History(_) => Inverse::Delays,
+            Previous { .. } | Window { .. } | History(_) => Inverse::Delays,
             _ => Inverse::Opaque,
         })
     }
+
+    /// Lowers the stage by itself, with each source an input, and follows each element of its result back.
+    fn origins(&self, sources: &[Signal]) -> Result<Vec<Origin>> {
+        // A phase has no origin, at whatever rate it runs.
+        let mut program = Program { period_ns: Some(1), ..Program::default() };
+        let (mut inputs, mut alone) = (HashMap::new(), Vec::new());
+        for (index, source) in sources.iter().enumerate() {
+            let value = match &source.constant {
+                Some(values) => program.graph.constant(source.value.shape(), values.clone())?,
+                None => program.input(&index.to_string(), Dtype::F32, source.value.shape())?,
+            };
+            inputs.extend(value.nodes().filter(|_| source.constant.is_none()).map(|node| (node, index)));
+            alone.push(Signal { value, dtype: Dtype::F32, ..source.clone() });
+        }
+        let result = self.lower(&mut program, &alone)?.0.value;
+        let mut walk = Walk { graph: program.graph, inputs, copies: HashMap::new() };
+        walk.graph.list(&result)?.into_iter().map(|(node, code)| walk.origin(node, code)).collect()
+    }
 }
 
-fn scaled(scale: &Scale, elements: usize, tiled: impl Fn(&At<Constant>) -> Result<Tiled>) -> Result<Inverse> {
-    let or =
-        |constant: &Option<At<Constant>>, neutral| constant.as_ref().map_or(Ok(Tiled(vec![neutral])), &tiled);
-    let (subtract, divide) = (or(&scale.subtract, 0.0)?, or(&scale.divide, 1.0)?);
-    let (multiply, add) = (or(&scale.multiply, 1.0)?, or(&scale.add, 0.0)?);
-    let gain = Tiled((0..elements).map(|at| multiply.at(at) / divide.at(at)).collect());
-    let offset = Tiled((0..elements).map(|at| add.at(at) - subtract.at(at) * gain.at(at)).collect());
-    Ok(Inverse::Affine { gain, offset })
+/// A way back through a graph that no pass has changed, so that each of its maps has one step.
+struct Walk {
+    graph: Graph,
+    inputs: HashMap<NodeId, usize>,
+    /// For each assembly that has been met, where its elements come from.
+    copies: HashMap<NodeId, Vec<(NodeId, i64)>>,
 }
 
-/// For each element of source `index`, that index and its own, in the source's shape.
-fn places(index: usize, source: &Signal) -> ArrayD<(usize, usize)> {
-    let mut next = 0..;
-    ArrayD::from_shape_simple_fn(source.value.shape(), || (index, next.next().unwrap_or_default()))
-}
-
-fn selected(source: &Signal, Select { slice, indices, axis }: &Select) -> ArrayD<(usize, usize)> {
-    let axis = Axis(axis.as_ref().map_or(source.value.rank() - 1, |axis| axis.value));
-    let sliced = slice.iter().flat_map(|slice| slice.0.value[0]..slice.0.value[1]);
-    let picked: Vec<usize> =
-        sliced.chain(indices.iter().flat_map(|indices| indices.0.value.clone())).collect();
-    places(0, source).select(axis, &picked)
-}
-
-fn joined(sources: &[Signal], axis: Option<usize>) -> Vec<(usize, usize)> {
-    let parts: Vec<_> = sources.iter().enumerate().map(|(index, source)| places(index, source)).collect();
-    let views: Vec<_> = parts.iter().map(|part| part.view()).collect();
-    match axis {
-        Some(axis) => ndarray::concatenate(Axis(axis), &views).into_iter().flatten().collect(),
-        None => parts.into_iter().flatten().collect(),
+impl Walk {
+    fn origin(&mut self, mut node: NodeId, mut code: i64) -> Result<Origin> {
+        let (mut gain, mut offset) = (1.0, 0.0);
+        loop {
+            if let Some(&source) = self.inputs.get(&node) {
+                return Ok(Origin::Affine { source, at: code as usize, gain, offset });
+            }
+            let (graph, space) = (&self.graph, &self.graph[node].space);
+            let follow = |access: &Access| (access.node, access.base + space.locate(code, &access.steps));
+            let constant = |access: &Access| {
+                let (node, code) = follow(access);
+                Some(f64::from(graph.constant_data(node)?.read(code as usize..code as usize + 1).ok()?[0]))
+            };
+            (node, code) = match &graph[node].kind {
+                graph::Kind::Constant(_) => return Ok(Origin::Constant),
+                graph::Kind::Map { source, steps } => {
+                    let (step, other) = (&steps[0], steps[0].other.as_ref().and_then(constant));
+                    let (times, plus) = match (step.function.op, other, step.swapped) {
+                        (Op::Affine, ..) => (step.function.p.into(), step.function.q.into()),
+                        (Op::Clamp, ..) | (Op::Min | Op::Max, Some(_), _) => (1.0, 0.0),
+                        (Op::Add, Some(other), _) => (1.0, other),
+                        (Op::Sub, Some(other), false) => (1.0, -other),
+                        (Op::Sub, Some(other), true) => (-1.0, other),
+                        (Op::Mul, Some(other), _) => (other, 0.0),
+                        (Op::Div, Some(other), false) => (1.0 / other, 0.0),
+                        _ => return Ok(Origin::Mixed),
+                    };
+                    if times == 0.0 {
+                        return Ok(Origin::Constant);
+                    }
+                    (gain, offset) = (gain * times, offset + gain * plus);
+                    follow(source)
+                }
+                graph::Kind::Lookup { table, index, .. } => {
+                    let (Some(index), (node, start)) = (constant(index), follow(table)) else {
+                        return Ok(Origin::Mixed);
+                    };
+                    (node, start + index as i64 * table.steps[space.dims.len()])
+                }
+                graph::Kind::Assemble(pieces) => {
+                    let at = space.locate(code, &graph::row_major(&space.dims)) as usize;
+                    match self.copies.entry(node) {
+                        Entry::Occupied(known) => known.get()[at],
+                        Entry::Vacant(new) => {
+                            let whole = Value::from_pieces(&space.dims, pieces.clone());
+                            new.insert(self.graph.list(&whole)?)[at]
+                        }
+                    }
+                }
+                _ => return Ok(Origin::Mixed),
+            };
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! What a stage is lowered with: the program, and the signals that it reads.
 
 use std::ops::{Deref, DerefMut};
+use std::rc::Rc;
 
 use tickwell_bundle::Dtype;
 use tickwell_bundle::picture::Picture;
@@ -9,6 +10,7 @@ use tickwell_bundle::text::shape_text;
 use tickwell_bundle::units::Unit;
 use tickwell_plan::Op;
 
+use super::names::Names;
 use super::view::View;
 use crate::graph::{Graph, Value};
 use crate::problem::{At, Problem};
@@ -30,6 +32,11 @@ pub(crate) struct Signal {
     pub picture: Option<Picture>,
     /// Where it lies in its source, if it is a `picture` stage's.
     pub view: Option<View>,
+    pub names: Option<Names>,
+    /// Whether an output must agree with those names. An input's own `columns` are only its labels, until an expression reads it.
+    pub binds_names: bool,
+    /// Its elements, if they are the same on every tick.
+    pub constant: Option<Rc<[f32]>>,
 }
 
 impl Signal {
@@ -37,7 +44,19 @@ impl Signal {
     pub fn derived<'a>(value: Value, sources: impl Iterator<Item = &'a Self> + Clone) -> Self {
         let sample_rate_hz = sources.clone().find_map(|source| source.sample_rate_hz);
         let delay = sources.map(|source| source.delay).max().unwrap_or(0);
-        Self { value, dtype: Dtype::F32, unit: None, sample_rate_hz, delay, picture: None, view: None }
+        let (unit, picture, view, names, binds_names, constant) = Default::default();
+        Self {
+            value,
+            dtype: Dtype::F32,
+            unit,
+            sample_rate_hz,
+            delay,
+            picture,
+            view,
+            names,
+            binds_names,
+            constant,
+        }
     }
 }
 
@@ -54,6 +73,8 @@ pub(super) struct Site<'a> {
     pub delay: usize,
     /// Its further results, in the order of [`super::Kind::parts`].
     pub parts: Vec<Value>,
+    /// Those of its result's elements.
+    pub names: Option<Names>,
     pub view: Option<View>,
 }
 

@@ -7,7 +7,8 @@ use tickwell_bundle::units::Unit;
 use super::adapt_keys::AdaptKeys;
 use super::arithmetic::{self, Convert, Scale};
 use super::arrange::{self, Axis, Select};
-use super::logic::{self, Function, Setting, Threshold};
+use super::expr::Expr;
+use super::logic::{self, Setting};
 use super::mel::LogMel;
 use super::memory::{self, Fill, History};
 use super::one_euro::OneEuro;
@@ -26,7 +27,7 @@ use crate::program::Program;
 #[derive(Debug)]
 pub(crate) struct Stage {
     pub name: At<String>,
-    /// The signals that it reads: at least one, unless it is a constant.
+    /// The signals that it reads: at least one, unless it is a constant or an expression.
     pub from: Vec<At<String>>,
     /// The signal that says on which ticks it runs.
     pub when: Option<At<String>>,
@@ -39,6 +40,7 @@ pub(crate) struct Stage {
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub(crate) enum Kind {
+    Expr(Expr),
     Select(Select),
     Join { axis: Option<Axis> },
     Reshape { shape: Shape },
@@ -62,11 +64,7 @@ pub(crate) enum Kind {
     Adapt(Box<AdaptKeys>),
     Recall(Box<Recall>),
     Constant(Setting),
-    Product {},
-    Apply { function: Function },
-    Threshold(Threshold),
     TopK(TopK),
-    Switch { by: At<String>, otherwise: Option<At<String>> },
     Changed {},
     OneEuro(OneEuro),
     Picture(Box<PictureKeys>),
@@ -84,7 +82,6 @@ impl Kind {
             Self::Mask { by: key } | Self::Rotation { dt: key } => [Some(key), None, None],
             Self::Adapt(adapt) => [Some(&adapt.target), adapt.base.as_ref(), adapt.when.as_ref()],
             Self::Recall(recall) => [&recall.value, &recall.label, &recall.teach].map(Option::as_ref),
-            Self::Switch { by, otherwise } => [Some(by), otherwise.as_ref(), None],
             Self::OneEuro(filter) => [Some(&filter.dt), filter.valid.as_ref(), None],
             Self::Picture(keys) => [keys.r#box.as_ref(), keys.rotated_box.as_ref(), None],
             Self::Boxes(anchors) => [anchors.picture.as_ref(), None, None],
@@ -114,11 +111,20 @@ impl Kind {
         arranges || matches!(self, Previous { .. } | Window { .. } | History(_))
     }
 
+    /// Whether each column of its result is the same thing as that of its first source, and so has its name.
+    fn keeps_names(&self, sources: usize) -> bool {
+        use Kind::*;
+        let limits = matches!(self, Clamp { .. } | Wrap { .. } | RateLimit { .. } | OneEuro(_));
+        let moves = matches!(self, Reshape { .. } | Previous { .. } | History(_)) && sources == 1;
+        limits || moves || matches!(self, Scale(_) | Convert(_))
+    }
+
     /// Whether a stage of this kind is named after state that it keeps.
     pub fn keeps_state(&self) -> bool {
         use Kind::*;
         let remembers = matches!(self, RateLimit { .. } | Previous { .. } | Window { .. } | History(_));
         let remembers = remembers || matches!(self, Changed {} | OneEuro(_));
+        let remembers = remembers || matches!(self, Expr(expr) if expr.has_phase());
         remembers || matches!(self, Stft(_) | Istft(_) | OverlapAdd { .. } | LogMel(_) | Adapt(_) | Recall(_))
     }
 }
@@ -128,12 +134,14 @@ impl Stage {
     pub fn lower(&self, program: &mut Program, sources: &[Signal]) -> Result<(Signal, Vec<Value>)> {
         program.graph.origin = self.name.value.as_str().into();
         let (dtype, mut sources) = (self.dtype(sources), sources.to_vec());
-        let bytes = usize::from(matches!(self.kind, Kind::Picture(_)));
-        for source in sources.iter_mut().skip(bytes).filter(|_| dtype == Dtype::F32) {
+        let is_expr = matches!(self.kind, Kind::Expr(_));
+        let typed = if is_expr { sources.len() } else { matches!(self.kind, Kind::Picture(_)).into() };
+        for source in sources.iter_mut().skip(typed).filter(|_| dtype == Dtype::F32) {
             source.value =
                 program.graph.floats(&source.value).map_err(|refusal| self.blame(refusal.into()))?;
         }
         program.graph.exact = true;
+        let namer = sources.first().filter(|_| self.kind.keeps_names(sources.len()));
         let mut site = Site {
             program,
             name: &self.name,
@@ -142,6 +150,7 @@ impl Stage {
             sources: &sources,
             delay: 0,
             parts: Vec::new(),
+            names: namer.and_then(|source| source.names.clone()),
             view: None,
         };
         let value = self.compute(&mut site);
@@ -149,6 +158,9 @@ impl Stage {
         let mut signal = Signal::derived(value.map_err(|problem| self.blame(problem))?, sources.iter());
         signal.delay = signal.delay.saturating_add(site.delay as u32);
         (signal.dtype, signal.unit) = (site.dtype, self.unit(&site)?);
+        signal.constant = site.known(&signal.value)?.map(Into::into);
+        signal.names = site.names.filter(|names| signal.value.shape().last() == Some(&names.len()));
+        signal.binds_names = is_expr || namer.is_some_and(|source| source.binds_names);
         Ok((Signal { view: site.view, ..signal }, site.parts))
     }
 
@@ -171,6 +183,7 @@ impl Stage {
         let nothing = Value::empty(&[0]);
         let x = s.sources.first().map_or(&nothing, |source| &source.value);
         match &self.kind {
+            Kind::Expr(expr) => expr.apply(s),
             Kind::Select(select) => select.apply(s, x),
             Kind::Join { axis } => arrange::join(s, axis.as_deref()),
             Kind::Reshape { shape } => arrange::reshape(s, x, &shape.0),
@@ -197,11 +210,7 @@ impl Stage {
             Kind::Adapt(keys) => keys.settle(s)?.apply(s),
             Kind::Recall(recall) => recall.apply(s),
             Kind::Constant(setting) => setting.apply(s),
-            Kind::Product {} => logic::product(s),
-            Kind::Apply { function } => logic::apply(s, x, *function),
-            Kind::Threshold(threshold) => threshold.apply(s, x),
             Kind::TopK(top) => top.apply(s),
-            Kind::Switch { by, otherwise } => logic::switch(s, x, by, otherwise),
             Kind::Changed {} => logic::changed(s),
             Kind::OneEuro(filter) => filter.apply(s, x),
             Kind::Picture(keys) => keys.apply(s),
@@ -219,8 +228,8 @@ impl Stage {
         Ok(match &self.kind {
             Convert(convert) => Some(convert.units(&self.from[0], &sources[0])?.1),
             Scale(_) | Stft(_) | Magnitude { .. } | Mask { .. } | LogMel(_) | Rotation { .. } => None,
-            Constant(_) | Product {} | Apply { .. } | Threshold(_) | Changed {} => None,
-            OneEuro(_) | Switch { .. } => sources[0].unit,
+            Expr(_) | Constant(_) | Changed {} => None,
+            OneEuro(_) => sources[0].unit,
             Adapt(_) => sources[1].unit,
             Recall(recall) => site.source(&recall.value).and_then(|value| sources[value].unit),
             _ => sources[0].unit.filter(|_| sources.iter().all(|other| other.unit == sources[0].unit)),

@@ -127,23 +127,10 @@ fn scores_and_decisions() {
         let wanted: Rows = wanted.iter().map(|row| row.to_vec()).collect();
         assert_close(&run(&[3], stages, &ticks[..wanted.len()].to_vec()), &wanted, 1e-6, stages);
     };
-    let sum = 1.0 + 2.0 * 3_f64.exp();
-    check(
-        "y = { kind = 'apply', from = 'x', function = 'softmax' }",
-        &[&[1.0 / sum, 0.5 - 0.5 / sum, 0.5 - 0.5 / sum]],
-    );
-    check("y = { kind = 'apply', from = 'x', function = 'sqrt' }", &[&[1., 2., 2.]]);
-    check("y = { kind = 'product', from = ['x', 'x', 'x'] }", &[&[1., 64., 64.]]);
-    check("y = { kind = 'threshold', from = 'x', above = 0, below = [2, 4, 5] }", &[&[1., 0., 1.], &[0.; 3]]);
     check("y = { kind = 'changed', from = 'x' }", &[&[1.], &[0.], &[0.], &[1.]]);
     check(
         "k = { kind = 'top_k', from = 'x', k = 3, threshold = 1 }\ny = { kind = 'join', from = ['k', 'k.indices'] }",
         &[&[4., 4., 0., 1., 2., -1.], &[0., 0., 0., -1., -1., -1.]],
-    );
-    check(
-        "first = { kind = 'select', from = 'x', indices = [0] }\nc = { kind = 'constant', shape = [3], value = 7 }
-         y = { kind = 'switch', from = 'x', by = 'first', otherwise = 'c' }",
-        &[&[1., 4., 4.], &[7.; 3]],
     );
 }
 

@@ -2,7 +2,9 @@
 
 mod audio;
 mod boxes;
+mod expr;
 mod mistakes;
+mod names;
 mod networks;
 mod pictures;
 mod plain;

@@ -14,6 +14,7 @@ fn app(shape: &[usize], stages: &str, tables: &str) -> Result<Bundle, Error> {
 fn a_rate_limit_starts_at_the_safe_value_through_any_chain() {
     for rest in [
         "y = { kind = 'reshape', from = 'a', shape = [6] }",
+        "k = '[2, 4, -1]'\ny = 'clamp(3 - [a[1, :] / k, (k - a[0, ::-1]) * k] * 0.5, 0, [9, 9, 9, 9, 9, 8])'",
         "y = { kind = 'scale', from = 'a', subtract = 1, divide = [2, 4, -1], multiply = 3, add = [[5], [7]] }",
         "y = { kind = 'convert', from = 'a', from_unit = 'deg', unit = 'rad' }",
         "y = { kind = 'clamp', from = 'a', range = [0.5, 9] }",
@@ -28,6 +29,15 @@ fn a_rate_limit_starts_at_the_safe_value_through_any_chain() {
             app(&[2, 3], &format!("{LIMIT}\n{rest}"), "[output.y]\nsafe = [1, 2, 3, 4, 5, 6]").unwrap();
         assert_close(&step(&bundle, &vec![vec![-50.; 6]]), &vec![vec![1., 2., 3., 4., 5., 6.]], 2e-3, rest);
     }
+}
+
+#[test]
+fn a_rate_limit_starts_at_the_safe_value_through_any_order() {
+    let (mut order, safe) = (Vec::from_iter(0..60), Vec::from_iter((0..60).map(f64::from)));
+    fastrand::Rng::with_seed(1).shuffle(&mut order);
+    let stages = format!("{LIMIT}\ny = '2 * a[{order:?}] + 1'");
+    let bundle = app(&[60], &stages, &format!("[output.y]\nsafe = {safe:?}")).unwrap();
+    assert_close(&step(&bundle, &vec![vec![-50.; 60]]), &vec![safe], 3e-3, "shuffled");
 }
 
 #[test]
@@ -50,12 +60,14 @@ fn a_clamp_gives_its_range_to_the_output() {
 fn what_would_jump_is_refused_at_its_line() {
     let clamp = "a = { kind = 'clamp', from = 'x', range = [1, 2] }";
     let scaled = format!("{clamp}\nb = {{ kind = 'scale', from = 'a', multiply = 10 }}");
+    let squared = format!("{LIMIT}\nb = 'a * a'");
     let delayed = format!("{LIMIT}\nb = {{ kind = 'previous', from = 'a' }}");
     for (stages, tables, words) in [
         (LIMIT, "[output.a]\nrange = [1, 2]\nsafe = 0", ["safe = 0", "outside its range of 1 to 2"]),
         (clamp, "[output.a]\nsafe = 0", ["safe = 0", "outside its range of 1 to 2"]),
         (&scaled, "[output.b]\nsafe = 1.5", ["safe = 1.5", "stage `a` allows"]),
         (LIMIT, "[output.a]\nsafe = 1\n[output.z]\nfrom = 'a'\nsafe = 2", ["rate_limit", "[state.a]"]),
+        (&squared, "[output.b]\nsafe = 4", ["rate_limit", "[state.a]"]),
         (&delayed, "[output.b]\nsafe = 1", ["rate_limit", "[state.a]"]),
         (LIMIT, "[output.a]\nsafe = 1\n[state.a]\ninitial = 3", ["initial = 3", "jump"]),
         (LIMIT, "[output.a]\nsafe = 1\n[state.a]\nkeep = true", ["keep = true", "jump"]),
