@@ -190,9 +190,11 @@ impl<'a> Job<'a> {
             devices: Default::default(),
             tasks: tasks.describe(),
             handovers: Vec::new(),
+            modes: None,
         };
         let handed = tasks.connect(&mut app)?;
         app.tick.period_ns = app.tick.period_ns.or(audio::period_ns(manifest, &app.task(0))?);
+        app.modes = tasks.modes(&app)?;
         manifest.devices.attach(&mut app, self.options.check_devices)?;
         let words = state.last().map_or(0, |last| last.words().end);
         let mut initial_state = initial::region(manifest, &app.state, words, &mut self.files)?;

@@ -154,7 +154,7 @@ impl<'a> Lowering<'a> {
                 self.wiring.members[model].outputs[output].dtype.unwrap_or(Dtype::F32)
             }
             Source::Tick(_) => Dtype::I64,
-            Source::Stage(_) | Source::Part { .. } | Source::Age(_) => Dtype::F32,
+            Source::Stage(_) | Source::Part { .. } | Source::Age(_) | Source::Mode(_) => Dtype::F32,
         }
     }
 

@@ -12,6 +12,7 @@ mod initial;
 mod job;
 mod lowering;
 mod member;
+mod modes;
 mod options;
 mod pairing;
 mod pictures;

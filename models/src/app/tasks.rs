@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use tickwell_bundle::units::Dimension;
-use tickwell_bundle::{App, Dtype, Handed, Handover, Output, Port, Task, Values};
+use tickwell_bundle::{App, Dtype, Handed, Handover, Modes, Output, Port, Task, Values};
 use tickwell_plan::LANES;
 
 use super::assignment::Assignment;
 use super::lowering::Lowering;
-use super::ports;
 use super::wiring::{Source, Step, Wiring};
+use super::{modes, ports};
 use crate::graph::Value;
 use crate::problem::{At, Problem};
 use crate::program::Program;
@@ -50,6 +50,7 @@ impl<'a> Tasks<'a> {
             lowerings[assignment.of(Source::Input(index))].input(index, inlet)?;
         }
         let own_inputs = lowerings.iter().map(|lowering| lowering.program.inputs.len()).collect();
+        wiring.manifest.modes.iter().try_for_each(|_| modes::receive(&mut lowerings[0]))?;
         let mut tasks = Self { wiring, assignment, lowerings, own_inputs, links: BTreeMap::new() };
         (1..count).try_for_each(|from| tasks.link(from, 0))?;
         for &step in &wiring.order {
@@ -62,6 +63,10 @@ impl<'a> Tasks<'a> {
         for (name, source) in &wiring.outputs {
             tasks.hand_over(*source, 0, name, false)?;
             tasks.lowerings[0].output(name, *source)?;
+        }
+        if let Some(table) = &wiring.manifest.modes {
+            wiring.watched.iter().try_for_each(|&(name, source)| tasks.hand_over(source, 0, name, true))?;
+            modes::give((wiring, &tasks.assignment), table, &mut tasks.lowerings[0])?;
         }
         for (&(from, _), link) in &tasks.links {
             for (source, (port, _)) in &link.signals {
@@ -171,6 +176,13 @@ impl<'a> Tasks<'a> {
             ..table.settings.clone()
         });
         described.collect()
+    }
+
+    /// The life cycle of `app`, if it has one.
+    pub fn modes(&self, app: &App) -> Result<Option<Modes>, Problem> {
+        let describe =
+            |table| modes::describe((self.wiring, &self.assignment), table, &self.lowerings[0], app);
+        self.wiring.manifest.modes.as_ref().map(describe).transpose()
     }
 
     /// Tells `app` what its tasks read of each other, and gives each of those signals as its own task gives it.

@@ -9,7 +9,8 @@ use tickwell_bundle::{Dtype, MAIN_TASK, Quantity};
 
 use super::bind::Feed;
 use super::member::Member;
-use crate::manifest::{Manifest, PortTable};
+use super::modes;
+use crate::manifest::{Manifest, PortTable, needs_modes};
 use crate::problem::{At, Problem};
 use crate::stages::Kind;
 
@@ -30,6 +31,8 @@ pub(super) enum Source {
     /// The age of a task's latest result, and the number of the tick that gave it.
     Age(usize),
     Tick(usize),
+    /// One of the life cycle's signals.
+    Mode(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +57,8 @@ pub(super) struct Wiring<'a> {
     pub reads: BTreeMap<Step, Vec<Source>>,
     /// For a step that runs only on some ticks, the signal that says which.
     pub whens: BTreeMap<Step, Source>,
+    /// What the life cycle watches.
+    pub watched: Vec<(&'a At<String>, Source)>,
     /// Each step comes after those that it reads during the same tick.
     pub order: Vec<Step>,
 }
@@ -61,7 +66,7 @@ pub(super) struct Wiring<'a> {
 impl Source {
     pub fn step(self) -> Option<Step> {
         match self {
-            Self::Input(_) | Self::Age(_) | Self::Tick(_) => None,
+            Self::Input(_) | Self::Age(_) | Self::Tick(_) | Self::Mode(_) => None,
             Self::Stage(stage) | Self::Part { stage, .. } => Some(Step::Stage(stage)),
             Self::Output { model, .. } => Some(Step::Model(model)),
         }
@@ -78,8 +83,12 @@ impl<'a> Wiring<'a> {
             outputs: Vec::new(),
             reads: BTreeMap::new(),
             whens: BTreeMap::new(),
+            watched: Vec::new(),
             order: Vec::new(),
         };
+        modes::check_absent(&wiring)?;
+        let watched = manifest.watched().map(|name| Ok((name, wiring.resolve(name)?)));
+        wiring.watched = watched.collect::<Result<_, Problem>>()?;
         for (index, stage) in manifest.stages.iter().enumerate() {
             let sources = stage.from.iter().map(|name| wiring.resolve(name)).collect::<Result<_, _>>()?;
             wiring.reads.insert(Step::Stage(index), sources);
@@ -113,7 +122,8 @@ impl<'a> Wiring<'a> {
     }
 
     fn needed(&self) -> impl Iterator<Item = Source> {
-        self.reads.keys().flat_map(|&step| self.needs(step))
+        let watched = self.watched.iter().map(|(_, source)| *source);
+        self.reads.keys().flat_map(|&step| self.needs(step)).chain(watched)
     }
 
     /// For a signal that is held between the ticks that compute it: its step, and its name in full.
@@ -143,13 +153,15 @@ impl<'a> Wiring<'a> {
         }
     }
 
-    /// What each task says of its results, with their names, if there are several tasks.
+    /// What each task says of its results, with their names, if there are several tasks. Then the life cycle's signals.
     fn stamps(&self) -> impl Iterator<Item = (Source, String)> {
         let others = self.manifest.tasks.iter().map(|task| task.name.value.as_str());
         let tasks = (!self.manifest.tasks.is_empty()).then_some(MAIN_TASK).into_iter().chain(others);
-        tasks.enumerate().flat_map(|(task, name)| {
+        let stamps = tasks.enumerate().flat_map(|(task, name)| {
             [(Source::Age(task), format!("{name}.age")), (Source::Tick(task), format!("{name}.tick"))]
-        })
+        });
+        let modes = self.manifest.modes.iter().flat_map(|_| modes::SIGNALS.into_iter().enumerate());
+        stamps.chain(modes.map(|(index, name)| (Source::Mode(index), name.into())))
     }
 
     /// Every output of every model.
@@ -179,6 +191,14 @@ impl<'a> Wiring<'a> {
         let part = self.parts().find(|(_, name)| name == wanted).map(|(source, _)| source);
         let stamp = self.stamps().find(|(_, name)| name == wanted).map(|(source, _)| source);
         match (input.or(stage).or(part).or_else(|| Some(qualified()?.0)), stamp) {
+            (Some(_), Some(Source::Mode(_))) => {
+                return Err(name
+                    .problem(format!("the life cycle has a `{wanted}` too"))
+                    .help("rename this one"));
+            }
+            (None, None) if modes::SIGNALS.contains(&wanted) => {
+                return Err(needs_modes(name, &format!("`{wanted}`")));
+            }
             (Some(_), Some(_)) => {
                 return Err(name.problem(format!("a task has a `{wanted}` too")).help("rename the task"));
             }
@@ -296,7 +316,8 @@ impl<'a> Wiring<'a> {
     }
 
     fn check_use(&self) -> Result<(), Problem> {
-        let given = || self.outputs.iter().map(|(_, source)| *source);
+        let watched = || self.watched.iter().map(|(_, source)| *source);
+        let given = || self.outputs.iter().map(|(_, source)| *source).chain(watched());
         let used =
             self.upstream(given().filter_map(Source::step).chain((0..self.members.len()).map(Step::Model)));
         // The last of a chain is the one that lacks a reader.
@@ -331,6 +352,7 @@ fn inlets(manifest: &Manifest, members: &[Member<'_>]) -> Result<Vec<Inlet>, Pro
         .chain(members.iter().flat_map(|member| member.feeds.values()))
         .chain(manifest.stages.iter().flat_map(|stage| &stage.when))
         .chain(manifest.models.iter().flat_map(|model| &model.when))
+        .chain(manifest.watched())
         .chain(manifest.outputs.iter().flat_map(|output| &output.from));
     let read: BTreeSet<&str> = read.map(|name| name.value.as_str()).collect();
     for input @ PortTable { name, shape, .. } in &manifest.inputs {

@@ -5,6 +5,7 @@
 
 pub(crate) mod devices;
 mod models;
+mod modes;
 mod ports;
 mod settings;
 mod stages;
@@ -14,10 +15,11 @@ mod tests;
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
-use tickwell_bundle::{FaultPolicy, Precision, StoreSettings, TickSettings, limits};
+use tickwell_bundle::{FaultPolicy, MOST_GUARDS, Precision, StoreSettings, TickSettings, limits};
 use toml::de::{DeTable, Deserializer};
 
 pub(crate) use self::models::{ByInput, ModelTable, Request};
+pub(crate) use self::modes::{Check, ModeTable, Test, needs_modes};
 pub(crate) use self::ports::{Initial, PortTable};
 pub(crate) use self::tasks::TaskTable;
 use crate::keys::Named;
@@ -25,7 +27,8 @@ use crate::problem::{At, Problem};
 use crate::stages::{Lists, Names, Stage};
 
 /// The most tables of these groups.
-const LIMITS: [(&str, usize); 3] = [("model", 32), ("stage", 256), ("task", limits::TASKS - 1)];
+const LIMITS: [(&str, usize); 4] =
+    [("model", 32), ("stage", 256), ("task", limits::TASKS - 1), ("guard", MOST_GUARDS)];
 
 /// The file as it is written. Stages and devices are read apart, since their keys depend on their `kind`.
 #[derive(Default, Deserialize)]
@@ -41,6 +44,8 @@ struct Document {
     tick: settings::Tick,
     task: Named<IgnoredAny>,
     fault: settings::Fault,
+    mode: Option<At<modes::Keys>>,
+    guard: Named<modes::GuardKeys>,
     store: settings::Store,
     clock: IgnoredAny,
     sensor: IgnoredAny,
@@ -60,6 +65,7 @@ pub(crate) struct Manifest {
     /// The tasks beside the main one, the fastest first.
     pub tasks: Vec<TaskTable>,
     pub fault: FaultPolicy,
+    pub modes: Option<ModeTable>,
     pub store: StoreSettings,
     pub devices: devices::DeviceTables,
 }
@@ -80,7 +86,13 @@ impl Manifest {
         !matches!(&self.models[..], [only] if only.feed.is_empty())
             || !self.stages.is_empty()
             || !self.tasks.is_empty()
+            || self.watched().next().is_some()
             || self.inputs.iter().any(|input| input.shape.is_some())
+    }
+
+    /// The signals that its life cycle watches.
+    pub fn watched(&self) -> impl Iterator<Item = &At<String>> {
+        self.modes.iter().flat_map(ModeTable::checks).map(|check| &check.from)
     }
 
     pub fn parse(text: &str) -> Result<Self, Problem> {
@@ -89,7 +101,7 @@ impl Manifest {
             ..Problem::new(format!("this is not valid TOML: {}", error.message()))
         })?;
         let group = |name: &str| document.get_ref().get(name).and_then(|tables| tables.get_ref().as_table());
-        for name in ["model", "stage", "input", "output", "state", "task"] {
+        for name in ["model", "stage", "input", "output", "state", "task", "guard"] {
             group(name).map_or(Ok(()), |tables| check_group(name, tables))?;
         }
         let keys = Document::deserialize(Deserializer::from(document.clone())).map_err(|error| {
@@ -135,6 +147,7 @@ impl Manifest {
             tick: keys.tick.settle(&fault)?,
             tasks: group("task").map(tasks::tasks).transpose()?.unwrap_or_default(),
             fault,
+            modes: modes::modes(keys.mode, keys.guard)?,
             store: keys.store.settle(),
             devices: devices::DeviceTables::parse(text)?,
         })

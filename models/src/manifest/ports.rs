@@ -2,10 +2,10 @@
 
 use serde::Deserialize;
 use tickwell_bundle::text::suggest;
-use tickwell_bundle::{Meaning, Quantity, picture};
+use tickwell_bundle::{Meaning, Quantity, limits, picture};
 
 use crate::constant::{Constant, Range};
-use crate::keys::{self, SampleRate, Shape, Whole};
+use crate::keys::{self, Duration, SampleRate, Shape, Whole, within};
 use crate::problem::{At, Problem};
 use crate::stages::Lists;
 
@@ -26,6 +26,14 @@ pub(crate) struct PortTable {
     pub safe: Option<At<Constant>>,
     pub initial: Option<At<Initial>>,
     pub keep: Option<At<bool>>,
+    pub ramp_in: Option<bool>,
+    pub ramp_to_safe_ns: Option<u64>,
+}
+
+impl PortTable {
+    pub fn has_ramp(&self) -> bool {
+        self.ramp_in.is_some() || self.ramp_to_safe_ns.is_some()
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -59,6 +67,8 @@ pub(super) struct Input {
 pub(super) struct Output {
     from: Option<At<String>>,
     safe: Option<At<Constant>>,
+    ramp_in: Option<bool>,
+    ramp_to_safe: Option<within!(Duration, limits::RAMP_NS)>,
     range: Option<Range>,
     edges: Option<Vec<[usize; 2]>>,
     delay: Option<Whole<0, { 1 << 20 }>>,
@@ -106,6 +116,8 @@ pub(super) fn output((name, keys): (At<String>, Output), lists: &Lists) -> Resul
         from,
         safe,
         range,
+        ramp_in: keys.ramp_in,
+        ramp_to_safe_ns: keys.ramp_to_safe.map(|ramp| ramp.0.value),
         delay: delay.map(|delay| delay.value as u32),
         ..PortTable::default()
     })

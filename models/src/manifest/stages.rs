@@ -21,7 +21,7 @@ const EXAMPLES: &str = r#"kind = "window"; from = "SIGNAL"; shape = [4, 3]; axes
 per_tick = 0.1; size = 576; length = 5; window = "hann"; hop = 128; by = "SIGNAL"; dt = "SIGNAL"; bands = 80
 convention = "librosa", "torchaudio" or "kaldi"; target = "SIGNAL"; capacity = 1024; expr = "2 * x + 1"
 channels = "rgb", "bgr" or "grey"; encoding = "grid"; picture = "STAGE"; scores = "SIGNAL"; threshold = 0.5; iou = 0.45
-max = 100; k = 5; min_cutoff = 1; beta = 0.01"#;
+max = 100; k = 5; start = "SIGNAL"; min_cutoff = 1; beta = 0.01"#;
 const PICTURE_EXAMPLES: &str = "size = [416, 416]; range = [0, 255], [0, 1] or [-1, 1]";
 
 /// `text` is the manifest's.

@@ -63,7 +63,9 @@ impl Stage {
             Select(_) | Join { .. } | Transpose { .. } | Reshape { .. } | Scale(_) | Convert(_) | Expr(_) => {
                 Inverse::Elements(self.origins(sources)?)
             }
-            RateLimit { .. } => Inverse::Within { low: one(f64::NEG_INFINITY), high: one(f64::INFINITY) },
+            RateLimit { .. } | RampIn(_) => {
+                Inverse::Within { low: one(f64::NEG_INFINITY), high: one(f64::INFINITY) }
+            }
             Clamp { range } => Inverse::Within { low: tiled(&range.low)?, high: tiled(&range.high)? },
             Wrap { range } => {
                 Inverse::Within { low: one(range.value[0].into()), high: one(range.value[1].into()) }

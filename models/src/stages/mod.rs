@@ -14,6 +14,7 @@ mod mel;
 mod memory;
 mod names;
 mod one_euro;
+mod ramp_in;
 mod recall;
 mod rotation;
 mod site;

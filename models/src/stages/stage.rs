@@ -12,6 +12,7 @@ use super::logic::{self, Setting};
 use super::mel::LogMel;
 use super::memory::{self, Fill, History};
 use super::one_euro::OneEuro;
+use super::ramp_in::{self, RampIn};
 use super::recall::Recall;
 use super::rotation;
 use super::site::{Result, Signal, Site};
@@ -50,6 +51,7 @@ pub(crate) enum Kind {
     Clamp { range: Range },
     Wrap { range: At<Vec<f32>> },
     RateLimit { per_tick: At<Constant>, fill: Option<Fill> },
+    RampIn(RampIn),
     Previous { shape: Option<Shape> },
     Window { size: Whole<1, { 1 << 20 }> },
     History(History),
@@ -80,6 +82,7 @@ impl Kind {
     pub fn further_sources(&self) -> impl Iterator<Item = &At<String>> {
         let keys = match self {
             Self::Mask { by: key } | Self::Rotation { dt: key } => [Some(key), None, None],
+            Self::RampIn(ramp) => [Some(&ramp.start), Some(&ramp.progress), None],
             Self::Adapt(adapt) => [Some(&adapt.target), adapt.base.as_ref(), adapt.when.as_ref()],
             Self::Recall(recall) => [&recall.value, &recall.label, &recall.teach].map(Option::as_ref),
             Self::OneEuro(filter) => [Some(&filter.dt), filter.valid.as_ref(), None],
@@ -123,7 +126,7 @@ impl Kind {
     pub fn keeps_state(&self) -> bool {
         use Kind::*;
         let remembers = matches!(self, RateLimit { .. } | Previous { .. } | Window { .. } | History(_));
-        let remembers = remembers || matches!(self, Changed {} | OneEuro(_));
+        let remembers = remembers || matches!(self, Changed {} | OneEuro(_) | RampIn(_));
         let remembers = remembers || matches!(self, Expr(expr) if expr.has_phase());
         remembers || matches!(self, Stft(_) | Istft(_) | OverlapAdd { .. } | LogMel(_) | Adapt(_) | Recall(_))
     }
@@ -196,6 +199,7 @@ impl Stage {
             Kind::Clamp { range } => arithmetic::clamp(s, x, range),
             Kind::Wrap { range } => arithmetic::wrap(s, x, range),
             Kind::RateLimit { per_tick, fill } => memory::rate_limit(s, x, per_tick, *fill),
+            Kind::RampIn(_) => ramp_in::apply(s, x),
             Kind::Previous { .. } => memory::previous(s, x),
             Kind::Window { size } => memory::window(s, x, size),
             Kind::History(history) => history.apply(s),
@@ -230,6 +234,7 @@ impl Stage {
             Scale(_) | Stft(_) | Magnitude { .. } | Mask { .. } | LogMel(_) | Rotation { .. } => None,
             Expr(_) | Constant(_) | Changed {} => None,
             OneEuro(_) => sources[0].unit,
+            RampIn(_) => sources[0].unit.or(sources[1].unit),
             Adapt(_) => sources[1].unit,
             Recall(recall) => site.source(&recall.value).and_then(|value| sources[value].unit),
             _ => sources[0].unit.filter(|_| sources.iter().all(|other| other.unit == sources[0].unit)),

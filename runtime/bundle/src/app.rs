@@ -9,7 +9,7 @@ use tickwell_tick::FaultPolicy;
 
 use crate::device::Devices;
 use crate::picture::Picture;
-use crate::{Handover, Meaning, Port, Precision, Quantity, Recall, Task};
+use crate::{Handover, Meaning, Modes, Port, Precision, Quantity, Recall, Task};
 
 /// Everything that the runtime needs to know besides the plan.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,6 +47,9 @@ pub struct App {
     /// What its tasks read of each other. The main one hears from every other.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub handovers: Vec<Handover>,
+    /// Its life cycle, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modes: Option<Modes>,
 }
 
 impl App {

@@ -15,9 +15,11 @@ mod error;
 pub mod layer;
 pub mod limits;
 mod meaning;
+mod modes;
 pub mod picture;
 mod port;
 mod recall;
+pub mod rules;
 pub mod shape;
 mod task;
 pub mod text;
@@ -33,8 +35,11 @@ pub use bundle::{Bundle, Parts, Planned, SharedPlan, Sources};
 pub use container::MAGIC;
 pub use error::{Error, VERSION};
 pub use meaning::{Meaning, Quantity};
+pub use modes::{Guard, ModeReport, Modes, NO_MODES};
 pub use port::{KernelInfo, Port, Tensor, ViewError};
 pub use recall::{Metric, RECALL_VERSION, Recall, RecallLayout};
 pub use task::{Bases, Handed, Handover, MAIN_TASK, Task};
 pub use tickwell_plan::{Dtype, Element, Precision, Scalar, Span, Unfit, f16};
-pub use tickwell_tick::{Action, Escalation, FaultPolicy, OnStaleResult};
+pub use tickwell_tick::{
+    Action, Escalation, FaultPolicy, MOST_GUARDS, Mode, ModeRequest, OnStaleResult, Ramp,
+};

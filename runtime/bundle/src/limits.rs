@@ -43,6 +43,8 @@ pub const RING: RangeInclusive<u64> = 2..=65_536;
 pub const REWIND_TICKS: RangeInclusive<u64> = 1..=*RING.end() - 2;
 /// Faults in a row before escalation.
 pub const ESCALATE_AFTER: RangeInclusive<u64> = 1..=u32::MAX as u64;
+/// Time for a ramp in, or to a safe value.
+pub const RAMP_NS: RangeInclusive<u64> = 0..=600 * SECOND_NS;
 /// Time between checkpoints.
 pub const INTERVAL_NS: RangeInclusive<u64> = 1_000_000..=DAY_NS;
 /// The store's daily write budget.

@@ -156,7 +156,7 @@ impl App {
         if let Some(Task { name, tick, fault, clock, .. }) = self.other_task(index) {
             (app.name, app.tick, app.fault) = (format!("{}/{name}", self.name), *tick, *fault);
             app.devices = Devices { clock: clock.clone(), actuators: Vec::new(), ..app.devices };
-            app.outputs.clear();
+            (app.outputs, app.modes) = Default::default();
         }
         app
     }

@@ -36,8 +36,10 @@ pub(crate) fn app(app: &App, sizes: &[Sizes], initial_states: &[Vec<f32>]) -> Ch
 fn task(app: &App, sizes: Sizes, initial_state: &[f32]) -> Checked {
     settings(app)?;
     arena(app, sizes)?;
-    region("input", app.inputs.iter().map(|input| &input.port), sizes.input)?;
-    region("output", app.outputs.iter().map(|output| &output.port), sizes.output)?;
+    let (mode, checks) = app.modes.as_ref().map(|modes| (&modes.input, &modes.checks)).unzip();
+    region("input", app.inputs.iter().map(|input| &input.port).chain(mode), sizes.input)?;
+    region("output", app.outputs.iter().map(|output| &output.port).chain(checks), sizes.output)?;
+    app.modes.iter().try_for_each(|modes| modes.check(app))?;
     let state = region("state", app.state.iter().map(|state| &state.port), sizes.state)?;
     let inputs = app.inputs.iter().map(|input| (&input.port, &input.range));
     for (port, range) in inputs.chain(app.state.iter().map(|state| (&state.port, &state.range))) {

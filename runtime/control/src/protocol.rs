@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
-use tickwell_bundle::{Scalar, Tensor};
+use tickwell_bundle::{ModeReport, Scalar, Tensor};
 use tickwell_store::memory::{Change, Changed};
 use tickwell_store::{SnapshotInfo, StoreError, StoreReport};
 
@@ -44,6 +44,17 @@ pub enum Request {
     Status,
     Look,
     Checkpoint,
+    Arm,
+    Disarm,
+    Stop,
+    Clear,
+    Hold,
+    Release,
+    /// The server's own sequel to a stop or a clear at this tick: it waits until any store has that.
+    #[serde(skip)]
+    SaveMode {
+        tick: u64,
+    },
     Rewind {
         ticks: u32,
     },
@@ -76,7 +87,11 @@ pub enum Request {
 impl Request {
     /// Whether its answer waits for the disk, or for a tick.
     pub(crate) fn needs_disk(&self) -> bool {
-        !matches!(self, Self::Status | Self::Look | Self::Rewind { .. } | Self::Reset { .. })
+        use Request::*;
+        !matches!(
+            self,
+            Status | Look | Rewind { .. } | Reset { .. } | Arm | Disarm | Stop | Clear | Hold | Release
+        )
     }
 }
 
@@ -101,6 +116,9 @@ pub struct Status {
     pub app: String,
     pub model_id: String,
     pub pid: u32,
+    /// `None` if the app has no life cycle.
+    #[serde(default)]
+    pub mode: Option<ModeReport>,
     /// That of the main task.
     #[serde(flatten)]
     pub health: Health,
@@ -188,6 +206,7 @@ impl Values {
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "app       {}, process {}", self.app, self.pid)?;
+        self.mode.iter().try_for_each(|mode| writeln!(f, "mode      {mode}"))?;
         write!(f, "{}", self.health)?;
         self.store.iter().try_for_each(|store| write!(f, "\nstore     {store}"))?;
         self.tasks.iter().try_for_each(|(name, health)| write!(f, "\n\ntask      {name}\n{health}"))

@@ -61,12 +61,12 @@ fn answer_queued(
     answer: &dyn Fn(Request) -> Answer<Reply>,
 ) {
     for Queued { stream, request, since } in waiting {
-        let answer = match request {
+        let answer = match &request {
             _ if has_ended() => Err(ENDED.into()),
             _ if since.elapsed() > QUEUE_PATIENCE => Err(BUSY.into()),
-            request => answer(request),
+            request => answer(request.clone()),
         };
-        let _ = reply(&stream, answer);
+        let _ = reply(&stream, answer.map_err(|error| failure(&request, error)));
     }
 }
 
@@ -81,13 +81,26 @@ fn converse(
         Ok(request) => request,
         Err(error) => return reply(&stream, Err(format!("not a command: {error}").into())),
     };
-    if !request.needs_disk() {
-        return reply(&stream, answer(request));
-    }
+    // A stop takes effect at once, whatever the disk does. Only its answer waits.
+    let latches = matches!(request, Request::Stop | Request::Clear);
+    let request = match request.needs_disk() {
+        true => request,
+        false => match answer(request) {
+            Ok(Reply::Done { tick }) if latches => Request::SaveMode { tick },
+            answer => return reply(&stream, answer),
+        },
+    };
     match queue.try_send(Queued { stream, request, since: Instant::now() }) {
         Ok(()) => Ok(()),
-        Err(TrySendError::Full(queued)) => reply(&queued.stream, Err(BUSY.into())),
+        Err(TrySendError::Full(queued)) => reply(&queued.stream, Err(failure(&queued.request, BUSY.into()))),
         Err(TrySendError::Disconnected(queued)) => reply(&queued.stream, answer(queued.request)),
+    }
+}
+
+fn failure(request: &Request, error: Box<dyn std::error::Error>) -> Box<dyn std::error::Error> {
+    match request {
+        Request::SaveMode { .. } => format!("the mode has changed, but saving that failed: {error}").into(),
+        _ => error,
     }
 }
 

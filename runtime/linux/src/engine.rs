@@ -4,26 +4,32 @@
 //! faults, and the states that a fault could rewind to. None of it is laid out by the plan.
 //! The memories of `recall` stages are too large for a checkpoint, and go beside it as regions.
 
+use std::ops::Range;
 use std::time::Duration;
 
-use tickwell_bundle::{Port, Tensor};
+use tickwell_bundle::rules::{Tensors, rules, safe_row};
+use tickwell_bundle::{ModeReport, Port, Tensor};
 use tickwell_plan::{Frame, Isa};
 use tickwell_store::memory::Memories;
 use tickwell_store::{Checkpoint, Checkpointer, Regions};
-use tickwell_tick::{Action, Begun, Fault, Outcome, Rejection};
+use tickwell_tick::{Action, Begun, Fault, ModeRequest, Outcome, Rejection};
 
 use crate::bundle::{Bundle, pages};
 use crate::error::{Error, ErrorKind};
 use crate::io::Step;
-use crate::rules::{Machine, rules, safe_row};
-use crate::sys::memory::touched_floats;
+use crate::modes::refused;
+use crate::sys::memory::{Pages, touched_floats};
 use crate::sys::team::Team;
 use crate::tasks::{Exchange, exchanges};
 use crate::trace::Marks;
 
+pub(crate) type Machine = tickwell_tick::Machine<Pages<f32>, Tensors>;
+
 /// Which of a checkpoint's counters is which.
 pub(crate) const STREAK: usize = 0;
 pub(crate) const REACH: usize = 1;
+/// These hold the life cycle, for a replay. A run that resumes goes by the latch alone.
+pub(crate) const LIFE: Range<usize> = 2..6;
 /// Once in each direction, twice over.
 const REHEARSALS: usize = 4;
 
@@ -40,6 +46,10 @@ pub(crate) struct Engine {
     pub(crate) rejection: Option<Rejection>,
     /// The cores that share its steps.
     pub(crate) team: Team,
+    /// Whether its next checkpoint is the last of an orderly end.
+    pub(crate) is_ending: bool,
+    /// The latch that the store has been asked to save.
+    offered_latch: u32,
     isa: Isa,
 }
 
@@ -51,7 +61,12 @@ impl Engine {
     /// One for each task of an app, joined to each other.
     pub(crate) fn for_tasks(bundle: &Bundle) -> Result<Vec<Self>, Error> {
         let tasks = bundle.tasks().iter().zip(exchanges(bundle.app()));
-        tasks.map(|(task, exchange)| Ok(Self { exchange, ..Self::new(task)? })).collect()
+        let engine = |(task, exchange)| {
+            let mut engine = Self { exchange, ..Self::new(task)? };
+            bundle.app().modes.iter().for_each(|_| engine.start_from_rest(0, false));
+            Ok(engine)
+        };
+        tasks.map(engine).collect()
     }
 
     pub(crate) fn with_isa(bundle: &Bundle, isa: Isa) -> Result<Self, Error> {
@@ -74,6 +89,8 @@ impl Engine {
             resumed: false,
             rejection: None,
             team: Team::alone(),
+            is_ending: false,
+            offered_latch: 0,
             isa,
         })
     }
@@ -82,6 +99,26 @@ impl Engine {
     /// starts again from rest when its readers have had its safe values.
     pub(crate) fn drive(&mut self, timeout_ns: u64) {
         self.machine.drive(if self.exchange.task == 0 { timeout_ns } else { u64::MAX });
+    }
+
+    /// Starts a task of an app that has a life cycle, from a store that holds this `latch`.
+    pub(crate) fn start_from_rest(&mut self, latch: u64, is_damaged: bool) {
+        if self.exchange.task > 0 {
+            return self.drive(u64::MAX);
+        }
+        let has_same_guards = (latch >> 32) as u32 == guards_id(&self.bundle);
+        let latch = if has_same_guards { latch as u32 } else { tickwell_tick::without_guard(latch as u32) };
+        self.machine.resume_latch(latch, is_damaged);
+    }
+
+    /// Changes the mode, for a caller whose next tick comes at once.
+    pub(crate) fn request(&mut self, request: ModeRequest) -> Result<(), Error> {
+        let answer = self.machine.request(request, None);
+        answer.map_err(|refusal| refused(self.bundle.app(), request, refusal, self.machine.mode()))
+    }
+
+    pub(crate) fn mode_report(&self) -> Option<ModeReport> {
+        Some(self.bundle.app().modes.as_ref()?.report(self.machine.mode()?))
     }
 
     /// Runs the plan on the calling thread without changing anything.
@@ -127,13 +164,14 @@ impl Engine {
         };
         let outcome = self.team.step(|| self.machine.finish_on(lent, begun, run));
         self.memories.conclude(outcome.rejection.is_none());
-        self.exchange.conclude(self.machine.output(), self.tick, outcome.command);
+        self.exchange.conclude(self.machine.output(), self.tick, outcome.result);
         marks.into_iter().for_each(Marks::end);
         let step = Step {
             tick: self.tick,
             time: Duration::from_nanos(time_ns),
             fault: outcome.rejection.map(|rejection| rejection.fault),
             stop: outcome.rejection.is_some_and(|rejection| rejection.action == Action::Stop),
+            mode: self.machine.mode().map(|status| status.mode),
         };
         self.rejection = outcome.rejection;
         self.tick = self.tick.saturating_add(1);
@@ -169,7 +207,7 @@ impl Engine {
     /// A new checkpoint of the present.
     pub(crate) fn checkpoint(&self) -> Checkpoint {
         let (state, extra) = (touched_floats(self.bundle.state_len()), touched_floats(self.own_extra()));
-        let mut checkpoint = Checkpoint { tick: 0, counters: Default::default(), state, extra };
+        let mut checkpoint = Checkpoint { state, extra, ..Checkpoint::default() };
         self.save(&mut checkpoint);
         checkpoint
     }
@@ -183,12 +221,20 @@ impl Engine {
     #[inline]
     pub(crate) fn saving(&mut self) -> (&mut Regions, impl FnMut(&mut Checkpoint)) {
         (&mut self.memories.regions, |checkpoint: &mut Checkpoint| {
-            fill(&self.bundle, &self.machine, &self.exchange, self.tick, checkpoint)
+            fill(&self.bundle, &self.machine, &self.exchange, self.tick, checkpoint);
+            checkpoint.latch = match self.machine.latch(self.is_ending) {
+                0 => 0,
+                latch => u64::from(guards_id(&self.bundle)) << 32 | u64::from(latch),
+            };
         })
     }
 
     #[inline]
     pub(crate) fn offer(&mut self, checkpointer: &mut Checkpointer) {
+        let latch = self.machine.latch(false);
+        if std::mem::replace(&mut self.offered_latch, latch) != latch {
+            checkpointer.hurry();
+        }
         let (regions, fill) = self.saving();
         checkpointer.offer(regions, fill);
     }
@@ -214,6 +260,7 @@ fn fill(bundle: &Bundle, machine: &Machine, exchange: &Exchange, tick: u64, chec
     checkpoint.tick = tick;
     checkpoint.counters[STREAK] = machine.streak().into();
     checkpoint.counters[REACH] = machine.reach() as u64;
+    checkpoint.counters[LIFE].copy_from_slice(&machine.life_words());
     copy_ports(bundle.state(), machine.state(), &mut checkpoint.state);
     let mut rest = &mut checkpoint.extra[..];
     let mut put = |port: &Port, row: Option<&[f32]>| {
@@ -230,6 +277,13 @@ fn fill(bundle: &Bundle, machine: &Machine, exchange: &Exchange, tick: u64, chec
         }
     }
     exchange.save([tick, machine.streak().into(), machine.reach() as u64], rest);
+}
+
+/// Tells one app's list of guards from another's, since a latch has only the number of the one that tripped.
+fn guards_id(bundle: &Bundle) -> u32 {
+    let guards = bundle.app().modes.iter().flat_map(|modes| &modes.guards);
+    let bytes = guards.flat_map(|guard| guard.name.bytes().chain([0]));
+    bytes.fold(0, |id, byte| id.wrapping_mul(31).wrapping_add(byte.into()))
 }
 
 /// How many words `ports` take together.

@@ -30,6 +30,8 @@ pub enum ErrorKind {
     Health,
     /// In a strict run, the tick thread allocated, faulted or called the system; or an overrun ended the run.
     Timing,
+    /// The app's life cycle refused a request.
+    Mode,
 }
 
 /// A failure. It displays as a message that names the cause and, where there is one, the remedy.
@@ -74,6 +76,12 @@ impl Error {
     /// What the run had done, if the failure ended one.
     pub fn summary(&self) -> Option<&Summary> {
         self.summary.as_deref()
+    }
+}
+
+impl From<tickwell_bundle::Error> for Error {
+    fn from(error: tickwell_bundle::Error) -> Self {
+        Self::new(ErrorKind::Bundle, error)
     }
 }
 

@@ -4,7 +4,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
+use tickwell_bundle::ModeReport;
 use tickwell_store::{Client, StoreReport};
+use tickwell_tick::ModeRequest;
+
+use crate::error::{Error, ErrorKind};
+use crate::modes::ModeLink;
 
 /// A flag that is raised once. What its raiser did before is visible to whoever sees it raised.
 #[derive(Debug, Default)]
@@ -54,12 +59,20 @@ pub(crate) struct Signals {
     pub(crate) record_erasures: AtomicU64,
     /// For reports. The tick thread never looks at it.
     pub(crate) store: OnceLock<Client>,
+    /// The same for the mode, if the app has a life cycle.
+    pub(crate) modes: OnceLock<ModeLink>,
 }
 
 impl Signals {
     /// Those of another task of the same run.
     pub(crate) fn for_other_task(&self) -> Arc<Self> {
         Arc::new(Self { stop: self.stop.clone(), ..Self::default() })
+    }
+
+    /// Has the tick thread change the mode, and gives the number of the first tick after that.
+    pub(crate) fn request(&self, request: ModeRequest) -> Result<u64, Error> {
+        let absent = || format!("cannot {}: {}", request.name(), tickwell_bundle::NO_MODES);
+        self.modes.get().ok_or_else(|| Error::new(ErrorKind::Mode, absent()))?.ask(request, &self.ticks_done)
     }
 }
 
@@ -68,9 +81,20 @@ impl Signals {
 pub struct Handle(pub(crate) Arc<Signals>);
 
 impl Handle {
-    /// Ends the run after the present tick, with its state saved. Safe to call from a signal handler.
+    /// Ends the run after the present tick, with its state saved. Ramps to safe values are finished first. Safe
+    /// to call from a signal handler.
     pub fn stop(&self) {
         self.0.stop.raise();
+    }
+
+    /// Changes the mode of an app with a life cycle, between two ticks. It waits for that, so the run must have begun.
+    pub fn request(&self, request: ModeRequest) -> Result<(), Error> {
+        self.0.request(request).map(drop)
+    }
+
+    /// The app's mode, if it has a life cycle.
+    pub fn mode_report(&self) -> Option<ModeReport> {
+        self.0.modes.get()?.report()
     }
 
     /// Ticks so far in this run.

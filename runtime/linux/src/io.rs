@@ -4,7 +4,7 @@ use std::io;
 use std::ops::DerefMut;
 use std::time::{Duration, Instant};
 
-use tickwell_tick::Fault;
+use tickwell_tick::{Fault, Mode};
 
 /// What became of one tick.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,6 +18,8 @@ pub struct Step {
     pub fault: Option<Fault>,
     /// Whether the app's policy for faults or gaps asks for the run to end here.
     pub stop: bool,
+    /// The mode that it left the app in, if that has a life cycle and this is its main task.
+    pub mode: Option<Mode>,
 }
 
 /// What a sensor knows about its latest sample, beyond its values and its time.

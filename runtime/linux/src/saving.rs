@@ -47,14 +47,21 @@ pub(crate) fn open(
     (cpus, record_folder): (Vec<usize>, Option<PathBuf>),
     warnings: &mut Vec<String>,
 ) -> Result<(Store, Vec<Checkpointer>), Error> {
-    let options = store::Options { settings: bundle.0.app.store, on_mismatch, cpus, record_folder };
+    let has_modes = bundle.app().modes.is_some();
+    let options = store::Options {
+        settings: bundle.0.app.store,
+        on_mismatch,
+        cpus,
+        record_folder,
+        may_hurry: has_modes,
+    };
     let (schema, initial, places) = lay_out(bundle, &engines);
     let tasks = engines.iter_mut().zip(places.clone());
     let mut shares: Vec<_> = tasks
         .map(|(engine, (state, extra))| Share { state, extra, regions: &mut engine.memories.regions })
         .collect();
     let first = (initial, shares.remove(0).regions);
-    let Opened { store, checkpointer, others, checkpoint, resumed, warnings: found } =
+    let Opened { store, checkpointer, others, checkpoint, resumed, is_damaged, warnings: found } =
         Store::open_shared(path, &schema, first, &mut shares, &options)
             .map_err(|error| Error::new(ErrorKind::Store, error))?;
     if let Some(stray) = out_of_range(bundle, &checkpoint.state) {
@@ -65,10 +72,21 @@ pub(crate) fn open(
         );
         return Err(Error::new(ErrorKind::Store, message));
     }
+    if checkpoint.latch != 0 && !has_modes {
+        let path = path.display();
+        let message = format!(
+            "cannot resume from the store {path}: it holds a stop, and this app has no [mode] to obey it; clear the \
+             stop with the app that had one, or discard the state with `tickwell state reset --force {path}`"
+        );
+        return Err(Error::new(ErrorKind::Store, message));
+    }
     for (engine, (state, extra)) in engines.into_iter().zip(places) {
         let (state, extra) = (checkpoint.state[state].into(), checkpoint.extra[extra].into());
         resume(engine, Checkpoint { state, extra, ..checkpoint });
         engine.resumed = resumed;
+        if has_modes {
+            engine.start_from_rest(checkpoint.latch, is_damaged);
+        }
     }
     warnings.extend(found);
     Ok((store, [checkpointer].into_iter().chain(others).collect()))
@@ -90,12 +108,25 @@ fn resume(engine: &mut Engine, mut own: Checkpoint) {
     }
 }
 
+/// Waits until the store has the main task's latch, unless that says nothing. This comes before the first tick.
+pub(crate) fn save_latch(
+    store: &Store,
+    mut tasks: Vec<(&mut Checkpointer, &mut Engine)>,
+) -> Result<(), Error> {
+    if tasks.iter().all(|(_, engine)| engine.machine.latch(false) == 0) {
+        return Ok(());
+    }
+    let offer = || tasks.iter_mut().for_each(|(checkpointer, engine)| engine.offer(checkpointer));
+    store.client().checkpoint_offering(offer).map(drop).map_err(|error| Error::new(ErrorKind::Store, error))
+}
+
 /// Takes the last checkpoint of every task, and closes the store.
 pub(crate) fn finish<'a>(
     store: Store,
     tasks: impl Iterator<Item = (Checkpointer, &'a mut Engine)>,
 ) -> StoreReport {
     let share = |(checkpointer, engine): (_, &'a mut Engine)| {
+        engine.is_ending = true;
         let (regions, fill) = engine.saving();
         (checkpointer, regions, fill)
     };

@@ -2,6 +2,7 @@
 //!
 //! Its tasks take turns on the caller's thread, in the order that a repeatable run gives them on theirs.
 
+mod modes;
 mod state;
 
 use std::fmt;
@@ -99,7 +100,14 @@ impl Task {
         engine.exchange.begin(&mut engine.machine, moment, || true).map_err(|halt| {
             let fault = if matches!(halt, Halt::Gap { .. }) { Fault::Gap } else { Fault::SensorStale };
             engine.rejection = Some(Rejection { fault, culprit: None, action: Action::Stop });
-            Step { tick: engine.tick, time: Duration::from_nanos(time_ns), fault: Some(fault), stop: true }
+            let mode = engine.machine.mode().map(|status| status.mode);
+            Step {
+                tick: engine.tick,
+                time: Duration::from_nanos(time_ns),
+                fault: Some(fault),
+                stop: true,
+                mode,
+            }
         })
     }
 
@@ -177,6 +185,9 @@ impl Stepper {
             warnings,
         )?;
         stepper.tasks.iter_mut().zip(checkpointers).for_each(|(task, own)| task.checkpointer = Some(own));
+        let saved =
+            stepper.tasks.iter_mut().filter_map(|task| Some((task.checkpointer.as_mut()?, &mut task.engine)));
+        saving::save_latch(&store, saved.collect())?;
         stepper.store = Some(store);
         stepper.change(|_| {});
         Ok(stepper)
@@ -223,6 +234,8 @@ impl Stepper {
             .filter(|task| !task.is_sampled_apart)
             .for_each(|task| task.sample(time_ns, input));
         let may_lend = is_alone && input.len() >= WORTH_LENDING && input.len() == self.bundle.input_reach();
+        // The step writes the mode into its own row.
+        let may_lend = may_lend && self.bundle.app().modes.is_none();
         let main = &mut self.tasks[0];
         main.copy_inputs(input, |port| !may_lend || is_small(port));
         let begun = match main.begin(time_ns, main.dt) {
@@ -333,9 +346,13 @@ impl Stepper {
     }
 
     /// Returns to the initial state. Ticks go on being counted, and `recall` stages keep their entries.
-    /// Tasks forget each other's results, so times may start again, as for a simulator's next episode.
+    /// Tasks forget each other's results, so times may start again, as for a simulator's next episode. An app with a
+    /// life cycle is disarmed at once, unless it is stopped.
     pub fn reset(&mut self) {
-        self.change(|engine| engine.machine.reset());
+        self.change(|engine| {
+            engine.machine.reset();
+            engine.machine.start_again();
+        });
         if self.tasks.len() > 1 {
             for (task, exchange) in self.tasks.iter_mut().zip(exchanges(self.bundle.app())) {
                 task.thinning = task.thinning.map(|_| thinning(task.engine.bundle.app()));

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use tickwell_bundle::ModeReport;
 use tickwell_store::StoreReport;
 
 /// What a run did. It serialises to the JSON of `tickwell run --json`, and displays for people.
@@ -27,6 +28,9 @@ pub struct Summary {
     pub stale_ticks: u64,
     /// Gaps between samples that were longer than the app's `gap` allows.
     pub gaps: u64,
+    /// The mode that it ended in, if the app has a life cycle.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mode: Option<ModeReport>,
     /// Ticks that committed later than the budget allows.
     pub deadline_misses: u64,
     /// The tick thread's calls to the allocator, if a [`CountingAllocator`](crate::CountingAllocator) saw them.
@@ -230,6 +234,7 @@ impl fmt::Display for Summary {
         let Self { ticks, first_tick, rejected_ticks, page_faults, simd, guarantees, .. } = self;
         self.task.iter().try_for_each(|task| writeln!(f, "task      {}", task.name))?;
         writeln!(f, "ticks     {ticks} from tick {first_tick}, {rejected_ticks} rejected")?;
+        self.mode.iter().try_for_each(|mode| writeln!(f, "mode      {mode}"))?;
         if *ticks > 0 {
             self.write_latencies(f)?;
         }

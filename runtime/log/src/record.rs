@@ -29,6 +29,8 @@ pub const MOST_SEGMENTS: u64 = 8;
 pub const TICK_BYTES: usize = 8;
 /// State and tick frames go on with this many bytes of fields, and then tensors.
 pub const FIELD_BYTES: usize = 16;
+/// In an app with a life cycle, a state frame ends with this many bytes of it.
+pub const LIFE_BYTES: usize = 32;
 
 /// What a frame holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +83,9 @@ pub struct Description {
     /// Its `recall` stages.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub memories: Vec<Recall>,
+    /// The names of its guards, if it has a life cycle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guards: Option<Vec<String>>,
     /// The id of its store in 16 hexadecimal digits, which are zeros if it had none. Version 1 does not say.
     pub store: Option<String>,
     /// Its place among the records of a run of several tasks.
@@ -115,6 +120,7 @@ impl Description {
         let pages: usize = sound.map(|memory| memory.layout.shape().bytes().next_multiple_of(BLOCK)).sum();
         let [memories, edit] = [pages, 24 + NAME_BYTES].map(|len| (pages > 0).then_some(TICK_BYTES + len));
         let (state, tick) = (row(states.saturating_add(words(&self.outputs))), row(words(&self.inputs)));
+        let state = state.map(|bytes| bytes.saturating_add(self.guards.as_ref().map_or(0, |_| LIFE_BYTES)));
         BodyBytes([state, tick, Some(TICK_BYTES), memories, edit, Some(TICK_BYTES)])
     }
 

@@ -65,6 +65,7 @@ fn record_run(path: &Path, name: &str, store: u64, is_orderly: bool) {
         state: Vec::new(),
         rewind_ticks: 0,
         memories: Vec::new(),
+        guards: None,
         store: Description::store_name(store),
     };
     let mut ring = Ring { start: 0, segment_bytes: 1000, segments: 2 };

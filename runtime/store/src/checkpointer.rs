@@ -10,8 +10,8 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rtrb::{Consumer, Producer, RingBuffer};
 use tickwell_disk::{BLOCK, Blocks};
@@ -50,8 +50,9 @@ pub struct Share<'a> {
 /// The store thread's end of all the tasks' queues.
 pub(crate) struct Lender {
     accounts: Vec<Account>,
-    /// As each [`Checkpointer`] has it.
+    /// As each [`Checkpointer`] has them.
     ready: Arc<AtomicU64>,
+    is_hurried: Arc<AtomicBool>,
 }
 
 struct Account {
@@ -84,13 +85,22 @@ impl Lender {
         }
         parts.insert(0, (checkpoint.clone(), pages, [0; 3]));
         let (ready, tasks) = (Arc::<AtomicU64>::default(), parts.len() as u64);
+        let is_hurried = Arc::<AtomicBool>::default();
         let open = |(checkpoint, pages, starts)| {
             let (checkpointer, channel, buffer) = Checkpointer::new(checkpoint, pages);
             let account = Account { channel, buffer: Some(buffer), starts };
-            (account, Checkpointer { ready: ready.clone(), tasks, ..checkpointer })
+            (
+                account,
+                Checkpointer { ready: ready.clone(), is_hurried: is_hurried.clone(), tasks, ..checkpointer },
+            )
         };
         let (accounts, checkpointers) = parts.into_iter().map(open).unzip();
-        (Self { accounts, ready }, checkpointers)
+        (Self { accounts, ready, is_hurried }, checkpointers)
+    }
+
+    /// Whether a task has asked for a checkpoint since the last call.
+    pub(crate) fn take_hurry(&self) -> bool {
+        self.is_hurried.swap(false, AcqRel)
     }
 
     /// Lends every buffer. They must all have been collected.
@@ -148,6 +158,7 @@ pub struct Checkpointer {
     /// What that count must reach for the present checkpoint, and whether this task is part of it.
     goal: u64,
     is_ready: bool,
+    is_hurried: Arc<AtomicBool>,
 }
 
 impl Checkpointer {
@@ -157,8 +168,9 @@ impl Checkpointer {
         let (give_back, returned) = RingBuffer::new(1);
         let buffer =
             Box::new(Buffer { checkpoint, changed: PageSet::new(pages.len() / BLOCK), pages, last: false });
-        let ready = Arc::default();
-        let checkpointer = Self { lent, give_back, held: None, ready, tasks: 1, goal: 0, is_ready: false };
+        let (ready, is_hurried) = Default::default();
+        let checkpointer =
+            Self { lent, give_back, held: None, ready, tasks: 1, goal: 0, is_ready: false, is_hurried };
         (checkpointer, Channel { lend, returned }, buffer)
     }
 
@@ -180,6 +192,11 @@ impl Checkpointer {
         } else {
             self.held = Some(buffer);
         }
+    }
+
+    /// Asks for a checkpoint now, whatever the schedule says.
+    pub fn hurry(&self) {
+        self.is_hurried.store(true, Release);
     }
 
     /// Whether the next offer takes a checkpoint that other tasks may have had their part in already. Until then,

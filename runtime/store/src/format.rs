@@ -184,7 +184,7 @@ pub(crate) fn encode_record(record: &mut [u8], own: &Header, image: &Image, root
     put(body, 4 * image.values.len(), roots);
     put(header, 0, RECORD_MAGIC);
     put(header, 8, if image.counters.is_some() { HAS_EXTRA } else { 0 }.to_le_bytes());
-    let fields = [own.epoch, own.sequence, image.tick, own.unix_seconds, own.lifetime_bytes];
+    let fields = [own.epoch, own.sequence, image.tick, own.unix_seconds, own.lifetime_bytes, image.latch];
     put(header, 16, fields.map(u64::to_le_bytes).as_flattened());
     put(header, 64, image.counters.unwrap_or_default().map(u64::to_le_bytes).as_flattened());
     put(header, 128, &own.name);
@@ -204,6 +204,7 @@ pub(crate) fn decode_record(record: &[u8], words: usize) -> Option<(Header, Imag
     let image = Image {
         tick: u64_at(header, 32),
         counters: (u32_at(header, 8) & HAS_EXTRA != 0).then_some(counters),
+        latch: u64_at(header, 56),
         values: body.as_chunks().0[..words].iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
     };
     Some((decoded, image))

@@ -58,6 +58,8 @@ pub(crate) struct Mounted {
     pub image: Image,
     pub pages: Blocks,
     pub resumed: bool,
+    /// Whether a generation that may be newer had to be passed over.
+    pub is_damaged: bool,
     pub warnings: Vec<String>,
 }
 
@@ -82,7 +84,11 @@ pub(crate) fn mount(disk: &mut DynDisk, spec: &Spec<'_>) -> Result<Mounted, Caus
         // The same model has only gained state, as a stage may in a later release.
         (Some((_, true)), _) if old.model == new.model => {}
         (Some((difference, _)), OnMismatch::Reset) => {
-            let mut mounted = new_volume.replace(disk, label, beside)?;
+            let mut faults = Vec::new();
+            let latch = Volume::recover(disk, layout, &mut faults).ok().map(|(_, image, _)| image.latch);
+            let initial = &Image { latch: latch.unwrap_or(0), ..spec.initial.clone() };
+            let mut mounted = NewVolume::new(&Spec { initial, ..*spec })?.replace(disk, label, beside)?;
+            mounted.is_damaged = latch.is_none() || !faults.is_empty();
             mounted.warnings.push(format!("the stored state was discarded: {difference}"));
             return Ok(mounted);
         }
@@ -123,6 +129,7 @@ fn resume(
     let (volume, image, pages) = Volume::recover(disk, layout, &mut faults)?;
     let resumed =
         |fault| format!("{fault}; resumed from the newest whole generation, at tick {}", image.tick);
+    let is_damaged = !faults.is_empty();
     let mut warnings: Vec<_> = faults.into_iter().map(resumed).collect();
     if label.has_damaged_copy() {
         warnings.push("one copy of the label was damaged, and has been rewritten".into());
@@ -132,7 +139,7 @@ fn resume(
         volume.layout.repair_catalog(disk, copy)?;
         warnings.push("one copy of the catalog was damaged, and has been rewritten".into());
     }
-    Ok(Mounted { volume, image, pages, resumed: true, warnings })
+    Ok(Mounted { volume, image, pages, resumed: true, is_damaged, warnings })
 }
 
 /// How the models differ, if they do, and whether all stored state has a place in the new one.
@@ -232,6 +239,7 @@ impl<'a> NewVolume<'a> {
             image: Image { counters: None, ..initial.clone() },
             pages: Blocks::zeroed(geometry.pages * BLOCK),
             resumed: false,
+            is_damaged: false,
             warnings: Vec::new(),
         };
         if let Some((snapshots, old)) = old {
@@ -261,7 +269,7 @@ fn carry(
     }
     let convert = |image: &Image| from.catalog.convert(image, &to.catalog, initial);
     Snapshots::read(disk, to).adopt(disk, to, (snapshots, from), convert)?;
-    new.resumed = true;
+    (new.resumed, new.is_damaged) = (true, old.is_damaged);
     new.warnings = old.warnings;
     new.warnings.extend(snapshots.faults.iter().map(|fault| format!("{fault}, and was left behind")));
     Ok(())

@@ -184,7 +184,7 @@ pub(crate) fn import_disk(
     let mut values = values(&layout.catalog).map_err(Cause::Request)?;
     values.resize(layout.catalog.words(), 0.0);
     let mut mounted = mount_as_found(disk, &layout)?;
-    let image = Image { tick: tick.unwrap_or(mounted.image.tick), counters: None, values };
+    let image = Image { tick: tick.unwrap_or(mounted.image.tick), counters: None, values, ..mounted.image };
     match snapshot {
         Some(name) => {
             Snapshots::read(disk, &mounted.volume.layout).save(disk, &mounted.volume, name, &image)?
@@ -217,7 +217,7 @@ pub fn copy(from: &Path, to: &Path) -> Result<bool, StoreError> {
 
 /// Makes a store vacant, so that any app starts afresh on it.
 ///
-/// Without `force` it refuses to lose snapshots, what was learned, or anything that it cannot read as a store.
+/// Without `force` it refuses to lose snapshots, a stop, what was learned, or anything that it cannot read as a store.
 pub fn reset(path: &Path, force: bool) -> Result<(), StoreError> {
     on_disk(path, Access::Write, |disk| reset_disk(disk, force))
 }
@@ -249,7 +249,9 @@ fn refuse_losses(disk: &mut DynDisk) -> Result<(), Cause> {
     let mut losses = Vec::new();
     losses.extend((!survey.snapshots.is_empty()).then(|| format!("snapshots ({})", survey.snapshots.len())));
     if !survey.generations.is_empty() {
-        losses.extend(Stored::of(&edit::read(disk)?).map_or_else(|why| vec![why], |stored| stored.learned()));
+        let newest = edit::read(disk)?;
+        losses.extend((newest.image.latch != 0).then(|| "a stop that has not been cleared".into()));
+        losses.extend(Stored::of(&newest).map_or_else(|why| vec![why], |stored| stored.learned()));
     }
     if losses.is_empty() {
         return Ok(());

@@ -50,6 +50,8 @@ pub struct Options {
     pub cpus: Vec<usize>,
     /// The absolute folder of the run's flight record, which the store is to [remember](RecordIndex).
     pub record_folder: Option<PathBuf>,
+    /// Whether its thread looks out for [`Checkpointer::hurry`].
+    pub may_hurry: bool,
 }
 
 /// A store that has just been opened.
@@ -64,6 +66,8 @@ pub struct Opened {
     pub checkpoint: Checkpoint,
     /// Whether that came from an earlier run.
     pub resumed: bool,
+    /// Whether a checkpoint that may be newer is damaged.
+    pub is_damaged: bool,
     /// What the user should be told.
     pub warnings: Vec<String>,
 }
@@ -119,7 +123,7 @@ impl Store {
         path: &Path,
         schema: Schema,
         (initial, regions, shares): (Checkpoint, &mut Regions, &mut [Share<'_>]),
-        Options { settings, on_mismatch, cpus, record_folder }: &Options,
+        Options { settings, on_mismatch, cpus, record_folder, may_hurry }: &Options,
         patience: Duration,
     ) -> Result<Opened, Cause> {
         if !schema.fits(&initial) {
@@ -136,7 +140,7 @@ impl Store {
             snapshots: settings.snapshots.unwrap_or(DEFAULT_SNAPSHOTS),
             on_mismatch: *on_mismatch,
         };
-        let Mounted { volume, image, pages, resumed, mut warnings } = mount(&mut *disk, &spec)?;
+        let Mounted { volume, image, pages, resumed, is_damaged, mut warnings } = mount(&mut *disk, &spec)?;
         let id = record_folder.as_ref().map(|folder| RecordIndex::add(&mut *disk, folder)).transpose()?;
         let mut checkpoint = initial.clone();
         schema.unpack(&image, &mut checkpoint);
@@ -158,6 +162,7 @@ impl Store {
             image: first,
             schedule,
             start,
+            may_hurry: *may_hurry,
         };
         let mut store = Self::spawn(worker, cpus.clone(), |worker, jobs| worker.run(jobs, lender))?;
         store.id = id;
@@ -167,7 +172,15 @@ impl Store {
         }
         let warnings =
             warnings.iter().map(|warning| format!("store {}: {warning}", path.display())).collect();
-        Ok(Opened { store, checkpointer: others.remove(0), others, checkpoint, resumed, warnings })
+        Ok(Opened {
+            store,
+            checkpointer: others.remove(0),
+            others,
+            checkpoint,
+            resumed,
+            is_damaged,
+            warnings,
+        })
     }
 
     fn spawn(

@@ -41,6 +41,8 @@ pub struct Checkpoint {
     pub tick: u64,
     /// The loop's own counters, such as its faults in a row. They are kept and dropped with `extra`.
     pub counters: [u64; COUNTERS],
+    /// Whether the app is stopped, in the loop's own terms, or 0. It outlasts any change of model or of state.
+    pub latch: u64,
     /// The model's state.
     pub state: Vec<f32>,
     /// The loop's own tensors.
@@ -68,6 +70,7 @@ pub(crate) struct Image {
     pub tick: u64,
     /// `None` if the loop's own state is absent, as after an import. Its tensors are then zeros.
     pub counters: Option<[u64; COUNTERS]>,
+    pub latch: u64,
     pub values: Vec<f32>,
 }
 
@@ -75,7 +78,7 @@ impl PartialEq for Image {
     /// Compares bits, to which zeros of either sign differ.
     fn eq(&self, other: &Self) -> bool {
         let bits = bytemuck::cast_slice::<f32, u32>;
-        (self.tick, self.counters) == (other.tick, other.counters)
+        (self.tick, self.counters, self.latch) == (other.tick, other.counters, other.latch)
             && bits(&self.values) == bits(&other.values)
     }
 }
@@ -107,7 +110,7 @@ impl Schema {
     }
 
     pub(crate) fn pack(&self, checkpoint: &Checkpoint, image: &mut Image) {
-        image.tick = checkpoint.tick;
+        (image.tick, image.latch) = (checkpoint.tick, checkpoint.latch);
         image.counters = Some(checkpoint.counters);
         image.values.clear();
         for (ports, words) in [(&self.state, &checkpoint.state), (&self.extra, &checkpoint.extra)] {
@@ -127,7 +130,7 @@ impl Schema {
                 words[port.words()].copy_from_slice(values);
             }
         };
-        checkpoint.tick = image.tick;
+        (checkpoint.tick, checkpoint.latch) = (image.tick, image.latch);
         scatter(&self.state, &mut checkpoint.state);
         if let Some(counters) = image.counters {
             checkpoint.counters = counters;
@@ -250,7 +253,7 @@ impl Catalog {
                 None => {}
             }
         }
-        Image { tick: image.tick, counters: image.counters.filter(|_| keeps_extra), values }
+        Image { counters: image.counters.filter(|_| keeps_extra), values, ..*image }
     }
 }
 

@@ -22,6 +22,9 @@ use super::volume::Volume;
 /// Polls for the buffer start at the first gap, and slow down to the second if no tick comes.
 const POLL: [Duration; 2] = [Duration::from_micros(500), Duration::from_millis(20)];
 
+/// How often it looks whether the tick thread is in a hurry.
+const HURRY_POLL: Duration = Duration::from_millis(10);
+
 /// How often the last checkpoint is tried: enough to pass over one bad slot.
 const LAST_TRIES: usize = 4;
 
@@ -41,6 +44,7 @@ pub(crate) struct Worker {
     pub image: Image,
     pub schedule: Schedule,
     pub start: Instant,
+    pub may_hurry: bool,
 }
 
 /// The buffer's stay with the tick thread.
@@ -68,7 +72,8 @@ impl Worker {
                 }
                 continue;
             }
-            let due = self.start + self.schedule.due();
+            let is_hurried = loan.is_none() && lender.take_hurry();
+            let due = if is_hurried { now } else { self.start + self.schedule.due() };
             let wanted = now >= due || !waiting.is_empty() || self.shared.closing.load(Ordering::Acquire);
             if wanted && loan.is_none() {
                 lender.lend();
@@ -89,7 +94,7 @@ impl Worker {
                 (now - loan.since).clamp(POLL[0], POLL[1])
             });
             waiting.retain(|(_, reply)| !reply.is_withdrawn());
-            match jobs.recv_timeout(patience) {
+            match jobs.recv_timeout(if self.may_hurry { patience.min(HURRY_POLL) } else { patience }) {
                 Ok(job) => waiting.extend(self.serve(job)),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return,
@@ -200,7 +205,7 @@ impl Worker {
             slow = began.0.elapsed() > self.shared.progress().stall;
             buffer.changed.clear();
             let durable = self.durable.get_or_insert_default();
-            (durable.tick, durable.counters) = (self.image.tick, self.image.counters);
+            Image { tick: durable.tick, counters: durable.counters, latch: durable.latch, .. } = self.image;
             durable.values.clone_from(&self.image.values);
         }
         let mut progress = self.shared.progress();

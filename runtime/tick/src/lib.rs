@@ -1,9 +1,9 @@
-//! tickwell's step, for every host: time, checks, the state ring and safe values.
+//! tickwell's step, for every host: time, checks, the state ring, safe values and the life cycle.
 //!
 //! ```text
-//! sensor ─▶ Timeline ─▶ Intake ─▶ Machine::begin ─▶ Machine::finish ─▶ Watchdog ─▶ actuator
-//!           its time    run it?   gaps, dt, ages,   check ▸ plan ▸     send it, or
-//!                                 staleness, rest   check ▸ commit     the safe value?
+//! sensor ─▶ Timeline ─▶ Intake ─▶ Machine::begin ─▶ Machine::finish ─────▶ Watchdog ─▶ actuator
+//!           its time    run it?   gaps, dt, ages,   check ▸ plan ▸         send it, or
+//!                                 staleness, rest   check ▸ commit ▸ mode  the safe value?
 //! ```
 //!
 //! `step.rs` is the whole tick. Everything is decided from arguments: this crate reads no clock, and can
@@ -11,9 +11,12 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod gate;
 mod handover;
 mod intake;
+mod life;
 mod machine;
+mod mode;
 mod policy;
 pub mod recall;
 mod ring;
@@ -26,7 +29,9 @@ mod watchdog;
 
 pub use handover::{OnStaleResult, Reading, ResultWatch, Stamp};
 pub use intake::{Admission, Intake, IntakeRules, Offer};
+pub use life::without_guard;
 pub use machine::Machine;
+pub use mode::{MOST_GUARDS, Mode, ModeCause, ModeRequest, ModeRules, ModeStatus, Ramp, Refusal};
 pub use policy::{
     Action, Culprit, Escalation, Fault, FaultPolicy, Gap, GapAction, Halt, OnStale, Overrun, Rejection,
 };

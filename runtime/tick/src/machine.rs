@@ -1,12 +1,14 @@
 //! All that a tick reads and writes, and what a host may do with it between ticks.
 //!
-//! What `finish` gives depends only on the input and on the state, the held output, the streak and the
-//! `reach` states before the current one. Whoever saves and restores those continues a run exactly.
+//! What `finish` gives depends only on the input and on the state, the held output, the streak, the life cycle
+//! and the `reach` states before the current one. Whoever saves and restores those continues a run exactly.
 
 use core::ops::{Deref, DerefMut, Range};
 
 use tickwell_plan::{Dtype, Frame, Isa, SLACK, Sizes};
 
+use crate::life::{Life, Phase};
+use crate::mode::{Mode, ModeCause};
 use crate::ring::{Ring, SPARE_SLOTS};
 use crate::rules::{MOST_SENSORS, Rules, SensorRule, TensorRule};
 
@@ -101,6 +103,7 @@ pub struct Machine<M, B> {
     pub(crate) timeout_ns: Option<u64>,
     pub(crate) motion: Motion,
     rests: u64,
+    pub(crate) life: Life,
     pub(crate) sensors: heapless::Vec<Sensor, MOST_SENSORS>,
 }
 
@@ -141,6 +144,7 @@ where
             timeout_ns: None,
             motion: Motion::AtRest,
             rests: 0,
+            life: Life::default(),
             sensors: heapless::Vec::new(),
         };
         machine.reset();
@@ -161,9 +165,21 @@ where
         self.timeout_ns
     }
 
+    /// Whether its state starts again after the safe values: if it drives actuators, or has a life cycle.
+    #[inline]
+    pub fn restarts_from_rest(&self) -> bool {
+        self.timeout_ns.is_some() || self.rules.modes.is_some()
+    }
+
     /// The number of the present motion. It rises each time that the state starts from rest.
     pub fn motion(&self) -> u64 {
         self.rests
+    }
+
+    /// When the last tick's output was due. An actuator's timeout counts from then.
+    #[inline]
+    pub fn due_ns(&self) -> u64 {
+        self.due_ns
     }
 
     /// Whether the next good tick will be the first of a motion.
@@ -177,15 +193,23 @@ where
     pub fn interrupt(&mut self, motion: u64) {
         if motion == self.rests && self.motion != Motion::AtRest {
             self.motion = Motion::Interrupted;
+            self.life.lapse(Mode::Disarmed, ModeCause::Timeout);
         }
     }
 
     /// As a cold start, but for the state that is kept.
     pub(crate) fn come_to_rest(&mut self) {
         self.restart();
-        // Until a tick succeeds, the output to hold is the safe one.
-        let (safe, held) = (self.layout.safe, self.output_buffer(self.good));
-        self.memory.copy_within(safe..safe + held.len(), held.start);
+        if self.life.phase == Phase::Moving {
+            self.life.lapse(Mode::Disarmed, ModeCause::Timeout);
+        }
+        // Until a tick succeeds, the output to hold is the safe one, unless a command is still on its way there.
+        let (safe, held) = (self.layout.safe, self.output_buffer(self.good).start);
+        let is_ramping_out = self.life.phase == Phase::RampingOut;
+        for output in self.rules.outputs.iter().filter(|output| !is_ramping_out || output.ramp.is_none()) {
+            let words = output.span.words();
+            self.memory.copy_within(safe + words.start..safe + words.end, held + words.start);
+        }
         (self.shown, self.motion, self.rests) = (self.good, Motion::AtRest, self.rests + 1);
     }
 
@@ -259,7 +283,13 @@ where
             let (from, words) = (if output.is_kept { good } else { self.layout.safe }, output.span.words());
             self.memory.copy_within(from + words.start..from + words.end, shown + words.start);
         }
-        self.interrupt(self.rests);
+        if self.motion != Motion::AtRest {
+            self.motion = Motion::Interrupted;
+        }
+    }
+
+    pub(crate) fn safe_row(&self) -> Range<usize> {
+        self.layout.safe..self.layout.safe + self.rules.sizes.output
     }
 
     #[inline]

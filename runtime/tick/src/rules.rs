@@ -4,6 +4,7 @@ use core::ops::Deref;
 
 use tickwell_plan::{Dtype, Scalar, Sizes, Span};
 
+use crate::mode::{ModeRules, Ramp};
 use crate::policy::{FaultPolicy, Gap, OnStale};
 
 /// The most sensors that a machine watches.
@@ -32,6 +33,8 @@ pub struct Rules<B> {
     pub dt: heapless::Vec<TimeInput, MOST_TIME_INPUTS>,
     /// What they take when there is no last sample.
     pub first_dt_ns: u64,
+    /// The app's life cycle, if it has one and this is its main task.
+    pub modes: Option<ModeRules>,
 }
 
 /// One tensor of a row.
@@ -44,6 +47,8 @@ pub struct TensorRule<V> {
     pub range: Option<[V; 2]>,
     /// For state, that a restart leaves it alone. For an output, that it has no safe value to give way to.
     pub is_kept: bool,
+    /// For an output that the life cycle governs, how it leaves its safe value and returns.
+    pub ramp: Option<Ramp>,
 }
 
 impl<V: Deref<Target = [f32]>> TensorRule<V> {
@@ -115,7 +120,8 @@ mod tests {
     fn limits_repeat_along_a_tensor_of_any_type() {
         for dtype in [Dtype::F32, Dtype::U8, Dtype::I64] {
             let span = Span { dtype, offset: 2, elements: 5 };
-            let rule = TensorRule { span, range: Some([&[0.0, 10.0][..], &[1.0, 11.0][..]]), is_kept: false };
+            let range = Some([&[0.0, 10.0][..], &[1.0, 11.0][..]]);
+            let rule = TensorRule { span, range, is_kept: false, ramp: None };
             let breach = |values: [i64; 5]| {
                 let mut row = [99.0; 13];
                 (0..5).for_each(|at| span.set(&mut row, at, values[at].into()).unwrap());

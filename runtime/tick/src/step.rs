@@ -2,14 +2,16 @@
 //!
 //! [`Machine::begin`] applies time to the input and the state. [`Machine::finish`] checks the input, runs
 //! the plan from one slot of the ring into the next, checks the result, and commits by moving an index, so
-//! a rejected tick changes no state. A flight record is taken between the two. It holds what `begin`
-//! decided, and a replay finishes from there.
+//! a rejected tick changes no state. Last, the life cycle of an app that has one decides what its commands are.
+//! A flight record is taken between the two. It holds what `begin` decided, and a replay finishes from there.
 
 use core::ops::{Deref, DerefMut};
 
 use tickwell_plan::{Dtype, Frame};
 
+use crate::life::Phase;
 use crate::machine::{Machine, Motion};
+use crate::mode::{Mode, ModeCause};
 use crate::policy::{Action, Culprit, Fault, GapAction, Halt, OnStale, Rejection};
 use crate::rules::TensorRule;
 
@@ -45,6 +47,8 @@ pub struct Begun {
     pub has_restarted: bool,
     /// An input whose sensor is stale, for which the tick is rejected.
     pub stale: Option<usize>,
+    /// The time of its sample.
+    pub time_ns: u64,
 }
 
 /// What a tick's output is to an actuator.
@@ -59,6 +63,8 @@ pub enum Command {
     /// The safe values.
     #[default]
     Safe,
+    /// The safe values, because the app is not armed. No timeout follows them.
+    Rest,
 }
 
 /// What became of a tick.
@@ -68,6 +74,8 @@ pub struct Outcome {
     pub rejection: Option<Rejection>,
     /// What [`Machine::output`] now is.
     pub command: Command,
+    /// What its other signals are to the tasks that read them, which is the same in every mode.
+    pub result: Command,
 }
 
 type Breach = (Fault, Option<Culprit>);
@@ -104,16 +112,36 @@ where
                 has_restarted = true;
             }
         }
-        if self.have_actuators_been_safe(moment.now_ns) {
+        let has_lapsed = self.has_timed_out(moment.now_ns)
+            || self
+                .rules
+                .modes
+                .as_ref()
+                .is_some_and(|rules| has_restarted || self.is_overdue(rules, moment.time_ns));
+        if has_lapsed {
+            self.life.lapse(Mode::Disarmed, ModeCause::Timeout);
+        }
+        let was_interrupted = self.restarts_from_rest() && self.motion == Motion::Interrupted;
+        if has_lapsed || was_interrupted || self.life.phase == Phase::Starting {
             self.come_to_rest();
             has_restarted = true;
         }
-        if self.timeout_ns.is_some() && self.motion == Motion::AtRest {
+        if self.restarts_from_rest() && self.motion == Motion::AtRest {
             dt_ns = self.rules.first_dt_ns;
         }
         self.set_dt(dt, dt_ns);
-        self.due_ns = moment.due_ns;
-        Ok(Begun { has_restarted, stale })
+        // A ramp to the safe values needs no sample, so a stale one does not make its commands late.
+        self.due_ns = if self.life.phase == Phase::RampingOut { moment.now_ns } else { moment.due_ns };
+        Ok(Begun { has_restarted, ..self.begin_recorded(moment.time_ns, stale) })
+    }
+
+    /// In place of [`begin`](Self::begin), where the inputs and the state are as that left them in a flight record.
+    #[inline]
+    pub fn begin_recorded(&mut self, time_ns: u64, stale: Option<usize>) -> Begun {
+        if let Some(rules) = self.rules.modes {
+            self.set_mode_input(&rules, time_ns);
+        }
+        Begun { has_restarted: false, stale, time_ns }
     }
 
     /// The second half: checks the input, calls `plan`, checks its result, and commits it or answers the fault.
@@ -132,20 +160,29 @@ where
         plan: impl FnOnce(Frame<'_>) -> Planned,
     ) -> Outcome {
         let row = lent.unwrap_or(self.input());
-        let result = match begun.stale {
+        let planned = match begun.stale {
             Some(input) => Err((Fault::SensorStale, culprit(&self.rules.inputs, row, input, 0))),
-            None => {
-                self.check_input(row).and_then(|()| self.run(lent, plan)).and_then(|()| self.check_result())
-            }
+            None => self.check_input(row).and_then(|()| self.run(lent, plan)),
         };
-        if let Err(breach) = result {
-            return self.reject(breach);
+        // A guard counts even in a tick whose result is rejected.
+        let checks = self.rules.modes.as_ref().filter(|_| planned.is_ok()).map(|rules| self.checks(rules));
+        let outcome = match planned.and_then(|()| self.check_result()) {
+            Ok(()) => self.accept(),
+            Err(breach) => self.reject(breach),
+        };
+        match self.rules.modes {
+            Some(rules) => self.gate(&rules, begun.time_ns, checks, outcome),
+            None => outcome,
         }
+    }
+
+    #[inline]
+    fn accept(&mut self) -> Outcome {
         self.commit();
         let command =
             if matches!(self.motion, Motion::Moving { .. }) { Command::Next } else { Command::First };
         self.motion = Motion::Moving { due_ns: self.due_ns };
-        Outcome { rejection: None, command }
+        Outcome { rejection: None, command, result: command }
     }
 
     /// Judges each sensor's silence. A host calls this between ticks too, since a silent clock releases none.
@@ -156,6 +193,7 @@ where
             sensor.stalls += u64::from(is_stale && !sensor.is_stale);
             sensor.is_stale = is_stale;
             if is_stale && sensor.rule.on_stale == OnStale::Stop {
+                self.life.lapse(Mode::Stopped, ModeCause::Fault);
                 return Err(Halt::Stale(index));
             }
         }
@@ -185,14 +223,11 @@ where
         }
     }
 
-    /// Whether the state describes a motion that has since been stopped.
+    /// Whether the actuators have gone to their safe values for want of a command.
     #[inline]
-    fn have_actuators_been_safe(&self, now_ns: u64) -> bool {
-        self.timeout_ns.is_some_and(|timeout_ns| match self.motion {
-            Motion::AtRest => false,
-            Motion::Moving { due_ns } => now_ns.saturating_sub(due_ns) >= timeout_ns,
-            Motion::Interrupted => true,
-        })
+    pub(crate) fn has_timed_out(&self, now_ns: u64) -> bool {
+        let Motion::Moving { due_ns } = self.motion else { return false };
+        self.timeout_ns.is_some_and(|timeout_ns| now_ns.saturating_sub(due_ns) >= timeout_ns)
     }
 
     #[inline]
@@ -241,13 +276,14 @@ where
         }
         let command =
             if matches!(self.motion, Motion::Moving { .. }) { Command::Held } else { Command::Safe };
-        Outcome { rejection: Some(Rejection { fault, culprit, action }), command }
+        Outcome { rejection: Some(Rejection { fault, culprit, action }), command, result: command }
     }
 
     /// Makes the output the safe one, since the run ends for this reason.
     #[cold]
     pub fn halt(&mut self, halt: Halt) -> Halt {
         self.show_safe();
+        self.life.lapse(Mode::Stopped, ModeCause::Fault);
         halt
     }
 

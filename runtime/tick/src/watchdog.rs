@@ -46,6 +46,8 @@ impl Watchdog {
         let deadline_ns = due_ns.saturating_add(self.timeout_ns);
         let is_driven = self.deadline_ns.is_some_and(|deadline_ns| now_ns < deadline_ns);
         match command {
+            Command::Rest if self.deadline_ns.take().is_some() || !may_skip => Reaction::SendSafe,
+            Command::Rest => Reaction::Ignore,
             _ if now_ns >= deadline_ns => Reaction::Ignore,
             Command::Next if !is_driven => Reaction::Interrupt,
             Command::Next | Command::Held | Command::Safe if may_skip || !is_driven => Reaction::Ignore,
@@ -83,5 +85,8 @@ mod tests {
         }
         assert_eq!(watchdog.judge(Command::First, 300, 301, true), Reaction::Send);
         assert_eq!(watchdog.judge(Command::Next, 310, 311, true), Reaction::Ignore);
+        let rests = [true, true, false].map(|may_skip| watchdog.judge(Command::Rest, 320, 321, may_skip));
+        assert_eq!(rests, [Reaction::SendSafe, Reaction::Ignore, Reaction::SendSafe]);
+        assert_eq!(watchdog.judge(Command::Next, 330, 331, false), Reaction::Interrupt);
     }
 }

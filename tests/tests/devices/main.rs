@@ -2,8 +2,11 @@
 
 mod bundles;
 mod clock;
+mod gamepad;
 mod guardian;
+mod life_cycle;
 mod links;
+mod modes;
 mod motion;
 mod own_driver;
 mod refusals;

@@ -7,7 +7,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::UdpSocket;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use rustix::fs::{CWD, Mode, OFlags};
@@ -69,8 +69,13 @@ impl<'a> Live<'a> {
     /// Returns once the run has opened its devices.
     #[track_caller]
     pub fn start(sandbox: &'a Sandbox, flags: &str) -> Self {
+        Self::spawn(sandbox, sandbox.command(&format!("run app.toml {flags}")))
+    }
+
+    /// The same, for a command that the caller has prepared.
+    #[track_caller]
+    pub fn spawn(sandbox: &'a Sandbox, mut command: Command) -> Self {
         let [stdout, stderr] = ["stdout", "stderr"].map(|name| File::create(sandbox.path(name)).unwrap());
-        let mut command = sandbox.command(&format!("run app.toml {flags}"));
         let mut live =
             Self::of(command.stdout(stdout).stderr(stderr).process_group(0).spawn().unwrap(), sandbox);
         live.says("; feeds ", 1);

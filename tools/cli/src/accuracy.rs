@@ -75,12 +75,9 @@ impl Side {
     fn new(bundle: &Bundle, recording: &Recording) -> Result<Self> {
         let (app, loaded) = (bundle.app(), tickwell_runtime::Bundle::try_from(bundle.clone())?);
         let ports = app.outputs.iter().map(|output| output.port.clone()).collect();
-        Ok(Self {
-            stepper: Stepper::new(&loaded)?,
-            rows: recording.rows(app)?,
-            input: vec![0.0; loaded.input_len()],
-            ports,
-        })
+        let mut stepper = Stepper::new(&loaded)?;
+        stepper.assume_running();
+        Ok(Self { stepper, rows: recording.rows(app)?, input: vec![0.0; loaded.input_len()], ports })
     }
 
     /// Whether the tick was accepted, or `None` at the end.

@@ -23,6 +23,7 @@ pub fn measure(bundle: &Bundle, recording: &Recording) -> Result<Option<Measured
     }
     let loaded = tickwell_runtime::Bundle::try_from(bundle.clone())?;
     let (mut stepper, mut rows) = (Stepper::new(&loaded)?, recording.rows(bundle.app())?);
+    stepper.assume_running();
     let work: u64 = bundle.kernels()?.iter().map(|kernel| kernel.multiply_adds).sum();
     let (most, done) = (rows.ticks().min(MAX_WORK.div_ceil(work.max(1))), AtomicU64::new(0));
     let (mut input, mut accepted) = (vec![0.0; loaded.input_len()], 0);

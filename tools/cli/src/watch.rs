@@ -1,4 +1,4 @@
-//! What the command looks out for during a run: signals that end it, and trouble with its store.
+//! What the command looks out for during a run: signals that end it, its mode, and trouble with its store.
 
 use std::io;
 use std::path::Path;
@@ -10,6 +10,7 @@ use tickwell_runtime::Handle;
 
 use crate::{note, warning};
 
+const MODE_POLL: Duration = Duration::from_millis(20);
 const STORE_POLL: Duration = Duration::from_millis(200);
 
 /// Catches the signals that end a run. SIGHUP is one, unless the run was started to outlast it.
@@ -43,4 +44,18 @@ pub fn store(run: Handle, path: &Path) {
     };
     // Without a thread to spare, the summary still tells.
     _ = thread::Builder::new().name("watch".into()).spawn(watch);
+}
+
+/// Says which mode an app with a life cycle is in, from its first tick on.
+pub fn modes(run: Handle) {
+    let (has_modes, mut told) = (run.mode_report().is_some(), None);
+    let watch = move || {
+        while let Some(report) = run.mode_report().filter(|_| !run.is_ticking_over()) {
+            if run.ticks() > 0 && told.replace(report.mode) != Some(report.mode) {
+                note!("mode: {report}");
+            }
+            thread::sleep(MODE_POLL);
+        }
+    };
+    _ = has_modes.then(|| thread::Builder::new().name("watch".into()).spawn(watch));
 }

@@ -1,7 +1,7 @@
 //! Everything that a report says, from two passes over a trace: one for what is usual, one for what was not.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 
 use serde::Serialize;
@@ -9,11 +9,14 @@ use serde_json::{Map, Value, json};
 use tickwell_log::trace::{Distribution, Event, Scan, Tick, Totals, Trace};
 
 use crate::cause::{Cause, Judge, Profile};
+use crate::wording::{plain, time};
 
 /// As in a run's summary.
 const DIGITS: u8 = 3;
 /// The timeline has between half this many columns and this many.
 const COLUMNS: usize = 640;
+/// The most changes of mode that a report keeps.
+const MODE_CHANGES: usize = 1000;
 /// The keys of a summary that are settled before the first tick.
 const SETTLED: [&str; 6] = ["first_tick", "resumed", "simd", "budget_ns", "guarantees", "warnings"];
 
@@ -35,8 +38,33 @@ pub struct Analysis {
     pub(crate) store_writes: Distribution,
     pub(crate) store_flushes: Distribution,
     pub(crate) commands: u64,
+    /// The latest modes of an app with a life cycle.
+    pub(crate) modes: VecDeque<ModeChange>,
     /// That of each other task of its run, with the task's name.
     pub tasks: Vec<(String, Analysis)>,
+}
+
+/// The start of a mode.
+#[derive(Serialize)]
+pub struct ModeChange {
+    tick: u64,
+    /// Since the run began.
+    at_ns: u64,
+    mode: &'static str,
+    cause: String,
+}
+
+impl ModeChange {
+    /// The change that an event tells of, if it does.
+    pub fn of(trace: &Trace, event: &Event) -> Option<Self> {
+        let &Event::Mode { at_ns, tick, mode, ref cause } = event else { return None };
+        Some(Self { tick, at_ns: trace.since_start(at_ns), mode: mode.name(), cause: cause.clone() })
+    }
+
+    /// Its line in a table.
+    pub fn row(&self) -> String {
+        format!("{:>12}{:>10}  {} ({})", self.tick, time(self.at_ns), self.mode, plain(&self.cause, 80))
+    }
 }
 
 #[derive(Serialize)]
@@ -181,7 +209,7 @@ impl Analysis {
         let (mut totals, mut timeline, mut causes) =
             (Totals::new(DIGITS), Timeline::default(), [0; Cause::ALL.len()]);
         let (mut store_writes, mut store_flushes) = (Distribution::new(DIGITS), Distribution::new(DIGITS));
-        let (mut slowest, mut commands) = (BTreeMap::new(), 0);
+        let (mut slowest, mut commands, mut modes) = (BTreeMap::new(), 0, VecDeque::new());
         let scan = trace.scan(0, |event| {
             totals.add(&event, budget_ns);
             let at_ns = trace.since_start(event.at_ns());
@@ -209,6 +237,10 @@ impl Analysis {
                     timeline.at(at_ns).flushes += 1;
                 }
                 Event::Command { .. } => commands += 1,
+                Event::Mode { .. } => {
+                    modes.extend(ModeChange::of(&trace, &event));
+                    modes.drain(..modes.len().saturating_sub(MODE_CHANGES));
+                }
                 Event::Output { .. } | Event::Count { .. } => {}
             }
         })?;
@@ -229,6 +261,7 @@ impl Analysis {
             store_writes,
             store_flushes,
             commands,
+            modes,
             tasks: Vec::new(),
         };
         analysis.caveats = caveats(&analysis.trace, &scan, kept_ticks, analysis.count("dropped_events"));
@@ -305,6 +338,7 @@ impl Analysis {
             ("store_write_ns", percentiles(&self.store_writes)),
             ("store_flush_ns", percentiles(&self.store_flushes)),
             ("commands", json!(self.commands)),
+            ("modes", json!(self.modes)),
             ("board", json!(header.board)),
         ];
         all.extend(own.map(|(key, value)| (key.into(), value)));

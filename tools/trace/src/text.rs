@@ -2,7 +2,7 @@
 
 use tickwell_log::trace::{Distribution, Finding};
 
-use crate::analysis::{Analysis, Worst};
+use crate::analysis::{Analysis, ModeChange, Worst};
 use crate::wording::{plain, time};
 
 pub(crate) const QUANTILES: [(&str, f64); 6] =
@@ -10,6 +10,7 @@ pub(crate) const QUANTILES: [(&str, f64); 6] =
 const NAME_CHARS: usize = 19;
 const BAR_CHARS: f64 = 44.0;
 const KERNELS_SHOWN: usize = 10;
+const MODES_SHOWN: usize = 20;
 
 pub(crate) fn table_head(title: &str) -> String {
     QUANTILES.iter().fold(format!("{title:22}"), |line, (name, _)| line + &format!("{name:>10}"))
@@ -175,6 +176,10 @@ fn task_report(analysis: &Analysis) -> String {
     if !analysis.worst.is_empty() {
         lines.extend([String::new(), worst_head("worst ticks")]);
         lines.extend(analysis.worst.iter().map(worst_row));
+    }
+    if !analysis.modes.is_empty() {
+        lines.extend([String::new(), format!("{:12}{:>10}  mode", "from tick", "at")]);
+        lines.extend(analysis.modes.iter().rev().take(MODES_SHOWN).rev().map(ModeChange::row));
     }
     lines.join("\n")
 }

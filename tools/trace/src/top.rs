@@ -7,7 +7,7 @@ use std::{io, mem};
 use tickwell_control::{Reply, Request, Status, ask};
 use tickwell_log::trace::{Event, Tick, Totals, Trace};
 
-use crate::analysis::{Worst, latencies};
+use crate::analysis::{ModeChange, Worst, latencies};
 use crate::cause::Profile;
 use crate::screen::{self, Screen};
 use crate::text::{losses, standing, table_head, table_row, worst_head, worst_row};
@@ -80,6 +80,7 @@ struct TraceView {
     /// Each tenth of a second that had a tick, and its longest latency.
     bars: VecDeque<(u64, u64)>,
     late: VecDeque<Tick>,
+    mode: Option<ModeChange>,
 }
 
 impl TraceView {
@@ -94,6 +95,7 @@ impl TraceView {
             last: None,
             bars: VecDeque::new(),
             late: VecDeque::new(),
+            mode: None,
         }
     }
 
@@ -108,6 +110,7 @@ impl TraceView {
             }
             self.all.add(&event, budget_ns);
             self.present.add(&event, budget_ns);
+            self.mode = ModeChange::of(&self.trace, &event).or(self.mode.take());
             let Event::Tick(tick) = event else { return };
             self.profile.add(&tick);
             match self.bars.front_mut() {
@@ -142,6 +145,7 @@ impl TraceView {
             "killed, or truncated"
         };
         let mut lines = vec![format!("{}: {} ticks; {state}", plain(&header.app, 60), all.ticks)];
+        lines.extend(self.mode.iter().map(|change| format!("from tick{}", change.row())));
         if all.ticks > 0 {
             lines.push(standing(header.budget_ns, all.deadline_misses, all.ticks, all.latency.quantile(1.0)));
         }

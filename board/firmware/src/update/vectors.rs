@@ -29,6 +29,7 @@ fn clean(ports: &[Port], row: &[f32]) -> Vec<f32> {
 /// Runs the app on the first rows of `sensor`.
 pub fn record_vectors(bundle: &Bundle, sensor: &mut dyn Sensor) -> io::Result<Vec<u8>> {
     let mut stepper = Stepper::new(bundle).map_err(refusal)?;
+    stepper.assume_running();
     let (mut input, mut vectors, mut has_good_tick) = (vec![0.0; bundle.input_len()], Vec::new(), false);
     for _ in 0..(BYTES / row_bytes(bundle)).clamp(2, TICKS) {
         let Some(time) = sensor.read(&mut input)? else { break };
@@ -77,6 +78,7 @@ pub fn self_test(package: &Package, bundle: &Bundle) -> io::Result<usize> {
     };
     let peaks: Vec<f64> = outputs.iter().map(peak).collect();
     let (mut stepper, mut input) = (Stepper::new(bundle).map_err(refusal)?, vec![0.0; bundle.input_len()]);
+    stepper.assume_running();
     for (tick, (time_ns, row)) in rows.iter().enumerate() {
         for (port, span) in bundle.inputs().iter().zip(&inputs) {
             let mut values = span.values(row).enumerate();

@@ -4,6 +4,7 @@
 //! with the same code when the app is compiled and when it is run.
 
 mod camera;
+mod gamepad;
 mod gpio;
 mod iio;
 mod inlet;
@@ -27,7 +28,7 @@ use self::kind::Kind;
 pub(crate) use self::kind::{ActuatorSetup, SensorSetup, Transport};
 pub use self::stream::configure_port;
 
-const KINDS: [Kind; 10] = [
+const KINDS: [Kind; 11] = [
     stream::SERIAL,
     stream::PIPE,
     stream::UDP,
@@ -35,6 +36,7 @@ const KINDS: [Kind; 10] = [
     lsm6dso::KIND,
     iio::KIND,
     camera::KIND,
+    gamepad::KIND,
     pwm::KIND,
     gpio::KIND,
     own::KIND,

@@ -193,6 +193,14 @@ fn sensor<'a>(app: &'a App, index: usize, fed: &mut BTreeSet<&'a String>) -> Che
     }
     duration("rate_hz", sensor.period_ns)?;
     duration("stale_after", sensor.stale_after_ns)?;
+    let mut switches = app.modes.iter().flat_map(|modes| &modes.switches);
+    if let Some(name) = switches.find(|name| sensor.on_stale == OnStale::Keep && sensor.feeds.contains(name))
+    {
+        let why = format!(
+            "`{name}` must be able to halt the robot, so an old sample cannot stand for it; remove `on_stale`"
+        );
+        return Err(Blame::new("on_stale", why));
+    }
     let (task, own_index) = app.sensor_in_task(index);
     let is_clock = task.devices.clock_sensor() == Some(own_index);
     require(!is_clock || sensor.on_stale != OnStale::Keep, "on_stale", || {

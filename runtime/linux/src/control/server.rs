@@ -11,6 +11,7 @@ use tickwell_control::{
 use tickwell_disk::retry_while_busy;
 use tickwell_log::trace::Event;
 use tickwell_store::Client;
+use tickwell_tick::ModeRequest;
 
 use super::learning::{change, teach};
 use super::link::{Link, TaskLink};
@@ -19,6 +20,7 @@ use crate::bundle::Bundle;
 use crate::engine::describe;
 use crate::error::{Error, ErrorKind};
 use crate::handle::Signals;
+use crate::modes::{ARMED, ModeLink};
 use crate::options::Options;
 use crate::queue::{End, queue};
 use crate::saving;
@@ -86,7 +88,7 @@ impl Server {
             Link { bundle: &bundle, tasks: tasks.collect(), store: signals.store.get(), is_recorded, trace };
         let answer = |request| match request {
             Request::Look => look(&app, store.clone()),
-            Request::Status => perform(&app, request),
+            Request::Status | Request::SaveMode { .. } => perform(&app, request),
             request => perform_traced(&app, request),
         };
         serve(&listener, || signals.ticks_done.is_raised(), answer);
@@ -104,12 +106,25 @@ fn perform_traced(app: &Link<'_>, request: Request) -> Answer<Reply> {
 
 fn perform(app: &Link<'_>, request: Request) -> Answer<Reply> {
     let store = || app.store.ok_or("the app has no store; start it with --store PATH");
+    let main = app.tasks[0].signals;
+    let is_armed =
+        || main.modes.get().and_then(ModeLink::report).is_some_and(|report| report.mode.is_armed());
     let tick = match request {
+        Request::Rewind { .. } | Request::Reset { .. } | Request::LoadSnapshot { .. } if is_armed() => {
+            Err(ARMED)?
+        }
+        Request::Arm => main.request(ModeRequest::Arm)?,
+        Request::Disarm => main.request(ModeRequest::Disarm)?,
+        Request::Stop => main.request(ModeRequest::Stop)?,
+        Request::Clear => main.request(ModeRequest::Clear)?,
+        Request::Hold => main.request(ModeRequest::Hold)?,
+        Request::Release => main.request(ModeRequest::Release)?,
         Request::Status | Request::Look => {
             return Ok(Reply::Status(Box::new(status(app)?)));
         }
         Request::Teach { label, stage, pin } => return teach(app, &label, stage.as_deref(), pin),
         Request::Memory { stage, change: wanted } => return change(app, stage.as_deref(), &wanted),
+        Request::SaveMode { tick } => app.store.map(Client::checkpoint).transpose().map(|_| tick)?,
         Request::Checkpoint => store()?.checkpoint()?,
         Request::Rewind { ticks } => match app.tasks[0].order(Operation::Rewind(ticks))? {
             Outcome { changed: true, tick, .. } => tick,
@@ -184,6 +199,7 @@ fn joined(app: &Link<'_>, outcomes: &[Outcome]) -> Status {
         pid: std::process::id(),
         health: health(app.tasks[0].bundle, &outcomes[0]),
         tasks: others.collect(),
+        mode: app.tasks[0].signals.modes.get().and_then(ModeLink::report),
         recognised: entries.collect(),
         store: app.store.map(Client::report),
         trace: app.trace.as_ref().and_then(|trace| trace.path().to_str()).map(String::from),

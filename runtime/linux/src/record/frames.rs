@@ -8,10 +8,10 @@ use tickwell_log::record::{Description, FIELD_BYTES, Kind, TICK_BYTES};
 use tickwell_log::ring::{self, PREFIX_BYTES};
 use tickwell_store::Checkpoint;
 
-use tickwell_tick::Fault;
+use tickwell_tick::{Fault, Mode, ModeRequest};
 
 use crate::bundle::Bundle;
-use crate::engine::{REACH, STREAK};
+use crate::engine::{LIFE, REACH, STREAK};
 use crate::io::Step;
 use crate::sys::clock::nanoseconds;
 
@@ -34,6 +34,8 @@ pub(crate) enum Cause {
     Memory,
     /// It erased some of that, and all that the record holds so far must go too.
     Erasure,
+    /// The mode was changed.
+    Request(ModeRequest),
 }
 
 impl Cause {
@@ -46,6 +48,7 @@ impl Cause {
             Self::Reset => [4, 0],
             Self::Load => [5, 0],
             Self::Memory | Self::Erasure => [6, 0],
+            Self::Request(request) => [7, request as u32],
         }
     }
 
@@ -59,7 +62,9 @@ impl Cause {
             Self::Load,
             Self::Memory,
         ];
-        all.into_iter().find(|cause| cause.encode() == [code, argument])
+        all.into_iter()
+            .chain(ModeRequest::ALL.map(Self::Request))
+            .find(|cause| cause.encode() == [code, argument])
     }
 }
 
@@ -78,6 +83,7 @@ pub(super) fn describe(bundle: &Bundle) -> Description {
         state: tensors(bundle.state()),
         rewind_ticks: app.fault.rewind_ticks,
         memories: app.memories.clone(),
+        guards: app.modes.as_ref().map(|modes| modes.guards.iter().map(|guard| guard.name.clone()).collect()),
         store: Description::store_name(0),
         run: None,
     }
@@ -141,7 +147,8 @@ impl Encoder {
         let fields = [cause.encode(), counters].map(|pair| pair.map(u32::to_le_bytes));
         let tensors = port_bytes(self.bundle.state(), &checkpoint.state);
         let fields = [fields.as_flattened().as_flattened()].into_iter();
-        let parts = fields.chain(tensors).chain([bytemuck::cast_slice(&checkpoint.extra)]);
+        let life = self.bundle.app().modes.iter().map(|_| bytemuck::cast_slice(&checkpoint.counters[LIFE]));
+        let parts = fields.chain(tensors).chain([bytemuck::cast_slice(&checkpoint.extra)]).chain(life);
         push(&mut self.ring, Kind::State, checkpoint.tick, parts);
         self.next_tick = Some(checkpoint.tick);
     }
@@ -149,6 +156,7 @@ impl Encoder {
     pub(super) fn tick(&mut self, step: &Step, input: &[f32], output: &[f32]) {
         let time = nanoseconds(step.time).to_le_bytes();
         let verdict = step.fault.map_or(0, |fault| if fault == Fault::SensorStale { STALE } else { 1 });
+        let verdict = verdict | step.mode.map_or(0, |mode| (mode as u32) << 8);
         let result = [verdict, fingerprint(&self.outputs, self.bundle.outputs(), output)];
         let result = result.map(u32::to_le_bytes);
         let parts = [&time, result.as_flattened()].into_iter().chain(port_bytes(self.bundle.inputs(), input));
@@ -176,6 +184,7 @@ pub(super) struct Recorded {
     pub(super) time_ns: u64,
     pub(super) rejected: bool,
     pub(super) is_stale: bool,
+    pub(super) mode: Option<Mode>,
     pub(super) fingerprint: u32,
 }
 
@@ -190,11 +199,12 @@ impl Decoder<'_> {
     pub(super) fn tick(&self, body: &[u8], input: &mut [f32]) -> Recorded {
         let spans = self.bundle.inputs().iter().map(Port::span);
         unpack(&mut &body[TICK_BYTES + FIELD_BYTES..], self.recorded.inputs.iter().zip(spans), input);
-        let (time_ns, verdict) = (u64_at(body, 8), u32_at(body, 16));
+        let (time_ns, verdict) = (u64_at(body, 8), u32::from(body[16]));
         Recorded {
             time_ns,
             rejected: verdict != 0,
             is_stale: verdict == STALE,
+            mode: self.recorded.guards.as_ref().and(Mode::ALL.get(usize::from(body[17])).copied()),
             fingerprint: u32_at(body, 20),
         }
     }
@@ -210,6 +220,8 @@ impl Decoder<'_> {
             Some((tensor, port.span_at(std::mem::replace(end, *end + port.word_count()))))
         });
         unpack(rest, packed, &mut checkpoint.extra);
+        let life = rest.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        checkpoint.counters[LIFE].iter_mut().zip(life).for_each(|(counter, word)| *counter = word);
         let [code, argument, streak, reach] = [8, 12, 16, 20].map(|at| u32_at(body, at));
         checkpoint.tick = u64_at(body, 0);
         (checkpoint.counters[STREAK], checkpoint.counters[REACH]) = (streak.into(), reach.into());

@@ -12,12 +12,11 @@ use tickwell_disk::u64_at;
 use tickwell_log::record::{Description, Kind, Record, TICK_BYTES};
 use tickwell_store::Checkpoint;
 use tickwell_store::memory::{Edit, Teaching};
-
-use tickwell_tick::Begun;
+use tickwell_tick::Mode;
 
 use super::frames::{Cause, Decoder, describe, fingerprint};
 use crate::bundle::Bundle;
-use crate::engine::Engine;
+use crate::engine::{Engine, LIFE};
 use crate::error::{Error, ErrorKind};
 use crate::io::{Sink, Step};
 
@@ -42,6 +41,9 @@ pub struct Replayed {
     pub first_difference: Option<u64>,
     /// The commands that changed the state.
     pub commands: Vec<Command>,
+    /// Each mode that the app was in, if it has a life cycle.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub modes: Vec<ModeChange>,
     /// What is missing from the record, and what differs between the two runs' set-ups.
     pub warnings: Vec<String>,
     /// For each other task whose results it read, the numbers of the ticks that gave the first and the last.
@@ -59,6 +61,17 @@ pub struct Command {
     pub tick: u64,
     /// As `tickwell ctl` spells it.
     pub command: String,
+}
+
+/// The start of a mode in a replay.
+#[derive(Clone, Debug, Serialize)]
+pub struct ModeChange {
+    /// It holds as this tick begins.
+    pub tick: u64,
+    /// The mode.
+    pub mode: Mode,
+    /// What led there, in words.
+    pub cause: String,
 }
 
 /// The description of the record at `path`, and of those of the other tasks of its run.
@@ -182,6 +195,10 @@ fn compare(recorded: &Description, ours: &Description) -> io::Result<Vec<String>
             ("pictures", app.pictures.values().map(Picture::to_string).collect::<Vec<_>>().join(" and ")),
             ("outputs", outputs),
             ("state", state),
+            (
+                "guards",
+                app.guards.as_ref().map_or("none, and no [mode]".into(), |names| format!("{names:?}")),
+            ),
             ("rewind_ticks", app.rewind_ticks.to_string()),
             ("memories", format!("[{}]", app.memories.iter().map(memory).collect::<Vec<_>>().join(", "))),
         ]
@@ -277,6 +294,16 @@ impl Player<'_> {
             }
             Kind::Memories | Kind::End | Kind::Failure => {}
         }
+        if self.engine.machine.mode().map(|status| status.mode)
+            != self.found.modes.last().map(|last| last.mode)
+        {
+            let (tick, report) = (self.engine.tick, self.engine.mode_report());
+            self.found.modes.extend(report.map(|report| ModeChange {
+                tick,
+                mode: report.mode,
+                cause: report.cause,
+            }));
+        }
         Ok(())
     }
 
@@ -284,14 +311,16 @@ impl Player<'_> {
         let recorded = self.decoder.tick(body, &mut self.rows.1);
         self.engine.set_input(&self.rows.1);
         // The record has the inputs and the state as time left them.
-        let begun = Begun { stale: recorded.is_stale.then_some(0), ..Begun::default() };
+        let begun = self.engine.machine.begin_recorded(recorded.time_ns, recorded.is_stale.then_some(0));
         let (step, _) = self.engine.finish_tick(recorded.time_ns, begun, None);
         let (output, found) = (self.engine.machine.output(), &mut self.found);
         found.first_tick.get_or_insert(tick);
         found.ticks += 1;
         found.rejected_ticks += u64::from(step.fault.is_some());
         let ours = fingerprint(&self.decoder.recorded.outputs, self.decoder.bundle.outputs(), output);
-        if ours != recorded.fingerprint || step.fault.is_some() != recorded.rejected {
+        if ours != recorded.fingerprint
+            || (step.fault.is_some(), step.mode) != (recorded.rejected, recorded.mode)
+        {
             found.differing_ticks += 1;
             found.first_difference.get_or_insert(tick);
         }
@@ -323,9 +352,11 @@ impl Player<'_> {
             Cause::Reset => Some("reset".into()),
             Cause::Load => Some("snapshot load".into()),
             Cause::Memory | Cause::Erasure => Some("memory".into()),
+            Cause::Request(request) => Some(request.name().into()),
         };
         self.found.commands.extend(command.map(|command| Command { tick, command }));
         self.engine.restore(&self.rows.0);
+        self.engine.machine.restore_life(std::array::from_fn(|word| self.rows.0.counters[LIFE][word]));
         self.engine.memories.end_lesson(Teaching::Nothing);
         self.started = true;
     }

@@ -13,7 +13,7 @@ use tickwell_tick::{Admission, Dt, Halt, Intake, IntakeRules, Moment, Offer};
 
 use super::pumps::Flow;
 use super::samples::{Receiver, Sample};
-use crate::rules::Machine;
+use crate::engine::Machine;
 use crate::sys::clock;
 
 /// One sensor's queue.

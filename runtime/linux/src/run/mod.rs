@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use tickwell_log::Run;
 use tickwell_store::Store;
+use tickwell_tick::ModeRequest;
 
 pub use self::outlet::{Delivery, Outlet};
 use self::placement::Placement;
@@ -38,7 +39,7 @@ use crate::summary::Summary;
 use crate::sys::clock;
 use crate::sys::sched::Confinement;
 use crate::trace::{self, SpanProbe};
-use crate::{record, saving};
+use crate::{modes, record, saving};
 
 /// An app that is ready to run on threads of its own, against a [`Sensor`].
 pub struct Runner {
@@ -110,6 +111,10 @@ impl Runner {
             cleanup,
         };
         runner.open_files(&mut warnings)?;
+        if let Some((link, desk)) = modes::link(&runner.tasks[0].ticker.engine) {
+            _ = runner.cleanup.signals.modes.set(link);
+            runner.tasks[0].ticker.modes = Some(desk);
+        }
         for Task { start, ticker, .. } in &mut runner.tasks {
             (start.first_tick, start.resumed) = (ticker.engine.tick, ticker.engine.resumed);
             start.warnings = std::mem::take(&mut warnings);
@@ -176,6 +181,18 @@ impl Runner {
     /// like anything learned, so this is for a run with no store, or with a copy of one.
     pub fn fill_memories(&mut self) {
         self.tasks.iter_mut().for_each(|task| task.ticker.engine.memories.fill());
+    }
+
+    /// Arms an app with a life cycle for its first tick, however late that comes. If that tick is rejected, or a
+    /// guard does not pass there, the app stays disarmed.
+    pub fn arm(&mut self) -> Result<(), Error> {
+        self.tasks[0].ticker.engine.request(ModeRequest::Arm)
+    }
+
+    /// Has such an app run from its first tick, whatever its guards and its store say. This is for timing it on made-up
+    /// samples, with no store or a copy of one, and never for driving anything.
+    pub fn assume_running(&mut self) {
+        self.tasks[0].ticker.engine.machine.assume_running();
     }
 
     /// A handle that watches and stops the run.
@@ -276,6 +293,9 @@ impl Runner {
         let Self { bundle, mut tasks, store, server, other_cpus, is_crowded, cleanup: _cleanup, .. } = self;
         let _here = Confinement::new(&other_cpus);
         tasks[0].feeds.iter_mut().for_each(|(feed, sensor)| feed.is_urgent = is_crowded && sensor.is_live());
+        let tickers = tasks.iter_mut().map(|task| &mut *task.ticker);
+        let saved = tickers.filter_map(|ticker| Some((ticker.checkpointer.as_mut()?, &mut ticker.engine)));
+        store.as_ref().map_or(Ok(()), |store| saving::save_latch(store, saved.collect()))?;
         lifecycle::run(bundle.app(), tasks, (store, server), sink)
     }
 }

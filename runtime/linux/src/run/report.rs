@@ -22,6 +22,7 @@ pub(super) fn summary(start: &Summary, ticker: &Ticker, guards: &Guards) -> Summ
         rejected_ticks: counts.rejected_ticks,
         stale_ticks: counts.stale_ticks,
         gaps: engine.machine.gaps(),
+        mode: engine.mode_report(),
         deadline_misses: counts.deadline_misses,
         allocations: heap::is_counted().then_some(guards.allocations),
         page_faults: guards.page_faults,

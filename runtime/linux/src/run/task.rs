@@ -2,6 +2,7 @@
 
 use tickwell_bundle::Port;
 use tickwell_bundle::devices::is_measured;
+use tickwell_bundle::rules::sensor_rule;
 use tickwell_tick::{Dt, IntakeRules, OnStale, Overrun};
 
 use super::inputs::{Feeding, Inputs, Source};
@@ -13,7 +14,6 @@ use super::tick::Ticker;
 use crate::error::{Error, ErrorKind};
 use crate::io::Sensor;
 use crate::queue::End;
-use crate::rules::sensor_rule;
 use crate::summary::Summary;
 use crate::tasks::thinning;
 use crate::{record, trace};

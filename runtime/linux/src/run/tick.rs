@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use tickwell_bundle::devices::is_measured;
 use tickwell_store::Checkpointer;
-use tickwell_tick::{Begun, Fault, Halt, Moment};
+use tickwell_tick::{Begun, Fault, Halt, ModeRequest, Moment};
 
 use super::inputs::{Feeding, Inputs};
 use super::pumps::Output;
@@ -17,6 +17,7 @@ use super::schedule::{POLL_NS, Pacer, Timer};
 use crate::control::Order;
 use crate::engine::Engine;
 use crate::handle::Signals;
+use crate::modes::ModeDesk;
 use crate::options::Options;
 use crate::queue::End;
 use crate::record::{Cause, Recorder};
@@ -41,6 +42,9 @@ pub(super) struct Ticker {
     /// A queue for each actuator. A tick never waits for one.
     pub(super) outlets: Vec<End<Output>>,
     pub(super) orders: Option<End<Order>>,
+    pub(super) modes: Option<ModeDesk>,
+    /// When the run ends at the latest, once it has been told to and its outputs ramp to their safe values.
+    end_ns: Option<u64>,
     pub(super) checkpointer: Option<Checkpointer>,
     pub(super) recorder: Option<Recorder>,
     pub(super) tracer: Option<Tracer>,
@@ -80,6 +84,8 @@ impl Ticker {
             outputs,
             outlets: Vec::new(),
             orders: None,
+            modes: None,
+            end_ns: None,
             checkpointer: None,
             recorder: None,
             tracer: None,
@@ -113,11 +119,14 @@ impl Ticker {
             self.counts.stale_inputs = self.inputs.missed;
             self.tracer.iter_mut().for_each(|tracer| tracer.publish(&self.counts));
             self.halt = result.err();
+            self.halt.into_iter().for_each(|halt| _ = self.engine.machine.halt(halt));
+            self.publish_mode();
             let breached = self.strict && (heap::calls() != heap_calls || seccomp::violation().is_some());
             if self.halt.is_some() || breached {
                 return;
             }
         }
+        self.publish_mode();
         let is_orderly = self.engine.exchange.task == 0 && self.halt.is_none();
         while is_orderly && !self.engine.exchange.wind_up() && !self.signals.stop.is_raised() {
             clock::nap(POLL_NS);
@@ -126,6 +135,12 @@ impl Ticker {
 
     /// Does the work that falls between ticks, and says whether there may be another.
     fn serve(&mut self) -> bool {
+        if let Some(request) = self.modes.as_mut().and_then(|desk| desk.serve(&mut self.engine)) {
+            self.recorder
+                .iter_mut()
+                .for_each(|recorder| recorder.restate(Cause::Request(request), &self.engine));
+        }
+        self.publish_mode();
         let Self { engine, counts, step_ns, .. } = self;
         let obey = |order: &mut Order| order.obey(engine, counts, step_ns.max_ns());
         let change = self.orders.as_mut().and_then(|orders| orders.pass(obey)).flatten();
@@ -136,7 +151,7 @@ impl Ticker {
         if let Some(checkpointer) = &mut self.checkpointer {
             self.engine.offer(checkpointer);
         }
-        if self.signals.stop.is_raised() {
+        if self.signals.stop.is_raised() && !self.ramps_out() {
             return false;
         }
         if self.inputs.is_exhausted() {
@@ -150,6 +165,27 @@ impl Ticker {
         self.has_turn();
         self.halt = self.inputs.collect(&mut self.engine.machine).err();
         self.halt.is_none()
+    }
+
+    #[inline]
+    fn publish_mode(&mut self) {
+        if let Some(status) = self.modes.as_mut().and_then(|desk| desk.publish(&self.engine)) {
+            self.tracer.iter_mut().for_each(|tracer| tracer.changed_mode(self.engine.tick, status));
+        }
+    }
+
+    /// For a run that is to end: disarms it if it drives actuators, and says whether they are yet to reach their safe
+    /// values. Only the main task goes on meanwhile.
+    fn ramps_out(&mut self) -> bool {
+        let (engine, now_ns) = (&mut self.engine, clock::now_ns());
+        let can_go_on = !self.outlets.is_empty() && !engine.exchange.takes_turns();
+        let Some(rules) = engine.machine.mode_rules().filter(|_| can_go_on) else { return false };
+        if engine.machine.mode().is_some_and(|status| status.mode.is_armed()) {
+            _ = engine.machine.request(ModeRequest::Disarm, Some(now_ns));
+            self.recorder.iter_mut().for_each(|own| own.restate(Cause::Request(ModeRequest::Disarm), engine));
+        }
+        let end_ns = *self.end_ns.get_or_insert(now_ns + rules.ramp_out_ns + rules.timeout_ns);
+        now_ns < end_ns && engine.machine.mode().is_some_and(|status| status.is_ramping_out)
     }
 
     /// Whether the other tasks have given all that the next tick must read.
@@ -218,7 +254,7 @@ impl Ticker {
         let input = &lent.unwrap_or(machine.input())[..machine.input().len()];
         let fill = |output: &mut Output| {
             (output.step, output.command) = (step, outcome.command);
-            (output.motion, output.due_ns) = (machine.motion(), moment.due_ns);
+            (output.motion, output.due_ns) = (machine.motion(), machine.due_ns());
             let len = output.values.len();
             output.values.copy_from_slice(&machine.output()[..len]);
             if !output.input.is_empty() {

@@ -1,19 +1,23 @@
 //! Setting a stepper's state, and saving and loading it on request. All of this may allocate and wait.
 
 use tickwell_store::{Client, SnapshotInfo, StoreError};
+use tickwell_tick::Mode;
 
 use super::{Stepper, offer};
 use crate::error::{Error, ErrorKind};
+use crate::modes::ARMED;
 use crate::saving;
 
 impl Stepper {
     /// Replaces the state with a row that is laid out as [`state`](Self::state) is. A value that is not finite, or
-    /// lies outside its range, is refused, since every tick from there could be rejected.
+    /// lies outside its range, is refused, since every tick from there could be rejected. So is any state while the app is armed.
     ///
     /// As when a snapshot is loaded, tasks drop each other's results, and `recall` stages keep their entries.
     pub fn set_state(&mut self, row: &[f32]) -> Result<(), Error> {
         let refuse = |why: String| Err(Error::new(ErrorKind::Usage, format!("cannot set the state: {why}")));
-        if row.len() != self.state().len() {
+        if self.mode().is_some_and(Mode::is_armed) {
+            return Err(Error::new(ErrorKind::Mode, ARMED));
+        } else if row.len() != self.state().len() {
             return refuse(format!("the row has {} words, and not {}", row.len(), self.state().len()));
         }
         let invalid = self.bundle.state().iter().find_map(|port| {

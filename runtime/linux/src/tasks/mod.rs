@@ -16,8 +16,8 @@ use tickwell_tick::{Begun, Command, Halt, Intake, IntakeRules, Moment, OnStaleRe
 
 use self::inbox::{Inbox, Message};
 use self::turns::Turns;
+use crate::engine::Machine;
 use crate::latest::{Publisher, latest};
-use crate::rules::Machine;
 
 /// How many numbers [`Exchange::save`] adds to a checkpoint, besides the results.
 const SAVED_NUMBERS: usize = 8;
@@ -221,7 +221,7 @@ impl Exchange {
         now_ns: u64,
         may_take: impl Fn() -> bool,
     ) -> Result<Option<usize>, Halt> {
-        let (drives, mut lacking) = (machine.timeout_ns().is_some(), None);
+        let (drives, mut lacking) = (machine.restarts_from_rest(), None);
         if drives && self.task == 0 && machine.is_at_rest() {
             self.epochs[1..].iter().for_each(|epoch| _ = epoch.fetch_add(1, AcqRel));
         }

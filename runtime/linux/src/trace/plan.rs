@@ -118,7 +118,9 @@ impl Plan {
             .expectations(app, period_ns.is_some());
         let tracer = Tracer::new(sent, shared.clone(), &boundaries, expectations, waits, probe);
         let is_real_time = summary.guarantees.priority.is_some();
-        Ok((tracer, Writer::new(path, file, &header, taken, shared, is_real_time, waits)))
+        let mut writer = Writer::new(path, file, &header, taken, shared, is_real_time, waits);
+        writer.modes.clone_from(&app.modes);
+        Ok((tracer, writer))
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use rtrb::Producer;
 use tickwell_log::trace::{Counter, rejection_number};
 use tickwell_plan::{Cores, Fault, Frame, Isa, Oracle, Plan};
+use tickwell_tick::ModeStatus;
 
 use super::reporter::Shared;
 use super::usage::UsageFiles;
@@ -18,6 +19,8 @@ use crate::tally::Counts;
 pub(super) const MARKS_PER_SLOT: usize = 7;
 /// A tick may be followed by a count of each kind that the tick thread keeps.
 const COUNTERS: [Counter; 3] = [Counter::Overruns, Counter::IdleReleases, Counter::DroppedInputs];
+/// And by this many changes of the mode: its own, and a request's.
+const MODE_CHANGES: usize = 2;
 /// Idle releases are queued with the next tick, or once there are this many.
 const IDLE_BATCH: u64 = 100;
 /// How long the thread outlives its loop at most, so that the kernel's counts for it can still be read.
@@ -33,6 +36,7 @@ pub(super) enum Slot {
     Tick(Timed),
     Marks([u64; MARKS_PER_SLOT]),
     Count { at_ns: u64, counter: Counter, amount: u64 },
+    Mode { at_ns: u64, tick: u64, status: ModeStatus },
 }
 
 const _: () = assert!(size_of::<Slot>() == 64);
@@ -183,7 +187,14 @@ impl Tracer {
     /// Whether the loop may go on to a tick.
     #[inline]
     pub(crate) fn is_ready(&self) -> bool {
-        !self.waits || self.slots.slots() > self.marks.counts.len() + COUNTERS.len()
+        !self.waits || self.slots.slots() > self.marks.counts.len() + COUNTERS.len() + MODE_CHANGES
+    }
+
+    /// Queues a new mode, which holds as the tick of this number begins.
+    pub(crate) fn changed_mode(&mut self, tick: u64, status: ModeStatus) {
+        if self.slots.push(Slot::Mode { at_ns: clock::now_ns(), tick, status }).is_err() {
+            self.shared.lost.fetch_add(1, Relaxed);
+        }
     }
 
     /// Notes a release that found no sample.

@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver};
 
 use rtrb::{Consumer, Producer};
+use tickwell_bundle::Modes;
 use tickwell_log::trace::{Appender, Counter, Event, Header, TRAILER_DIGITS, Tick, Totals, Trailer};
 
 use super::reporter::{Reporter, Shared};
@@ -80,7 +81,7 @@ impl<S: Sink + ?Sized> Sink for TimedSink<'_, S> {
     }
 }
 
-/// Keeps commands, and what happens around each miss.
+/// Keeps commands, modes, and what happens around each miss.
 #[derive(Debug, Default)]
 struct MissFilter {
     held: VecDeque<Event>,
@@ -96,7 +97,7 @@ impl MissFilter {
             self.held.drain(..).for_each(|event| file.add(&event));
             (self.held_ticks, self.owed) = (0, 1 + CONTEXT_TICKS);
         }
-        if self.owed > 0 || matches!(event, Event::Command { .. }) {
+        if self.owed > 0 || matches!(event, Event::Command { .. } | Event::Mode { .. }) {
             self.owed -= is_tick(&event);
             return file.add(&event);
         }
@@ -129,6 +130,8 @@ pub(crate) struct Writer {
     overdue: VecDeque<(u64, u64)>,
     /// How many dropped inputs and events have been written.
     counted: [u64; 2],
+    /// For the words of a mode's cause.
+    pub(super) modes: Option<Modes>,
 }
 
 impl Writer {
@@ -166,6 +169,7 @@ impl Writer {
             pending: VecDeque::new(),
             overdue: VecDeque::new(),
             counted: [0; 2],
+            modes: None,
         }
     }
 
@@ -266,6 +270,12 @@ impl Writer {
                     Some(Event::Tick(tick(timed, &mut slots, self.spans, self.is_real_time)))
                 }
                 Slot::Count { at_ns, counter, amount } => Some(Event::Count { at_ns, counter, amount }),
+                Slot::Mode { at_ns, tick, status } => (self.modes.as_ref()).map(|modes| Event::Mode {
+                    at_ns,
+                    tick,
+                    mode: status.mode,
+                    cause: modes.report(status).cause,
+                }),
                 Slot::Marks(_) => None,
             });
         }

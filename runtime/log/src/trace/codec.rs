@@ -4,6 +4,7 @@
 //! Whatever the bytes, decoded values are small enough to add without overflow.
 
 use tickwell_disk::varint::{put, take};
+use tickwell_tick::Mode;
 
 use super::event::{Counter, Event, Tick};
 
@@ -13,6 +14,7 @@ const COUNT: u8 = 3;
 const STORE_WRITE: u8 = 4;
 const STORE_FLUSH: u8 = 5;
 const COMMAND: u8 = 6;
+const MODE: u8 = 7;
 
 const HAS_EVIDENCE: u64 = 1;
 const THROTTLED: u64 = 2;
@@ -98,6 +100,11 @@ impl Encoder {
                 body.extend(name.bytes());
                 COMMAND
             }
+            Event::Mode { tick, mode, ref cause, .. } => {
+                fields(MODE, &[tick, mode as u64]);
+                body.extend(cause.bytes());
+                MODE
+            }
         };
         bytes.push(kind);
         put(bytes, body.len() as u64);
@@ -162,6 +169,12 @@ impl<'a> Decoder<'a> {
                 duration_ns: small(body)?,
                 name: String::from_utf8_lossy(body).into(),
             },
+            MODE => Event::Mode {
+                at_ns,
+                tick: take(body)?,
+                mode: *Mode::ALL.get(usize::try_from(take(body)?).ok()?)?,
+                cause: String::from_utf8_lossy(body).into(),
+            },
             _ => return None,
         })
     }
@@ -188,7 +201,7 @@ mod tests {
     use super::*;
 
     fn random_event(random: &mut fastrand::Rng) -> Event {
-        let (at_ns, kind) = (random.u64(..LATEST_NS), random.u8(..6));
+        let (at_ns, kind) = (random.u64(..LATEST_NS), random.u8(..7));
         let (number, sensor_ns, flags) = (random.u64(..), random.u64(..), random.u8(..));
         let mut ns = || random.u64(..LONGEST_NS) >> random.u32(..50);
         match kind {
@@ -197,6 +210,7 @@ mod tests {
             2 => Event::StoreWrite { at_ns, duration_ns: ns(), bytes: ns() },
             3 => Event::StoreFlush { at_ns, duration_ns: ns() },
             4 => Event::Command { at_ns, duration_ns: ns(), name: "rewind µ".into() },
+            5 => Event::Mode { at_ns, tick: number, mode: Mode::Stopped, cause: "guard `tilt`".into() },
             _ => Event::Tick(Tick {
                 number,
                 sensor_ns,

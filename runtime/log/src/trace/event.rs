@@ -1,6 +1,6 @@
 //! What a trace tells. Times are on the monotonic clock.
 
-use tickwell_tick::Fault;
+use tickwell_tick::{Fault, Mode};
 
 /// Something that happened during a run.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +32,13 @@ pub enum Event {
         duration_ns: u64,
         name: String,
     },
+    /// The app's mode from the tick of this number on.
+    Mode {
+        at_ns: u64,
+        tick: u64,
+        mode: Mode,
+        cause: String,
+    },
 }
 
 impl Event {
@@ -43,7 +50,8 @@ impl Event {
             | Self::Count { at_ns, .. }
             | Self::StoreWrite { at_ns, .. }
             | Self::StoreFlush { at_ns, .. }
-            | Self::Command { at_ns, .. } => at_ns,
+            | Self::Command { at_ns, .. }
+            | Self::Mode { at_ns, .. } => at_ns,
         }
     }
 }

@@ -136,7 +136,10 @@ impl Totals {
                 let count = &mut self.counts[*counter as usize];
                 *count = count.saturating_add(*amount);
             }
-            Event::StoreWrite { .. } | Event::StoreFlush { .. } | Event::Command { .. } => {}
+            Event::StoreWrite { .. }
+            | Event::StoreFlush { .. }
+            | Event::Command { .. }
+            | Event::Mode { .. } => {}
         }
     }
 

@@ -46,7 +46,7 @@ impl App {
 
     fn image(&self, tick: u64) -> Image {
         let values = (0..self.catalog.words()).map(|i| (tick * (i as u64 + 1) % 65_521) as f32).collect();
-        Image { tick, counters: Some(std::array::from_fn(|i| tick * i as u64)), values }
+        Image { tick, counters: Some(std::array::from_fn(|i| tick * i as u64)), latch: 0, values }
     }
 
     /// Whether `image` is what this app holds at that tick.

@@ -33,7 +33,13 @@ fn schema() -> Schema {
 
 fn checkpoint_at(tick: u64) -> Checkpoint {
     let x = (tick % 1000) as f32;
-    Checkpoint { tick, counters: [tick; 8], state: vec![x, -x, 0.0, 0.0, 2.0 * x, 1.0], extra: vec![x, 3.0] }
+    Checkpoint {
+        tick,
+        counters: [tick; 8],
+        latch: tick,
+        state: vec![x, -x, 0.0, 0.0, 2.0 * x, 1.0],
+        extra: vec![x, 3.0],
+    }
 }
 
 fn open_as(disk: &SimDisk, schema: &Schema, interval: Duration, patience: Duration) -> (Opened, Regions) {

@@ -26,6 +26,18 @@ pub struct Args {
 pub enum Command {
     /// Show how the run stands
     Status,
+    /// Start from rest, and ramp in
+    Arm,
+    /// Go to the safe values
+    Disarm,
+    /// Go to the safe values, and stay there until `clear`, across restarts too
+    Stop,
+    /// End a stop, which leaves the app disarmed
+    Clear,
+    /// Let nothing arm a disarmed app, until `release` or the end of its run
+    Hold,
+    /// End a hold
+    Release,
     /// Save the state now, and wait until it is durable
     Checkpoint,
     /// Undo some good ticks
@@ -72,6 +84,12 @@ impl From<Command> for Request {
     fn from(command: Command) -> Self {
         match command {
             Command::Status => Self::Status,
+            Command::Arm => Self::Arm,
+            Command::Disarm => Self::Disarm,
+            Command::Stop => Self::Stop,
+            Command::Clear => Self::Clear,
+            Command::Hold => Self::Hold,
+            Command::Release => Self::Release,
             Command::Checkpoint => Self::Checkpoint,
             Command::Rewind { ticks } => Self::Rewind { ticks },
             Command::Teach { label, stage, pin } => Self::Teach { label, stage, pin },
@@ -120,6 +138,12 @@ fn print(request: &Request, reply: &Reply) {
         (_, Reply::Changed(changed)) => out!("changed {}", changed.stages.join(", ")),
         (_, Reply::Deleted { deleted }) => out!("deleted {deleted}"),
         (Request::Rewind { ticks }, Reply::Done { tick }) => out!("rewound by {ticks} at tick {tick}"),
+        (Request::Arm, Reply::Done { tick }) => out!("armed at tick {tick}"),
+        (Request::Disarm, Reply::Done { tick }) => out!("disarmed at tick {tick}"),
+        (Request::Stop, Reply::Done { tick }) => out!("stopped at tick {tick}"),
+        (Request::Clear, Reply::Done { tick }) => out!("cleared at tick {tick}"),
+        (Request::Hold, Reply::Done { tick }) => out!("held at tick {tick}"),
+        (Request::Release, Reply::Done { tick }) => out!("released at tick {tick}"),
         (Request::Reset { .. }, Reply::Done { tick }) => out!("reset at tick {tick}"),
         (Request::SaveSnapshot { name }, Reply::Done { tick }) => out!("saved {name} at tick {tick}"),
         (Request::LoadSnapshot { name }, Reply::Done { tick }) => out!("loaded {name} at tick {tick}"),

@@ -74,7 +74,7 @@ fn verdict(found: &Replayed, record: &Path, lead: &str) -> Result {
 fn print(found: &Replayed) {
     let others = found.tasks.iter().map(|(name, task)| (format!("task {name}: "), task));
     let tasks: Vec<_> = [(String::new(), found)].into_iter().chain(others).collect();
-    for (lead, Replayed { ticks, first_tick, rejected_ticks, commands, results_read, .. }) in &tasks {
+    for (lead, Replayed { ticks, first_tick, rejected_ticks, commands, modes, results_read, .. }) in &tasks {
         out!(
             "{lead}replayed {ticks} ticks from tick {}, {rejected_ticks} rejected",
             first_tick.unwrap_or_default()
@@ -83,6 +83,9 @@ fn print(found: &Replayed) {
             out!("  they read the results of task {task} from its tick {} to {}", read.start(), read.end());
         }
         commands.iter().for_each(|command| out!("  before tick {}: {}", command.tick, command.command));
+        modes
+            .iter()
+            .for_each(|change| out!("  from tick {}: {} ({})", change.tick, change.mode, change.cause));
     }
     if tasks.iter().all(|(_, task)| task.first_difference.is_none()) {
         out!("every replayed output is the same, bit for bit");

@@ -55,6 +55,9 @@ pub struct Flags {
     /// End after this many ticks
     #[arg(long, value_name = "N")]
     pub ticks: Option<u64>,
+    /// Arm an app that has a life cycle, for its first tick
+    #[arg(long)]
+    arm: bool,
     /// Print the summary as one JSON object
     #[arg(long)]
     json: bool,
@@ -208,7 +211,13 @@ impl Flags {
 
         let fleet = self.fleet.prepare(&mut options)?;
         let Started { devices, mut runner, is_interrupted } = startup::start(&bundle, &options)?;
+        if self.arm {
+            runner.arm()?;
+        }
         let watcher = runner.handle();
+        if has_sensors || options.pace == Pace::Live {
+            crate::watch::modes(runner.handle());
+        }
         self.announce(&runner, total.is_none() && others.is_empty(), app);
         others.into_iter().for_each(|(task, rows)| runner.feed_task(task, rows));
         self.store.iter().for_each(|store| crate::watch::store(runner.handle(), store));
@@ -260,6 +269,9 @@ impl Flags {
         self.print(summary, sinks.inclination.and_then(|inclination| inclination.error()))?;
         if let (true, Err(error)) = (outcome.is_err() || is_all_rejected, &written) {
             note!("error: {error}");
+        }
+        if summary.mode.as_ref().is_some_and(|mode| mode.is_as_started()) && !self.input.is_empty() {
+            warning!("nothing armed the app, so its commands stayed at their safe values; give --arm");
         }
         let ticks = outcome?.ticks;
         if is_all_rejected {

@@ -100,6 +100,7 @@ enum Track {
     Drops,
     Store,
     Commands,
+    Modes,
 }
 
 fn number(name: &str, value: u64) -> Annotation {
@@ -242,6 +243,7 @@ impl<'a> Perfetto<'a> {
             (Track::Drops, "drops and rejections"),
             (Track::Store, "store"),
             (Track::Commands, "commands"),
+            (Track::Modes, "modes"),
         ];
         let child = |(track, name): (Track, &str)| TrackDescriptor {
             uuid: track as u64,
@@ -274,6 +276,10 @@ impl<'a> Perfetto<'a> {
             }
             Event::StoreFlush { at_ns, duration_ns } => {
                 self.slice(Track::Store, at_ns, duration_ns, "flush", Vec::new())
+            }
+            Event::Mode { at_ns, tick, mode, ref cause } => {
+                let notes = vec![number("tick", tick), text("cause", cause.clone())];
+                self.emit(Track::Modes, INSTANT, at_ns, mode.name(), notes);
             }
             Event::Command { at_ns, duration_ns, ref name } => {
                 // Two threads serve commands, and slices on one track may not overlap.

@@ -86,6 +86,7 @@ impl Args {
         options.cores = self.cores;
         let mut runner = Runner::new(bundle, &options)?;
         runner.fill_memories();
+        runner.assume_running();
         Ok(runner)
     }
 

@@ -236,6 +236,7 @@ impl Args {
         let Started { devices, mut runner, .. } =
             startup::start(&bundle, options).map_err(|failure| self.of_the_original(failure, scratch))?;
         runner.fill_memories();
+        runner.assume_running();
         others
             .into_iter()
             .filter_map(|(task, own)| Some((task, own?)))

@@ -9,6 +9,8 @@ use tickwell_plan::{Dtype, Frame, Isa, Sizes, Span};
 
 use crate::*;
 
+mod modes;
+
 type Sum = Machine<Vec<f32>, Vec<TensorRule<Vec<f32>>>>;
 const NAN: f32 = f32::NAN;
 const INITIAL: f32 = 10.0;
@@ -32,6 +34,7 @@ fn rules(policy: FaultPolicy, history: usize) -> Rules<Vec<TensorRule<Vec<f32>>>
         span: word(offset),
         range: limit.map(|limit| [vec![-limit], vec![limit]]),
         is_kept,
+        ramp: None,
     };
     Rules {
         sizes: Sizes { input: 3, output: 2, state: 2, scratch: 0 },
@@ -43,6 +46,7 @@ fn rules(policy: FaultPolicy, history: usize) -> Rules<Vec<TensorRule<Vec<f32>>>
         gap: None,
         dt: [TimeInput { span: word(1), unit_ns: 1.0 }].into(),
         first_dt_ns: 10,
+        modes: None,
     }
 }
 
