@@ -116,8 +116,9 @@ impl Modes {
             ModeCause::Timeout => "no good tick in time",
             ModeCause::Fault => "a fault",
             ModeCause::Task => "a task had no fresh result",
+            ModeCause::Actuator => "an actuator was lost or timed out",
             ModeCause::Crash => "an earlier run died while armed",
-            ModeCause::Damage => "the store was damaged",
+            ModeCause::Damage => "the store was damaged or lost",
             ModeCause::Earlier => "in an earlier run",
             ModeCause::Guard(guard) => &format!("guard `{}`", self.guard_name(guard)),
         };

@@ -10,7 +10,7 @@ use super::error::{Cause, StoreError};
 use super::format::{FIRST_BASE, Placement, VERSION, check_count};
 use super::labels::Label;
 use super::memory::Stored;
-use super::mount::{OnMismatch, Spec, mount, mount_as_found};
+use super::mount::{Mounted, OnMismatch, Spec, mount, mount_as_found};
 use super::pages::used_pages;
 use super::schema::{Catalog, Image};
 use super::snapshots::{SnapshotInfo, Snapshots, check_name};
@@ -213,6 +213,20 @@ pub fn copy(from: &Path, to: &Path) -> Result<bool, StoreError> {
         volume.commit(disk, initial, &newest.pages, &used_pages(&newest.pages))?;
         Ok(true)
     })
+}
+
+/// Gives the store on `to` the stop that the one on `from` holds, if it holds one. Nothing may be writing either.
+pub fn carry_stop(from: &mut DynDisk, to: &mut DynDisk) -> Result<(), StoreError> {
+    let mut carry = || {
+        let latch = edit::read(from)?.image.latch;
+        if latch != 0 {
+            let layout = Layout::current(to)?;
+            let Mounted { mut volume, image, pages, .. } = mount_as_found(to, &layout)?;
+            volume.commit(to, &Image { latch, ..image }, &pages, &[])?;
+        }
+        Ok(())
+    };
+    carry().map_err(|cause: Cause| cause.at(Path::new("the state")))
 }
 
 /// Makes a store vacant, so that any app starts afresh on it.

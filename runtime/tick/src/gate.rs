@@ -45,6 +45,9 @@ where
     /// gives none may also arm it before the first tick.
     pub fn request(&mut self, request: ModeRequest, now_ns: Option<u64>) -> Result<(), Refusal> {
         let rules = self.rules.modes.ok_or(Refusal::NoModes)?;
+        if self.feigns_running && request == ModeRequest::Release {
+            return Err(Refusal::Held);
+        }
         now_ns.into_iter().for_each(|now_ns| self.check_timeout(now_ns));
         self.life.request(&rules, request, now_ns.is_none())
     }
@@ -54,6 +57,7 @@ where
     #[inline]
     pub fn check_timeout(&mut self, now_ns: u64) {
         if self.rules.modes.is_some() && self.has_timed_out(now_ns) {
+            self.life.lapse(Mode::Disarmed, ModeCause::Timeout);
             self.interrupt(self.motion());
         }
     }
@@ -85,16 +89,22 @@ where
         }
     }
 
-    /// Has the app run from the next tick on, whatever its guards say. This is for timing and comparing its
-    /// ticks on made-up samples, and never for driving anything.
+    /// Has the app run from the next tick on, whatever its guards say. This is for comparing its
+    /// outputs on made-up samples, and never for driving anything.
     pub fn assume_running(&mut self) {
         if let Some(rules) = &mut self.rules.modes {
-            let (ModeRules { input, checks, timeout_ns, .. }, wait_ns) = (*rules, u64::MAX);
-            *rules =
-                ModeRules { input, checks, timeout_ns, wait_ns, is_automatic: true, ..ModeRules::default() };
+            let ModeRules { input, checks, timeout_ns, .. } = *rules;
+            *rules = ModeRules { input, checks, timeout_ns, is_automatic: true, ..ModeRules::default() };
             self.resume_latch(0, false);
             _ = self.request(ModeRequest::Arm, None);
         }
+    }
+
+    /// Has the plan do the work of a running app, which stays held at its safe values for good. This is for timing it.
+    pub fn feign_running(&mut self) {
+        self.start_again();
+        self.feigns_running = true;
+        _ = self.request(ModeRequest::Hold, None);
     }
 
     /// The whole state of the life cycle, for a flight record.
@@ -124,6 +134,7 @@ where
     /// Gives the plan the mode of the tick at `time_ns`.
     pub(crate) fn set_mode_input(&mut self, rules: &ModeRules, time_ns: u64) {
         let (mode, ramp_ns) = self.life.ahead(rules, self.step_ns(time_ns));
+        let mode = if self.feigns_running { Mode::Running } else { mode };
         self.memory[rules.input..][..2]
             .copy_from_slice(&[f32::from(mode as u8), share_in(rules, mode, ramp_ns)]);
     }
@@ -133,7 +144,8 @@ where
         let found = &self.memory[self.output_buffer(self.good ^ 1)][rules.checks..];
         let guards = found[3..][..rules.guards.into()].iter();
         let failing = guards.rfold(0, |failing, &passes| failing << 1 | u32::from(passes != 1.0));
-        Checks { pressed: [found[0] == 1.0, found[1] == 1.0], has_results: found[2] == 1.0, failing }
+        let has_results = found[2] == 1.0 || rules.wait_ns == 0;
+        Checks { pressed: [found[0] == 1.0, found[1] == 1.0], has_results, failing }
     }
 
     /// The end of a tick that has been committed or rejected. It has `checks` if its plan ran.

@@ -193,8 +193,8 @@ impl Life {
         let Some(Checks { pressed, .. }) = checks else { return self.released = [false; 2] };
         let [arms, clears] = [0, 1].map(|signal| pressed[signal] && self.released[signal]);
         self.released = pressed.map(|is_pressed| !is_pressed);
-        let may_arm_itself =
-            matches!(self.cause, ModeCause::Start | ModeCause::Timeout | ModeCause::Fault | ModeCause::Task);
+        use ModeCause::{Actuator, Fault, Start, Task, Timeout};
+        let may_arm_itself = matches!(self.cause, Start | Timeout | Fault | Task | Actuator);
         if arms || (rules.is_automatic && may_arm_itself) {
             _ = self.arm(rules, if arms { ModeCause::Signal } else { ModeCause::Automatic }, false);
         }

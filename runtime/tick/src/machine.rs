@@ -104,6 +104,8 @@ pub struct Machine<M, B> {
     pub(crate) motion: Motion,
     rests: u64,
     pub(crate) life: Life,
+    /// Whether the plan is told that the app runs, whatever its mode.
+    pub(crate) feigns_running: bool,
     pub(crate) sensors: heapless::Vec<Sensor, MOST_SENSORS>,
 }
 
@@ -145,6 +147,7 @@ where
             motion: Motion::AtRest,
             rests: 0,
             life: Life::default(),
+            feigns_running: false,
             sensors: heapless::Vec::new(),
         };
         machine.reset();
@@ -193,7 +196,7 @@ where
     pub fn interrupt(&mut self, motion: u64) {
         if motion == self.rests && self.motion != Motion::AtRest {
             self.motion = Motion::Interrupted;
-            self.life.lapse(Mode::Disarmed, ModeCause::Timeout);
+            self.life.lapse(Mode::Disarmed, ModeCause::Actuator);
         }
     }
 

@@ -101,7 +101,7 @@ pub enum ModeCause {
     Signal,
     /// The app arms itself.
     Automatic,
-    /// There was no good tick in time, or an actuator was lost.
+    /// There was no good tick in time.
     Timeout,
     /// The policy for faults, gaps or stale samples.
     Fault,
@@ -113,14 +113,16 @@ pub enum ModeCause {
     Damage,
     /// A stop from an earlier run, whose reason is no longer known.
     Earlier,
+    /// An actuator was lost, or went to its safe value by itself.
+    Actuator,
     /// The guard of this number.
     Guard(u8),
 }
 
 impl ModeCause {
-    const PLAIN: [Self; 10] = {
+    const PLAIN: [Self; 11] = {
         use ModeCause::*;
-        [Start, Request, Signal, Automatic, Timeout, Fault, Task, Crash, Damage, Earlier]
+        [Start, Request, Signal, Automatic, Timeout, Fault, Task, Crash, Damage, Earlier, Actuator]
     };
     const FIRST_GUARD: u8 = 128;
 
@@ -188,7 +190,7 @@ pub struct ModeRules {
     pub ramp_out_ns: u64,
     /// How much of the samples' time without a good tick disarms it.
     pub timeout_ns: u64,
-    /// How long the ramp in waits for the first results of those tasks.
+    /// How long the ramp in waits for the first results of those tasks, or 0 if it needs none.
     pub wait_ns: u64,
     /// Whether it arms itself at the start, and after a timeout, a fault or a task's silence.
     pub is_automatic: bool,

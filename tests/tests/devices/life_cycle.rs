@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tickwell_runtime::{Bundle, Mode, OnMismatch, Stepper};
-use tickwell_tests::Sandbox;
+use tickwell_tests::{Sandbox, onnx};
 
 /// A joint. Its planner is a slower task, which wants it at `goal`, and works out `far` only while the app runs.
 const JOINT: &str = "
@@ -111,6 +111,23 @@ fn a_stepper_a_recording_and_its_replay_go_through_the_same_modes() {
 }
 
 #[test]
+fn the_mode_chooses_between_two_policies() {
+    let sandbox = Sandbox::new();
+    sandbox.write("sum.onnx", onnx::accumulator(1).bytes());
+    let policy = |name, mode| {
+        format!(
+            "model.{name} = {{ file = 'sum.onnx', state = {{ h_in = 'h_out' }}, when = 'mode.{mode}' }}\n"
+        )
+    };
+    let app = "tick = { rate_hz = 100 }\nmode = { ramp_in = '30ms' }\noutput.y = { safe = 0, ramp_in = false }\n\
+               stage.y = 'where(mode.running, 10 * walk.y, stand.y)'\n";
+    sandbox.write("app.toml", policy("stand", "ramping_in") + &policy("walk", "running") + app);
+    sandbox.write("in.csv", "x\n1\n1\n1\n1\n1\n");
+    sandbox.run("run app.toml --input in.csv --arm --output y.npz").ok();
+    assert_eq!(sandbox.load("y.npz", "y").values(), [1.0, 2.0, 3.0, 10.0, 20.0]);
+}
+
+#[test]
 fn a_nan_in_a_guard_trips_it() {
     let (_sandbox, bundle) = compiled(JOINT);
     let mut stepper = Stepper::new(&bundle).unwrap();
@@ -160,7 +177,7 @@ fn a_stop_outlasts_whatever_becomes_of_the_state() {
     let is_stop = |block: &&mut [u8]| block.starts_with(b"TWRECORD") && block[56] != 0;
     bytes.chunks_mut(4096).filter(is_stop).for_each(|block| block[56] = 0);
     sandbox.write("s", bytes);
-    assert_eq!(why(&open(&bundle, OnMismatch::Refuse).unwrap()), "stopped (the store was damaged)");
+    assert_eq!(why(&open(&bundle, OnMismatch::Refuse).unwrap()), "stopped (the store was damaged or lost)");
 }
 
 #[test]

@@ -113,6 +113,22 @@ fn a_run_that_is_killed_goes_safe_and_comes_back_stopped() {
 }
 
 #[test]
+fn arming_is_saved_at_once_and_a_lost_actuator_disarms() {
+    let Rig { sandbox, motor } = Rig::new(APP);
+    let (_live, mut dial) = (Live::start(&sandbox, "--store s"), Wire::pipe(&sandbox, "in", true));
+    feed(&sandbox, &mut dial, 1);
+    sandbox.run("ctl --store s arm").ok();
+    eventually(|| (status(&sandbox)["store"]["durable_tick"] == 1).then_some(()));
+    sandbox.write("died", sandbox.read("s"));
+    sandbox.run("run app.toml --store died --arm").refused(&["died while armed"]);
+    drop(motor);
+    eventually(|| {
+        dial.send("8\n");
+        (status(&sandbox)["mode"]["cause"] == "an actuator was lost or timed out").then_some(())
+    });
+}
+
+#[test]
 fn a_silent_sensor_disarms_between_ticks() {
     let Rig { sandbox, mut motor } = Rig::new(&APP.replace("timeout = '600s'", "timeout = '500ms'"));
     let (live, mut dial) = (Live::start(&sandbox, "--store s"), Wire::pipe(&sandbox, "in", true));
@@ -121,7 +137,7 @@ fn a_silent_sensor_disarms_between_ticks() {
         sandbox.run("ctl --store s arm");
         motor.values().contains(&8.0).then_some(())
     });
-    eventually(|| (status(&sandbox)["mode"]["cause"] == "no good tick in time").then_some(()));
+    eventually(|| (status(&sandbox)["mode"]["mode"] == "disarmed").then_some(()));
     motor.reaches(&[0.0]);
     let (ticks, seen) = (status(&sandbox)["ticks"].as_u64().unwrap(), motor.values().len());
     eventually(|| (dial.send("8\n"), status(&sandbox)["ticks"].as_u64()).1.filter(|&now| now > ticks + 3));

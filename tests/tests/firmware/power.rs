@@ -3,6 +3,7 @@
 use tickwell_disk::sim::SimDisk;
 use tickwell_disk::{BLOCK, Disk};
 use tickwell_firmware::update::{Area, Package, Phase, Slots};
+use tickwell_runtime::{Mode, OnMismatch, Stepper};
 
 const BYTES: usize = 128 << 10;
 const STATE: usize = 3;
@@ -86,4 +87,32 @@ fn an_app_and_its_state_go_together_whenever_the_power_fails_and_every_flush_is_
     {
         assert!(first_bad_cut(&packages, ending, Some(deaf)).is_some(), "part {deaf} needs no flush");
     }
+}
+
+#[test]
+fn a_rollback_takes_back_the_state_and_not_a_stop() {
+    let sandbox = tickwell_tests::Sandbox::new();
+    sandbox.write(
+        "app.toml",
+        "tick.rate_hz = 100\nmode = {}\ninput.x.shape = [1]\nstage.y = 'x'\noutput.y.safe = 0",
+    );
+    sandbox.run("image keygen key").ok();
+    sandbox.run("image sign app.toml --key key -o app.update").ok();
+    let package = Package::verify(sandbox.read("app.update"), None).unwrap();
+    let areas = ["0", "1", "2", "3", "4"].map(|name| Area::open(&sandbox.path(name), true).unwrap());
+    let mut slots = Slots::open(areas, package.signer()).unwrap();
+    slots.install(&package).unwrap();
+    let bundle = package.bundle().unwrap();
+    let start =
+        || Stepper::with_store(&bundle, sandbox.path(&STATE.to_string()), OnMismatch::Refuse).unwrap();
+    drop(start());
+    slots.stage(package.as_bytes().into()).unwrap();
+    slots.begin_trial().unwrap();
+    let mut trial = start();
+    trial.step(std::time::Duration::ZERO, &bundle.input_row()).unwrap();
+    trial.stop().unwrap();
+    drop(trial);
+    slots.roll_back("bad").unwrap();
+    let old = start();
+    assert_eq!((old.tick(), old.mode()), (0, Some(Mode::Stopped)));
 }

@@ -127,7 +127,7 @@ fn run(job: &Job) -> io::Result<()> {
 /// Makes the runner, doing without what an app can do without, and says where its state came from.
 fn start(bundle: &Bundle, options: &mut Options, task: Task) -> io::Result<Runner> {
     let (mut why_cold, mut may_erase) = ("no state was stored for this model", true);
-    let runner = loop {
+    let mut runner = loop {
         let error = match Runner::new(bundle, options) {
             Ok(runner) => break runner,
             Err(error) => error,
@@ -152,6 +152,9 @@ fn start(bundle: &Bundle, options: &mut Options, task: Task) -> io::Result<Runne
             _ => return Err(refusal(error)),
         }
     };
+    if !may_erase || (options.store.is_none() && task != Task::Replay) {
+        runner.assume_stop_lost();
+    }
     runner.warnings().iter().for_each(|warning| note!("warning: {warning}"));
     match (&options.store, runner.resumed()) {
         (_, true) => note!("resumed at tick {}", runner.first_tick()),

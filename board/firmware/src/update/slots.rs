@@ -9,7 +9,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use tickwell_disk::BLOCK;
-use tickwell_store::offline::{Survey, survey};
+use tickwell_store::offline::{Survey, carry_stop, survey};
 
 use super::area::Area;
 use super::choice::{Choice, Phase, Record};
@@ -178,6 +178,11 @@ impl Slots {
     /// Drops the update, and puts back the state if it was on trial. Nothing may be writing the state then.
     pub fn roll_back(&mut self, why: &str) -> io::Result<()> {
         if self.phase() == Phase::Trial {
+            // A stop is not taken back with the state. A store that cannot be read has none to give.
+            let old = self.package(self.active()).and_then(|package| package.bundle());
+            if old.is_ok_and(|bundle| bundle.app().modes.is_some()) {
+                let _ = carry_stop(&mut **self.state.disk(), &mut **self.undo.disk());
+            }
             self.state.copy(&self.undo).map_err(about("cannot put back the state"))?;
         }
         // So that it is never fallen back to. A slot that cannot be written must not prolong the trial.

@@ -189,10 +189,16 @@ impl Runner {
         self.tasks[0].ticker.engine.request(ModeRequest::Arm)
     }
 
-    /// Has such an app run from its first tick, whatever its guards and its store say. This is for timing it on made-up
-    /// samples, with no store or a copy of one, and never for driving anything.
+    /// Has such an app do the work of a running one, while nothing can arm it, so that it can be timed. Use no store
+    /// or a copy of one.
     pub fn assume_running(&mut self) {
-        self.tasks[0].ticker.engine.machine.assume_running();
+        self.tasks[0].ticker.engine.machine.feign_running();
+    }
+
+    /// Starts such an app as if its store were damaged. This is for a run that has had to do without its store, or
+    /// to erase it, and so may have lost a stop.
+    pub fn assume_stop_lost(&mut self) {
+        self.tasks[0].ticker.engine.machine.resume_latch(0, true);
     }
 
     /// A handle that watches and stops the run.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 
-use tickwell_tick::{Reaction, Watchdog};
+use tickwell_tick::{Command, Mode, Reaction, Watchdog};
 
 use super::pumps::{Output, output_nap_ns};
 use crate::handle::Signals;
@@ -73,9 +73,15 @@ impl Outlet {
         self.outputs.pass(judge).is_some()
     }
 
-    /// Drops the oldest output that waits, if any does, while there is no device to send it to.
+    /// Drops the oldest output that waits, if any does, while there is no device to send it to. An app with a life
+    /// cycle is disarmed then, so that its other actuators do not go on without this one.
     pub fn discard(&mut self) -> bool {
-        self.outputs.pass(|_| {}).is_some()
+        let disarm = |output: &mut Output| {
+            if output.step.mode.is_some_and(Mode::is_armed) && output.command != Command::Rest {
+                self.signals.interrupted_motion.fetch_max(output.motion, Relaxed);
+            }
+        };
+        self.outputs.pass(disarm).is_some()
     }
 
     /// When the safe value is due, if commands drive the actuator.

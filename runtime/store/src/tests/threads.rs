@@ -138,7 +138,10 @@ fn state_is_found_by_name_when_the_plan_moves_it() {
     assert_eq!(open_as(&disk, &moved, NEVER, AGES).0.checkpoint.state[..4], [2.0, 1.0, 1.0, -1.0]);
     let other_loop = Schema { extra: vec![port("history", 0)], ..schema() };
     let checkpoint = open_as(&disk, &other_loop, NEVER, AGES).0.checkpoint;
-    assert_eq!(checkpoint, Checkpoint { tick: 1, state: checkpoint_at(1).state, ..checkpoint_at(0) });
+    assert_eq!(
+        checkpoint,
+        Checkpoint { tick: 1, latch: 1, state: checkpoint_at(1).state, ..checkpoint_at(0) }
+    );
 }
 
 #[test]

@@ -244,6 +244,15 @@ fn an_automatic_app_arms_again_after_a_timeout_but_not_after_a_decision() {
 }
 
 #[test]
+fn an_app_that_is_only_timed_does_its_work_and_never_moves() {
+    let mut robot = Robot::new(ModeRules { is_automatic: true, ..MODES }, Action::Hold);
+    robot.machine.feign_running();
+    assert_eq!([0.0, 1.0, 1.0].map(|arm| robot.set(ARM, arm).tick()), [Command::Rest; 3]);
+    assert_eq!((&robot.machine.input()[MODE..], robot.machine.output()[0]), (&[2.0, 1.0][..], 2.0));
+    assert_eq!([robot.ask(Release), robot.ask(Arm)], [Err(Refusal::Held); 2]);
+}
+
+#[test]
 fn a_stop_and_whatever_may_have_hidden_one_outlast_a_restart() {
     let resumed = |modes, latch, is_damaged| {
         let mut robot = Robot::new(modes, Action::Hold);

@@ -128,5 +128,13 @@ pub fn describe(app: &App) -> Vec<String> {
         let (from, timeout) = (actuator.from.join(", "), duration_text(actuator.watchdog_ns(app)));
         format!("actuator  {name}: {device}; takes {from}{element}; safe at {safe} after {timeout}")
     });
-    sensors.chain(actuators).collect()
+    let modes = app.modes.iter().map(|modes| {
+        let arming = if modes.is_automatic { "arms itself" } else { "waits to be armed" };
+        let (ramp, timeout) = (duration_text(modes.ramp_in_ns), duration_text(modes.rules(app).timeout_ns));
+        let guards: String = modes.guards.iter().map(|guard| format!("; guard {}", guard.name)).collect();
+        format!(
+            "modes     {arming}; ramps in over {ramp}; disarms after {timeout} without a good tick{guards}"
+        )
+    });
+    sensors.chain(actuators).chain(modes).collect()
 }
