@@ -197,6 +197,8 @@ impl Trace<'_> {
         for (at, need) in needs.iter().enumerate() {
             let output = match *need {
                 Need::Free => continue,
+                // The life cycle keeps the outputs safe itself, and ramps them in.
+                Need::Unclear(_) if matches!(self.wiring.whens[&step], Source::Mode(_)) => continue,
                 Need::Value(value, _) if port.span().set(region, at, value.into()).is_ok() => continue,
                 Need::Value(_, output) | Need::Unclear(output) => &self.outputs[output].0.port.name,
             };
