@@ -14,6 +14,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from cameras import check_cameras
+from can_bus import check_can
 from guest import Guest, answer, check, overwrite, tickwell
 from power import TOLERANCE, check_power_cuts
 
@@ -201,6 +202,7 @@ CHECKS: dict[str, Callable[[], str]] = {
     "aarch64": lambda: boot_twice("qemu-aarch64", "neon"),
     "broad": broad,
     "camera": check_cameras,
+    "can": check_can,
     "faults": faults,
     "updates": updates,
     "power": lambda: check_power_cuts(build(), is_short=False),

@@ -64,6 +64,9 @@ class Guide(unittest.TestCase):
         self.follow("own-model.md")
         self.assertEqual((self.folder / "out.csv").read_text().splitlines()[0], "t,moving")
 
+    def test_ros_can_zenoh(self):
+        self.follow("ros-can-zenoh.md")
+
     def test_cameras(self):
         self.follow("cameras.md")
 

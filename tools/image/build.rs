@@ -11,9 +11,9 @@ fn collect(path: PathBuf, files: &mut Vec<PathBuf>) -> io::Result<()> {
     if path.is_dir() {
         return fs::read_dir(path)?.try_for_each(|entry| collect(entry?.path(), files));
     }
-    let is_source = path
-        .extension()
-        .is_some_and(|extension| ["rs", "toml", "lock", "json", "txt"].iter().any(|&e| extension == e));
+    let is_source = path.extension().is_some_and(|extension| {
+        ["rs", "toml", "lock", "json", "txt", "msg"].iter().any(|&e| extension == e)
+    });
     files.extend(is_source.then_some(path));
     Ok(())
 }

@@ -91,6 +91,11 @@ pub(crate) trait Target: Send {
     /// As [`ActuatorDriver::safe_write`].
     fn safe_write(&self, safe: &[f32]) -> io::Result<Option<SafeWrite>>;
 
+    /// Whether commands reach anything. While they do not, it is held at its safe value.
+    fn is_heard(&mut self) -> bool {
+        true
+    }
+
     /// Whether it can be given an output that a newer one waits behind, without making that one late.
     fn takes_backlog(&self) -> bool {
         false

@@ -4,7 +4,9 @@
 //! see [`SensorDriver`], [`ActuatorDriver`] and `examples/own_driver.rs`.
 
 mod actuators;
+pub mod bridge;
 pub mod cell;
+pub mod columns;
 mod devices;
 mod driver;
 mod guardian;
@@ -13,12 +15,16 @@ pub mod pcm;
 pub mod pixels;
 pub mod plausibility;
 mod report;
+pub mod ros;
 mod sensors;
 mod simulated;
 
 pub use devices::{Devices, Opened, open};
 pub use driver::{ActuatorDriver, SensorDriver};
 pub use guardian::SafeWrite;
-pub use kinds::{Inlet, camera_pictures, check, configure_port, describe, reads_stdin};
+pub use kinds::{
+    Inlet, Subscription, camera_pictures, check, configure_port, describe, needs_network, reads_stdin,
+    subscriptions,
+};
 pub use report::{Level, report_to};
 pub use simulated::{BindError, SimulatedImu};

@@ -27,6 +27,15 @@ pub(super) fn initial_role(state: &str) -> String {
     format!("initial/{state}")
 }
 
+pub(super) fn device_role(place: &str) -> String {
+    format!("device/{place}")
+}
+
+/// A file that a device's flag names.
+pub(crate) fn read_definition(path: &Path) -> io::Result<Blob> {
+    read_regular(path, FILE_BYTES)
+}
+
 #[derive(Default)]
 pub(super) struct Files {
     /// The contents by role.

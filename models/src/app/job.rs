@@ -195,7 +195,10 @@ impl<'a> Job<'a> {
         let handed = tasks.connect(&mut app)?;
         app.tick.period_ns = app.tick.period_ns.or(audio::period_ns(manifest, &app.task(0))?);
         app.modes = tasks.modes(&app)?;
-        manifest.devices.attach(&mut app, self.options.check_devices)?;
+        let mut read = |place: &str, file: &str| {
+            self.files.read(&files::device_role(place), &self.files.beside_manifest(file))
+        };
+        manifest.devices.attach(&mut app, self.options.check_devices, &mut read)?;
         let words = state.last().map_or(0, |last| last.words().end);
         let mut initial_state = initial::region(manifest, &app.state, words, &mut self.files)?;
         ramp::start(wiring, &signals, &app, handed, &mut initial_state, &mut self.notes)?;

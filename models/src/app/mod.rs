@@ -25,5 +25,6 @@ mod wiring;
 
 pub use built::Built;
 pub use draft::draft;
+pub(crate) use files::read_definition;
 pub use options::{Measured, Options, Ranges, Recorded};
 pub use target::{FIRST_DEMO_ID, Source, is_demo, load, stated_pictures, with_pictures};

@@ -177,11 +177,12 @@ impl Target {
         let mut options = self.options()?;
         options.ranges = recording.map(|_| Ranges::Measure);
         let mut built = load(self.source(), &options, recorded);
-        if let (Ok(Built { bundle, .. }), Some(recording)) = (&built, recording)
-            && let Some(ranges) = calibration::measure(bundle, recording)?
-        {
-            options.ranges = Some(Ranges::Measured(ranges));
-            built = load(self.source(), &options, recorded);
+        if let (Ok(Built { bundle, .. }), Some(recording)) = (&built, recording) {
+            recording.follow_sensors(bundle.app());
+            if let Some(ranges) = calibration::measure(bundle, recording)? {
+                options.ranges = Some(Ranges::Measured(ranges));
+                built = load(self.source(), &options, recorded);
+            }
         }
         Ok(built.map(|Built { bundle, notes, files }| {
             notes.iter().for_each(|text| note!("note: {text}"));

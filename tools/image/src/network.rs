@@ -222,10 +222,7 @@ impl Networking {
             let settings = serde_json::to_vec_pretty(&NetSettings { wired, fleet }).map_err(Error::new)?;
             extras.push(private(NET_SETTINGS_FILE, settings));
         }
-        if has_settings
-            || self.net.is_some()
-            || has_device(package.bundle()?.app(), &["ros2", "zenoh", "can"])
-        {
+        if has_settings || self.net.is_some() || tickwell_board::needs_network(package.bundle()?.app()) {
             if has_own_firmware && self.net.is_none() {
                 return Err(Error::new(
                     "nothing would speak to the network; with --firmware, give --net FILE too",

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use tickwell_board::Subscription;
 use tickwell_bundle::text::quoted;
 use tickwell_bundle::units::{self, Dimension, Unit};
 use tickwell_bundle::{App, Input};
@@ -110,6 +111,22 @@ impl ReadFlags {
             }
         }
         Ok(())
+    }
+
+    /// The same for a bag, with what the app's `ros2` sensors say of each input that no flag speaks of.
+    pub(crate) fn with_sensors(&self, app: &App) -> Self {
+        let mut flags = self.clone();
+        for Subscription { input, topic, fields, unit } in tickwell_board::subscriptions(app) {
+            let is_chosen = |topic: &Topic| topic.input.as_ref().is_none_or(|other| *other == input);
+            if self.topic.iter().any(is_chosen) {
+                continue;
+            }
+            flags.unit.extend(
+                unit.filter(|_| self.unit.iter().all(|it| it.0 != input)).map(|it| (input.clone(), it)),
+            );
+            flags.topic.push(Topic { input: Some(input), name: topic, fields });
+        }
+        flags
     }
 
     pub(crate) fn topic_of(&self, input: &Input) -> Option<&Topic> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use tickwell_bundle::picture::Picture;
@@ -70,6 +70,8 @@ pub struct Recording {
     content: Content,
     footage: Vec<Footage>,
     flags: ReadFlags,
+    /// `flags`, with what the sensors of a manifest add to them.
+    followed: OnceLock<ReadFlags>,
     report: Report,
     /// How it is read is said once for each app or task, however often it is.
     announced: Mutex<BTreeSet<String>>,
@@ -121,6 +123,7 @@ impl Recording {
             content,
             footage,
             flags,
+            followed: OnceLock::new(),
             report,
             announced: Mutex::default(),
             arrival: Arrival::default(),
@@ -147,10 +150,19 @@ impl Recording {
             content,
             footage,
             flags,
+            followed: OnceLock::new(),
             report,
             announced: Mutex::default(),
             arrival,
         })
+    }
+
+    /// If it is a bag, has it feed each input as the `ros2` sensors of `app` would, unless a flag says otherwise.
+    pub fn follow_sensors(&self, app: &App) {
+        if matches!(&self.content, Content::Series(sources, _) if sources.iter().any(|it| it.kind.is_some()))
+        {
+            self.followed.get_or_init(|| self.flags.with_sensors(app));
+        }
     }
 
     /// What messages call it.
@@ -196,8 +208,9 @@ impl Recording {
     }
 
     fn read(&self, app: &App, remarks: &mut Vec<Remark>) -> io::Result<Rows> {
-        let (flags, takes_pictures) = (&self.flags, app.pictures().next().is_some());
-        flags.check(app)?;
+        self.flags.check(app)?;
+        let (flags, takes_pictures) =
+            (self.followed.get().unwrap_or(&self.flags), app.pictures().next().is_some());
         match (&self.content, &self.footage[..]) {
             (_, [_, ..]) if takes_pictures => {
                 flags.allow("pictures", SOURCE_FLAGS)?;

@@ -132,7 +132,15 @@ impl Guarded {
 
     /// Passes on the oldest output that waits, and says whether one did.
     fn pass_on(&mut self, outlet: &mut Outlet) -> bool {
-        let Some(device) = &self.device else { return outlet.discard() };
+        let Some(device) = &mut self.device else { return outlet.discard() };
+        if !device.target.is_heard() {
+            // Whoever listens next must not be met by a command from the middle of a motion.
+            if outlet.deadline().is_some() {
+                self.repeat_at = Instant::now();
+            }
+            outlet.rest();
+            return outlet.discard();
+        }
         let mut result = Ok(true);
         let had_output =
             outlet.take(device.target.takes_backlog(), |delivery| result = self.deliver(delivery));

@@ -32,7 +32,8 @@ pub struct Inlet {
 }
 
 impl Inlet {
-    pub(super) fn new(source: impl Into<OwnedFd>) -> io::Result<Self> {
+    /// `source` must not block.
+    pub fn new(source: impl Into<OwnedFd>) -> io::Result<Self> {
         let (source, now) = (source.into(), Instant::now());
         let kind = FileType::from_raw_mode(rustix::fs::fstat(&source)?.st_mode);
         let mut state = [PollFd::new(&source, PollFlags::IN)];

@@ -11,6 +11,7 @@ mod inlet;
 mod keys;
 mod kind;
 mod lsm6dso;
+mod network;
 mod node;
 mod own;
 mod pwm;
@@ -26,13 +27,17 @@ pub use self::inlet::Inlet;
 use self::keys::Keys;
 use self::kind::Kind;
 pub(crate) use self::kind::{ActuatorSetup, SensorSetup, Transport};
+pub use self::network::{Subscription, needs_network, subscriptions};
 pub use self::stream::configure_port;
 
-const KINDS: [Kind; 11] = [
+const KINDS: [Kind; 14] = [
     stream::SERIAL,
     stream::PIPE,
     stream::UDP,
     stream::STDIN,
+    network::ROS2,
+    network::ZENOH,
+    network::CAN,
     lsm6dso::KIND,
     iio::KIND,
     camera::KIND,
@@ -93,7 +98,8 @@ pub fn check(app: &App) -> Result<(), Misfit> {
     }
     Devices::check(app)?;
     (0..app.devices.sensors.len()).try_for_each(|index| sensor(app, index).map(drop))?;
-    (0..app.devices.actuators.len()).try_for_each(|index| actuator(app, index).map(drop))
+    (0..app.devices.actuators.len()).try_for_each(|index| actuator(app, index).map(drop))?;
+    network::check(app)
 }
 
 /// One of an app's devices in a few words, such as `text from /dev/ttyUSB0 at 115200 baud`.

@@ -7,13 +7,14 @@ use tickwell_bundle::devices::{Check, Place, TIMER};
 use tickwell_bundle::{App, Task};
 use toml::{Table, Value};
 
+use super::files;
 use super::tables::{self, ActuatorTable};
 use crate::problem::Problem;
 
 /// A flag's value in TOML. A kind's own keys stay text, which the kind reads.
 fn value(key: &str, text: &str) -> Value {
     match key {
-        "feeds" | "units" | "from" => text.split('+').collect::<Vec<_>>().into(),
+        "feeds" | "units" | "from" | "dbc" | "msg" => text.split('+').collect::<Vec<_>>().into(),
         "rate_hz" => text.parse::<f64>().map_or(text.into(), Value::from),
         "element" => text.parse::<i64>().map_or(text.into(), Value::from),
         _ => text.into(),
@@ -36,6 +37,9 @@ fn table(flag: &str) -> Result<Table, String> {
             set("host", &address.ip().to_string()).and(set("port", &address.port().to_string()))?
         }
         ("udp", Err(_)) => set("port", target)?,
+        ("ros2", _) => set("topic", target)?,
+        ("zenoh", _) => set("key", target)?,
+        ("can", _) => set("interface", target)?,
         _ => set("path", target)?,
     }
     for part in parts {
@@ -83,7 +87,8 @@ pub fn attach_flags(
         let given = read::<ActuatorTable>("actuator", actuators)?;
         app.devices.actuators = given.iter().map(|(name, table)| table.actuator(name, app)).collect();
     }
-    check(app).map_err(|misfit| {
+    let embedded = files::embed(app, &mut |_, file| crate::app::read_definition(file.as_ref()));
+    embedded.and_then(|()| check(app)).map_err(|misfit| {
         let flag = match misfit.place {
             Place::Sensor(index) => sensors.get(index).map(|flag| format!("--sensor {flag}: ")),
             Place::Actuator(index) => actuators.get(index).map(|flag| format!("--actuator {flag}: ")),

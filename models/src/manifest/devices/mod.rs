@@ -2,6 +2,7 @@
 //!
 //! They are read before the model is, so defaults that depend on the app's ports are filled in later.
 
+mod files;
 mod flags;
 mod tables;
 
@@ -42,14 +43,15 @@ impl DeviceTables {
     }
 
     /// Gives `app` these devices, with their defaults, and checks that they fit it.
-    pub fn attach(&self, app: &mut App, check: Option<Check>) -> Result<(), Problem> {
+    pub fn attach(&self, app: &mut App, check: Option<Check>, read: files::Read<'_>) -> Result<(), Problem> {
         app.devices = Devices {
             clock: self.clock.clock(),
             sensors: tables::sensors(in_file_order(&self.sensor), app),
             actuators: in_file_order(&self.actuator).map(|(name, table)| table.actuator(name, app)).collect(),
         };
         app.devices.clock.by = app.devices.clock.by.take().or(tables::audio_clock(app));
-        check.unwrap_or(Devices::check)(app)
+        files::embed(app, read)
+            .and_then(|()| check.unwrap_or(Devices::check)(app))
             .map_err(|misfit| Problem { span: self.span(app, &misfit), ..Problem::new(misfit.message) })
     }
 

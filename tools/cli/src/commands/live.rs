@@ -18,10 +18,10 @@ const SHOWN: usize = 8;
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct DeviceFlags {
-    /// A sensor, in place of the app's: serial:/dev/ttyUSB0, udp:9000, pipe:PATH, stdin, camera:/dev/video0, iio:PATH or lsm6dso:/dev/i2c-1
+    /// A sensor, in place of the app's: serial:/dev/ttyUSB0, udp:9000, pipe:PATH, stdin, camera:/dev/video0, iio:PATH, lsm6dso:/dev/i2c-1, ros2:/TOPIC, zenoh:KEY or can:can0
     #[arg(long = "sensor", value_name = "KIND:WHERE[,KEY=VALUE]", help_heading = "Devices")]
     sensors: Vec<String>,
-    /// An actuator, in place of the app's: serial:PATH, udp:9001, pipe:PATH, pwm:PATH or gpio:PATH
+    /// An actuator, in place of the app's: serial:PATH, udp:9001, pipe:PATH, pwm:PATH, gpio:PATH, ros2:/TOPIC, zenoh:KEY or can:can0
     #[arg(long = "actuator", value_name = "KIND:WHERE[,KEY=VALUE]", help_heading = "Devices")]
     actuators: Vec<String>,
     /// Drive the app's actuators even from --input or the simulated IMU

@@ -175,6 +175,7 @@ impl Flags {
             ));
         }
         let recording = Recording::stream(loaded.bundle.app(), target.reading(&self.reading), report)?;
+        recording.follow_sensors(loaded.bundle.app());
         loaded.files.extend_from_slice(recording.files());
         Ok((loaded, Some(recording)))
     }

@@ -2,35 +2,15 @@
 
 use std::io;
 
-use tickwell_bundle::picture::{Picture, PixelFormat};
+use tickwell_board::ros::Image;
+use tickwell_bundle::picture::Picture;
 
 use super::storage::Storage;
 use super::{Decoder, Files};
 use crate::bytes::{damaged, refuse};
 use crate::pictures::footage::{Footage, Frames, Index, Time, checked, mismatch};
 use crate::pictures::stills::{Still, check_canvas};
-use crate::source::{Cell, Source};
-
-/// Each encoding that is read: what it becomes, the bytes of a pixel in a message, and which of those are kept, in
-/// order. YUV is taken in pairs of pixels. Of 16 bits, the high byte of a little-endian number is named.
-const ENCODINGS: [(&str, PixelFormat, usize, &[usize]); 16] = [
-    ("rgb8", PixelFormat::Rgb, 3, &[0, 1, 2]),
-    ("rgba8", PixelFormat::Rgb, 4, &[0, 1, 2]),
-    ("rgb16", PixelFormat::Rgb, 6, &[1, 3, 5]),
-    ("rgba16", PixelFormat::Rgb, 8, &[1, 3, 5]),
-    ("bgr8", PixelFormat::Bgr, 3, &[0, 1, 2]),
-    ("bgra8", PixelFormat::Bgr, 4, &[0, 1, 2]),
-    ("bgr16", PixelFormat::Bgr, 6, &[1, 3, 5]),
-    ("bgra16", PixelFormat::Bgr, 8, &[1, 3, 5]),
-    ("mono8", PixelFormat::Grey, 1, &[0]),
-    ("8UC1", PixelFormat::Grey, 1, &[0]),
-    ("mono16", PixelFormat::Grey, 2, &[1]),
-    ("yuv422_yuy2", PixelFormat::Yuyv, 4, &[0, 1, 2, 3]),
-    ("yuyv", PixelFormat::Yuyv, 4, &[0, 1, 2, 3]),
-    ("yuv422", PixelFormat::Yuyv, 4, &[1, 0, 3, 2]),
-    ("uyvy", PixelFormat::Yuyv, 4, &[1, 0, 3, 2]),
-    ("nv12", PixelFormat::Nv12, 1, &[0]),
-];
+use crate::source::Source;
 
 /// Those of `topics` that hold pictures. Depth maps are left out, unless there is nothing else.
 pub fn footage(topics: &[Source], files: &[Storage]) -> Vec<Footage> {
@@ -41,7 +21,8 @@ pub fn footage(topics: &[Source], files: &[Storage]) -> Vec<Footage> {
         let mut images = Images::new(files, &topic.name);
         let is_depth = |kind: &str| kind.starts_with("16UC1") || kind.starts_with("32FC1");
         images.advance().unwrap_or(false)
-            && (is_depth(images.text("encoding")) || is_depth(images.text("format")))
+            && (is_depth(images.decoder.latest.text("encoding"))
+                || is_depth(images.decoder.latest.text("format")))
     };
     let (depths, others): (Vec<_>, Vec<_>) = topics.iter().filter(is_image).partition(is_depth);
     let footage = |topic: &Source| {
@@ -65,10 +46,8 @@ fn survey(files: &[Storage], topic: &str) -> io::Result<Index> {
                 "message {number} is {picture}, and the first is {first}; cut the bag where that changes"
             );
         }
-        let [seconds, ns] =
-            ["header.stamp.sec", "header.stamp.nanosec"].map(|name| images.number(name) as i128);
         times.push(Time {
-            taken_ns: Some(seconds * 1_000_000_000 + ns),
+            taken_ns: Some(images.decoder.latest.stamp_ns().into()),
             logged_ns: images.files.message.log_ns,
         });
     }
@@ -77,7 +56,7 @@ fn survey(files: &[Storage], topic: &str) -> io::Result<Index> {
         .files
         .is_cut
         .then(|| format!("it is cut off; {} messages of `{topic}` are whole", times.len()));
-    let (files, topic, is_compressed) = (files.to_vec(), topic.to_owned(), images.is_compressed());
+    let (files, topic, is_compressed) = (files.to_vec(), topic.to_owned(), images.image().is_compressed());
     let open = move |picture| {
         match is_compressed {
             true => check_canvas(own, picture)?,
@@ -102,7 +81,7 @@ struct Images {
 impl Images {
     fn new(files: &[Storage], topic: &str) -> Self {
         let mut decoder = Decoder::default();
-        decoder.flat.data = Some(Vec::new());
+        decoder.latest.flat.data = Some(Vec::new());
         Self { files: Files::new(files.to_vec()), topic: topic.into(), decoder, count: 0 }
     }
 
@@ -118,73 +97,28 @@ impl Images {
         io::Error::other(format!("message {}: {error}", self.count))
     }
 
-    fn field(&self, name: &str) -> Cell<'_> {
-        self.decoder
-            .names
-            .iter()
-            .position(|other| other == name)
-            .map_or(Cell::Empty, |at| self.decoder.cell(at))
-    }
-
-    fn number(&self, name: &str) -> usize {
-        if let Cell::Number(number) = self.field(name) { number.to_f64() as u32 as usize } else { 0 }
-    }
-
-    fn text(&self, name: &str) -> &str {
-        if let Cell::Text(text, _) = self.field(name) { text } else { "" }
-    }
-
-    fn data(&self) -> &[u8] {
-        self.decoder.flat.data.as_deref().unwrap_or_default()
-    }
-
-    fn is_compressed(&self) -> bool {
-        self.field("encoding") == Cell::Empty
-    }
-
-    fn encoding(&self) -> io::Result<(PixelFormat, usize, &'static [usize])> {
-        let name = self.text("encoding");
-        match ENCODINGS.iter().find(|known| known.0 == name) {
-            Some(&(_, format, len, kept)) => Ok((format, len, kept)),
-            None => refuse!(
-                "its encoding `{}` is not read; convert it to rgb8, bgr8 or mono8",
-                name.escape_debug()
-            ),
-        }
+    fn image(&self) -> Image<'_> {
+        Image(&self.decoder.latest)
     }
 
     /// The picture in the present message, which must be whole.
     fn picture(&self) -> io::Result<Picture> {
-        if self.is_compressed() {
-            let still = Still::new(self.data())?;
+        if self.image().is_compressed() {
+            let still = Still::new(self.image().data())?;
             return still.check_end().map(|()| still.picture());
         }
-        let ((format, len, kept), step) = (self.encoding()?, self.number("step"));
-        let picture = checked(Picture::packed(format, self.number("width"), self.number("height")))?;
-        if step < picture.stride / kept.len() * len || self.data().len() < step * picture.rows() {
-            let (Picture { width, height, .. }, bytes) = (picture, self.data().len());
-            return Err(damaged(format!(
-                "{bytes} bytes in steps of {step} are too few for {width}x{height}"
-            )));
-        }
-        Ok(picture)
+        let picture = checked(self.image().picture().map_err(io::Error::other)?)?;
+        self.image().check_length(&picture).map(|()| picture).map_err(damaged)
     }
 
     fn copy(&self, picture: Picture, bytes: &mut [u8]) -> io::Result<()> {
-        if self.is_compressed() {
-            return Still::new(self.data())?.place(picture, bytes);
+        if self.image().is_compressed() {
+            return Still::new(self.image().data())?.place(picture, bytes);
         }
-        let (own, (_, len, kept)) = (self.picture()?, self.encoding()?);
-        if own.shape() != picture.shape() {
+        if self.picture()?.shape() != picture.shape() {
             refuse!("the file changed while it was being read");
         }
-        let is_swapped = self.number("is_bigendian") != 0 && self.text("encoding").ends_with("16");
-        for (to, from) in bytes.chunks_mut(picture.stride).zip(self.data().chunks(self.number("step"))) {
-            for (to, from) in to.chunks_mut(kept.len()).zip(from.chunks(len)) {
-                to.iter_mut().zip(kept).for_each(|(to, &at)| *to = from[at - usize::from(is_swapped)]);
-            }
-        }
-        Ok(())
+        self.image().copy(&picture, bytes).map_err(io::Error::other)
     }
 }
 

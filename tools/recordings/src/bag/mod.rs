@@ -1,28 +1,27 @@
 //! The topics of a ROS bag, which may be split into several files, each as a table of its messages' fields.
 
 mod images;
-mod message;
-mod schema;
 mod storage;
 
 use std::collections::{BTreeMap, HashMap};
-use std::hash::Hasher;
-use std::io;
+use std::io::{self, Read};
 use std::sync::Arc;
 
 use tickwell_board::cell::Stamp;
+use tickwell_board::ros::{self, Codec, VALUES};
 
 pub use self::images::footage;
-use self::message::{Codec, Flat, VALUES};
 use self::storage::{Channel, Message, Messages};
 pub use self::storage::{SQLITE, Storage};
-use crate::bytes::{damaged, refuse};
+use crate::bytes::{ZSTD, damaged, refuse};
 use crate::columns::Trend;
 use crate::source::{Cell, Records, Source};
 
 /// A topic's columns are those of its first messages: this many, or fewer if they have this many values.
 const SAMPLED: usize = 256;
 const SAMPLED_VALUES: usize = 1 << 16;
+/// The most bytes that a message may unpack to.
+const BYTES: u64 = 1 << 30;
 
 /// The messages of all the files, in turn.
 struct Files {
@@ -57,12 +56,7 @@ impl Files {
 #[derive(Default)]
 struct Decoder {
     codec: Option<(Arc<Channel>, Codec)>,
-    flat: Flat,
-    /// The names of the latest message's values, and the hash of the shape that they are for.
-    names: Vec<String>,
-    shape: Option<u64>,
-    /// For each `_covariance[0]`: where it is, and the values that it is about.
-    variances: Vec<(usize, Vec<usize>)>,
+    latest: ros::Message,
 }
 
 impl Decoder {
@@ -74,36 +68,23 @@ impl Decoder {
         let codec = match self.codec.take_if(|known| is_same(&known.0)) {
             Some((_, codec)) => codec,
             None => {
-                self.shape = None;
+                self.latest.forget_names();
                 Codec::new(&channel.encoding, &channel.kind, &channel.schema_encoding, &channel.schema)?
             }
         };
-        let (codec, flat) = (&self.codec.insert((channel.clone(), codec)).1, &mut self.flat);
-        codec.flatten(data, flat).map_err(|why| format!("it {why}"))?;
-        if self.shape.replace(flat.shape.finish()) == self.shape {
-            return Ok(false);
-        }
-        flat.names = Some(Vec::new());
-        codec.flatten(data, flat)?;
-        self.names = flat.names.take().unwrap_or_default();
-        let about = |(at, name): (usize, &String)| {
-            let field = format!("{}.", name.strip_suffix("_covariance[0]")?);
-            Some((at, (0..self.names.len()).filter(|&other| self.names[other].starts_with(&field)).collect()))
-        };
-        self.variances = self.names.iter().enumerate().filter_map(about).take(16).collect();
-        Ok(true)
+        let mut unpacked = Vec::new();
+        let mut unpack = || zstd::Decoder::with_buffer(&data[..])?.take(BYTES).read_to_end(&mut unpacked);
+        let bytes = if data.starts_with(ZSTD) && unpack().is_ok() { &unpacked } else { data };
+        let codec = &self.codec.insert((channel.clone(), codec)).1;
+        self.latest.decode(codec, bytes).map_err(|why| format!("it {why}"))
     }
 
     #[inline]
     fn cell(&self, at: usize) -> Cell<'_> {
-        // ROS marks a reading that the sensor does not give by a variance of -1.
-        let is_absent = |(variance, about): &(usize, Vec<usize>)| {
-            about.contains(&at) && self.flat.values[*variance] == Ok((-1.0).into())
-        };
-        match &self.flat.values[at] {
-            _ if self.variances.iter().any(is_absent) => Cell::Empty,
-            Ok(number) => Cell::Number(*number),
-            Err(text) => Cell::Text(&self.flat.texts[text.clone()], false),
+        match self.latest.value(at) {
+            None => Cell::Empty,
+            Some(Ok(number)) => Cell::Number(number),
+            Some(Err(text)) => Cell::Text(text, false),
         }
     }
 }
@@ -133,8 +114,8 @@ impl Topic {
             self.unreadable = Some(format!("message {} cannot be read: {why}", self.messages));
             return;
         }
-        self.values += self.decoder.names.len();
-        for (at, name) in self.decoder.names.iter().enumerate().take(VALUES) {
+        self.values += self.decoder.latest.names.len();
+        for (at, name) in self.decoder.latest.names.iter().enumerate().take(VALUES) {
             let (cell, count) = (self.decoder.cell(at), self.columns.len());
             let column = *self.by_name.entry(name.clone()).or_insert(count);
             if column == count {
@@ -221,9 +202,9 @@ impl Records for TopicRecords {
             .decode(&self.files.message)
             .map_err(|why| damaged(format!("message {number}: {why}")))?
         {
-            let places: HashMap<&String, usize> = self.decoder.names.iter().zip(0..).collect();
+            let places: HashMap<&String, usize> = self.decoder.latest.names.iter().zip(0..).collect();
             self.places = self.names.iter().map(|name| places.get(name).copied()).collect();
-            let found = self.decoder.flat.values.iter().flatten().count();
+            let found = self.decoder.latest.flat.values.iter().flatten().count();
             if let Some(length) = self.length.filter(|&length| length != found) {
                 refuse!(
                     "message {number} has {found} numbers, and others have {length}; give them all one length"

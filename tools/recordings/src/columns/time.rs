@@ -1,9 +1,8 @@
 //! Finds the column that holds each row's time.
 
 use tickwell_board::cell::Stamp;
+use tickwell_board::columns::{Heading, is_unit};
 use tickwell_bundle::units::{self, Dimension, Unit};
-
-use super::heading::{Heading, is_unit};
 
 const TIMES: &str = "timestamp timestamps time times stamp ts epoch epoc elapsed datetime uptime zeit temps tiempo tempo 时间 時間";
 /// Words that make it a span or a setting, and not a point in time.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use tickwell_board::ros;
 use tickwell_bundle::text::quoted;
 use tickwell_bundle::{App, Input, Quantity};
 
@@ -245,9 +246,10 @@ impl Group<'_> {
         let may_deal = source.is_unnamed || is_plain || self.is_chosen || namesake.is_some();
         if failure.is_ok() && may_deal && needed == data.len() && offer.found.iter().all(Option::is_none) {
             offer.is_dealt = namesake.is_none();
-            dealt.for_each(|at| {
-                offer.found[at] = Some(data.drain(..self.inputs[at].port.elements()).collect())
-            });
+            for at in dealt {
+                let columns = data.drain(..self.inputs[at].port.elements()).collect();
+                offer.found[at] = Some(header.dealt(self.inputs[at], columns)?);
+            }
         }
         failure
     }
@@ -268,10 +270,11 @@ impl Group<'_> {
                 let (columns, rival) = (header.listing(columns), &rival.input.port.name);
                 refuse!("{columns} fit both `{rival}` and `{name}`; choose with --columns {name}=NAMES");
             }
-            bindings.push(columns::Binding {
-                is_dealt: offer.is_dealt,
-                ..header.bind(input, &columns, self.flags)?
-            });
+            let mut binding = header.bind(input, &columns, self.flags)?;
+            if offer.source.kind.as_deref().is_some_and(ros::is_in_si) {
+                binding.assume_si();
+            }
+            bindings.push(columns::Binding { is_dealt: offer.is_dealt, ..binding });
         }
         Ok(Feed::new(
             offer.source.clone(),

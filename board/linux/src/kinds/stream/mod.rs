@@ -18,10 +18,12 @@ use tickwell_bundle::units::{self, Dimension};
 use self::frames::Frames;
 use self::link::Link;
 use self::pcm::{Encoding, Pcm};
-use self::reader::{Decoder, Reader};
+pub(super) use self::reader::Decoder;
+use self::reader::Reader;
 pub use self::serial::configure_port;
 use self::text::Lines;
 use self::writer::Writer;
+pub(super) use self::writer::{encode, encode_exactly};
 use super::keys::{Keys, needed};
 use super::kind::{ActuatorSetup, Kind, SensorSetup, Transport};
 use super::node;
@@ -112,46 +114,74 @@ fn pcm(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<Pcm, Blame> {
     ))
 }
 
+/// A sensor's format, on whatever link.
+pub(super) struct Decoding {
+    format: Format,
+    time: Option<&'static str>,
+    pub(super) pcm: Option<Pcm>,
+}
+
+impl Decoding {
+    pub(super) fn read(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<Self, Blame> {
+        let format = Format::read(keys, sensor.audio_rate_hz(app).is_some())?;
+        let time = keys.one("time", "\"s\", \"ms\", \"us\" or \"ns\"", |name| {
+            units::find(name, Some(Dimension::Time))
+        })?;
+        let pcm = (format == Format::Pcm).then(|| pcm(keys, app, sensor)).transpose()?;
+        if pcm.is_none() {
+            check_len("feeds", sensor.value_count(app))?;
+        }
+        Ok(Self { format, time: time.map(|unit| unit.name), pcm })
+    }
+
+    pub(super) fn name(&self) -> &'static str {
+        self.format.name()
+    }
+
+    /// One that has read nothing yet. Text `is_midway` if its first line may lack its start.
+    pub(super) fn decoder(&self, is_midway: bool) -> Box<dyn Decoder> {
+        match &self.pcm {
+            Some(pcm) => Box::new(pcm.clone()),
+            None if self.format == Format::Frames => Box::new(Frames::default()),
+            None => Box::new(Lines::new(self.time, is_midway)),
+        }
+    }
+}
+
+/// Whether an actuator sends text, and not frames.
+pub(super) fn sends_text(keys: Keys<'_>, app: &App, actuator: &Actuator) -> Result<bool, Blame> {
+    keys.without(&["time", "encoding", "channels"], "a sensor")?;
+    let format = Format::read(keys, false)?;
+    require(format != Format::Pcm, "format", || "it sends \"text\" or \"frames\"".into())?;
+    check_len("from", actuator.values(app).len()).map(|()| format == Format::Text)
+}
+
 fn sensor(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<SensorSetup, Blame> {
-    let (link, format) = (link(keys)?, Format::read(keys, sensor.audio_rate_hz(app).is_some())?);
+    let link = link(keys)?;
     let mut earlier = app.devices.sensors.iter().take_while(|other| *other != sensor);
     require(link != Link::Stdin || earlier.all(|other| other.device.kind != STDIN.name), "kind", || {
         "another sensor reads standard input".into()
     })?;
-    let time =
-        keys.one("time", "\"s\", \"ms\", \"us\" or \"ns\"", |name| units::find(name, Some(Dimension::Time)))?;
-    let pcm = (format == Format::Pcm).then(|| pcm(keys, app, sensor)).transpose()?;
-    if pcm.is_none() {
-        check_len("feeds", sensor.value_count(app))?;
-    }
+    let decoding = Decoding::read(keys, app, sensor)?;
     let (transport, is_lossless) = match link {
         Link::Stdin => (Transport::Stdin, true),
-        Link::Pipe { .. } => (Transport::Pipe, pcm.is_some()),
+        Link::Pipe { .. } => (Transport::Pipe, decoding.pcm.is_some()),
         Link::Serial { .. } | Link::Udp { .. } => (Transport::Link, false),
     };
-    let setup = SensorSetup::new(format!("{} from {link}", format.name()), move || {
+    let setup = SensorSetup::new(format!("{} from {link}", decoding.name()), move || {
         let receiver = link.receiver()?;
-        let decoder: Box<dyn Decoder> = match &pcm {
-            Some(pcm) => Box::new(pcm.clone()),
-            None if format == Format::Frames => Box::new(Frames::default()),
-            None => {
-                let is_midway =
-                    matches!(link, Link::Serial { .. }) && node::is_readable(&receiver, SETTLING)?;
-                Box::new(Lines::new(time.map(|unit| unit.name), is_midway))
-            }
-        };
-        let is_datagrams = matches!(link, Link::Udp { .. }) && pcm.is_none();
-        Ok(Box::new(Reader::new(link.clone(), receiver, decoder, is_datagrams)))
+        let is_midway = decoding.format == Format::Text
+            && matches!(link, Link::Serial { .. })
+            && node::is_readable(&receiver, SETTLING)?;
+        let is_datagrams = matches!(link, Link::Udp { .. }) && decoding.pcm.is_none();
+        Ok(Box::new(Reader::new(link.clone(), receiver, decoding.decoder(is_midway), is_datagrams)))
     });
     Ok(SensorSetup { transport, is_lossless, ..setup })
 }
 
 fn actuator(keys: Keys<'_>, app: &App, actuator: &Actuator) -> Result<ActuatorSetup, Blame> {
-    keys.without(&["time", "encoding", "channels"], "a sensor")?;
-    let (link, format) = (link(keys)?, Format::read(keys, false)?);
-    require(format != Format::Pcm, "format", || "it sends \"text\" or \"frames\"".into())?;
-    check_len("from", actuator.values(app).len())?;
-    Ok(ActuatorSetup::new(format!("{} to {link}", format.name()), move || {
-        Ok(Box::new(Writer { sender: link.sender()?, is_text: format == Format::Text, bytes: Vec::new() }))
+    let (link, is_text) = (link(keys)?, sends_text(keys, app, actuator)?);
+    Ok(ActuatorSetup::new(format!("{} to {link}", if is_text { "text" } else { "frames" }), move || {
+        Ok(Box::new(Writer { sender: link.sender()?, is_text, bytes: Vec::new() }))
     }))
 }

@@ -23,7 +23,7 @@ pub(super) enum Encoding {
 }
 
 #[derive(Clone)]
-pub(super) struct Pcm {
+pub(crate) struct Pcm {
     encoding: Encoding,
     channels: usize,
     rate_hz: u32,

@@ -16,7 +16,12 @@ pub(super) struct Writer {
     pub(super) bytes: Vec<u8>,
 }
 
-fn encode(is_text: bool, time: Option<Duration>, values: &[f32], bytes: &mut Vec<u8>) -> io::Result<()> {
+pub(crate) fn encode(
+    is_text: bool,
+    time: Option<Duration>,
+    values: &[f32],
+    bytes: &mut Vec<u8>,
+) -> io::Result<()> {
     bytes.clear();
     if is_text {
         values.iter().try_for_each(|value| write!(bytes, "{value:?},"))?;
@@ -31,6 +36,16 @@ fn encode(is_text: bool, time: Option<Duration>, values: &[f32], bytes: &mut Vec
     Ok(())
 }
 
+pub(crate) fn encode_exactly(is_text: bool, values: &[Scalar]) -> io::Result<Vec<u8>> {
+    if !is_text {
+        return Err(io::Error::other(
+            "frames hold 32-bit floats, which would round an integer output; use text",
+        ));
+    }
+    let cells: Vec<String> = values.iter().map(Scalar::to_string).collect();
+    Ok((cells.join(",") + "\n").into_bytes())
+}
+
 impl Target for Writer {
     fn write(&mut self, time: Option<Duration>, values: &[f32]) -> io::Result<()> {
         encode(self.is_text, time, values, &mut self.bytes)?;
@@ -38,13 +53,7 @@ impl Target for Writer {
     }
 
     fn write_exactly(&mut self, values: &[Scalar]) -> io::Result<()> {
-        if !self.is_text {
-            return Err(io::Error::other(
-                "frames hold 32-bit floats, which would round an integer output; use text",
-            ));
-        }
-        let cells: Vec<String> = values.iter().map(Scalar::to_string).collect();
-        self.sender.send((cells.join(",") + "\n").as_bytes())
+        self.sender.send(&encode_exactly(self.is_text, values)?)
     }
 
     fn safe_write(&self, safe: &[f32]) -> io::Result<Option<SafeWrite>> {

@@ -2,30 +2,30 @@
 
 use std::fmt::{self, Write};
 use std::hash::{DefaultHasher, Hash};
-use std::io::Read;
 use std::ops::Range;
 
 use serde_json::Value;
 use tickwell_bundle::Scalar;
 
 use super::schema::{self, Count, Field, Kind};
-use crate::bytes::ZSTD;
 
-/// The most values in a message, and the most bytes that it may unpack to.
+/// The most values in a message.
 pub const VALUES: usize = 1 << 20;
-const BYTES: u64 = 1 << 30;
 
 /// A number, or where a string lies in [`Flat::texts`].
 pub type Item = Result<Scalar, Range<usize>>;
 
+/// The values of one message.
 #[derive(Default)]
 pub struct Flat {
+    /// In the order of its fields.
     pub values: Vec<Item>,
+    /// Its strings, end to end.
     pub texts: String,
     /// Of all that the names depend on, so that they need only be worked out when it changes.
-    pub shape: DefaultHasher,
+    pub(super) shape: DefaultHasher,
     /// Filled only if it is there.
-    pub names: Option<Vec<String>>,
+    pub(super) names: Option<Vec<String>>,
     /// The last list of bytes, such as a picture's. It too is filled only if it is there.
     pub data: Option<Vec<u8>>,
     path: String,
@@ -99,6 +99,8 @@ impl Flat {
     }
 }
 
+/// How the messages of a topic are read.
+#[allow(missing_docs)]
 pub enum Codec {
     /// ROS 2 has CDR, with a byte order and alignment. ROS 1 has neither.
     Ros {
@@ -109,10 +111,11 @@ pub enum Codec {
 }
 
 impl Codec {
+    /// For a topic of a bag, whose type is `kind`.
     pub fn new(encoding: &str, kind: &str, schema_encoding: &str, schema: &str) -> Result<Self, String> {
         match encoding {
             "cdr" | "ros1" => Ok(Self::Ros {
-                fields: schema::parse(kind, schema_encoding, schema)?,
+                fields: schema::parse(kind, schema_encoding, schema, "the bag")?,
                 is_cdr: encoding == "cdr",
             }),
             "json" => Ok(Self::Json),
@@ -121,13 +124,10 @@ impl Codec {
     }
 
     /// An error says what is wrong with the message.
-    pub fn flatten(&self, bytes: &[u8], flat: &mut Flat) -> Result<(), &'static str> {
+    pub(super) fn flatten(&self, bytes: &[u8], flat: &mut Flat) -> Result<(), &'static str> {
         flat.values.clear();
         flat.texts.clear();
         flat.shape = DefaultHasher::new();
-        let mut unpacked = Vec::new();
-        let mut unpack = || zstd::Decoder::with_buffer(bytes)?.take(BYTES).read_to_end(&mut unpacked);
-        let bytes = if bytes.starts_with(ZSTD) && unpack().is_ok() { &unpacked } else { bytes };
         match self {
             Self::Json => flat.add_json(&serde_json::from_slice(bytes).map_err(|_| "is not JSON")?),
             Self::Ros { fields, is_cdr } => {
@@ -207,7 +207,7 @@ impl<'a> Cursor<'a> {
                 break;
             }
         }
-        if is_kept && (*count == Count::Listed || flat.texts.len() > texts) {
+        if is_kept && (matches!(count, Count::Listed(_)) || flat.texts.len() > texts) {
             (len, &flat.texts[texts..]).hash(&mut flat.shape);
         }
         Some(())
@@ -223,6 +223,7 @@ impl<'a> Cursor<'a> {
                 }
                 return (flat.values.len() <= VALUES).then_some(());
             }
+            Kind::Bool => Scalar::Int(self.bits(1)? as i64),
             Kind::Float(4) => f32::from_bits(self.bits(4)? as u32).into(),
             Kind::Float(_) => f64::from_bits(self.bits(8)?).into(),
             Kind::Signed(width) => {

@@ -7,8 +7,9 @@ const WORDS: usize = 24;
 /// In brackets, these are units, but of no fixed size or not in the table.
 const UNKNOWN: &str = "lsb lsbs count counts raw adc v mv bits ticks cycles h hr hours days ug rps";
 
+/// The name of a column, of a field or of a signal.
 #[derive(Clone, Debug)]
-pub(super) struct Heading<'a> {
+pub struct Heading<'a> {
     /// As written.
     pub text: &'a str,
     /// In lower case, split at punctuation, capitals and digits. An index in brackets is a word.
@@ -18,6 +19,7 @@ pub(super) struct Heading<'a> {
 }
 
 impl<'a> Heading<'a> {
+    /// Takes `text` apart.
     pub fn new(text: &'a str) -> Self {
         let (mut outside, mut bracketed, mut depth, mut start) = (String::new(), None::<&str>, 0_usize, 0);
         for (at, c) in text.char_indices() {
@@ -110,6 +112,7 @@ fn spelled(words: &[String], dimension: Dimension) -> Option<&'static Unit> {
     }
 }
 
+/// The words of a name, as a [`Heading`] has them.
 pub fn words(text: &str) -> Vec<String> {
     let text =
         text.replace(['°', 'º'], " deg ").replace(['µ', 'μ'], "u").replace('²', "2").replace(['ω', 'Ω'], "w");

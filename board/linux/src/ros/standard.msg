@@ -67,7 +67,7 @@ MSG: geometry_msgs/Quaternion
 float64 x
 float64 y
 float64 z
-float64 w
+float64 w 1
 ===
 MSG: geometry_msgs/Vector3Stamped
 Header header
@@ -146,3 +146,119 @@ MSG: sensor_msgs/CompressedImage
 std_msgs/Header header
 string format
 uint8[] data
+===
+MSG: std_msgs/Byte
+byte data
+===
+MSG: std_msgs/ByteMultiArray
+std_msgs/MultiArrayLayout layout
+byte[] data
+===
+MSG: std_msgs/Int8
+int8 data
+===
+MSG: std_msgs/Int8MultiArray
+std_msgs/MultiArrayLayout layout
+int8[] data
+===
+MSG: std_msgs/UInt8
+uint8 data
+===
+MSG: std_msgs/UInt8MultiArray
+std_msgs/MultiArrayLayout layout
+uint8[] data
+===
+MSG: std_msgs/Int16
+int16 data
+===
+MSG: std_msgs/Int16MultiArray
+std_msgs/MultiArrayLayout layout
+int16[] data
+===
+MSG: std_msgs/UInt16
+uint16 data
+===
+MSG: std_msgs/UInt16MultiArray
+std_msgs/MultiArrayLayout layout
+uint16[] data
+===
+MSG: std_msgs/UInt32
+uint32 data
+===
+MSG: std_msgs/UInt32MultiArray
+std_msgs/MultiArrayLayout layout
+uint32[] data
+===
+MSG: std_msgs/UInt64
+uint64 data
+===
+MSG: std_msgs/UInt64MultiArray
+std_msgs/MultiArrayLayout layout
+uint64[] data
+===
+MSG: geometry_msgs/Point
+float64 x
+float64 y
+float64 z
+===
+MSG: geometry_msgs/PointStamped
+Header header
+Point point
+===
+MSG: geometry_msgs/Pose2D
+float64 x
+float64 y
+float64 theta
+===
+MSG: geometry_msgs/PoseArray
+Header header
+Pose[] poses
+===
+MSG: geometry_msgs/PoseWithCovarianceStamped
+Header header
+PoseWithCovariance pose
+===
+MSG: geometry_msgs/TwistWithCovarianceStamped
+Header header
+TwistWithCovariance twist
+===
+MSG: geometry_msgs/Transform
+Vector3 translation
+Quaternion rotation
+===
+MSG: geometry_msgs/TransformStamped
+Header header
+string child_frame_id
+Transform transform
+===
+MSG: geometry_msgs/Wrench
+Vector3 force
+Vector3 torque
+===
+MSG: geometry_msgs/WrenchStamped
+Header header
+Wrench wrench
+===
+MSG: sensor_msgs/LaserScan
+Header header
+float32 angle_min
+float32 angle_max
+float32 angle_increment
+float32 time_increment
+float32 scan_time
+float32 range_min
+float32 range_max
+float32[] ranges
+float32[] intensities
+===
+MSG: trajectory_msgs/JointTrajectoryPoint
+float64[] positions
+float64[] velocities
+float64[] accelerations
+float64[] effort
+builtin_interfaces/Duration time_from_start
+===
+MSG: trajectory_msgs/JointTrajectory
+Header header
+string[] joint_names
+JointTrajectoryPoint[] points

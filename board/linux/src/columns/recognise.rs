@@ -108,7 +108,7 @@ fn lettered(word: &str) -> Option<Quantity> {
 }
 
 /// The heading with run-together words parted, as `accx`, `xgyro` and `gFx` have them.
-pub(super) fn parted<'a>(heading: &Heading<'a>) -> Heading<'a> {
+pub fn parted<'a>(heading: &Heading<'a>) -> Heading<'a> {
     let key = heading.key();
     let force = ["gforce", "gf"].iter().find_map(|prefix| key.strip_prefix(prefix));
     if let Some(axis) = force.filter(|axis| AXES.contains(axis)) {

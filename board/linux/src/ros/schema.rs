@@ -1,4 +1,4 @@
-//! The types of ROS messages, from the definitions that a bag carries, in `.msg` form or in IDL.
+//! The types of ROS messages, from their definitions in `.msg` form or in IDL.
 
 use std::collections::HashMap;
 
@@ -6,10 +6,13 @@ use std::collections::HashMap;
 const DEPTH: usize = 16;
 /// How many fields a message may have, those of nested ones included.
 const FIELDS: usize = 4096;
-/// Definitions that a bag may leave out, as older ones in SQLite leave out all.
+/// The usual types, which need no definition. Older bags in SQLite carry none.
 const STANDARD: &str = include_str!("standard.msg");
 
+/// What a field holds. A number has its width in bytes.
+#[allow(missing_docs)]
 pub enum Kind {
+    Bool,
     Float(usize),
     Signed(usize),
     Unsigned(usize),
@@ -17,25 +20,36 @@ pub enum Kind {
     Message(Vec<Field>),
 }
 
+/// How many values a field has.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Count {
+    /// It is no list.
     One,
+    /// Always this many.
     Fixed(usize),
-    Listed,
+    /// As many as each message says, up to this.
+    Listed(usize),
 }
 
+/// A field of a message.
 pub struct Field {
+    /// Without the path to it.
     pub name: String,
+    /// The type of each value.
     pub kind: Kind,
+    /// How many it has.
     pub count: Count,
+    /// Its default as the definition spells it, or nothing.
+    pub default: String,
     /// Bytes and an array's `layout` hold no samples.
     pub is_kept: bool,
 }
 
-/// Each type's fields, as a type in `.msg` spelling and a name, by `package/Type`.
-type Types = HashMap<String, Vec<(String, String)>>;
+/// Each type's fields, as a type in `.msg` spelling, a name and a default, by `package/Type`.
+type Types = HashMap<String, Vec<[String; 3]>>;
 
-fn canonical(name: &str) -> String {
+/// A type's name as `package/Type`.
+pub fn canonical(name: &str) -> String {
     name.trim().replace("::", "/").replace("/msg/", "/")
 }
 
@@ -51,8 +65,8 @@ fn add_msg(types: &mut Types, name: &str, text: &str) {
         let field = |line: &str| {
             let mut words = line.split('#').next()?.split_whitespace();
             let (kind, name) = (words.next()?, words.next()?);
-            let is_constant = name.contains('=') || words.next().is_some_and(|it| it.starts_with('='));
-            (!is_constant).then(|| (kind.into(), name.into()))
+            let default = words.collect::<Vec<_>>().join(" ");
+            (!name.contains('=') && !default.starts_with('=')).then(|| [kind.into(), name.into(), default])
         };
         types.insert(canonical(name), body.lines().filter_map(field).collect());
     }
@@ -104,7 +118,11 @@ fn add_idl(types: &mut Types, text: &str) {
             let kind = [aliases.get(base).map_or(base, |it| it), listed.map_or("", |_| "[]"), size].concat();
             match lead {
                 "typedef" => drop(aliases.insert(name, kind)),
-                _ => types.entry(canonical(&scopes.join("/"))).or_default().push((kind, name.into())),
+                _ => types.entry(canonical(&scopes.join("/"))).or_default().push([
+                    kind,
+                    name.into(),
+                    String::new(),
+                ]),
             }
         }
     }
@@ -114,36 +132,48 @@ struct Resolver {
     types: Types,
     standard: Types,
     fields: usize,
+    origin: &'static str,
 }
 
 impl Resolver {
     fn message(&mut self, name: &str, package: &str, depth: usize) -> Result<Vec<Field>, String> {
         let (name, all) = (canonical(name), || self.types.iter().chain(&self.standard));
-        let names = [name.clone(), format!("{package}/{name}")];
+        let names = [format!("{package}/{name}"), name.clone()];
         let found = names
             .iter()
             .find_map(|name| all().find(|it| it.0 == name))
-            .or_else(|| all().find(|it| short(it.0) == name));
-        let (name, members) = found.ok_or_else(|| format!("the bag does not define `{name}`"))?;
+            .or_else(|| all().find(|it| short(it.0) == name))
+            // A file does not say which package it is of.
+            .or_else(|| self.types.get_key_value(short(&name)));
+        let (name, members) = found.ok_or_else(|| format!("{} does not define `{name}`", self.origin))?;
+        let is_array = name.ends_with("MultiArray");
         let (package, members) = (name.split('/').next().unwrap_or_default().to_string(), members.clone());
         self.fields += members.len();
         if depth > DEPTH || self.fields > FIELDS {
             return Err(format!("its type passes the limit of {FIELDS} fields, or of {DEPTH} levels"));
         }
-        members.into_iter().map(|(kind, name)| self.field(&kind, name, &package, depth)).collect()
+        let field = |member| {
+            let field = self.field(member, &package, depth)?;
+            Ok(Field { is_kept: field.is_kept || (is_array && field.name == "data"), ..field })
+        };
+        members.into_iter().map(field).collect()
     }
 
-    fn field(&mut self, spelling: &str, name: String, package: &str, depth: usize) -> Result<Field, String> {
+    fn field(&mut self, member: [String; 3], package: &str, depth: usize) -> Result<Field, String> {
+        let [spelling, name, default] = member;
         let (base, count) =
             match spelling.split_once('[').map(|(base, size)| (base, size.trim_end_matches(']').trim())) {
-                Some((base, size)) if size.is_empty() || size.starts_with("<=") => (base, Count::Listed),
+                Some((base, size)) if size.is_empty() || size.starts_with("<=") => {
+                    (base, Count::Listed(size.trim_start_matches("<=").parse().unwrap_or(usize::MAX)))
+                }
                 Some((base, size)) => {
                     (base, Count::Fixed(size.parse().map_err(|_| format!("`{spelling}` is not understood"))?))
                 }
-                None => (spelling, Count::One),
+                None => (spelling.as_str(), Count::One),
             };
         let kind = match base.split('<').next().unwrap_or(base).trim() {
-            "bool" | "boolean" | "byte" | "octet" | "char" | "uint8" => Kind::Unsigned(1),
+            "bool" | "boolean" => Kind::Bool,
+            "byte" | "octet" | "char" | "uint8" => Kind::Unsigned(1),
             "int8" => Kind::Signed(1),
             "uint16" | "unsigned short" => Kind::Unsigned(2),
             "int16" | "short" => Kind::Signed(2),
@@ -156,14 +186,17 @@ impl Resolver {
             "string" => Kind::Text,
             other => Kind::Message(self.message(other, package, depth + 1)?),
         };
-        let is_bytes = count == Count::Listed && matches!(kind, Kind::Unsigned(1) | Kind::Signed(1));
-        Ok(Field { name, kind, count, is_kept: !is_bytes && !base.ends_with("MultiArrayLayout") })
+        let is_bytes =
+            matches!(count, Count::Listed(_)) && matches!(kind, Kind::Unsigned(1) | Kind::Signed(1));
+        Ok(Field { name, kind, count, default, is_kept: !is_bytes && !base.ends_with("MultiArrayLayout") })
     }
 }
 
 /// The fields of the type `name`, by a definition in this encoding. If that is empty, the type is a standard one.
-pub fn parse(name: &str, encoding: &str, text: &str) -> Result<Vec<Field>, String> {
-    let mut resolver = Resolver { types: Types::new(), standard: Types::new(), fields: 0 };
+///
+/// An error blames `origin` for a type that is missing.
+pub fn parse(name: &str, encoding: &str, text: &str, origin: &'static str) -> Result<Vec<Field>, String> {
+    let mut resolver = Resolver { types: Types::new(), standard: Types::new(), fields: 0, origin };
     add_msg(&mut resolver.standard, "", STANDARD);
     match encoding {
         _ if encoding.ends_with("idl") => add_idl(&mut resolver.types, text),

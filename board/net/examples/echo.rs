@@ -1,0 +1,57 @@
+//! Sends each message straight back: the baseline of `tests/interop/round_trip.py`.
+//!
+//! `echo ros2` copies `/echo_in` to `/echo_out`, and `echo zenoh ADDRESS` copies `echo/in` to `echo/out`.
+
+use std::error::Error;
+use std::time::Duration;
+
+use ros2_client::dds::rustdds::policy::Reliability;
+use ros2_client::dds::rustdds::{self, DomainParticipant, QosPolicyBuilder, TopicKind, mio};
+use tickwell_net::session::{self, Options, Role};
+use zenoh::Wait;
+
+type Result = std::result::Result<(), Box<dyn Error + Send + Sync>>;
+
+/// A bridge's.
+const PRIORITY: i32 = 68;
+
+fn on_dds() -> Result {
+    let (participant, lossy) = (DomainParticipant::new(0)?, QosPolicyBuilder::new().best_effort().build());
+    let max_blocking_time = rustdds::Duration::from_millis(100);
+    let reliable = QosPolicyBuilder::new().reliability(Reliability::Reliable { max_blocking_time }).build();
+    let topic = |name: &str, qos| {
+        participant.create_topic(name.into(), "std_msgs::msg::dds_::Float64_".into(), qos, TopicKind::NoKey)
+    };
+    let (subscriber, publisher) =
+        (participant.create_subscriber(&lossy)?, participant.create_publisher(&reliable)?);
+    let mut reader = subscriber.create_datareader_no_key_cdr::<f64>(&topic("rt/echo_in", &lossy)?, None)?;
+    let writer = publisher.create_datawriter_no_key_cdr::<f64>(&topic("rt/echo_out", &reliable)?, None)?;
+    let (poll, mut events) = (mio::Poll::new()?, mio::Events::with_capacity(1));
+    poll.register(&reader, mio::Token(0), mio::Ready::readable(), mio::PollOpt::edge())?;
+    loop {
+        poll.poll(&mut events, None)?;
+        while let Some(sample) = reader.take_next_sample()? {
+            writer.write(sample.into_value(), None)?;
+        }
+    }
+}
+
+fn on_zenoh(address: String) -> Result {
+    let session =
+        session::open(Options { connect: vec![address], ..Options::default() }.config(Role::Client)?)?;
+    let publisher = session.declare_publisher("echo/out").express(true).wait()?;
+    let echo = move |sample: zenoh::sample::Sample| _ = publisher.put(sample.payload().clone()).wait();
+    session.declare_subscriber("echo/in").callback(echo).background().wait()?;
+    std::thread::sleep(Duration::MAX);
+    Ok(())
+}
+
+fn main() -> Result {
+    // SAFETY: the pointer is valid for the call.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &libc::sched_param { sched_priority: PRIORITY }) };
+    match (std::env::args().nth(1).as_deref(), std::env::args().nth(2)) {
+        (Some("ros2"), None) => on_dds(),
+        (Some("zenoh"), Some(address)) => on_zenoh(address),
+        _ => Err("usage: echo ros2 | echo zenoh ADDRESS".into()),
+    }
+}

@@ -1,0 +1,162 @@
+//! `kind = "zenoh"`. Payloads pass through as they are, since the run reads and writes a link's formats itself.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver};
+
+use tickwell_board::bridge::{Setup, Side, Tag, Zenoh, now};
+use zenoh::key_expr::KeyExpr;
+use zenoh::pubsub::Publisher;
+use zenoh::qos::{CongestionControl, Priority};
+use zenoh::{Config, Session, Wait};
+
+use super::actuator::{self, Outlet};
+use super::run::{self, Absence, ROUND};
+use super::{Failure, Result, Serve, refuse};
+use crate::session::{self, Options, Role, Tls, failure};
+
+/// Far more than a line or a frame may have.
+const PAYLOAD_BYTES: usize = 16 << 20;
+/// As often as any other device is opened again.
+const RETRY: &str = "{ period_init_ms: 100, period_max_ms: 100, period_increase_factor: 1 }";
+
+pub fn check<'a>(keys: &'a Zenoh, setup: &'a Setup) -> Result<Serve<'a>> {
+    let Ok(key) = KeyExpr::try_from(keys.key.clone()) else {
+        refuse!("key", "`{}` is no Zenoh key; write words between slashes, such as robot/imu", keys.key);
+    };
+    if key.is_wild() && matches!(setup.side, Side::Actuator { .. }) {
+        refuse!("key", "`{key}` would send commands to every key that it matches; name one");
+    }
+    for (name, addresses) in [("connect", &keys.connect), ("listen", &keys.listen)] {
+        for address in addresses {
+            tickwell_firmware::net::check_endpoint(address).map_err(|why| Failure(name, why))?;
+        }
+    }
+    let [ca, cert, secret] = keys.tls.clone().map(|path| path.map(PathBuf::from));
+    let tls = Tls { ca, cert, key: secret };
+    tls.check(&keys.connect, &keys.listen).map_err(|why| Failure("", why.into()))?;
+    Ok(Box::new(move |channel| {
+        let link = Link::open(Options { connect: keys.connect.clone(), listen: keys.listen.clone(), tls })?;
+        match setup.side {
+            Side::Sensor => subscribe(link, &key),
+            Side::Actuator { timeout_ns, .. } => {
+                let mut outlet = Publishing { link, key, publisher: None, absence: Absence::new() };
+                let served = actuator::serve(channel, &mut outlet, timeout_ns);
+                outlet.link.close();
+                served
+            }
+        }
+    }))
+}
+
+/// A session that may still wait for its router.
+struct Link {
+    opening: Receiver<io::Result<Session>>,
+    session: Option<Session>,
+    role: Role,
+    addresses: String,
+}
+
+impl Link {
+    fn open(options: Options) -> Result<Self> {
+        let role = match (options.connect.is_empty(), options.listen.is_empty()) {
+            (_, false) => Role::Router,
+            (false, true) => Role::Client,
+            (true, true) => Role::Peer,
+        };
+        let mut config: Config = options.config(role)?;
+        for (key, value) in
+            [("connect/retry", RETRY), ("connect/timeout_ms", "-1"), ("connect/exit_on_failure", "false")]
+        {
+            config.insert_json5(key, value).map_err(failure)?;
+        }
+        let (opened, opening) = mpsc::channel();
+        let open = move || _ = opened.send(session::open(config));
+        // An address that cannot be listened on is an error at the start.
+        if role == Role::Client {
+            std::thread::Builder::new().spawn(open)?;
+        } else {
+            open();
+        }
+        Ok(Self { opening, session: None, role, addresses: options.connect.join(" or ") })
+    }
+
+    /// The session, if it has opened since this was last asked.
+    fn newly_open(&mut self) -> io::Result<Option<&Session>> {
+        Ok(self.opening.try_recv().ok().transpose()?.map(|session| &*self.session.insert(session)))
+    }
+
+    fn is_connected(&self) -> bool {
+        let info = self.session.as_ref().map(Session::info);
+        // The library does not list the clients of one that listens.
+        self.role == Role::Router
+            || info
+                .is_some_and(|info| info.routers_zid().wait().chain(info.peers_zid().wait()).next().is_some())
+    }
+
+    fn nobody(&self) -> String {
+        match self.addresses.as_str() {
+            "" => "has found no Zenoh router or peer; give it an address in `connect`".into(),
+            addresses => format!("has no Zenoh connection at {addresses}, and waits for one"),
+        }
+    }
+
+    fn close(&self) {
+        self.session.iter().for_each(|session| _ = session.close().wait());
+    }
+}
+
+fn subscribe(mut link: Link, key: &KeyExpr<'static>) -> Result {
+    // On Zenoh's own thread, which spares a wake-up.
+    let pass_on = |sample: zenoh::sample::Sample| match sample.payload() {
+        payload if payload.len() > PAYLOAD_BYTES => {
+            run::tell(Tag::Malformed, &format!("a payload of over {PAYLOAD_BYTES} bytes"));
+        }
+        payload => run::sample(now(), &payload.to_bytes()),
+    };
+    let subscribe = |link: &mut Link| {
+        let declare =
+            |session: &Session| session.declare_subscriber(key).callback(pass_on).background().wait();
+        link.newly_open()?.map_or(Ok(()), |session| declare(session).map_err(failure))
+    };
+    subscribe(&mut link)?;
+    run::tell(Tag::Ready, "");
+    let mut absence = Absence::new();
+    while run::goes_on() {
+        subscribe(&mut link)?;
+        absence.update(link.is_connected(), || link.nobody());
+        std::thread::sleep(ROUND);
+    }
+    link.close();
+    Ok(())
+}
+
+struct Publishing {
+    link: Link,
+    key: KeyExpr<'static>,
+    publisher: Option<Publisher<'static>>,
+    absence: Absence,
+}
+
+impl Outlet for Publishing {
+    fn publish(&mut self, body: &[u8]) -> io::Result<()> {
+        self.publisher.as_ref().map_or(Ok(()), |publisher| publisher.put(body).wait().map_err(failure))
+    }
+
+    fn has_listener(&mut self) -> io::Result<bool> {
+        if let Some(session) = self.link.newly_open()? {
+            // A command waits for no batch, and behind no other traffic.
+            let publisher =
+                session.declare_publisher(self.key.clone()).express(true).priority(Priority::RealTime);
+            self.publisher =
+                Some(publisher.congestion_control(CongestionControl::Drop).wait().map_err(failure)?);
+        }
+        let status = self.publisher.as_ref().map(|publisher| publisher.matching_status().wait());
+        let is_matched = status.transpose().map_err(failure)?.is_some_and(|status| status.matching());
+        self.absence.update(is_matched, || match self.link.is_connected() {
+            true => format!("has no subscriber to {}, and stays at its safe value", self.key),
+            false => self.link.nobody(),
+        });
+        Ok(is_matched)
+    }
+}
