@@ -1,8 +1,9 @@
 """Follows the guide block by block, as its reader would.
 
 The word after a block's language says what to do with it: a file name saves it, `output` is what the
-commands before it must end with, and `hardware` needs a board or an emulator and is left out. Any other
-`sh` or `python` block is run. TICKWELL_BIN names the command, and TORCH_PYTHON a Python with PyTorch.
+commands before it must end with, `hardware` needs a board or an emulator and is left out, and so is
+`install`, which the test does in its own way. Any other `sh` or `python` block is run.
+TICKWELL_BIN names the command, and TORCH_PYTHON a Python with PyTorch.
 """
 
 import os
@@ -33,7 +34,7 @@ class Guide(unittest.TestCase):
             "XDG_CACHE_HOME": str(ROOT / "target/board"),
         }
 
-    def follow(self, page):
+    def follow(self, page, python=PYTHON):
         """Gives all that the page's commands printed."""
         printed, last = "", ""
         blocks = re.findall(r"```(\w+) ?(\S*)\n(.*?)```", (ROOT / "docs/guide" / page).read_text(), re.S)
@@ -42,9 +43,9 @@ class Guide(unittest.TestCase):
                 self.assertEqual(last.splitlines()[-text.count("\n") :], text.splitlines())
             elif "." in word:
                 (self.folder / word).write_text(text)
-            elif language in ("sh", "python") and word != "hardware":
+            elif language in ("sh", "python") and word not in ("hardware", "install"):
                 done = subprocess.run(
-                    [PYTHON, "-c", text] if language == "python" else ["bash", "-ec", text],
+                    [python, "-c", text] if language == "python" else ["bash", "-ec", text],
                     cwd=self.folder,
                     env=self.environment,
                     capture_output=True,
@@ -82,6 +83,15 @@ class Guide(unittest.TestCase):
 
     def test_tasks(self):
         self.assertIn("joint/planner: 50 ticks", self.follow("tasks.md"))
+
+    def test_python(self):
+        self.follow("python.md", sys.executable)
+
+    def test_c(self):
+        prefix = self.folder / "prefix"
+        subprocess.run([ROOT / "runtime/c/install", prefix, BINARY.parent], check=True, capture_output=True)
+        self.environment |= {"PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig", "LD_LIBRARY_PATH": f"{prefix}/lib"}
+        self.follow("c.md")
 
     def test_flashing(self):
         self.assertIn("staged", self.follow("flashing.md"))

@@ -198,6 +198,26 @@ impl App {
         self.ask(py, |stepper| stepper.drive_actuators(Duration::from_nanos(timeout_ns)))
     }
 
+    /// Starts from rest and ramps in, from the next step on.
+    fn arm(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, false, |session| session.stepper.arm().map_err(failed))
+    }
+
+    /// Takes the commands to their safe values. Keep stepping until their ramps have ended.
+    fn disarm(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, false, |session| session.stepper.disarm().map_err(failed))
+    }
+
+    /// As `disarm`, and nothing arms the app until it is cleared.
+    fn stop(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, false, |session| session.stepper.stop().map_err(failed))
+    }
+
+    /// Ends a stop. The app is then disarmed.
+    fn clear(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, false, |session| session.stepper.clear().map_err(failed))
+    }
+
     /// Saves the state, and waits until it is durable.
     fn checkpoint(&self, py: Python<'_>) -> PyResult<()> {
         self.ask(py, Stepper::checkpoint)
@@ -290,6 +310,18 @@ impl App {
     #[getter]
     fn fault(&self, py: Python<'_>) -> PyResult<Option<String>> {
         self.read(py, Stepper::describe_fault)
+    }
+
+    /// Where the app stands in its life cycle, or None if it has none.
+    #[getter]
+    fn mode(&self, py: Python<'_>) -> PyResult<Option<&'static str>> {
+        self.read(py, |stepper| stepper.mode().map(|mode| mode.name()))
+    }
+
+    /// What led to that mode.
+    #[getter]
+    fn mode_cause(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        self.read(py, |stepper| stepper.mode_report().map(|report| report.cause))
     }
 
     /// How many ticks have been rejected since it was loaded.

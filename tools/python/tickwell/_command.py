@@ -54,7 +54,7 @@ def line(subcommand: str, *operands: FilePath, **flags: object) -> list[FilePath
 
 
 def call(command: list[FilePath], stdin: bytes = b"", empty_status: int = 0) -> bytes:
-    """Gives what the command printed, logs its notes and raises its error. `empty_status` alone is no error."""
+    """Gives what it printed, logs its notes and raises its error. `empty_status` alone is no error."""
     try:
         done = subprocess.run(command, input=stdin, capture_output=True)
     except OSError as error:

@@ -15,8 +15,8 @@ from ._command import FilePath, call, line
 class Filesystem:
     """The documents beside a store, or in the volume `fs`, or of the run whose socket is `control`.
 
-    Each method is the subcommand of its name, and takes that one's flags as keywords. Reports and the items of
-    lists are what its `--json` prints.
+    Each method is the subcommand of its name, and takes that one's flags as keywords. Reports and the items
+    of lists are what its `--json` prints.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class Filesystem:
 
     @contextlib.contextmanager
     def serve(self, **flags: object) -> Iterator[Filesystem]:
-        """Keeps the index and the language model in memory until the block ends, which makes calls quicker."""
+        """Keeps the index and the language model in memory until the block ends, for quicker calls."""
         # It ends with its standard input, so it cannot outlive this process.
         with subprocess.Popen(self._line("fs serve", beside_run=True, **flags), stdin=subprocess.PIPE):
             yield self
