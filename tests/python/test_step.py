@@ -149,7 +149,7 @@ class Faults(Case):
         self.model(SUM)
         text = 'model.m = { file = "model.onnx", const.gain = 1 }\noutput.y.safe = -1\nfault.action = "stop"'
         app = tickwell.load(self.manifest(text))
-        with self.assertRaisesRegex(tickwell.Stopped, r"^the app's policy.*tick 1.*NaN\)$") as caught:
+        with self.assertRaisesRegex(tickwell.Halted, r"^the app's policy.*tick 1.*NaN\)$") as caught:
             app.run({"x": [[1] * 3, [np.nan] * 3, [1] * 3]})
         sent = pickle.loads(pickle.dumps(caught.exception))
         self.assertEqual((sent.outputs["y"][:, 0, 0].tolist(), app.tick), ([1, -1], 2))

@@ -167,7 +167,8 @@ const char *tickwell_mode_cause(tickwell_app *app);
 tickwell_status tickwell_get_state(tickwell_app *app, const char *name, tickwell_dtype dtype, size_t count,
                                    void *values);
 
-/* Replaces one. Values that are not finite, or lie outside its range, are refused. */
+/* Replaces one. Values that are not finite, or lie outside its range, are refused. So is any change while
+ * the app is armed. */
 tickwell_status tickwell_set_state(tickwell_app *app, const char *name, tickwell_dtype dtype, size_t count,
                                    const void *values);
 

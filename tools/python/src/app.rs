@@ -13,7 +13,7 @@ use tickwell_runtime::{Bundle, Dtype, OnMismatch, Stepper, Tensor};
 use crate::arrays::Array;
 use crate::ports::{Ports, arrays, described};
 use crate::session::{News, Session, fill};
-use crate::{InputError, RejectedTick, Stopped, failed};
+use crate::{Halted, InputError, RejectedTick, failed};
 
 /// A shorter step keeps the GIL, since a busy thread that took it would keep it for milliseconds.
 const LONG_STEP_NS: u64 = 50_000;
@@ -65,7 +65,7 @@ impl App {
 fn conclude(outputs: Bound<'_, PyDict>, news: News) -> PyResult<Bound<'_, PyDict>> {
     let py = outputs.py();
     if let Some(message) = news.stop {
-        return Err(Stopped::new_err((message, outputs.unbind())));
+        return Err(Halted::new_err((message, outputs.unbind())));
     }
     for message in news.warnings {
         PyErr::warn(py, &py.get_type::<RejectedTick>(), &CString::new(message)?, 1)?;

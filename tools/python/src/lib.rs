@@ -14,7 +14,7 @@ use pyo3::prelude::*;
 pyo3::import_exception!(tickwell._errors, Error);
 pyo3::import_exception!(tickwell._errors, InputError);
 pyo3::import_exception!(tickwell._errors, RejectedTick);
-pyo3::import_exception!(tickwell._errors, Stopped);
+pyo3::import_exception!(tickwell._errors, Halted);
 
 /// An exception with the message that the command would print.
 fn failed(error: impl ToString) -> PyErr {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use pyo3::PyResult;
 use tickwell_bundle::Quantity;
 use tickwell_bundle::devices::is_measured;
-use tickwell_runtime::{Bundle, Fault, Port, Stepper};
+use tickwell_runtime::{Bundle, ErrorKind, Fault, Port, Stepper};
 
 use crate::arrays::Array;
 use crate::ports::Given;
@@ -135,7 +135,10 @@ impl Session {
         for (port, array) in self.bundle.state().iter().zip(given) {
             array.iter().for_each(|array| array.copy_to(0, port.span(), &mut row));
         }
-        self.stepper.set_state(&row).map_err(|error| InputError::new_err(error.to_string()))
+        self.stepper.set_state(&row).map_err(|error| match error.kind() {
+            ErrorKind::Usage => InputError::new_err(error.to_string()),
+            _ => failed(error),
+        })
     }
 }
 

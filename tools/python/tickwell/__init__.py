@@ -5,7 +5,7 @@ with tickwell.load("gru.onnx", state={"h0": "hn"}) as app:
 """
 
 from ._arrays import Port
-from ._errors import Error, InputError, RejectedTick, Stopped
+from ._errors import Error, Halted, InputError, RejectedTick
 from ._filesystem import Filesystem
 from ._load import load, run
 from ._native import App, __version__
@@ -14,10 +14,10 @@ __all__ = [
     "App",
     "Error",
     "Filesystem",
+    "Halted",
     "InputError",
     "Port",
     "RejectedTick",
-    "Stopped",
     "__version__",
     "load",
     "run",

@@ -15,7 +15,7 @@ class InputError(Error, ValueError):
     """An array, a name or a time does not fit the app. Nothing has changed."""
 
 
-class Stopped(Error):
+class Halted(Error):
     """The app's policy for faults or gaps ends the run. `outputs` has what the call would have given."""
 
     def __init__(self, message: str, outputs: dict[str, NDArray[Any]]) -> None:
