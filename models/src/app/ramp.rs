@@ -138,21 +138,18 @@ impl Trace<'_> {
         for (at, need) in needs.into_iter().enumerate() {
             match (&inverse, need) {
                 (Inverse::Opaque, _) => break,
+                // It starts from the measured pose, wherever its target is.
+                (_, Need::Unclear(_)) if matches!(stage.kind, Kind::RampIn(_)) => {}
                 // These start at zero themselves, so that is the only value that they can pass on at once.
                 (Inverse::Delays, Need::Value(value, output)) if value != 0.0 => {
                     of_all = of_all.and(Need::Unclear(output));
                 }
                 (Inverse::Delays, _) => of_all = of_all.and(need),
-                (Inverse::Elements(origins), _) => match (origins[at], need) {
-                    (Origin::Constant, _) | (_, Need::Free) => {}
-                    (Origin::Affine { source, at, gain, offset }, Need::Value(value, output)) => {
-                        self.require(reads[source], at, Need::Value((value - offset) / gain, output));
-                    }
-                    (Origin::Affine { source, at, .. }, _) => self.require(reads[source], at, need),
-                    (Origin::Mixed, Need::Value(_, output) | Need::Unclear(output)) => {
-                        of_all = Need::Unclear(output);
-                    }
-                },
+                (Inverse::Elements(origins), _) => {
+                    origins[at]
+                        .iter()
+                        .for_each(|&origin| of_all = of_all.and(self.pass_to(origin, need, reads)));
+                }
                 (Inverse::Within { low, high }, Need::Value(value, output)) => {
                     let nearest = value.clamp(low.at(at), high.at(at));
                     if !is_close(value, nearest) {
@@ -167,6 +164,19 @@ impl Trace<'_> {
             (0..signal.value.elements()).for_each(|at| self.require(source, at, of_all));
         }
         Ok(())
+    }
+
+    /// Passes a need on to its origin among `reads`. What is given back is needed of all of them.
+    fn pass_to(&mut self, origin: Origin, need: Need, reads: &[Source]) -> Need {
+        match (origin, need) {
+            (Origin::Constant, _) | (_, Need::Free) => {}
+            (Origin::Affine { source, at, gain, offset }, Need::Value(value, output)) => {
+                self.require(reads[source], at, Need::Value((value - offset) / gain, output));
+            }
+            (Origin::Affine { source, at, .. }, _) => self.require(reads[source], at, need),
+            (Origin::Mixed, Need::Value(_, output) | Need::Unclear(output)) => return Need::Unclear(output),
+        }
+        Need::Free
     }
 
     /// A safe value may lie beyond a limit on the way to its output only if the output's own `range` says so.

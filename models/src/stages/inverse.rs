@@ -6,6 +6,7 @@ use std::collections::hash_map::Entry;
 use tickwell_bundle::Dtype;
 use tickwell_plan::Op;
 
+use super::expr::NAN_OR_ONE;
 use super::site::{Result, Signal};
 use super::stage::{Kind, Stage};
 use crate::constant;
@@ -15,12 +16,10 @@ use crate::program::Program;
 
 /// How each element of a stage's result depends on the stage's sources.
 pub(crate) enum Inverse {
-    Elements(Vec<Origin>),
+    /// For each element, its origin; or one for each side of a choice.
+    Elements(Vec<Vec<Origin>>),
     /// It is the same element of the source, while that lies in this range.
-    Within {
-        low: Tiled,
-        high: Tiled,
-    },
+    Within { low: Tiled, high: Tiled },
     /// It is some element of a source, from this tick or an earlier one.
     Delays,
     /// It is another quantity altogether.
@@ -76,7 +75,7 @@ impl Stage {
     }
 
     /// Lowers the stage by itself, with each source an input, and follows each element of its result back.
-    fn origins(&self, sources: &[Signal]) -> Result<Vec<Origin>> {
+    fn origins(&self, sources: &[Signal]) -> Result<Vec<Vec<Origin>>> {
         // A phase has no origin, at whatever rate it runs.
         let mut program = Program { period_ns: Some(1), ..Program::default() };
         let (mut inputs, mut alone) = (HashMap::new(), Vec::new());
@@ -89,22 +88,34 @@ impl Stage {
             alone.push(Signal { value, dtype: Dtype::F32, ..source.clone() });
         }
         let result = self.lower(&mut program, &alone)?.0.value;
-        let mut walk = Walk { graph: program.graph, inputs, copies: HashMap::new() };
-        walk.graph.list(&result)?.into_iter().map(|(node, code)| walk.origin(node, code)).collect()
+        let mut walk = Walk { graph: program.graph, inputs, copies: HashMap::new(), forks: Vec::new() };
+        walk.graph.list(&result)?.into_iter().map(|element| walk.origins(element)).collect()
     }
 }
+
+/// A node, and the code of one of its elements.
+type Element = (NodeId, i64);
 
 /// A way back through a graph that no pass has changed, so that each of its maps has one step.
 struct Walk {
     graph: Graph,
     inputs: HashMap<NodeId, usize>,
     /// For each assembly that has been met, where its elements come from.
-    copies: HashMap<NodeId, Vec<(NodeId, i64)>>,
+    copies: HashMap<NodeId, Vec<Element>>,
+    /// The sides of choices that are still to be followed, with the gain and the offset so far.
+    forks: Vec<(Element, f64, f64)>,
 }
 
 impl Walk {
-    fn origin(&mut self, mut node: NodeId, mut code: i64) -> Result<Origin> {
-        let (mut gain, mut offset) = (1.0, 0.0);
+    fn origins(&mut self, element: Element) -> Result<Vec<Origin>> {
+        self.forks.push((element, 1.0, 0.0));
+        std::iter::from_fn(|| self.forks.pop().map(|fork| self.origin(fork))).collect()
+    }
+
+    fn origin(
+        &mut self,
+        ((mut node, mut code), mut gain, mut offset): (Element, f64, f64),
+    ) -> Result<Origin> {
         loop {
             if let Some(&source) = self.inputs.get(&node) {
                 return Ok(Origin::Affine { source, at: code as usize, gain, offset });
@@ -113,6 +124,11 @@ impl Walk {
             let follow = |access: &Access| (access.node, access.base + space.locate(code, &access.steps));
             let constant = |access: &Access| {
                 let (node, code) = follow(access);
+                // What only passes a NaN on is 1 otherwise.
+                if matches!(&graph[node].kind, graph::Kind::Map { steps, .. } if steps[0].function == NAN_OR_ONE)
+                {
+                    return Some(1.0);
+                }
                 Some(f64::from(graph.constant_data(node)?.read(code as usize..code as usize + 1).ok()?[0]))
             };
             (node, code) = match &graph[node].kind {
@@ -134,6 +150,10 @@ impl Walk {
                     }
                     (gain, offset) = (gain * times, offset + gain * plus);
                     follow(source)
+                }
+                graph::Kind::Choice { branches: [yes, no], .. } => {
+                    self.forks.push((follow(no), gain, offset));
+                    follow(yes)
                 }
                 graph::Kind::Lookup { table, index, .. } => {
                     let (Some(index), (node, start)) = (constant(index), follow(table)) else {

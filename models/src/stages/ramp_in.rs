@@ -32,7 +32,14 @@ pub(super) fn apply(s: &mut Site<'_>, x: &Value) -> Result<Value> {
             Problem::new(format!("it ramps from a value in {} to one in {}", theirs.name, ours.name));
         return Err(problem.help("add a \"convert\" stage"));
     }
-    let measured = s.flat(1).and_then(|flat| Ok(s.reshape(&flat, x.shape())?))?;
+    let mut measured = s.flat(1).and_then(|flat| Ok(s.reshape(&flat, x.shape())?))?;
+    if let Some((wanted, names)) =
+        target.names.as_ref().zip(start.names.as_ref()).filter(|_| x.elements() > 1)
+    {
+        let places =
+            names.places(wanted).map_err(|problem| Problem { span: s.from[1].span.clone(), ..problem })?;
+        measured = s.take(&measured, x.rank() - 1, &places)?;
+    }
     let progress = s.single(2).and_then(|progress| Ok(s.reshape(&progress, &[])?))?;
     let (kept, slot) = s.state("", x.shape())?;
     let start = s.select(&progress, &kept, &measured)?;

@@ -117,7 +117,7 @@ impl Kind {
     /// Whether each column of its result is the same thing as that of its first source, and so has its name.
     fn keeps_names(&self, sources: usize) -> bool {
         use Kind::*;
-        let limits = matches!(self, Clamp { .. } | Wrap { .. } | RateLimit { .. } | OneEuro(_));
+        let limits = matches!(self, Clamp { .. } | Wrap { .. } | RateLimit { .. } | RampIn(_) | OneEuro(_));
         let moves = matches!(self, Reshape { .. } | Previous { .. } | History(_)) && sources == 1;
         limits || moves || matches!(self, Scale(_) | Convert(_))
     }

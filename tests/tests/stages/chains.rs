@@ -164,3 +164,14 @@ fn weights_are_found_one_folder_down_unless_that_is_ambiguous() {
     sandbox.write("w/b/net.onnx", accumulator(3).bytes());
     sandbox.run("inspect app.toml --weights w").refused(&["w/a/net.onnx or w/b/net.onnx"]);
 }
+
+#[test]
+fn an_expression_compares_integers_that_no_float_holds() {
+    let sandbox = app("model.m.file = 'm.onnx'\nstage.y = 'm.count > 1099511627776'\n[output.y]");
+    let graph = (Graph::default().typed_input("n", DataType::Int64, &[1]))
+        .node("Identity", &["n"], &["count"])
+        .typed_output("count", DataType::Int64, &[1]);
+    sandbox.write("m.onnx", graph.bytes());
+    sandbox.save("n.npz", &[("n", Array::i64(&[3, 1], &[(1 << 40) + 1, 1 << 40, 1 << 50]))]);
+    assert_eq!(output(&sandbox, "app.toml --input n.npz", "y"), [1., 0., 1.]);
+}

@@ -7,7 +7,7 @@ use tickwell_plan::format::Combine;
 use self::Rule::{Binary, Compare, Defined, Own, Reduce, Unary};
 use super::lower::{self, Item, Operand, matched};
 use super::parse::Formula;
-use super::{phase, tokens};
+use super::{NAN_OR_ONE, phase, tokens};
 use crate::graph::{Value, broadcast_shapes};
 use crate::problem::{At, Problem};
 use crate::stages::arithmetic;
@@ -188,7 +188,7 @@ fn unless_nan(s: &mut Site<'_>, result: Value, decider: &Value) -> Result<Value>
     if s.is_known(decider) {
         return Ok(result);
     }
-    let one = s.unary(Op::Clamp.with(1.0, 1.0), decider)?;
+    let one = s.unary(NAN_OR_ONE, decider)?;
     s.mul(&result, &one)
 }
 

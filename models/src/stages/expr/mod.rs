@@ -11,6 +11,8 @@ mod subscript;
 mod tokens;
 
 use serde::Deserialize;
+use tickwell_plan::Op;
+use tickwell_plan::format::Function;
 
 use self::lower::{Item, Operand};
 use self::parse::{Formula, Term};
@@ -20,6 +22,9 @@ use super::names::Lists;
 use super::site::{Result, Site};
 use crate::graph::Value;
 use crate::problem::At;
+
+/// 1 for every number, and NaN for NaN.
+pub(super) const NAN_OR_ONE: Function = Op::Clamp.with(1.0, 1.0);
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]

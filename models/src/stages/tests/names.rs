@@ -75,3 +75,23 @@ fn a_slower_task_has_the_main_ones_constants_and_names() {
     assert_eq!(Vec::from_iter(handed.map(|signal| signal.output.port.name.as_str())), ["main/x", "slow/y"]);
     assert_eq!(bundle.app().outputs[0].meaning.columns, ["hip", "knee", "ankle"]);
 }
+
+#[test]
+fn a_ramp_starts_from_the_joints_of_the_same_names() {
+    let stages = |names| {
+        format!("a = \"named([7, 8, 9], {names})\"\ny = {{ kind = 'ramp_in', from = 'a', start = 'x' }}")
+    };
+    let tables = "safe = 0\n[tick]\nrate_hz = 10\n[mode]";
+    let bundle = compile(&text(&stages("trained"), tables), &Options::default()).unwrap();
+    assert_eq!(bundle.app().outputs[0].meaning.columns, ["knee", "ankle", "hip"]);
+    let (message, marked) = refusal(&text(&stages("['hip', 'knee', 'toe']"), tables));
+    assert!(message.contains("no element `toe`") && marked == "'x'", "{message}");
+}
+
+#[test]
+fn two_policies_can_take_turns_under_a_pd_controller() {
+    let stages = "stand = { expr = 'x + 1', when = 'mode.ramping_in' }\nwalk = { expr = 'x + 2', when = 'mode.running' }
+        wanted = 'where(mode.running, walk, stand)'\ntarget = { kind = 'ramp_in', from = 'wanted', start = 'x' }
+        y = '40 * (target - x)'";
+    compile(&text(stages, "safe = 0\n[tick]\nrate_hz = 10\n[mode]"), &Options::default()).unwrap();
+}

@@ -41,6 +41,8 @@ fn an_output_is_at_its_safe_value_until_the_first_run() {
     let first = "a = { kind = 'scale', from = 'x', add = 10, when = 'go' }";
     let scaled = format!("{first}\ny = {{ kind = 'scale', from = 'a', multiply = 2 }}");
     assert_eq!(given(&scaled, "safe = 7"), [7., 24., 24., 28., 28.]);
+    let chosen = format!("{first}\ny = 'where(x > 4, 0, 2 * a) + 1'");
+    assert_eq!(given(&chosen, "safe = 7"), [7., 25., 25., 29., 1.]);
     let delayed = format!("{first}\ny = {{ kind = 'previous', from = 'a' }}");
     let refusal = app(&delayed, "safe = 7").err().unwrap().to_string();
     assert!(refusal.contains("until it first runs") && refusal.contains("a.held"), "{refusal}");
