@@ -106,8 +106,17 @@ impl Graph {
 
     /// The model's file.
     pub fn bytes(&self) -> Vec<u8> {
+        self.bytes_with(&[])
+    }
+
+    /// The model's file, with this metadata.
+    pub fn bytes_with(&self, metadata: &[(&str, &str)]) -> Vec<u8> {
+        let entry =
+            |&(key, value): &(&str, &str)| StringStringEntryProto { key: key.into(), value: value.into() };
+        let metadata_props = metadata.iter().map(entry).collect();
         let opset_import = vec![OperatorSetIdProto { domain: String::new(), version: 17 }];
         let graph = Some(GraphProto { name: "test".into(), ..self.0.clone() });
-        ModelProto { ir_version: 8, opset_import, graph, ..ModelProto::default() }.encode_to_vec()
+        ModelProto { ir_version: 8, opset_import, graph, metadata_props, ..ModelProto::default() }
+            .encode_to_vec()
     }
 }

@@ -35,7 +35,8 @@ impl Model {
             split(file).map_err(|error| ModelError(format!("cannot read it: {error}")))?;
         let bytes = bytes.as_slice();
         let proto = ModelProto::decode(bytes).map_err(|error| not_onnx(bytes, &error.to_string()))?;
-        let ModelProto { graph: Some(mut graph), mut functions, opset_import, .. } = proto else {
+        let ModelProto { graph: Some(mut graph), mut functions, opset_import, metadata_props, .. } = proto
+        else {
             return Err(not_onnx(bytes, "it has no graph"));
         };
         if opset_import.is_empty() || graph.output.is_empty() {
@@ -74,7 +75,8 @@ impl Model {
             let key = (proto.domain.clone().unwrap_or_default(), proto.name.clone().unwrap_or_default());
             by_name.entry(key).or_default().push(Function { proto, defaults });
         }
-        Ok(Self { graph, stored, functions: by_name, opset })
+        let metadata = metadata_props.into_iter().map(|entry| (entry.key, entry.value)).collect();
+        Ok(Self { graph, stored, functions: by_name, opset, metadata })
     }
 }
 

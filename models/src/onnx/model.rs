@@ -1,6 +1,6 @@
 //! A parsed model, and what its importer is given and gives back.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use tickwell_bundle::{Blob, Dtype, Scalar};
 use tract_onnx::pb::{AttributeProto, FunctionProto, GraphProto};
@@ -14,6 +14,8 @@ pub(crate) struct Model {
     pub(super) stored: Vec<Option<Blob>>,
     pub(super) functions: Functions,
     pub(super) opset: i64,
+    /// Its `metadata_props`.
+    pub metadata: BTreeMap<String, String>,
 }
 
 /// An input or output as the file declares it.

@@ -5,6 +5,7 @@
 mod chains;
 mod footprint;
 mod init;
+mod policies;
 mod shipped;
 mod versions;
 

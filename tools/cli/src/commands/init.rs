@@ -16,11 +16,14 @@ pub struct Args {
     /// The manifest to write, which must not exist yet, or `-` for standard output
     #[arg(short, long, value_name = "FILE", default_value = "app.toml")]
     output: PathBuf,
+    /// Ticks a second. A robot's policy needs the rate that it was trained at
+    #[arg(long, value_name = "HZ")]
+    rate: Option<f64>,
 }
 
-pub fn run(Args { model, output }: Args) -> Result {
+pub fn run(Args { model, output, rate }: Args) -> Result {
     if output.as_os_str() == "-" {
-        out!("{}", manifest(&model, Path::new("."))?.trim_end());
+        out!("{}", manifest(&model, Path::new("."), rate)?.trim_end());
         return Ok(());
     }
     let output = if output.is_dir() { output.join("app.toml") } else { output };
@@ -28,7 +31,7 @@ pub fn run(Args { model, output }: Args) -> Result {
         return Err(Failure::at(&output, "a manifest's name must end in .toml"));
     }
     let folder = output.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    create(&output, &manifest(&model, folder)?).map_err(|error| match error.kind() {
+    create(&output, &manifest(&model, folder, rate)?).map_err(|error| match error.kind() {
         ErrorKind::AlreadyExists => {
             Failure::at(&output, "it exists, and is not replaced; choose another name with --output")
         }
@@ -48,7 +51,7 @@ pub fn run(Args { model, output }: Args) -> Result {
 }
 
 /// The text of a manifest that is to lie in `folder`.
-fn manifest(model: &Path, folder: &Path) -> Result<String> {
+fn manifest(model: &Path, folder: &Path, rate: Option<f64>) -> Result<String> {
     let folder = folder.canonicalize().map_err(|error| {
         Failure::new(format!("cannot write in {}: {error}; create that folder first", folder.display()))
     })?;
@@ -56,7 +59,9 @@ fn manifest(model: &Path, folder: &Path) -> Result<String> {
         .map_err(|error| Failure::new(format!("cannot read {}: {error}", model.display())))?;
     let file =
         file.to_str().ok_or_else(|| Failure::at(model, "a manifest holds only UTF-8 paths; rename it"))?;
-    Ok(draft(model, file)?)
+    let (text, notes) = draft(model, file, rate)?;
+    notes.iter().for_each(|remark| note!("note: {remark}"));
+    Ok(text)
 }
 
 /// The way from a canonical `folder` to `file`, so that the two can be moved together.

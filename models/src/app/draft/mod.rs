@@ -2,13 +2,18 @@
 //!
 //! Every name from the model goes through [`string`], [`key`] or [`plain`], in comments too, so none can end a line.
 
+mod policy;
+mod robot;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Write};
 use std::path::Path;
 
-use tickwell_bundle::Dtype;
 use tickwell_bundle::shape::elements;
+use tickwell_bundle::{Dtype, text};
 
+use self::policy::Policy;
+use self::robot::Robot;
 use super::bind::Binder;
 use super::files::{self, Files};
 use super::pairing::could_feed;
@@ -29,10 +34,13 @@ const ADVICE: &str = r#"
 #   kind = "window" # or select, join, scale, history, previous, stft, log_mel, clamp, ...
 #   from = "samples"
 #   size = 400
+#
+#   [stage.scaled]
+#   expr = "(frame - mean(frame)) * 0.5"
 
 [tick]
-# rate_hz = 100 # needed to run live by a timer
-# budget = "2ms" # from release to commit; the default is the period
+"#;
+const SETTINGS: &str = r#"# budget = "2ms" # from release to commit; the default is the period
 
 [fault]
 action = "hold" # after a NaN or a value out of range; or "safe", "rewind", "reset", "stop"
@@ -41,8 +49,9 @@ action = "hold" # after a NaN or a value out of range; or "safe", "rewind", "res
 interval = "1s" # between checkpoints, in a run with --store
 "#;
 
-/// The manifest for the model at `path`. It refers to the model as `file`.
-pub fn draft(path: &Path, file: &str) -> Result<String, Error> {
+/// The manifest for the model at `path`, and notes for the user. It refers to the model as `file`.
+pub fn draft(path: &Path, file: &str, rate_hz: Option<f64>) -> Result<(String, Vec<String>), Error> {
+    rate_hz.map(text::period_ns).transpose().map_err(Error::new)?;
     let fail = |why: String| Error::new(format!("{}: {why}", path.display()));
     let mut files = Files { folder: Some(files::folder_of(path).into()), ..Files::default() };
     let bytes = files.read(&files::model_role(""), path);
@@ -63,8 +72,24 @@ pub fn draft(path: &Path, file: &str) -> Result<String, Error> {
     let name = plain(&path.file_stem().unwrap_or_default().to_string_lossy());
     let pairs = binder.propose().pairs.iter().map(|pair| (pair.input.into(), pair.output.into())).collect();
     let (draft, mut text) = (Draft { name, pairs, binder }, String::new());
-    draft.write(&mut text, file).map_err(|error| fail(error.to_string()))?;
-    Ok(text)
+    let robot = Policy::read(&model.metadata).map(|policy| Robot::new(&draft, policy?));
+    let written = match &robot {
+        Some(Ok(robot)) => robot.write(&mut text, file, rate_hz),
+        _ => draft.write(&mut text, file, rate_hz),
+    };
+    written.map_err(|error| fail(error.to_string()))?;
+    let notes = match robot {
+        None => Vec::new(),
+        Some(Err(why)) => {
+            vec![format!("the model's metadata names a robot's joints, but is not used: {why}")]
+        }
+        Some(Ok(_)) => {
+            let is_open = |(line, _): &(&str, usize)| line.contains("\"?\"") || line.contains("* ?");
+            let open = text.lines().zip(1..).filter(is_open);
+            open.map(|(line, number)| format!("the metadata does not settle line {number}: {line}")).collect()
+        }
+    };
+    Ok((text, notes))
 }
 
 struct Draft<'a> {
@@ -87,7 +112,7 @@ impl Draft<'_> {
         self.binder.outputs.iter().filter(|output| !self.pairs.values().any(|taken| *taken == output.name))
     }
 
-    fn write(&self, text: &mut String, file: &str) -> fmt::Result {
+    fn write(&self, text: &mut String, file: &str, rate_hz: Option<f64>) -> fmt::Result {
         let name = &self.name;
         writeln!(text, "# `tickwell inspect` checks this file, and shows what the app takes and gives.")?;
         writeln!(text, "name = {}\n\n[model.{name}]\nfile = {}", string(name), string(file))?;
@@ -103,7 +128,12 @@ impl Draft<'_> {
         writeln!(text, "[model.{name}.feed]")?;
         self.live().take(1).try_for_each(|input| writeln!(text, "# {} = \"frame\"", key(&input.name)))?;
         self.ports(text)?;
-        text.write_str(ADVICE)
+        text.write_str(ADVICE)?;
+        match rate_hz {
+            Some(rate_hz) => writeln!(text, "rate_hz = {rate_hz}")?,
+            None => writeln!(text, "# rate_hz = 100 # needed to run live by a timer")?,
+        }
+        text.write_str(SETTINGS)
     }
 
     fn state(&self, text: &mut String) -> fmt::Result {
