@@ -17,6 +17,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TICKWELL_BIN", ROOT / "target/release/tickwell")).resolve()
 PYTHON = os.environ.get("TORCH_PYTHON", sys.executable)
+CORPUS = Path(os.environ.get("TICKWELL_SHARED", ROOT.parent / "shared")).resolve() / "corpus"
 HAS_TORCH = subprocess.run([PYTHON, "-c", "import torch"], capture_output=True).returncode == 0
 
 
@@ -67,6 +68,13 @@ class Guide(unittest.TestCase):
 
     def test_ros_can_zenoh(self):
         self.follow("ros-can-zenoh.md")
+
+    @unittest.skipUnless(CORPUS.is_dir(), f"there is no corpus at {CORPUS}")
+    def test_walking(self):
+        (self.folder / "models").symlink_to(ROOT / "models")
+        (self.folder / "weights").symlink_to(CORPUS / "models/g1_history")
+        (self.folder / "scene").symlink_to(CORPUS / "data/g1_scene")
+        self.assertIn("m ahead", self.follow("walking.md", sys.executable))
 
     def test_cameras(self):
         self.follow("cameras.md")

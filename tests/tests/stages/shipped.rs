@@ -44,6 +44,7 @@ fn each_says_where_its_weights_come_from() {
         ("dtln", "breizhn/DTLN"),
         ("b2w", "sru-robot-deployment"),
         ("g1", "unitree_rl_lab"),
+        ("g1-walk", "unitree_rl_lab"),
     ] {
         shipped(name).run("inspect app.toml").refused(&["--weights DIR", "its source: ", source]);
     }
@@ -88,6 +89,7 @@ fn the_robots_send_their_targets_and_never_their_actions() {
     let b2w = [["h_in", "h_out"], ["c_in", "c_out"]].into_iter().fold(policy(60, 16), recurrent);
     for (name, file, model, targets) in [
         ("g1", "policy.onnx", policy(480, 29), &["joint_pos_target"][..]),
+        ("g1-walk", "policy.onnx", policy(480, 29), &["torque"]),
         ("b2w", "policy_force_new.onnx", b2w, &["leg_pos_target", "wheel_vel_target"]),
     ] {
         let sandbox = shipped(name);
