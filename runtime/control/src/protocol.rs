@@ -93,6 +93,11 @@ impl Request {
             Status | Look | Rewind { .. } | Reset { .. } | Arm | Disarm | Stop | Clear | Hold | Release
         )
     }
+
+    /// Whether, needing no disk, it waits for each task to end its tick, and not only the main one.
+    pub(crate) fn needs_every_task(&self) -> bool {
+        matches!(self, Self::Status | Self::Look | Self::Reset { .. })
+    }
 }
 
 /// The answer to a command that worked.
@@ -125,6 +130,9 @@ pub struct Status {
     /// That of each other, by its name.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tasks: BTreeMap<String, Health>,
+    /// The tasks that are missing there, because they are stuck in a tick.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hung_tasks: Vec<String>,
     #[serde(default)]
     pub recognised: Vec<Match>,
     pub store: Option<StoreReport>,
@@ -209,6 +217,7 @@ impl fmt::Display for Status {
         self.mode.iter().try_for_each(|mode| writeln!(f, "mode      {mode}"))?;
         write!(f, "{}", self.health)?;
         self.store.iter().try_for_each(|store| write!(f, "\nstore     {store}"))?;
+        self.hung_tasks.iter().try_for_each(|name| write!(f, "\n\ntask      {name} is stuck in a tick"))?;
         self.tasks.iter().try_for_each(|(name, health)| write!(f, "\n\ntask      {name}\n{health}"))
     }
 }

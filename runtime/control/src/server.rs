@@ -1,5 +1,5 @@
-//! The server's two threads. One takes connections and answers what needs only the tick thread. The other answers
-//! what needs the disk, so that a stalled disk delays no reset.
+//! The server's three threads. One takes connections and answers what needs only the main task. Another answers what
+//! needs every task, and the third what needs the disk. So a stalled disk delays no reset, and a hung task no stop.
 
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
@@ -16,19 +16,19 @@ const REQUEST_BYTES: u64 = 64 << 10;
 const ACCEPT_PATIENCE: Duration = Duration::from_millis(20);
 /// How long a client may stay silent, or leave its answer unread.
 const CLIENT_PATIENCE: Duration = Duration::from_secs(1);
-/// How many commands may wait for their turn at the disk, and for how long. That is well within a client's wait.
+/// How many commands may wait for their turn in a queue, and for how long. That is well within a client's wait.
 const QUEUED_COMMANDS: usize = 16;
 const QUEUE_PATIENCE: Duration = Duration::from_secs(10);
 
 /// The refusal of a command that comes too late.
 pub const ENDED: &str = "the run has ended";
 const BUSY: &str =
-    "the command was dropped, because earlier ones are still waiting for the disk; try again later";
+    "the command was dropped, because earlier ones are still waiting for the disk or a task; try again later";
 
 /// A result whose error goes back to the client as text.
 pub type Answer<T> = Result<T, Box<dyn std::error::Error>>;
 
-/// A command that waits for the disk.
+/// A command that waits for its turn.
 struct Queued {
     stream: UnixStream,
     request: Request,
@@ -42,14 +42,17 @@ pub fn serve(
     answer: impl Fn(Request) -> Answer<Reply> + Sync,
 ) {
     thread::scope(|scope| {
-        let (queue, waiting) = mpsc::sync_channel(QUEUED_COMMANDS);
-        // If this thread cannot start, the queue is cut off, and `converse` answers everything itself.
-        let helper = thread::Builder::new().name("control-disk".into());
-        let _ = helper.spawn_scoped(scope, || answer_queued(waiting, &has_ended, &answer));
+        let queues = ["control-tasks", "control-disk"].map(|name| {
+            let (queue, waiting) = mpsc::sync_channel(QUEUED_COMMANDS);
+            // If this thread cannot start, its queue is cut off, and `converse` answers those commands itself.
+            let helper = thread::Builder::new().name(name.into());
+            let _ = helper.spawn_scoped(scope, || answer_queued(waiting, &has_ended, &answer));
+            queue
+        });
         while !has_ended() {
             if let Some(stream) = listener.accept(ACCEPT_PATIENCE) {
                 // A client that has gone is no concern of the run.
-                let _ = converse(stream, &queue, &answer);
+                let _ = converse(stream, &queues, &answer);
             }
         }
     });
@@ -72,7 +75,7 @@ fn answer_queued(
 
 fn converse(
     stream: UnixStream,
-    queue: &SyncSender<Queued>,
+    [for_tasks, for_disk]: &[SyncSender<Queued>; 2],
     answer: &dyn Fn(Request) -> Answer<Reply>,
 ) -> io::Result<()> {
     stream.set_read_timeout(Some(CLIENT_PATIENCE))?;
@@ -81,12 +84,13 @@ fn converse(
         Ok(request) => request,
         Err(error) => return reply(&stream, Err(format!("not a command: {error}").into())),
     };
-    // A stop takes effect at once, whatever the disk does. Only its answer waits.
+    // A stop takes effect at once, whatever the disk and the other tasks do. Only its answer waits.
     let latches = matches!(request, Request::Stop | Request::Clear);
-    let request = match request.needs_disk() {
-        true => request,
-        false => match answer(request) {
-            Ok(Reply::Done { tick }) if latches => Request::SaveMode { tick },
+    let (queue, request) = match request {
+        _ if request.needs_disk() => (for_disk, request),
+        _ if request.needs_every_task() => (for_tasks, request),
+        _ => match answer(request) {
+            Ok(Reply::Done { tick }) if latches => (for_disk, Request::SaveMode { tick }),
             answer => return reply(&stream, answer),
         },
     };

@@ -271,6 +271,7 @@ fn a_live_main_task_never_waits_for_a_task_that_hangs() {
     let (bundle, latest) = (bundle(&sandbox), Latest::default());
     let mut options = Options::default();
     (options.record, options.store) = (Some(sandbox.path("flight")), Some(sandbox.path("s")));
+    options.control = Some(sandbox.path("socket"));
     let mut runner = Runner::new(&bundle, &options).unwrap();
     runner.set_task_probe(1, |_| {
         while HANGS.load(Ordering::Relaxed) {
@@ -290,8 +291,13 @@ fn a_live_main_task_never_waits_for_a_task_that_hangs() {
     eventually(|| (handle.ticks() > ticks + 20).then_some(()));
     let trouble = || handle.store_report().unwrap().trouble;
     eventually(|| trouble().filter(|trouble| trouble.contains("for a task to end its tick")));
+    let ctl = |command: &str| sandbox.run(&format!("ctl --control socket {command}"));
+    ctl("reset").refused(&["task `slow` is stuck in a tick"]);
+    let status = ctl("status --json").ok().json();
+    assert!(status["hung_tasks"][0] == "slow" && status["ticks"].as_u64() > Some(ticks), "{status}");
     HANGS.store(false, Ordering::Relaxed);
     reach(|double| double > 0.0);
+    assert!(ctl("status --json").ok().json()["tasks"]["slow"]["ticks"].is_u64());
     eventually(|| trouble().is_none().then_some(()));
     handle.stop();
     let outcome = run.join().unwrap();

@@ -50,6 +50,7 @@ impl Liveness {
             self.advanced_at = Some(at);
         }
         let is_alive = is_waiting || self.advanced_at.is_some_and(|advanced| at - advanced <= self.grace);
+        let is_alive = is_alive && status.hung_tasks.is_empty();
         self.alive_at = if is_alive { Some(at) } else { self.alive_at };
         (self.status, self.is_waiting, self.has_beaten) = (status, is_waiting, true);
         is_alive
@@ -237,5 +238,7 @@ mod tests {
                 "at {second} s"
             );
         }
+        let hung = Status { hung_tasks: vec!["camera".into()], ..status(3) };
+        assert!(!liveness.hear(hung, false, Duration::from_secs(8)));
     }
 }

@@ -1,5 +1,7 @@
 //! The control threads' way to the tick threads.
 
+use std::fmt;
+use std::sync::atomic::Ordering::{AcqRel, Release};
 use std::sync::{Mutex, PoisonError};
 
 use tickwell_control::{Answer, ENDED};
@@ -14,6 +16,29 @@ use crate::sys::clock;
 use crate::trace::Reporter;
 
 const ANSWER_POLL_NS: u64 = 200_000;
+/// A task beside the main one has hung if it takes no order for this long beyond its budget.
+const PATIENCE_NS: u64 = 4 * clock::NS_PER_SECOND;
+
+/// The refusal of a command that needs a task which has hung, with that task's name.
+#[derive(Debug)]
+pub(super) struct Hung(String);
+
+impl fmt::Display for Hung {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "task `{}` is stuck in a tick, so the command was dropped; restart the app if that lasts",
+            self.0
+        )
+    }
+}
+
+impl std::error::Error for Hung {}
+
+/// What a task answered, or `None` if it has hung.
+pub(super) fn unless_hung<T>(answer: Answer<T>) -> Answer<Option<T>> {
+    answer.map(Some).or_else(|error| if error.is::<Hung>() { Ok(None) } else { Err(error) })
+}
 
 /// A running app.
 pub(super) struct Link<'a> {
@@ -27,6 +52,8 @@ pub(super) struct Link<'a> {
 
 /// One of its tasks.
 pub(super) struct TaskLink<'a> {
+    /// Its name, unless it is the main one.
+    pub(super) name: Option<&'a str>,
     pub(super) bundle: &'a Bundle,
     pub(super) signals: &'a Signals,
     pub(super) orders: Mutex<End<Order>>,
@@ -35,6 +62,8 @@ pub(super) struct TaskLink<'a> {
 impl<'a> Link<'a> {
     /// Does something to each task, the main one last, so that it reads nothing more from before. Gives that one's answer.
     pub(super) fn each<T>(&self, mut work: impl FnMut(usize, &TaskLink<'a>) -> Answer<T>) -> Answer<T> {
+        // One that has hung is found before any is changed.
+        self.tasks[1..].iter().try_for_each(|task| task.order(Operation::Look).map(drop))?;
         self.tasks
             .iter()
             .enumerate()
@@ -70,14 +99,26 @@ impl TaskLink<'_> {
         let prepare = |order: &mut Order| {
             order.operation = operation;
             fill(order);
+            order.is_open.store(true, Release);
+            order.is_open.clone()
         };
-        orders.pass(prepare).ok_or(ENDED)?;
+        // The one order is away only if its task has ended, or has yet to find that it was cancelled.
+        let hung = self.name.filter(|_| !self.signals.ticks_done.is_raised()).map(|name| Hung(name.into()));
+        let Some(is_open) = orders.pass(prepare) else { return Err(hung.map_or(ENDED.into(), Into::into)) };
+        self.signals.bell.ring();
+        let tick = &self.bundle.app().tick;
+        let latest_ns = clock::now_ns() + PATIENCE_NS + tick.budget_ns.or(tick.period_ns).unwrap_or(0);
         loop {
             let done = self.signals.ticks_done.is_raised();
             match orders.peek() {
                 Some(order) => return Ok(read(order)),
                 None if done => return Err(ENDED.into()),
                 None => clock::nap(ANSWER_POLL_NS),
+            }
+            if let Some(name) =
+                self.name.filter(|_| clock::now_ns() > latest_ns && is_open.swap(false, AcqRel))
+            {
+                return Err(Hung(name.into()).into());
             }
         }
     }

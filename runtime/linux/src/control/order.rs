@@ -1,6 +1,9 @@
 //! A command as the tick thread sees it, with room for the answer.
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::AcqRel;
 
 use tickwell_bundle::limits;
 use tickwell_store::memory::{Edit, Edited, Teaching};
@@ -49,6 +52,8 @@ pub(super) struct Outcome {
 #[derive(Debug, Default)]
 pub(crate) struct Order {
     pub(super) operation: Operation,
+    /// Whichever thread clears this decides: the tick thread carries the order out, and the control thread cancels it.
+    pub(super) is_open: Arc<AtomicBool>,
     pub(super) state: Vec<f32>,
     pub(super) output: Vec<f32>,
     pub(super) state_words: Vec<Range<usize>>,
@@ -59,6 +64,9 @@ pub(crate) struct Order {
 impl Order {
     /// Carries the order out, and says why the state changed, if it did.
     pub(crate) fn obey(&mut self, engine: &mut Engine, counts: &Counts, max_step_ns: u64) -> Option<Cause> {
+        if !self.is_open.swap(false, AcqRel) {
+            return None;
+        }
         let mut edited = Edited::default();
         let cause = match self.operation {
             Operation::Look => None,

@@ -14,7 +14,7 @@ use tickwell_store::Client;
 use tickwell_tick::ModeRequest;
 
 use super::learning::{change, teach};
-use super::link::{Link, TaskLink};
+use super::link::{Link, TaskLink, unless_hung};
 use super::order::{Operation, Order, Outcome};
 use crate::bundle::Bundle;
 use crate::engine::describe;
@@ -81,8 +81,10 @@ impl Server {
     pub(crate) fn serve(self, signals: &[Arc<Signals>], trace: Option<Reporter>) {
         let Self { listener, bundle, store, orders, is_recorded } = self;
         let tasks = bundle.tasks().iter().zip(signals).zip(orders);
-        let tasks =
-            tasks.map(|((bundle, signals), orders)| TaskLink { bundle, signals, orders: Mutex::new(orders) });
+        let tasks = tasks.enumerate().map(|(index, ((own, signals), orders))| {
+            let name = (index > 0).then(|| bundle.app().task_name(index));
+            TaskLink { name, bundle: own, signals, orders: Mutex::new(orders) }
+        });
         let signals = &signals[0];
         let app =
             Link { bundle: &bundle, tasks: tasks.collect(), store: signals.store.get(), is_recorded, trace };
@@ -156,14 +158,22 @@ fn perform(app: &Link<'_>, request: Request) -> Answer<Reply> {
 
 fn look(app: &Link<'_>, store: Option<PathBuf>) -> Answer<Reply> {
     let (mut outcomes, mut outputs, mut state) = (Vec::new(), Vec::new(), vec![0.0; app.bundle.state_len()]);
+    let mut known = app.bundle.state().to_vec();
     for (index, task) in app.tasks.iter().enumerate() {
+        let start = app.bundle.app().bases(index).state;
+        let words = start..start + task.bundle.state_len();
         let read = |order: &Order| (order.outcome, order.output.clone(), order.state.clone());
-        let (outcome, output, own) = task.exchange(Operation::Copy, |_| {}, read)?;
-        state[app.bundle.app().bases(index).state..][..own.len()].copy_from_slice(&own);
-        outcomes.push(outcome);
-        outputs.push(output);
+        let copy = unless_hung(task.exchange(Operation::Copy, |_| {}, read))?;
+        outcomes.push(copy.as_ref().map(|copy| copy.0));
+        match copy {
+            Some((_, output, own)) => {
+                state[words].copy_from_slice(&own);
+                outputs.push(output);
+            }
+            None => known.retain(|port| !words.contains(&port.offset)),
+        }
     }
-    let (outputs, state) = (tensors(app.bundle.outputs(), &outputs[0]), tensors(app.bundle.state(), &state));
+    let (outputs, state) = (tensors(app.bundle.outputs(), &outputs[0]), tensors(&known, &state));
     Ok(Reply::Look(Box::new(Look { status: joined(app, &outcomes), store, outputs, state })))
 }
 
@@ -178,28 +188,32 @@ fn tensors(ports: &[Port], row: &[f32]) -> Vec<Values> {
 }
 
 fn status(app: &Link<'_>) -> Answer<Status> {
-    let outcomes = app.tasks.iter().map(|task| task.order(Operation::Look));
+    let outcomes = app.tasks.iter().map(|task| unless_hung(task.order(Operation::Look)));
     Ok(joined(app, &outcomes.collect::<Answer<Vec<_>>>()?))
 }
 
-/// How a run stands, from what each of its tasks saw.
-fn joined(app: &Link<'_>, outcomes: &[Outcome]) -> Status {
-    let (own, tasks) = (app.bundle.app(), app.tasks.iter().zip(outcomes));
+/// How a run stands, from what each of its tasks saw, unless it has hung.
+fn joined(app: &Link<'_>, outcomes: &[Option<Outcome>]) -> Status {
+    let (own, all) = (app.bundle.app(), app.tasks.iter().zip(outcomes));
+    let tasks = all.clone().filter_map(|(task, outcome)| Some((task, outcome.as_ref()?)));
+    let main = outcomes[0].as_ref().expect("the main task is always waited for");
     let recognised =
         tasks.clone().flat_map(|(task, outcome)| task.bundle.app().memories.iter().zip(outcome.recognised));
     let entries = recognised.filter_map(|(memory, entry)| {
         Some(Match { stage: memory.name.clone(), id: entry?.id, label: entry?.label.try_into().ok() })
     });
-    let others = tasks.enumerate().skip(1);
-    let others =
-        others.map(|(index, (task, outcome))| (own.task_name(index).into(), health(task.bundle, outcome)));
+    let others = tasks.filter_map(|(task, outcome)| Some((task.name?.into(), health(task.bundle, outcome))));
     Status {
         app: own.name.clone(),
         model_id: own.model_id.to_string(),
         pid: std::process::id(),
-        health: health(app.tasks[0].bundle, &outcomes[0]),
+        health: health(app.tasks[0].bundle, main),
         tasks: others.collect(),
         mode: app.tasks[0].signals.modes.get().and_then(ModeLink::report),
+        hung_tasks: all
+            .filter(|(_, outcome)| outcome.is_none())
+            .filter_map(|(task, _)| Some(task.name?.into()))
+            .collect(),
         recognised: entries.collect(),
         store: app.store.map(Client::report),
         trace: app.trace.as_ref().and_then(|trace| trace.path().to_str()).map(String::from),
