@@ -11,6 +11,8 @@ use tickwell_tick::ModeRequest;
 use crate::error::{Error, ErrorKind};
 use crate::modes::ModeLink;
 
+use crate::sys::bell::Bell;
+
 /// A flag that is raised once. What its raiser did before is visible to whoever sees it raised.
 #[derive(Debug, Default)]
 pub(crate) struct Flag(AtomicBool);
@@ -49,8 +51,10 @@ pub(crate) struct Signals {
     /// The run is over.
     pub(crate) finished: Flag,
     pub(crate) ticks: AtomicU64,
-    /// No output comes before this time.
-    pub(crate) next_release_ns: AtomicU64,
+    /// Wakes the tick thread while it waits for a sample.
+    pub(crate) bell: Bell,
+    /// Wakes the sink's thread, which serves every task.
+    pub(crate) sink_bell: Arc<Bell>,
     /// The latest motion during which an actuator has been at its safe value.
     pub(crate) interrupted_motion: AtomicU64,
     /// Samples that found the queue full.
@@ -66,13 +70,13 @@ pub(crate) struct Signals {
 impl Signals {
     /// Those of another task of the same run.
     pub(crate) fn for_other_task(&self) -> Arc<Self> {
-        Arc::new(Self { stop: self.stop.clone(), ..Self::default() })
+        Arc::new(Self { stop: self.stop.clone(), sink_bell: self.sink_bell.clone(), ..Self::default() })
     }
 
     /// Has the tick thread change the mode, and gives the number of the first tick after that.
     pub(crate) fn request(&self, request: ModeRequest) -> Result<u64, Error> {
         let absent = || format!("cannot {}: {}", request.name(), tickwell_bundle::NO_MODES);
-        self.modes.get().ok_or_else(|| Error::new(ErrorKind::Mode, absent()))?.ask(request, &self.ticks_done)
+        self.modes.get().ok_or_else(|| Error::new(ErrorKind::Mode, absent()))?.ask(request, self)
     }
 }
 

@@ -115,11 +115,21 @@ pub trait Sink: Send {
     fn see_task(&mut self, _task: usize, _step: &Step, _input: &[f32], _output: &[f32]) -> io::Result<()> {
         Ok(())
     }
+
+    /// Whether its thread is to have a real-time priority at [`Pace::Live`](crate::Pace::Live), so that other programs
+    /// cannot delay an output. Say so only if `write` takes far less than a period.
+    fn is_urgent(&self) -> bool {
+        false
+    }
 }
 
 impl Sink for () {
     fn write(&mut self, _: &Step, _: &[f32]) -> io::Result<()> {
         Ok(())
+    }
+
+    fn is_urgent(&self) -> bool {
+        true
     }
 }
 
@@ -136,6 +146,10 @@ impl<S: Sink> Sink for Option<S> {
     fn see_task(&mut self, task: usize, step: &Step, input: &[f32], output: &[f32]) -> io::Result<()> {
         self.iter_mut().try_for_each(|sink| sink.see_task(task, step, input, output))
     }
+
+    fn is_urgent(&self) -> bool {
+        self.as_ref().is_none_or(Sink::is_urgent)
+    }
 }
 
 /// Two sinks, which both get every tick.
@@ -151,5 +165,9 @@ impl<A: Sink, B: Sink> Sink for (A, B) {
 
     fn see_task(&mut self, task: usize, step: &Step, input: &[f32], output: &[f32]) -> io::Result<()> {
         self.0.see_task(task, step, input, output).and_then(|()| self.1.see_task(task, step, input, output))
+    }
+
+    fn is_urgent(&self) -> bool {
+        self.0.is_urgent() && self.1.is_urgent()
     }
 }

@@ -11,7 +11,7 @@ use tickwell_tick::{ModeRequest, ModeStatus, Refusal};
 use crate::bundle::Bundle;
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind};
-use crate::handle::Flag;
+use crate::handle::Signals;
 use crate::queue::{End, queue};
 use crate::sys::clock;
 
@@ -70,12 +70,13 @@ impl ModeLink {
     }
 
     /// Waits for the tick thread's answer, unless the ticks are `done` first.
-    pub(crate) fn ask(&self, request: ModeRequest, done: &Flag) -> Result<u64, Error> {
+    pub(crate) fn ask(&self, request: ModeRequest, run: &Signals) -> Result<u64, Error> {
         let mut requests = self.requests.lock().unwrap_or_else(PoisonError::into_inner);
         let ended = || Error::new(ErrorKind::Control, ENDED);
         requests.pass(|asked| asked.request = request).ok_or_else(ended)?;
+        run.bell.ring();
         loop {
-            let is_done = done.is_raised();
+            let is_done = run.ticks_done.is_raised();
             match requests.peek().map(|asked| asked.answer) {
                 Some(Ok(tick)) => return Ok(tick),
                 Some(Err(why)) => return Err(refused(self.bundle.app(), request, why, Some(self.status()))),

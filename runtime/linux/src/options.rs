@@ -6,6 +6,12 @@ use tickwell_store::OnMismatch;
 
 /// The tick thread's: above the kernel's interrupt threads, at 50, and below its watchdogs, at 99.
 pub(crate) const DEFAULT_PRIORITY: u8 = 80;
+/// Those of the threads around it. A command on its way out goes before a sample on its way in, and both before a
+/// camera, whose frame may take milliseconds to decode.
+pub(crate) const ACTUATOR_PRIORITY: u8 = 70;
+pub(crate) const SENSOR_PRIORITY: u8 = 69;
+pub(crate) const SINK_PRIORITY: u8 = 61;
+pub(crate) const CAMERA_PRIORITY: u8 = 60;
 
 /// What releases a tick.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +55,8 @@ pub struct Options {
     pub strict: bool,
     /// Whether [`Sink::see_input`](crate::Sink::see_input) is called. Each tick then copies its inputs, after its commit.
     pub shows_inputs: bool,
+    /// Whether the rows that it is shown have their pictures, as by default, or end before the first.
+    pub shows_pictures: bool,
     /// Whether tasks that recordings feed wait for each other's results, so that the outputs depend on the samples
     /// alone. That is the default. Otherwise each reads the latest, as it does among live sensors.
     pub repeatable: bool,
@@ -75,6 +83,7 @@ impl Default for Options {
             strict: false,
             repeatable: true,
             shows_inputs: false,
+            shows_pictures: true,
             cpu: None,
             cores: None,
         }

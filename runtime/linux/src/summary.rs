@@ -126,6 +126,8 @@ pub struct ActuatorReport {
     pub reopens: u64,
     /// Whether it took its safe value at the end.
     pub left_safe: bool,
+    /// Time from a sample's arrival until the command that it led to was written, if any was.
+    pub sensor_to_actuator_ns: Option<Percentiles>,
 }
 
 /// A distribution of durations, in nanoseconds. The maximum is exact, and the rest are within 0.1%.
@@ -203,8 +205,10 @@ impl Summary {
     fn write_latencies(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "latency   {:>10}{:>10}{:>10}{:>10}", "p50", "p99", "p99.9", "max")?;
         let to_output = self.task.as_ref().and_then(|task| task.sample_to_output_ns);
-        for (name, times) in [("step", Some(self.step_ns)), ("wake-up", self.wake_ns), ("output", to_output)]
-        {
+        let own = [("step", Some(self.step_ns)), ("wake-up", self.wake_ns), ("output", to_output)];
+        let commands = self.actuators.iter().map(|actuator| ("actuator", actuator.sensor_to_actuator_ns));
+        let slowest = commands.max_by_key(|(_, times)| times.map(|times| times.p99));
+        for (name, times) in own.into_iter().chain(slowest) {
             let Some(Percentiles { p50, p99, p999, max }) = times else { continue };
             let [p50, p99, p999, max] = [p50, p99, p999, max].map(Nanoseconds);
             writeln!(f, "  {name:8}{p50:>10}{p99:>10}{p999:>10}{max:>10}")?;
@@ -246,7 +250,7 @@ impl fmt::Display for Summary {
             write!(f, "\nsensor    {name}: {samples} samples, {unused} unused, {malformed} malformed, ")?;
             write!(f, "{stalls} stalls, {reopens} reopens, {lost} lost")?;
         }
-        for ActuatorReport { name, outputs, timeouts, reopens, left_safe } in &self.actuators {
+        for ActuatorReport { name, outputs, timeouts, reopens, left_safe, .. } in &self.actuators {
             let end = if *left_safe { "left safe" } else { "NOT left safe" };
             write!(
                 f,

@@ -50,10 +50,15 @@ struct Grid {
 }
 
 impl Grid {
+    /// How long after the last sample this one came, up to a period.
+    fn spacing_ns(&self, sample_ns: u64, period_ns: u64) -> u64 {
+        sample_ns.saturating_sub(self.last_sample_ns).min(period_ns)
+    }
+
     /// Whether the sample of `sample_ns` may tick at `at_ns`, which then counts. Ticks that a silence of up
     /// to `credit_ns` has missed may be made up for.
     fn take(&mut self, sample_ns: u64, at_ns: u64, period_ns: u64, credit_ns: u64) -> bool {
-        let spacing_ns = sample_ns.saturating_sub(self.last_sample_ns).min(period_ns);
+        let spacing_ns = self.spacing_ns(sample_ns, period_ns);
         if at_ns.saturating_add(spacing_ns / 2) < self.next_ns {
             return false;
         }
@@ -76,6 +81,10 @@ pub struct Intake {
     by_arrival: Grid,
     /// Whether a sample was surplus since the last tick, and before each of the two last ticks, newest first.
     surplus: [bool; 3],
+    /// The arrival of the last sample that was told to wait.
+    waiting_ns: Option<u64>,
+    /// Whether the sample before this one had its tick after a wait.
+    has_waited: bool,
 }
 
 impl Intake {
@@ -87,6 +96,8 @@ impl Intake {
             by_stamp: Grid::default(),
             by_arrival: Grid::default(),
             surplus: [false; 3],
+            waiting_ns: None,
+            has_waited: false,
         }
     }
 
@@ -105,11 +116,18 @@ impl Intake {
             (_, Some(arrival_ns)) => (&mut self.by_arrival, arrival_ns, now_ns, burst_ns),
             (None, None) => return Admission::Run,
         };
-        let is_due = grid.take(sample_ns, at_ns, period_ns, credit_ns);
-        // A sender that waits for the answer to each sample would otherwise wait for ever.
+        // An early sample would be old by its turn, so it gives way to the next unless that is overdue. A sender that
+        // waits for each answer sends no next one: once a sample has had to wait, the one after it is not held.
+        let spacing_ns = grid.spacing_ns(sample_ns, period_ns);
+        let is_overdue = at_ns.saturating_sub(sample_ns) >= spacing_ns + spacing_ns / 2;
+        let waits = offer.stamp_ns.is_none() && self.waiting_ns == offer.arrival_ns;
+        let gives_way = waits && !self.has_waited && (offer.has_newer || !is_overdue);
+        let is_due = !gives_way && grid.take(sample_ns, at_ns, period_ns, credit_ns);
         if !is_due && offer.stamp_ns.is_none() && !offer.has_newer {
+            self.waiting_ns = offer.arrival_ns;
             return Admission::Wait;
         }
+        (self.waiting_ns, self.has_waited) = (None, waits && is_due);
         grid.last_sample_ns = sample_ns;
         let [since, last, before] = self.surplus;
         self.surplus = if is_due { [false, since, last] } else { [true, last, before] };
@@ -174,12 +192,32 @@ mod tests {
 
     #[test]
     fn a_fast_sensor_is_thinned_to_the_rate_and_its_newest_sample_runs() {
-        for (is_stamped, step) in [(true, 2), (false, 2), (true, 7), (false, 7), (true, 17), (false, 17)] {
+        for (is_stamped, step) in
+            [(true, 2), (false, 2), (true, 7), (false, 7), (true, 17), (false, 17), (false, 19)]
+        {
             let ticks = ticks(AT_50_HZ, is_stamped, &every(step), |_| 0);
             assert!((100..=101).contains(&ticks.len()), "{step}: {}", ticks.len());
             for (grid, (start, arrival)) in (1000..).step_by(20).zip(ticks) {
-                assert!(start.abs_diff(grid) <= step as u64 && start - arrival <= 20, "{step}: {start}");
+                let is_last = arrival + step as u64 >= 3000;
+                assert!(
+                    is_last || (start.abs_diff(grid) <= step as u64 && start == arrival),
+                    "{step}: {start}"
+                );
             }
+        }
+    }
+
+    #[test]
+    fn a_sender_that_waits_for_each_answer_gets_them_at_the_rate() {
+        for delay in [0, 1, 10, 18] {
+            let (mut intake, mut arrival, mut ticks) = (Intake::new(AT_50_HZ), 1000, 0);
+            for now in 1000..3000 {
+                let offer = Offer { stamp_ns: None, arrival_ns: Some(arrival * MS), has_newer: false };
+                if now >= arrival && intake.admit(offer, now * MS) == Admission::Run {
+                    (arrival, ticks) = (now + delay, ticks + 1);
+                }
+            }
+            assert!((99..=101).contains(&ticks), "{delay}: {ticks}");
         }
     }
 

@@ -35,6 +35,9 @@ pub struct Analysis {
     pub(crate) causes: [u64; Cause::ALL.len()],
     pub(crate) worst: Vec<Worst>,
     pub(crate) timeline: Timeline,
+    /// The parts of the path that lie before and after the step.
+    sample_to_step: Distribution,
+    commit_to_output: Distribution,
     pub(crate) store_writes: Distribution,
     pub(crate) store_flushes: Distribution,
     pub(crate) commands: u64,
@@ -208,7 +211,8 @@ impl Analysis {
         let judge = profile.judge(&trace.header);
         let (mut totals, mut timeline, mut causes) =
             (Totals::new(DIGITS), Timeline::default(), [0; Cause::ALL.len()]);
-        let (mut store_writes, mut store_flushes) = (Distribution::new(DIGITS), Distribution::new(DIGITS));
+        let [mut sample_to_step, mut commit_to_output, mut store_writes, mut store_flushes] =
+            [DIGITS; 4].map(Distribution::new);
         let (mut slowest, mut commands, mut modes) = (BTreeMap::new(), 0, VecDeque::new());
         let scan = trace.scan(0, |event| {
             totals.add(&event, budget_ns);
@@ -220,6 +224,8 @@ impl Analysis {
                     (column.ticks, column.misses) = (column.ticks + 1, column.misses + u64::from(missed));
                     (column.sum_ns, column.max_ns) =
                         (column.sum_ns + latency_ns as f64, column.max_ns.max(latency_ns));
+                    sample_to_step.add(tick.age_ns);
+                    tick.output_ns.into_iter().for_each(|ns| commit_to_output.add(ns));
                     if judge.is_late(&tick) {
                         causes[judge.verdict(&tick).cause as usize] += 1;
                     }
@@ -258,6 +264,8 @@ impl Analysis {
             causes,
             worst: slowest.into_values().collect(),
             timeline,
+            sample_to_step,
+            commit_to_output,
             store_writes,
             store_flushes,
             commands,
@@ -279,6 +287,16 @@ impl Analysis {
     /// The budget less the longest time from release to commit.
     pub fn margin_ns(&self) -> i64 {
         self.trace.header.budget_ns.unwrap_or(0) as i64 - self.totals.latency.quantile(1.0) as i64
+    }
+
+    /// The times from a sample's arrival until its result had left.
+    pub fn sensor_to_output(&self) -> &Distribution {
+        &self.totals.sensor_to_output
+    }
+
+    /// Where those times went, besides the step.
+    pub(crate) fn handovers(&self) -> [(&'static str, &Distribution); 2] {
+        [("sample to step", &self.sample_to_step), ("commit to output", &self.commit_to_output)]
     }
 
     /// One of the summary's counts. The run's own covers events that the trace dropped too.
@@ -335,6 +353,8 @@ impl Analysis {
             ("worst", json!(self.worst)),
             ("stages", self.profile.stages.iter().map(stage).collect()),
             ("kernels", self.kernels().into_iter().map(kernel).collect()),
+            ("sample_to_step_ns", percentiles(&self.sample_to_step)),
+            ("commit_to_output_ns", percentiles(&self.commit_to_output)),
             ("store_write_ns", percentiles(&self.store_writes)),
             ("store_flush_ns", percentiles(&self.store_flushes)),
             ("commands", json!(self.commands)),

@@ -93,7 +93,8 @@ fn figures(analysis: &Analysis) -> String {
     let marks = [("mean", "mean"), ("held", "longest"), ("missed", "with a miss"), ("flush", "store flush")];
     let timeline = charts::timeline(analysis, MOST_ROWS) + &legend(marks);
     let store = [("store write", &analysis.store_writes), ("store flush", &analysis.store_flushes)];
-    let rows = latencies.iter().map(|&(_, name, times)| (name, times)).chain(store);
+    let rows =
+        latencies.iter().map(|&(_, name, times)| (name, times)).chain(analysis.handovers()).chain(store);
     let latency = times_table("latency", rows.map(|(name, times)| (name.into(), times)), None);
     let stages = &analysis.profile.stages;
     let whole_ns = Some(stages.iter().map(|(_, times)| times.quantile(0.5)).sum());

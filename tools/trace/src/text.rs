@@ -156,7 +156,9 @@ fn task_report(analysis: &Analysis) -> String {
     lines.extend(analysis.latencies().into_iter().map(|(_, name, times)| table_row(name, times)));
     let stages = analysis.profile.stages.iter().map(|(name, times)| (name.as_str(), times)).collect();
     let store = vec![("write", &analysis.store_writes), ("flush", &analysis.store_flushes)];
-    for (title, mut rows) in [("stages", stages), ("store", store)] {
+    for (title, mut rows) in
+        [("hand-overs", analysis.handovers().into()), ("stages", stages), ("store", store)]
+    {
         rows.retain(|(_, times)| times.count() > 0);
         lines.extend((!rows.is_empty()).then(|| title.into()));
         lines.extend(rows.into_iter().map(|(name, times)| table_row(name, times)));

@@ -44,6 +44,7 @@ fn work(mut guarded: Guarded, start: &Receiver<Outlet>, results: &Sender<io::Res
     // A device that fails just now gets one reopening.
     let safe = guarded.make_safe().or_else(|_| guarded.make_safe());
     guarded.dismiss_guardian();
+    _ = guarded.counts.latency_ns.set(outlet.latency_ns());
     _ = results.send(served.map_err(|_| io::Error::other("its driver panicked")).and(safe));
 }
 
@@ -107,7 +108,8 @@ impl Actuators {
         let (deadline, mut failures) = (Instant::now() + GRACE, Vec::new());
         for worker in self.workers.drain(..) {
             let (result, mut report) = (worker.result(deadline), ActuatorReport::default());
-            let Counts { outputs, timeouts, reopens } = &*worker.counts;
+            let Counts { outputs, timeouts, reopens, latency_ns } = &*worker.counts;
+            report.sensor_to_actuator_ns = latency_ns.get().copied().flatten();
             [report.outputs, report.timeouts, report.reopens] =
                 [outputs, timeouts, reopens].map(|n| n.load(Relaxed));
             (report.name, report.left_safe) = (worker.name, result.is_ok());

@@ -1,12 +1,12 @@
 //! One actuator's thread: it sends what its outlet gives, the safe value in between, and reopens the device.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use tickwell_runtime::{Delivery, Outlet, Scalar, Span};
+use tickwell_runtime::{Delivery, Outlet, Percentiles, Scalar, Span};
 
 use crate::driver::{OpenTarget, Target};
 use crate::guardian::Guardian;
@@ -17,6 +17,8 @@ pub(super) struct Counts {
     pub(super) outputs: AtomicU64,
     pub(super) timeouts: AtomicU64,
     pub(super) reopens: AtomicU64,
+    /// Set once the ticks have ended.
+    pub(super) latency_ns: OnceLock<Option<Percentiles>>,
 }
 
 /// A device that is open.
@@ -142,8 +144,10 @@ impl Guarded {
             return outlet.discard();
         }
         let mut result = Ok(true);
-        let had_output =
-            outlet.take(device.target.takes_backlog(), |delivery| result = self.deliver(delivery));
+        let had_output = outlet.take(device.target.takes_backlog(), |delivery| {
+            result = self.deliver(delivery);
+            matches!(result, Ok(true))
+        });
         match result {
             Ok(true) => {}
             Ok(false) => self.rest(outlet),

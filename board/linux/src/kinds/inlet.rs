@@ -15,6 +15,10 @@ use super::node::is_readable;
 
 /// The longest that a read waits. Twice this is the most by which bytes can be older than they count.
 const READ_TIMEOUT: Duration = Duration::from_millis(4);
+/// A reader that has not had to wait for the first of these times rests for the second. Its thread has a real-time
+/// priority, so a flood would otherwise keep the store and the control socket from their core.
+const LONGEST_BUSY: Duration = Duration::from_millis(8);
+const REST: Duration = Duration::from_millis(2);
 /// A terminal gives just under 4 KiB at a time, and may hold more behind that.
 const TERMINAL_BYTES: usize = 4000;
 /// From asm-generic/sockios.h. It gives the wall-clock time at which the last datagram that was read came in.
@@ -28,6 +32,8 @@ pub struct Inlet {
     is_recording: bool,
     is_socket: bool,
     empty_at: Instant,
+    /// When the reader last slept, unless it is of standard input, which is read at normal priority.
+    rested_at: Option<Instant>,
     arrival: Instant,
 }
 
@@ -39,8 +45,9 @@ impl Inlet {
         let mut state = [PollFd::new(&source, PollFlags::IN)];
         poll(&mut state, Some(&Timespec::default()))?;
         let is_recording = kind == FileType::RegularFile || state[0].revents().contains(PollFlags::HUP);
+        let is_socket = kind == FileType::Socket;
         let inlet =
-            Self { source, is_recording, is_socket: kind == FileType::Socket, empty_at: now, arrival: now };
+            Self { source, is_recording, is_socket, empty_at: now, rested_at: Some(now), arrival: now };
         // The first request turns the stamps on.
         inlet.datagram_age();
         Ok(inlet)
@@ -50,7 +57,7 @@ impl Inlet {
     pub fn stdin() -> io::Result<Self> {
         // The standard library's handle has a buffer, which `poll` cannot see.
         let mut inlet = Self::new(io::stdin().as_fd().try_clone_to_owned()?)?;
-        inlet.arrival = process_start().unwrap_or(inlet.arrival);
+        (inlet.arrival, inlet.rested_at) = (process_start().unwrap_or(inlet.arrival), None);
         if is_readable(&inlet, Duration::ZERO)? {
             inlet.empty_at = inlet.arrival;
         }
@@ -67,9 +74,14 @@ impl Inlet {
         let before = Instant::now();
         if !is_readable(self, Duration::ZERO)? {
             self.empty_at = before;
-            if !is_readable(self, READ_TIMEOUT)? {
+            let has_come = is_readable(self, READ_TIMEOUT)?;
+            self.rested_at = self.rested_at.map(|_| Instant::now());
+            if !has_come {
                 return Ok(None);
             }
+        } else if self.rested_at.is_some_and(|rested_at| before - rested_at > LONGEST_BUSY) {
+            std::thread::sleep(REST);
+            self.rested_at = Some(Instant::now());
         }
         let len = match rustix::io::read(&self.source, &mut *buffer).map_err(io::Error::from) {
             Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {

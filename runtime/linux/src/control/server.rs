@@ -134,7 +134,13 @@ fn perform(app: &Link<'_>, request: Request) -> Answer<Reply> {
                 "cannot rewind {ticks} ticks: the ring holds {depth} now; `ring` under [tick] sets its size"
             ))?,
         },
-        Request::Reset { force } => app.each(|_, task| task.order(Operation::Reset { force }))?.tick,
+        Request::Reset { force } => {
+            // It may be armed while this waits for a slow task.
+            let reset = |_, task: &TaskLink<'_>| {
+                if is_armed() { Err(ARMED.into()) } else { task.order(Operation::Reset { force }) }
+            };
+            app.each(reset)?.tick
+        }
         Request::SaveSnapshot { name } => store()?.save_snapshot(&name)?,
         Request::LoadSnapshot { name } => {
             let state = saving::snapshot(app.bundle, store()?, &name)?;

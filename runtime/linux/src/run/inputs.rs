@@ -11,6 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tickwell_bundle::App;
 use tickwell_tick::{Admission, Dt, Halt, Intake, IntakeRules, Moment, Offer};
 
+use super::cadence::Cadence;
 use super::pumps::Flow;
 use super::samples::{Receiver, Sample};
 use crate::engine::Machine;
@@ -26,14 +27,17 @@ pub(super) struct Source {
     arrival_ns: Option<u64>,
     /// Whether the actuators' timeouts count from then, though it is not the clock.
     pub(super) starts_timeout: bool,
-    /// Whether a tick has yet to use that sample.
+    /// How its samples have come, if a timer's releases follow them.
+    pub(super) cadence: Option<Cadence>,
+    /// Whether a tick has yet to use the latest.
     is_unused: bool,
     unused: u64,
 }
 
 impl Source {
     pub(super) fn new(samples: Receiver, flow: Arc<Flow>, words: Vec<Range<usize>>) -> Self {
-        Self { samples, flow, words, arrival_ns: None, starts_timeout: false, is_unused: false, unused: 0 }
+        let (arrival_ns, cadence) = (None, None);
+        Self { samples, flow, words, arrival_ns, starts_timeout: false, cadence, is_unused: false, unused: 0 }
     }
 
     /// Passes over the oldest samples until no more than `most` wait, and counts them.
@@ -53,6 +57,7 @@ impl Source {
         self.samples.pass(|sample| {
             copy(&self.words, sample.row(), row);
             self.arrival_ns = Some(sample.arrival_ns);
+            self.cadence.iter_mut().for_each(|cadence| cadence.note(sample.arrival_ns));
             self.unused += u64::from(std::mem::replace(&mut self.is_unused, true));
         });
     }
@@ -110,6 +115,10 @@ pub(super) struct Inputs {
     intake: Intake,
     /// When the first tick was due.
     first_due_ns: Option<u64>,
+    /// The point of the timer's grid that the next tick stands for, if there is a timer.
+    pub(super) grid_ns: Option<u64>,
+    /// When the last tick's sample arrived: the clock's, or else the newest, unless no sensor had a new one.
+    pub(super) arrival_ns: Option<u64>,
     /// The clock's samples that the loop was too slow for.
     pub(super) missed: u64,
 }
@@ -117,7 +126,17 @@ pub(super) struct Inputs {
 impl Inputs {
     pub(super) fn new(app: &App, mut sources: Vec<Source>, feeding: Feeding) -> Self {
         let lender = Lender::choose(app, &mut sources);
-        Self { sources, lender, feeding, intake: Intake::new(feeding.intake), first_due_ns: None, missed: 0 }
+        let intake = Intake::new(feeding.intake);
+        Self {
+            sources,
+            lender,
+            feeding,
+            intake,
+            first_due_ns: None,
+            grid_ns: None,
+            arrival_ns: None,
+            missed: 0,
+        }
     }
 
     fn have_others_started(&self) -> bool {
@@ -148,6 +167,12 @@ impl Inputs {
     #[inline]
     pub(super) fn next_time_ns(&mut self) -> Option<u64> {
         self.sources[self.feeding.clock?].samples.peek().map(|sample| sample.time_ns)
+    }
+
+    /// When the timer's next tick is due, if it follows sensors: once each has given its sample, or is overdue.
+    #[inline]
+    pub(super) fn followed_release_ns(&self) -> Option<u64> {
+        self.sources.iter().filter_map(|source| source.cadence?.due_ns(self.grid_ns?, source.is_unused)).max()
     }
 
     /// Takes in the latest sample of each watched sensor but the clock, and has the step judge their silence.
@@ -196,10 +221,16 @@ impl Inputs {
             }
             None => (None, None),
         };
+        let new = self.sources.iter().filter(|source| source.is_unused);
+        self.arrival_ns = match self.feeding.clock {
+            Some(clock) => self.sources[clock].arrival_ns,
+            None => new.filter_map(|source| source.arrival_ns).max(),
+        };
         self.sources.iter_mut().for_each(|source| source.is_unused = false);
         let due_ns = release_ns.or(arrival_ns).unwrap_or(now_ns);
-        let first_due_ns = *self.first_due_ns.get_or_insert(due_ns);
-        let time_ns = time_ns.unwrap_or_else(|| due_ns - first_due_ns);
+        let nominal_ns = self.grid_ns.unwrap_or(due_ns);
+        let first_due_ns = *self.first_due_ns.get_or_insert(nominal_ns);
+        let time_ns = time_ns.unwrap_or_else(|| nominal_ns - first_due_ns);
         let arrivals = self.sources.iter().filter(|source| source.starts_timeout);
         let due_ns = arrivals.filter_map(|source| source.arrival_ns).fold(due_ns, u64::min);
         Ok(Some(Moment { time_ns, due_ns, now_ns, dt: self.feeding.dt }))

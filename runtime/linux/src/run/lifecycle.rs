@@ -46,7 +46,8 @@ pub(super) fn run(
     let mut traces = tasks.iter_mut().map(Task::start_trace).collect::<Result<Vec<_>, _>>()?;
     let reporter = traces[0].as_ref().map(trace::Writer::reporter);
     store.iter().zip(reporter.clone()).for_each(|(store, reporter)| reporter.observe(store));
-    let mut sink = TimedSink::new(sink, traces[0].as_mut());
+    let mut sink = TimedSink(sink, traces[0].as_mut().and_then(trace::Writer::deliveries));
+    let is_live = tasks[0].ticker.is_prompt;
     for (results, trace) in tasks[0].ticker.results.iter_mut().zip(&mut traces[1..]) {
         results.trace = trace.as_mut().and_then(trace::Writer::deliveries);
     }
@@ -58,7 +59,7 @@ pub(super) fn run(
         // If a thread cannot start, this ends those that did.
         let _done: Vec<_> =
             signals.iter().flat_map(|own| [&own.ticks_done, &own.quiet]).map(RaiseOnDrop).collect();
-        let output = spawn(scope, "output", || pumps::drain(&mut outputs, &mut sink, &signals))?;
+        let output = spawn(scope, "output", || pumps::drain(&mut outputs, &mut sink, &signals, is_live))?;
         let control = server.map(|server| spawn(scope, "control", || server.serve(&signals, reporter)));
         let (control, mut served, mut tickers) = (control.transpose()?, Vec::new(), Vec::new());
         for ((task, trace), signals) in tasks.into_iter().zip(traces).zip(&signals) {

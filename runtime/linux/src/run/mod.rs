@@ -1,5 +1,6 @@
 //! A run: a tick thread for each of the app's tasks, and the threads that serve them.
 
+mod cadence;
 mod inputs;
 mod lifecycle;
 mod outlet;
@@ -89,8 +90,9 @@ impl Runner {
             let signals = if is_main { cleanup.signals.clone() } else { cleanup.signals.for_other_task() };
             let (own, shows) = (&engine.bundle, options.shows_inputs);
             let len = if is_main { bundle.output_len() } else { own.output_len() };
-            let queue =
-                (is_main || shows).then(|| output_queue(len, if shows { own.input_len() } else { 0 }));
+            let hidden = own.app().pictures().next().filter(|_| !options.shows_pictures);
+            let shown = hidden.map_or(own.input_len(), |(picture, _)| picture.offset);
+            let queue = (is_main || shows).then(|| output_queue(len, if shows { shown } else { 0 }));
             let (sent, outputs) = queue.unzip();
             let ticker = Box::new(Ticker::new(engine, sent, signals, timer, options));
             let start = Summary { guarantees, ..Summary::default() };
@@ -226,11 +228,13 @@ impl Runner {
     /// The queue for one more actuator, which must be at its safe value, and go there after `timeout` without a
     /// command. State that is not marked as kept starts again, now and each such time.
     pub fn outlet(&mut self, timeout: Duration) -> Outlet {
-        let (sent, outputs) = output_queue(self.bundle.output_len(), 0);
         let timeout_ns = clock::nanoseconds(timeout);
-        self.tasks[0].ticker.outlets.push(sent);
+        let (sent, outputs) = output_queue(self.bundle.output_len(), 0);
+        let trace = self.tasks[0].trace.as_mut().map(trace::Plan::deliveries);
+        let outlet = Outlet::new(outputs, timeout_ns, self.cleanup.signals.clone(), &self.other_cpus, trace);
+        self.tasks[0].ticker.outlets.push((sent, outlet.bell.clone()));
         self.tasks.iter_mut().for_each(|task| task.ticker.engine.drive(timeout_ns));
-        Outlet::new(outputs, timeout_ns, self.cleanup.signals.clone(), &self.other_cpus)
+        outlet
     }
 
     /// Gives a task beside the main one the sensor for its own inputs, in a [`run`](Self::run). The task is named by
@@ -298,7 +302,7 @@ impl Runner {
     fn run_fed(self, sink: &mut (impl Sink + ?Sized)) -> Result<Summary, Error> {
         let Self { bundle, mut tasks, store, server, other_cpus, is_crowded, cleanup: _cleanup, .. } = self;
         let _here = Confinement::new(&other_cpus);
-        tasks[0].feeds.iter_mut().for_each(|(feed, sensor)| feed.is_urgent = is_crowded && sensor.is_live());
+        tasks.iter_mut().for_each(|task| task.prioritise(&other_cpus, is_crowded));
         let tickers = tasks.iter_mut().map(|task| &mut *task.ticker);
         let saved = tickers.filter_map(|ticker| Some((ticker.checkpointer.as_mut()?, &mut ticker.engine)));
         store.as_ref().map_or(Ok(()), |store| saving::save_latch(store, saved.collect()))?;

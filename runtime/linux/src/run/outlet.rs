@@ -1,18 +1,20 @@
 //! An actuator's end of a run.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tickwell_tick::{Command, Mode, Reaction, Watchdog};
 
-use super::pumps::{Output, output_nap_ns};
+use super::pumps::{LONGEST_NAP_NS, Output};
 use crate::handle::Signals;
+use crate::options::ACTUATOR_PRIORITY;
 use crate::queue::End;
+use crate::summary::Percentiles;
+use crate::sys::bell::Bell;
 use crate::sys::{clock, sched};
-
-/// Below the tick thread's default, and above the kernel's interrupt threads.
-const PRIORITY: u8 = 70;
+use crate::tally::Durations;
+use crate::trace::Deliveries;
 
 /// What one actuator is to be sent, straight from the tick thread, which never waits for it.
 ///
@@ -24,6 +26,10 @@ pub struct Outlet {
     timeout_ns: u64,
     signals: Arc<Signals>,
     other_cpus: Vec<usize>,
+    pub(super) bell: Arc<Bell>,
+    /// From each sample's arrival until its command was written.
+    latency_ns: Durations,
+    trace: Option<Deliveries>,
 }
 
 /// What an [`Outlet`] gives.
@@ -43,32 +49,48 @@ pub enum Delivery<'a> {
 }
 
 impl Outlet {
-    pub(super) fn new(outputs: End<Output>, timeout_ns: u64, signals: Arc<Signals>, cpus: &[usize]) -> Self {
-        Self { outputs, watchdog: Watchdog::new(timeout_ns), timeout_ns, signals, other_cpus: cpus.into() }
+    pub(super) fn new(
+        outputs: End<Output>,
+        timeout_ns: u64,
+        signals: Arc<Signals>,
+        cpus: &[usize],
+        trace: Option<Deliveries>,
+    ) -> Self {
+        let (watchdog, bell, latency_ns) = (Watchdog::new(timeout_ns), Arc::default(), Durations::new());
+        Self { outputs, watchdog, timeout_ns, signals, other_cpus: cpus.into(), bell, latency_ns, trace }
     }
 
     /// Moves the calling thread off the tick's core, and gives it a real-time priority if that is allowed.
     pub fn adopt_thread(&self) {
         _ = sched::confine(&self.other_cpus);
-        sched::raise_priority(PRIORITY);
+        sched::raise_priority(ACTUATOR_PRIORITY);
     }
 
-    /// Takes the oldest output that waits, if any does, and has `send` send what follows from it.
+    /// Takes the oldest output that waits, if any does, and has `send` send what follows from it and say whether
+    /// that went out.
     ///
     /// One that `takes_backlog` gets every output younger than half the timeout, and any other only the newest.
-    pub fn take(&mut self, takes_backlog: bool, send: impl FnOnce(Delivery<'_>)) -> bool {
+    pub fn take(&mut self, takes_backlog: bool, send: impl FnOnce(Delivery<'_>) -> bool) -> bool {
         let (has_newer, now_ns) = (self.outputs.waiting() > 1, clock::now_ns());
         let judge = |output: &mut Output| {
             let is_recent = takes_backlog && now_ns.saturating_sub(output.due_ns) < self.timeout_ns / 2;
-            match self.watchdog.judge(output.command, output.due_ns, now_ns, has_newer && !is_recent) {
+            let reaction =
+                self.watchdog.judge(output.command, output.due_ns, now_ns, has_newer && !is_recent);
+            let has_left = match reaction {
                 Reaction::Send => {
                     let deadline = clock::instant_at(self.watchdog.deadline_ns().unwrap_or(now_ns));
-                    send(Delivery::Command { time: output.step.time, row: &output.values, deadline });
+                    send(Delivery::Command { time: output.step.time, row: &output.values, deadline })
                 }
                 Reaction::SendSafe => send(Delivery::Safe),
-                Reaction::Interrupt => _ = self.signals.interrupted_motion.fetch_max(output.motion, Relaxed),
-                Reaction::Ignore => {}
-            }
+                Reaction::Interrupt => {
+                    self.signals.interrupted_motion.fetch_max(output.motion, Relaxed);
+                    false
+                }
+                Reaction::Ignore => false,
+            };
+            let left_ns = has_left.then(clock::now_ns);
+            left_ns.iter().for_each(|ns| self.latency_ns.add(ns.saturating_sub(output.arrival_ns)));
+            self.trace.iter_mut().for_each(|trace| trace.report(output.step.tick, left_ns));
         };
         self.outputs.pass(judge).is_some()
     }
@@ -76,12 +98,18 @@ impl Outlet {
     /// Drops the oldest output that waits, if any does, while there is no device to send it to. An app with a life
     /// cycle is disarmed then, so that its other actuators do not go on without this one.
     pub fn discard(&mut self) -> bool {
-        let disarm = |output: &mut Output| {
+        let discard = |output: &mut Output| {
             if output.step.mode.is_some_and(Mode::is_armed) && output.command != Command::Rest {
                 self.signals.interrupted_motion.fetch_max(output.motion, Relaxed);
             }
+            self.trace.iter_mut().for_each(|trace| trace.report(output.step.tick, None));
         };
-        self.outputs.pass(disarm).is_some()
+        self.outputs.pass(discard).is_some()
+    }
+
+    /// The times from a sample's arrival until its command had gone out, if any has.
+    pub fn latency_ns(&self) -> Option<Percentiles> {
+        Some(self.latency_ns.percentiles()).filter(|times| times.max > 0)
     }
 
     /// When the safe value is due, if commands drive the actuator.
@@ -101,9 +129,8 @@ impl Outlet {
 
     /// Sleeps until another output may have come, but not beyond `latest`.
     pub fn wait(&self, latest: Instant) {
-        let release_ns = self.signals.next_release_ns.load(Acquire);
-        if !self.outputs.is_ready() {
-            clock::sleep_until(clock::ns_at(latest).min(clock::now_ns() + output_nap_ns(release_ns)));
+        if !self.outputs.is_ready() && !self.is_closed() {
+            self.bell.wait(clock::ns_at(latest).min(clock::now_ns() + LONGEST_NAP_NS));
         }
     }
 }

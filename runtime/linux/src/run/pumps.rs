@@ -1,12 +1,12 @@
 //! The threads that carry samples from the sensor and outputs to the sink.
 //!
-//! The tick thread makes no system call to wake them, so they poll.
+//! In a live run each side rings the other's bell. A recording at full pace goes in batches instead, and they poll.
 
 use std::any::Any;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 
 use tickwell_tick::{Admission, Command, Intake, Offer};
@@ -17,6 +17,7 @@ use crate::bundle::Bundle;
 use crate::error::{Error, ErrorKind};
 use crate::handle::{Flag, Signals};
 use crate::io::{Sensor, Sink, Step};
+use crate::options::SINK_PRIORITY;
 use crate::queue::{End, queue, rows_within};
 use crate::sys::memory::touched_floats;
 use crate::sys::{clock, sched};
@@ -24,12 +25,7 @@ use crate::sys::{clock, sched};
 /// The sample and output queues are kept small, since they pass through the tick's cache.
 const QUEUE_BYTES: usize = 128 << 10;
 const QUEUE_ROWS: usize = 256;
-const LONGEST_NAP_NS: u64 = 10_000_000;
-/// How often the output thread looks for a result that is due.
-const DUE_POLL_NS: u64 = 50_000;
-
-/// That of an urgent sensor's thread: below the main task's default, and above the kernel's interrupt threads.
-const URGENT_PRIORITY: u8 = 70;
+pub(super) const LONGEST_NAP_NS: u64 = 10_000_000;
 
 /// A row of outputs.
 #[derive(Debug, Default)]
@@ -40,6 +36,8 @@ pub(super) struct Output {
     pub(super) motion: u64,
     /// When its tick was due.
     pub(super) due_ns: u64,
+    /// When its sample arrived.
+    pub(super) arrival_ns: u64,
     pub(super) values: Vec<f32>,
     /// Its tick's inputs, if the sink is to see them, and else empty.
     pub(super) input: Vec<f32>,
@@ -88,8 +86,10 @@ pub(super) struct Feed {
     pub(super) limit: u64,
     /// What passes over those of a recording's samples that are too many for its task.
     pub(super) thinning: Option<Intake>,
-    /// Whether its thread must come before a task that is on the same core.
-    pub(super) is_urgent: bool,
+    /// Its thread's SCHED_FIFO priority, if it must come before other programs and a task on the same core.
+    pub(super) priority: Option<u8>,
+    /// Whether it wakes the tick thread for each sample.
+    pub(super) rings: bool,
     pub(super) flow: Arc<Flow>,
 }
 
@@ -109,7 +109,8 @@ impl Feed {
                 drops: true,
                 limit: u64::MAX,
                 thinning: None,
-                is_urgent: false,
+                priority: None,
+                rings: false,
                 flow: Arc::default(),
             },
             taken,
@@ -125,11 +126,10 @@ impl Feed {
     ) -> Result<mpsc::Receiver<Result<(), Error>>, Error> {
         let (report, result) = mpsc::channel();
         let work = move || {
-            if self.is_urgent {
-                sched::raise_priority(URGENT_PRIORITY);
-            }
+            self.priority.into_iter().for_each(sched::raise_priority);
             _ = report.send(self.run(sensor, timer, &signals).inspect_err(|_| self.flow.failed.raise()));
             self.flow.ended.raise();
+            signals.bell.ring();
         };
         std::thread::Builder::new().name("sensor".into()).spawn(work).map_err(Error::no_thread)?;
         Ok(result)
@@ -165,17 +165,12 @@ impl Feed {
                     signals.overflowed_inputs.fetch_add(1, Relaxed);
                     self.flow.overflowed.fetch_add(1, Relaxed);
                 }
+                if self.rings {
+                    signals.bell.ring();
+                }
             }
             Ok(())
         })
-    }
-}
-
-/// How long to sleep before looking for an output again. The next release is 0 while no timer runs.
-pub(super) fn output_nap_ns(release_ns: u64) -> u64 {
-    match release_ns {
-        0 => POLL_NS,
-        _ => release_ns.saturating_sub(clock::now_ns()).clamp(DUE_POLL_NS, LONGEST_NAP_NS),
     }
 }
 
@@ -186,12 +181,15 @@ pub(super) fn drain(
     outputs: &mut [End<Output>],
     sink: &mut (impl Sink + ?Sized),
     signals: &[Arc<Signals>],
+    is_live: bool,
 ) -> Result<(), Error> {
+    if is_live && sink.is_urgent() {
+        sched::raise_priority(SINK_PRIORITY);
+    }
     let result = contain(ErrorKind::Sink, "output", || {
         loop {
-            // Both are read before the queues, so that whatever was queued before them is seen.
+            // This is read before the queues, so that whatever was queued before it is seen.
             let done = signals.iter().all(|signals| signals.ticks_done.is_raised());
-            let release_ns = signals[0].next_release_ns.load(Acquire);
             for (task, outputs) in outputs.iter_mut().enumerate() {
                 let mut write = |Output { step, values, input, .. }: &mut Output| {
                     if task > 0 {
@@ -208,7 +206,7 @@ pub(super) fn drain(
             if done {
                 return Ok(());
             }
-            clock::nap(output_nap_ns(release_ns));
+            signals[0].sink_bell.wait(clock::now_ns() + if is_live { LONGEST_NAP_NS } else { POLL_NS });
         }
     });
     result.inspect_err(|_| signals[0].stop.raise())

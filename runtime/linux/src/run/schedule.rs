@@ -1,5 +1,6 @@
-//! When a timer releases ticks.
+//! When a timer releases ticks, and how the thread waits for a release or a sample.
 
+use crate::sys::bell::Bell;
 use crate::sys::clock::{self, NS_PER_SECOND};
 
 /// The longest sleep, so that a slow app still answers commands and stops promptly.
@@ -49,24 +50,60 @@ impl Pacer {
         Some(release_ns)
     }
 
-    /// Whether the kernel throttled the tick of the present release.
-    pub(super) fn was_throttled(&mut self, commit_ns: u64) -> bool {
-        self.watch.ticked(commit_ns, commit_ns - self.release_ns())
+    /// Has `sleep` sleep towards a release at `due_ns`, which a sample may bring forward.
+    pub(super) fn wait_by(&mut self, due_ns: u64, sleep: impl FnOnce(u64)) {
+        let before_ns = clock::now_ns();
+        let until_ns = due_ns.min(before_ns + LONGEST_SLEEP_NS);
+        sleep(until_ns);
+        self.watch.slept(clock::now_ns().min(until_ns).saturating_sub(before_ns));
     }
 
-    /// Moves on after a tick, and says how many releases have been missed.
-    pub(super) fn advance(&mut self) -> u64 {
-        self.schedule.advance(clock::now_ns())
+    /// Whether the kernel throttled a tick.
+    pub(super) fn was_throttled(&mut self, release_ns: u64, commit_ns: u64) -> bool {
+        self.watch.ticked(commit_ns, commit_ns - release_ns)
+    }
+
+    /// Moves on after a tick, which may have been released beside the grid, and says how many releases were missed.
+    pub(super) fn advance(&mut self, release_ns: u64) -> u64 {
+        self.schedule.advance(self.release_ns() + (clock::now_ns() - release_ns))
     }
 
     /// Moves on after a release that had no tick, and says how many have had none.
-    pub(super) fn idle(&mut self) -> u64 {
+    pub(super) fn idle(&mut self, release_ns: u64) -> u64 {
         // So short a period leaves no time to sleep, and the thread that is behind may need this core.
         if self.schedule.period_ns < POLL_NS {
             self.watch.slept(POLL_NS);
             clock::nap(POLL_NS);
         }
-        1 + self.advance()
+        1 + self.advance(release_ns)
+    }
+}
+
+/// Has the thread awake when a sample is expected, as a timer's spin has it at a release.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct SampleWait {
+    period_ns: u64,
+    spin: Spin,
+}
+
+impl SampleWait {
+    pub(super) fn new(Timer { period_ns, spin_ns }: Timer) -> Self {
+        Self { period_ns, spin: Spin::new(period_ns, spin_ns) }
+    }
+
+    /// As [`Bell::wait`], but it spins from just before to just after one period since `last_ns`.
+    pub(super) fn wait(&mut self, bell: &Bell, last_ns: u64, latest_ns: u64) {
+        let (expected_ns, spin_ns) = (last_ns + self.period_ns, self.spin.length_ns);
+        let start_ns = expected_ns.saturating_sub(spin_ns);
+        if (clock::now_ns()..latest_ns).contains(&start_ns) {
+            if bell.wait(start_ns) {
+                return;
+            }
+            self.spin.overslept(clock::now_ns().saturating_sub(start_ns));
+        }
+        let window = start_ns..latest_ns.min(expected_ns + spin_ns);
+        while !bell.is_rung() && window.contains(&clock::now_ns()) {}
+        bell.wait(latest_ns);
     }
 }
 

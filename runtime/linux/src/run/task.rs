@@ -5,14 +5,16 @@ use tickwell_bundle::devices::is_measured;
 use tickwell_bundle::rules::sensor_rule;
 use tickwell_tick::{Dt, IntakeRules, OnStale, Overrun};
 
+use super::cadence::Cadence;
 use super::inputs::{Feeding, Inputs, Source};
 use super::pumps::{Feed, Output};
 use super::report;
-use super::schedule::Timer;
+use super::schedule::{SampleWait, Timer};
 use super::thread::{Guards, TickThread};
 use super::tick::Ticker;
 use crate::error::{Error, ErrorKind};
 use crate::io::Sensor;
+use crate::options::{CAMERA_PRIORITY, SENSOR_PRIORITY};
 use crate::queue::End;
 use crate::summary::Summary;
 use crate::tasks::thinning;
@@ -138,6 +140,9 @@ impl Task {
             sources.push(source);
             self.feeds.push((feed, sensor));
         }
+        let vital: Vec<_> = sources.iter().map(|source| clock.is_none() && source.starts_timeout).collect();
+        let cadences = Cadence::choose(app, timeout_ns, &vital);
+        sources.iter_mut().zip(cadences).for_each(|(source, cadence)| source.cadence = cadence);
         let stale_ns = clock.map(|clock| app.devices.sensors[clock].stale_ns(app));
         let feeding = Feeding {
             clock,
@@ -151,6 +156,33 @@ impl Task {
         };
         ticker.inputs = Inputs::new(app, sources, feeding);
         Ok(())
+    }
+
+    /// Settles how its threads wake each other, and at what priority its sensors' run. `is_crowded` says that a slower
+    /// task shares `other_cpus` with them.
+    ///
+    /// Only the app's own devices are known to sleep between samples, so another sensor keeps its normal priority
+    /// unless it has such a task to get past. So does a camera.
+    pub(super) fn prioritise(&mut self, other_cpus: &[usize], is_crowded: bool) {
+        let (must_pass, ticker) = (is_crowded && self.is_main(), &mut *self.ticker);
+        let Feeding { is_live, is_watched, may_age, .. } = ticker.inputs.feeding;
+        ticker.is_prompt |= may_age || (is_live && !self.feeds.is_empty());
+        let app = ticker.engine.bundle.app();
+        let clock = app.devices.clock_sensor().filter(|_| is_watched).map(|at| &app.devices.sensors[at]);
+        let period_ns =
+            clock.map_or(app.tick.period_ns, |clock| clock.usual_period_ns(app)).max(app.least_period_ns());
+        let has_own_core = self.start.guarantees.cpu.is_some_and(|cpu| !other_cpus.contains(&cpu));
+        let timer = period_ns.map(|period_ns| Timer { period_ns, spin_ns: app.tick.spin_ns });
+        ticker.sample_wait = timer.filter(|_| is_live && has_own_core).map(SampleWait::new);
+        for (feed, sensor) in &mut self.feeds {
+            feed.rings = ticker.is_prompt;
+            let own = SENSOR_PRIORITY - ticker.engine.exchange.task as u8;
+            feed.priority = match sensor.is_camera() {
+                _ if !sensor.is_live() => None,
+                true => must_pass.then_some(CAMERA_PRIORITY),
+                false => (must_pass || is_watched).then_some(own),
+            };
+        }
     }
 
     /// Gives the tick thread its end of the trace, if there is one.

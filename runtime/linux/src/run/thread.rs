@@ -235,6 +235,7 @@ fn guarded_run(ticker: &mut Ticker, was_locked: bool, log: Option<FaultLog>) -> 
     ticker.engine.warm_up();
     // The clock's code and data are in pages of their own.
     clock::nap(0);
+    signals.bell.wait(0);
 
     let logged = || guards.fault_log.as_ref().map_or(0, FaultLog::len);
     let (first_logged, page_faults, allocations) = (logged(), faults::total(), heap::calls());
@@ -247,6 +248,7 @@ fn guarded_run(ticker: &mut Ticker, was_locked: bool, log: Option<FaultLog>) -> 
     guards.system_call = seccomp::violation();
     signals.ticks_done.raise();
     signals.stop.raise();
+    ticker.ring();
     ticker.tracer.iter().for_each(Tracer::linger);
     guards
 }

@@ -1,11 +1,11 @@
 //! The loop on a task's tick thread: when to run the step, and who gets its results.
 //!
-//! Nothing here allocates, frees, locks or touches new memory, and the only system call is the sleep
-//! between ticks. Commands and checkpoints are served between ticks and during waits, never between a
-//! release and its commit.
+//! Nothing here allocates, frees, locks or touches new memory. The only system calls are the wait between ticks, and
+//! those that wake whoever takes an output, after its commit. Commands and checkpoints are served between ticks and
+//! during waits, never between a release and its commit.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 
 use tickwell_bundle::devices::is_measured;
 use tickwell_store::Checkpointer;
@@ -13,17 +13,21 @@ use tickwell_tick::{Begun, Fault, Halt, ModeRequest, Moment};
 
 use super::inputs::{Feeding, Inputs};
 use super::pumps::Output;
-use super::schedule::{POLL_NS, Pacer, Timer};
+use super::schedule::{POLL_NS, Pacer, SampleWait, Timer};
 use crate::control::Order;
 use crate::engine::Engine;
 use crate::handle::Signals;
 use crate::modes::ModeDesk;
-use crate::options::Options;
+use crate::options::{Options, Pace};
 use crate::queue::End;
 use crate::record::{Cause, Recorder};
+use crate::sys::bell::Bell;
 use crate::sys::{clock, heap, seccomp};
 use crate::tally::{Counts, Durations};
 use crate::trace::{Deliveries, Stamp, Tracer};
+
+/// The longest wait for a sample, after which commands, checkpoints and silent sensors are seen to.
+const IDLE_NS: u64 = 5_000_000;
 
 /// What the main task notes of another's results, at the commit of the first tick that reads each.
 pub(super) struct Results {
@@ -39,8 +43,8 @@ pub(super) struct Ticker {
     pub(super) halt: Option<Halt>,
     /// The sink's queue. Only the main task is sure to have one.
     pub(super) outputs: Option<End<Output>>,
-    /// A queue for each actuator. A tick never waits for one.
-    pub(super) outlets: Vec<End<Output>>,
+    /// A queue for each actuator, and its bell. A tick never waits for one.
+    pub(super) outlets: Vec<(End<Output>, Arc<Bell>)>,
     pub(super) orders: Option<End<Order>>,
     pub(super) modes: Option<ModeDesk>,
     /// When the run ends at the latest, once it has been told to and its outputs ramp to their safe values.
@@ -50,6 +54,10 @@ pub(super) struct Ticker {
     pub(super) tracer: Option<Tracer>,
     pub(super) signals: Arc<Signals>,
     pub(super) timer: Option<Timer>,
+    /// Set if samples come at a known rate, and their threads have another core than this.
+    pub(super) sample_wait: Option<SampleWait>,
+    /// Whether someone waits for each result, so that threads wake each other for every sample and output.
+    pub(super) is_prompt: bool,
     pub(super) budget_ns: Option<u64>,
     pub(super) limit: u64,
     pub(super) strict: bool,
@@ -91,6 +99,8 @@ impl Ticker {
             tracer: None,
             signals,
             timer,
+            sample_wait: None,
+            is_prompt: options.pace == Pace::Live,
             budget_ns: app.tick.budget_ns.or(app.tick.period_ns),
             limit: options.ticks.filter(|_| is_main).unwrap_or(u64::MAX),
             strict: options.strict,
@@ -212,27 +222,51 @@ impl Ticker {
         self.inputs.is_ready() && (self.inputs.feeding.is_live || has_room()) && self.has_turn()
     }
 
-    /// Ticks if a sample is there, and otherwise sleeps a little.
+    /// Ticks if a sample is there, or comes soon.
     fn untimed_tick(&mut self) -> Result<(), Halt> {
-        if self.tick(None)?.is_none() {
-            clock::nap(POLL_NS);
+        if self.tick(None)?.is_some() {
+            return Ok(());
+        }
+        // Only a sample rings. Room in a queue, or another task's turn, must be looked for.
+        let will_ring = self.is_prompt && !self.inputs.is_ready() && !self.engine.exchange.takes_turns();
+        self.await_sample(clock::now_ns() + if will_ring { IDLE_NS } else { POLL_NS });
+        if will_ring && self.timer.is_none() {
+            self.tick(None)?;
         }
         Ok(())
     }
 
-    /// Sleeps towards the next release and, if that gets there, ticks.
+    /// Waits for a sensor to ring, but not beyond `latest_ns`.
+    fn await_sample(&mut self, latest_ns: u64) {
+        match self.sample_wait.as_mut().zip(self.inputs.arrival_ns) {
+            Some((wait, last_ns)) => wait.wait(&self.signals.bell, last_ns, latest_ns),
+            None => _ = self.signals.bell.wait(latest_ns),
+        }
+    }
+
+    /// Sleeps towards the next release, and gives its time if that has come.
+    fn await_release(&mut self, pacer: &mut Pacer) -> Result<Option<u64>, Halt> {
+        self.inputs.grid_ns = Some(pacer.release_ns());
+        let Some(due_ns) = self.inputs.followed_release_ns() else { return Ok(pacer.wait()) };
+        if clock::now_ns() < due_ns {
+            pacer.wait_by(due_ns, |until_ns| self.await_sample(until_ns));
+            self.inputs.collect(&mut self.engine.machine)?;
+        }
+        Ok(self.inputs.followed_release_ns().filter(|&due_ns| due_ns <= clock::now_ns()))
+    }
+
+    /// Ticks at the next release, if one wait gets there.
     fn timed_tick(&mut self, pacer: &mut Pacer) -> Result<(), Halt> {
-        self.signals.next_release_ns.store(pacer.release_ns(), Release);
-        let Some(release_ns) = pacer.wait() else { return Ok(()) };
+        let Some(release_ns) = self.await_release(pacer)? else { return Ok(()) };
         let Some(commit_ns) = self.tick(Some(release_ns))? else {
             if !self.inputs.is_ready() {
                 self.tracer.iter_mut().for_each(|tracer| tracer.starved(release_ns));
             }
-            self.counts.idle_releases += pacer.idle();
+            self.counts.idle_releases += pacer.idle(release_ns);
             return Ok(());
         };
-        self.counts.throttled += u64::from(pacer.was_throttled(commit_ns));
-        self.counts.overruns += pacer.advance();
+        self.counts.throttled += u64::from(pacer.was_throttled(release_ns, commit_ns));
+        self.counts.overruns += pacer.advance(release_ns);
         let must_stop = self.inputs.feeding.stops_on_overrun && self.counts.overruns > 0;
         if must_stop { Err(Halt::Overrun) } else { Ok(()) }
     }
@@ -241,6 +275,7 @@ impl Ticker {
     fn tick(&mut self, release_ns: Option<u64>) -> Result<Option<u64>, Halt> {
         let Some((moment, begun)) = self.begin(release_ns)? else { return Ok(None) };
 
+        let arrival_ns = self.arrival_ns();
         let lent = self.inputs.lend(self.engine.machine.input());
         let start_ns = clock::now_ns();
         if let Some(probe) = self.probe {
@@ -250,24 +285,29 @@ impl Ticker {
         let (step, outcome) = self.engine.finish_tick_on(lent, moment.time_ns, begun, marks);
         let commit_ns = clock::now_ns();
 
+        let arrival_ns = arrival_ns.or(release_ns).unwrap_or(start_ns);
         let machine = &self.engine.machine;
         let input = &lent.unwrap_or(machine.input())[..machine.input().len()];
         let fill = |output: &mut Output| {
-            (output.step, output.command) = (step, outcome.command);
+            (output.step, output.command, output.arrival_ns) = (step, outcome.command, arrival_ns);
             (output.motion, output.due_ns) = (machine.motion(), machine.due_ns());
-            let len = output.values.len();
-            output.values.copy_from_slice(&machine.output()[..len]);
-            if !output.input.is_empty() {
-                output.input.copy_from_slice(input);
-            }
+            let (outputs, inputs) = (output.values.len(), output.input.len());
+            output.values.copy_from_slice(&machine.output()[..outputs]);
+            output.input.copy_from_slice(&input[..inputs]);
         };
-        self.outlets.iter_mut().for_each(|outlet| _ = outlet.pass(fill));
+        for (outlet, bell) in &mut self.outlets {
+            outlet.pass(fill);
+            bell.ring();
+        }
         let output_dropped = self.outputs.as_mut().is_some_and(|outputs| outputs.pass(fill).is_none());
+        if self.is_prompt && self.outputs.is_some() {
+            self.signals.sink_bell.ring();
+        }
         if let Some(recorder) = &mut self.recorder {
             recorder.record(step, input, machine.output());
         }
         if let Some(tracer) = &mut self.tracer {
-            let stamp = Stamp { step, release_ns, start_ns, commit_ns, output_dropped };
+            let stamp = Stamp { step, arrival_ns, release_ns, start_ns, commit_ns, output_dropped };
             tracer.ticked(stamp, self.inputs.arrivals());
         }
 
@@ -281,6 +321,21 @@ impl Ticker {
             self.counts.first_rejection.get_or_insert((step.tick, rejection));
         }
         Ok(Some(commit_ns))
+    }
+
+    /// When the sample of the tick that has begun arrived, unless it was read ahead.
+    #[inline]
+    fn arrival_ns(&self) -> Option<u64> {
+        let is_led = self.engine.exchange.task > 0 && self.engine.exchange.takes_turns();
+        // A pipe loses no sample, and yet it is the world that sets its times.
+        let is_piped = self.is_prompt && self.timer.is_none() && !is_led;
+        self.inputs.arrival_ns.filter(|_| self.inputs.feeding.is_live || is_piped)
+    }
+
+    /// Wakes every thread that takes its outputs.
+    pub(super) fn ring(&self) {
+        self.outlets.iter().for_each(|(_, bell)| bell.ring());
+        self.signals.sink_bell.ring();
     }
 
     /// Takes the samples for a tick, applies time to them, and records the state if that has started again.
@@ -321,7 +376,7 @@ impl Ticker {
         let exchange = &self.engine.exchange;
         for (task, stamp) in exchange.newly_read().filter(|_| exchange.task == 0) {
             let Results { latency_ns, trace } = &mut self.results[task - 1];
-            trace.iter_mut().for_each(|trace| trace.report(stamp.tick, commit_ns));
+            trace.iter_mut().for_each(|trace| trace.report(stamp.tick, Some(commit_ns)));
             // Times in a recording are not the host's.
             if !exchange.takes_turns() {
                 latency_ns.add(commit_ns.saturating_sub(stamp.sampled_ns));

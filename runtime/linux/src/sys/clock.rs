@@ -35,10 +35,13 @@ pub(crate) fn count() -> u64 {
     count
 }
 
+pub(super) fn timespec(time_ns: u64) -> libc::timespec {
+    libc::timespec { tv_sec: (time_ns / NS_PER_SECOND) as _, tv_nsec: (time_ns % NS_PER_SECOND) as _ }
+}
+
 /// Sleeps until `time_ns`. A signal may end it early.
 pub(crate) fn sleep_until(time_ns: u64) {
-    let time =
-        libc::timespec { tv_sec: (time_ns / NS_PER_SECOND) as _, tv_nsec: (time_ns % NS_PER_SECOND) as _ };
+    let time = timespec(time_ns);
     // SAFETY: `time` is valid for reading, and an absolute sleep takes no remainder.
     unsafe { libc::clock_nanosleep(libc::CLOCK_MONOTONIC, libc::TIMER_ABSTIME, &time, std::ptr::null_mut()) };
 }

@@ -1,6 +1,7 @@
 //! The system calls that the loop rests on, behind safe functions.
 #![allow(unsafe_code)]
 
+pub(crate) mod bell;
 pub(crate) mod clock;
 pub(crate) mod cores;
 pub(crate) mod faults;

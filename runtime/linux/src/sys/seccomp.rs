@@ -34,6 +34,8 @@ const KEY_BITS: u64 = 0xFFFF_FFFF << 32;
 const TEARDOWN_KEY: u64 = 0x7E4D_03A1 << 32;
 /// Lets `getrusage` count faults around the loop. It is another key, because it may linger in its register.
 pub(super) const USAGE_KEY: u64 = 0x5A6E_91C7 << 32;
+/// Lets a [`Bell`](super::bell::Bell) wait and ring between ticks, while a lock's `futex` stays forbidden.
+pub(super) const BELL_KEY: u64 = 0x3B1D_C45F << 32;
 
 /// The `si_code` of a SIGSYS that a filter raised. Only then does the signal describe a system call.
 const SYS_SECCOMP: c_int = 1;
@@ -126,17 +128,20 @@ fn call_with_key(call: c_long, registers: &libc::mcontext_t) -> c_long {
     }
 }
 
-fn keyed(call: c_long, key: u64) -> Result<(c_long, Vec<SeccompRule>), BackendError> {
-    let has_key = SeccompCondition::new(5, SeccompCmpArgLen::Qword, SeccompCmpOp::MaskedEq(KEY_BITS), key)?;
-    Ok((call, vec![SeccompRule::new(vec![has_key])?]))
+fn keyed(call: c_long, keys: &[u64]) -> Result<(c_long, Vec<SeccompRule>), BackendError> {
+    let has = |key| SeccompCondition::new(5, SeccompCmpArgLen::Qword, SeccompCmpOp::MaskedEq(KEY_BITS), key);
+    Ok((call, keys.iter().map(|&key| SeccompRule::new(vec![has(key)?])).collect::<Result<_, _>>()?))
 }
 
 /// Puts the calling thread under the filter for the rest of its life, and takes over SIGSYS.
 /// The thread cannot end before it has dropped a [`Teardown`].
 pub(crate) fn confine() -> io::Result<()> {
     let rules = (ALLOWED.into_iter().map(|call| Ok((call, Vec::new()))))
-        .chain(AT_TEARDOWN.map(|call| keyed(call, TEARDOWN_KEY)))
-        .chain([keyed(libc::SYS_getrusage, USAGE_KEY)]);
+        .chain(AT_TEARDOWN.map(|call| match call {
+            libc::SYS_futex => keyed(call, &[TEARDOWN_KEY, BELL_KEY]),
+            _ => keyed(call, &[TEARDOWN_KEY]),
+        }))
+        .chain([keyed(libc::SYS_getrusage, &[USAGE_KEY])]);
     let rules = rules.collect::<Result<_, _>>().map_err(io::Error::other)?;
     let arch = std::env::consts::ARCH.try_into().map_err(io::Error::other)?;
     let filter = SeccompFilter::new(rules, SeccompAction::Trap, SeccompAction::Allow, arch);

@@ -8,6 +8,7 @@ use tickwell_bundle::{App, KernelInfo};
 use tickwell_log::trace::{Appender, FORMAT, Header, MOST_SPANS, SEGMENT_BYTES, Span};
 use tickwell_log::{Lease, Run};
 
+use super::deliveries::{Deliveries, Destinations};
 use super::doctor::survey;
 use super::reporter::Shared;
 use super::tracer::{Expectation, MARKS_PER_SLOT, Slot, SpanProbe, Tracer};
@@ -36,6 +37,8 @@ pub(crate) struct Plan {
     header: Header,
     boundaries: Vec<usize>,
     pace: Pace,
+    shared: Arc<Shared>,
+    destinations: Destinations,
     pub(crate) probe: Option<SpanProbe>,
 }
 
@@ -85,8 +88,15 @@ impl Plan {
             header,
             boundaries,
             pace: options.pace,
+            shared: Arc::default(),
+            destinations: Destinations::default(),
             probe: None,
         })
+    }
+
+    /// One more actuator's way to say when each command left.
+    pub(crate) fn deliveries(&mut self) -> Deliveries {
+        self.destinations.add(&self.shared)
     }
 
     /// Writes the header. `summary` is that of the run so far, and `period_ns` its timer's.
@@ -97,7 +107,7 @@ impl Plan {
         period_ns: Option<u64>,
         feeding: Feeding,
     ) -> Result<(Tracer, Writer), Error> {
-        let Self { path, lease, mut header, boundaries, pace, probe } = self;
+        let Self { path, lease, mut header, boundaries, pace, shared, destinations, probe } = self;
         header.started_at = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
         (header.origin_ns, header.period_ns) = (clock::now_ns(), period_ns);
         if let Ok(serde_json::Value::Object(summary)) = serde_json::to_value(summary) {
@@ -110,7 +120,6 @@ impl Plan {
 
         let capacity = QUEUE_SLOTS.max(QUEUE_TICKS * (1 + (header.spans.len() + 1).div_ceil(MARKS_PER_SLOT)));
         let (sent, taken) = touched_ring(capacity, || Slot::Marks([u64::MAX; MARKS_PER_SLOT]));
-        let shared = Arc::<Shared>::default();
         let waits = period_ns.is_none() && !feeding.is_live;
         // A pipe loses no sample, and yet at live pace it is the world that sets its times.
         let is_piped = waits && pace == Pace::Live && !feeding.is_led;
@@ -118,7 +127,7 @@ impl Plan {
             .expectations(app, period_ns.is_some());
         let tracer = Tracer::new(sent, shared.clone(), &boundaries, expectations, waits, probe);
         let is_real_time = summary.guarantees.priority.is_some();
-        let mut writer = Writer::new(path, file, &header, taken, shared, is_real_time, waits);
+        let mut writer = Writer::new(path, file, &header, taken, (shared, destinations), is_real_time, waits);
         writer.modes.clone_from(&app.modes);
         Ok((tracer, writer))
     }

@@ -58,6 +58,7 @@ pub(super) struct Timed {
 /// What the loop knows of a tick that has just ended.
 pub(crate) struct Stamp {
     pub(crate) step: Step,
+    pub(crate) arrival_ns: u64,
     pub(crate) release_ns: Option<u64>,
     pub(crate) start_ns: u64,
     pub(crate) commit_ns: u64,
@@ -205,10 +206,9 @@ impl Tracer {
     /// Notes a tick, for the next [`publish`](Self::publish). `arrivals` has each sensor's latest.
     #[inline]
     pub(crate) fn ticked(&mut self, stamp: Stamp, arrivals: impl Iterator<Item = u64>) {
-        let Stamp { step, release_ns, start_ns, commit_ns, output_dropped } = stamp;
+        let Stamp { step, arrival_ns, release_ns, start_ns, commit_ns, output_dropped } = stamp;
         let due_ns = release_ns.unwrap_or(start_ns);
         let mut late_ns = self.starved_since_ns.take().map_or(0, |since_ns| due_ns - since_ns);
-        let (mut newest_ns, mut clock_ns) = (None, None);
         for (arrival_ns, &Expectation { period_ns, is_clock }) in arrivals.zip(&self.expectations) {
             let silence_ns = match is_clock {
                 true => arrival_ns.saturating_sub(self.last_commit_ns.unwrap_or(arrival_ns)),
@@ -218,14 +218,12 @@ impl Tracer {
             if let Some(period_ns) = period_ns.filter(|&period_ns| silence_ns / 2 > period_ns) {
                 late_ns = late_ns.max(silence_ns - period_ns);
             }
-            (newest_ns, clock_ns) =
-                (newest_ns.max(Some(arrival_ns)), clock_ns.or(is_clock.then_some(arrival_ns)));
         }
         self.last_commit_ns = Some(commit_ns);
         self.ended = Some(Timed {
             number: step.tick,
             sensor_ns: clock::nanoseconds(step.time),
-            arrival_ns: clock_ns.or(newest_ns).unwrap_or(due_ns),
+            arrival_ns,
             late_ns,
             release_ns: due_ns,
             start_ns,
@@ -294,7 +292,8 @@ mod tests {
     }
 
     fn stamp(start_ns: u64, commit_ns: u64) -> Stamp {
-        Stamp { step: Step::default(), release_ns: None, start_ns, commit_ns, output_dropped: false }
+        let step = Step::default();
+        Stamp { step, arrival_ns: start_ns, release_ns: None, start_ns, commit_ns, output_dropped: false }
     }
 
     #[test]
@@ -332,8 +331,7 @@ mod tests {
         for (arrivals_ms, commit_ms, late_ms) in ticks {
             let start_ms = arrivals_ms[0].max(std::mem::replace(&mut free_ms, commit_ms));
             tracer.ticked(stamp(start_ms * MS, commit_ms * MS), arrivals_ms.map(|ms| ms * MS).into_iter());
-            let tick = tracer.ended.unwrap();
-            assert_eq!((tick.arrival_ns, tick.late_ns), (arrivals_ms[0] * MS, late_ms * MS));
+            assert_eq!(tracer.ended.unwrap().late_ns, late_ms * MS);
         }
     }
 }

@@ -1,23 +1,21 @@
 //! The trace thread: it turns slots into events, completes them, and writes those that are to be kept.
 
 use std::collections::VecDeque;
-use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, Receiver};
 
-use rtrb::{Consumer, Producer};
+use rtrb::Consumer;
 use tickwell_bundle::Modes;
 use tickwell_log::trace::{Appender, Counter, Event, Header, TRAILER_DIGITS, Tick, Totals, Trailer};
 
+use super::deliveries::{Deliveries, Destinations};
 use super::reporter::{Reporter, Shared};
 use super::tracer::{Slot, Timed};
 use super::usage::{Attribution, Usage};
 use crate::error::{Error, ErrorKind};
 use crate::handle::Signals;
-use crate::io::{Sink, Step};
-use crate::queue::touched_ring;
 use crate::summary::Summary;
 use crate::sys::clock::{self, NS_PER_SECOND};
 
@@ -37,49 +35,6 @@ const REPORTS: usize = 4096;
 /// How many ticks are kept before and after a miss, and the most events that are held meanwhile.
 const CONTEXT_TICKS: usize = 32;
 const CONTEXT_EVENTS: usize = 1024;
-
-/// A tick's number, and when the sink had taken its output.
-type Delivery = (u64, u64);
-
-/// Tells the trace when each tick's result became an output.
-pub(crate) struct Deliveries(Producer<Delivery>, Arc<Shared>);
-
-impl Deliveries {
-    #[inline]
-    pub(crate) fn report(&mut self, tick: u64, at_ns: u64) {
-        if self.0.push((tick, at_ns)).is_err() {
-            self.1.lost.fetch_add(1, Relaxed);
-        }
-    }
-}
-
-/// A sink that tells the trace, if there is one, when it has taken each output.
-pub(crate) struct TimedSink<'a, S: ?Sized> {
-    sink: &'a mut S,
-    trace: Option<Deliveries>,
-}
-
-impl<'a, S: ?Sized> TimedSink<'a, S> {
-    pub(crate) fn new(sink: &'a mut S, writer: Option<&mut Writer>) -> Self {
-        Self { sink, trace: writer.and_then(Writer::deliveries) }
-    }
-}
-
-impl<S: Sink + ?Sized> Sink for TimedSink<'_, S> {
-    fn see_input(&mut self, input: &[f32]) {
-        self.sink.see_input(input);
-    }
-
-    fn write(&mut self, step: &Step, output: &[f32]) -> io::Result<()> {
-        self.sink.write(step, output)?;
-        self.trace.iter_mut().for_each(|trace| trace.report(step.tick, clock::now_ns()));
-        Ok(())
-    }
-
-    fn see_task(&mut self, task: usize, step: &Step, input: &[f32], output: &[f32]) -> io::Result<()> {
-        self.sink.see_task(task, step, input, output)
-    }
-}
 
 /// Keeps commands, modes, and what happens around each miss.
 #[derive(Debug, Default)]
@@ -121,8 +76,7 @@ pub(crate) struct Writer {
     slots: Consumer<Slot>,
     reports: Receiver<Event>,
     reporter: Reporter,
-    deliveries: Consumer<Delivery>,
-    delivery_queue: Option<Producer<Delivery>>,
+    destinations: Destinations,
     attribution: Attribution,
     /// Events that wait, in order, for the output of the first.
     pending: VecDeque<Event>,
@@ -140,13 +94,11 @@ impl Writer {
         file: Appender,
         header: &Header,
         slots: Consumer<Slot>,
-        shared: Arc<Shared>,
+        (shared, destinations): (Arc<Shared>, Destinations),
         is_real_time: bool,
         is_hurried: bool,
     ) -> Self {
         let (events, reports) = mpsc::sync_channel(REPORTS);
-        // The main task's tick thread reports the deliveries of every other task.
-        let (delivery_queue, deliveries) = touched_ring(slots.buffer().capacity(), || (u64::MAX, u64::MAX));
         Self {
             file,
             totals: Totals::new(TRAILER_DIGITS),
@@ -163,8 +115,7 @@ impl Writer {
             shared,
             slots,
             reports,
-            deliveries,
-            delivery_queue: Some(delivery_queue),
+            destinations,
             attribution: Attribution::new(Usage::default()),
             pending: VecDeque::new(),
             overdue: VecDeque::new(),
@@ -177,9 +128,9 @@ impl Writer {
         self.reporter.clone()
     }
 
-    /// The one way to report deliveries, unless it has been taken.
+    /// The way to report deliveries, unless actuators do.
     pub(crate) fn deliveries(&mut self) -> Option<Deliveries> {
-        Some(Deliveries(self.delivery_queue.take()?, self.shared.clone()))
+        self.destinations.is_empty().then(|| self.destinations.add(&self.shared))
     }
 
     /// Writes events until every other thread of the run is quiet.
@@ -316,12 +267,12 @@ impl Writer {
             {
                 self.settle_overdue(tick.number);
                 let is_crowded = self.pending.len() > self.slots.buffer().capacity();
-                match self.deliveries.peek().copied() {
-                    Ok((number, at_ns)) if number == tick.number => {
+                match self.destinations.peek() {
+                    Some((number, at_ns)) if number == tick.number => {
                         tick.output_ns = Some(at_ns.saturating_sub(tick.commit_ns()));
-                        let _ = self.deliveries.pop();
+                        self.destinations.pop();
                     }
-                    Err(_) if !is_last && !is_crowded && now_ns < tick.commit_ns() + OUTPUT_PATIENCE_NS => {
+                    None if !is_last && !is_crowded && now_ns < tick.commit_ns() + OUTPUT_PATIENCE_NS => {
                         return self.pending.push_front(event);
                     }
                     _ => {
@@ -339,8 +290,8 @@ impl Writer {
 
     /// Takes the deliveries of ticks before `end`. Those ticks are written already, or lost.
     fn settle_overdue(&mut self, end: u64) {
-        while let Some((tick, at_ns)) = self.deliveries.peek().ok().copied().filter(|&(tick, _)| tick < end) {
-            let _ = self.deliveries.pop();
+        while let Some((tick, at_ns)) = self.destinations.peek().filter(|&(tick, _)| tick < end) {
+            self.destinations.pop();
             while let Some((number, arrival_ns)) =
                 self.overdue.pop_front_if(|&mut (number, _)| number <= tick)
             {

@@ -73,7 +73,7 @@ pub struct Tick {
     pub sensor_late_ns: u64,
     /// The length of each of the header's spans. They follow one another from its start to its commit.
     pub spans_ns: Vec<u64>,
-    /// From its commit until the sink had taken its output, if that is known.
+    /// From its commit until its output had left, by the last actuator or else the sink, if that is known.
     pub output_ns: Option<u64>,
     /// Its share of the time for which the thread was ready while its core ran something else.
     pub waited_ns: u64,
@@ -108,7 +108,7 @@ impl Tick {
         self.release_ns + self.latency_ns()
     }
 
-    /// From its sample's arrival until the sink had taken its output.
+    /// From its sample's arrival until its output had left.
     #[inline]
     pub fn sensor_to_output_ns(&self) -> Option<u64> {
         Some(self.age_ns + self.step_ns() + self.output_ns?)

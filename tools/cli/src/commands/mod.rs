@@ -13,6 +13,7 @@ mod init;
 mod inspect;
 mod live;
 mod memory;
+mod plot;
 mod replay;
 mod run;
 pub(crate) mod serial;

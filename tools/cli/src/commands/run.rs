@@ -4,6 +4,7 @@
 //! output is written and the summary printed, however the run ended.
 
 use std::io;
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +18,7 @@ use tickwell_store::offline;
 
 use super::inclination::{Inclination, InclinationError};
 use super::live::DeviceFlags;
+use super::plot::{self, Plot, Plotted};
 use super::startup::{self, Started};
 use super::tracing::TraceFlags;
 use crate::target::{Loaded, Target, report};
@@ -49,6 +51,9 @@ pub struct Flags {
     /// Draw the boxes and landmarks on each picture: a video, a .png or .jpg, or a folder
     #[arg(long, value_name = "FILE")]
     overlay: Option<PathBuf>,
+    /// Send each tick's inputs and outputs to PlotJuggler's UDP server [default: 9870, on this machine]
+    #[arg(long, value_name = "[HOST:]PORT", value_parser = plot::address, num_args = 0..=1, default_missing_value = plot::USUAL_PORT)]
+    plot: Option<SocketAddr>,
     /// Tick at the app's rate, or else the recording's; or as fast as possible [default: max for a file, live for a sensor]
     #[arg(long)]
     pace: Option<PaceFlag>,
@@ -132,6 +137,8 @@ struct Report<'a> {
     summary: &'a Summary,
     #[serde(skip_serializing_if = "Option::is_none")]
     inclination_error_degrees: Option<InclinationError>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plot: Option<Plotted>,
 }
 
 /// Where the outputs go.
@@ -139,6 +146,7 @@ struct Sinks {
     file: Option<OutputFile>,
     overlay: Option<Overlay>,
     streamed: Option<Streamed>,
+    plot: Option<Plot>,
     inclination: Option<Inclination>,
 }
 
@@ -146,15 +154,22 @@ impl Sink for Sinks {
     fn write(&mut self, step: &Step, output: &[f32]) -> io::Result<()> {
         self.inclination.iter_mut().for_each(|inclination| inclination.add(step.tick, output));
         self.streamed.write(step, output)?;
+        self.plot.write(step, output)?;
         self.file.write(step, output).and_then(|()| self.overlay.write(step, output))
     }
 
     fn see_input(&mut self, input: &[f32]) {
         self.overlay.see_input(input);
+        self.plot.see_input(input);
     }
 
     fn see_task(&mut self, task: usize, step: &Step, input: &[f32], output: &[f32]) -> io::Result<()> {
+        self.plot.see_task(task, step, input, output)?;
         self.overlay.see_task(task, step, input, output)
+    }
+
+    fn is_urgent(&self) -> bool {
+        self.file.is_none() && self.overlay.is_none()
     }
 }
 
@@ -209,6 +224,9 @@ impl Flags {
             // The real one needs the stored tick count, but a refusal should come before the store is opened.
             SimulatedImu::new(&bundle, 0)?;
         }
+        let refused = |error| Failure::new(format!("cannot open a socket for --plot: {error}"));
+        let viewer =
+            self.plot.map(|at| plot::socket(at).map(|socket| (socket, at))).transpose().map_err(refused)?;
 
         let fleet = self.fleet.prepare(&mut options)?;
         let Started { devices, mut runner, is_interrupted } = startup::start(&bundle, &options)?;
@@ -245,7 +263,8 @@ impl Flags {
                 (Some(Box::new(imu.clone())), Inclination::new(imu, app))
             }
         };
-        let mut sinks = Sinks { file, overlay, streamed, inclination };
+        let plot = viewer.map(|(socket, at)| Plot::start(app, socket, at)).transpose()?;
+        let mut sinks = Sinks { file, overlay, streamed, plot, inclination };
         let outcome =
             progress::during(total, || watcher.ticks(), || devices.run(runner, sensor, paced, &mut sinks));
         self.conclude(outcome, sinks)
@@ -267,7 +286,8 @@ impl Flags {
             has_failed && (summary.ticks == 0 || self.output.as_deref().is_some_and(Path::exists));
         let written = sinks.file.filter(|_| !keeps_earlier).map_or(Ok(()), |file| file.finish(report));
         let written = written.and(sinks.overlay.filter(|_| !has_failed).map_or(Ok(()), Overlay::finish));
-        self.print(summary, sinks.inclination.and_then(|inclination| inclination.error()))?;
+        let inclination = sinks.inclination.and_then(|inclination| inclination.error());
+        self.print(summary, inclination, sinks.plot.map(Plot::finish))?;
         if let (true, Err(error)) = (outcome.is_err() || is_all_rejected, &written) {
             note!("error: {error}");
         }
@@ -316,7 +336,8 @@ impl Flags {
         let warn = |error: &_| warning!("`tickwell ctl` cannot reach this run: {error}");
         let beside_store = || tickwell_control::socket_for(self.store.as_ref()?).inspect_err(warn).ok();
         options.control = self.control.clone().or_else(beside_store);
-        options.shows_inputs = self.overlay.is_some();
+        options.shows_pictures = self.overlay.is_some();
+        options.shows_inputs = self.overlay.is_some() || self.plot.is_some();
         options.record = self.record.clone();
         options.record_limit_bytes = self.record_limit.unwrap_or(options.record_limit_bytes);
         self.tracing.apply(&mut options);
@@ -359,14 +380,21 @@ impl Flags {
         }
     }
 
-    fn print(&self, summary: &Summary, inclination: Option<InclinationError>) -> Result {
+    fn print(
+        &self,
+        summary: &Summary,
+        inclination: Option<InclinationError>,
+        plot: Option<Plotted>,
+    ) -> Result {
         if self.json {
             summary.warnings.iter().for_each(|text| warning!("{text}"));
-            output::json(&Report { summary, inclination_error_degrees: inclination })?;
+            output::json(&Report { summary, inclination_error_degrees: inclination, plot })?;
         } else if self.devices.writes_stdout {
             note!("{summary}");
+            plot.iter().for_each(|plot| note!("{plot}"));
         } else {
             out!("{summary}");
+            plot.iter().for_each(|plot| out!("{plot}"));
             inclination.iter().for_each(|error| out!("{error}"));
         }
         Ok(())

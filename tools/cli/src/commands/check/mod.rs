@@ -3,6 +3,7 @@
 //! The run learns from whatever feeds it, noise included, so it gets a copy of the user's store and never the store.
 
 mod feed;
+mod latency;
 mod load;
 mod timer;
 mod verdict;
@@ -16,11 +17,13 @@ use std::time::Duration;
 
 use serde_json::json;
 use tempfile::TempDir;
+use tickwell_bundle::App;
 use tickwell_bundle::text::{duration_ns, size_text};
 use tickwell_recordings::{AtomicFile, ReadFlags, Recording};
 use tickwell_runtime::{OnMismatch, Options, Summary};
 use tickwell_trace::{Analysis, Trace, text_report, time};
 
+use self::latency::Latency;
 use self::load::{Done, Load};
 use self::timer::{Ending, Observed, stop_after};
 use self::verdict::{Allowance, shortfalls};
@@ -47,7 +50,10 @@ pub struct Args {
     /// Time allowed from release to commit in the main task, such as 500us [default: the app's, or its period]
     #[arg(long, value_name = "TIME", value_parser = budget)]
     budget: Option<u64>,
-    /// How many ticks may miss it: a count, or a share such as 0.1%
+    /// Time allowed from a sample's arrival until its command has left [default: the budget; a period more under a timer or a camera]
+    #[arg(long, value_name = "TIME", value_parser = budget)]
+    latency: Option<u64>,
+    /// How many ticks may miss either: a count, or a share such as 0.1%
     #[arg(long, value_name = "N|PERCENT%", default_value = "0", value_parser = allowance)]
     allow: Allowance,
     /// Load to put on the other cores meanwhile
@@ -111,8 +117,6 @@ fn allowance(text: &str) -> Parsed<Allowance> {
 struct Trial {
     summary: Summary,
     period_ns: Option<u64>,
-    /// That of each task beside the main one.
-    task_periods_ns: Vec<Option<u64>>,
     observed: Observed,
     load: Done,
     failure: Option<tickwell_runtime::Error>,
@@ -134,7 +138,7 @@ pub fn run(args: Args) -> Result {
     let trial = args.try_out(&loaded, recording, &options, scratch.path())?;
     let analysis =
         Analysis::new(Trace::open(options.trace.as_deref().unwrap_or(scratch.path()))?, WORST_TICKS)?;
-    args.conclude(&analysis, trial, page)
+    args.conclude(loaded.bundle.app(), &analysis, trial, page)
 }
 
 impl Args {
@@ -259,21 +263,22 @@ impl Args {
         };
         summary.warnings.iter().for_each(output::warn);
         let (summary, observed) = (summary.clone(), timer.join().unwrap_or_default());
-        let task_periods_ns = app.tasks.iter().map(|task| task.tick.period_ns).collect();
-        Ok(Trial { summary, period_ns, task_periods_ns, observed, load, failure: outcome.err() })
+        Ok(Trial { summary, period_ns, observed, load, failure: outcome.err() })
     }
 
-    fn conclude(&self, analysis: &Analysis, trial: Trial, page: Option<AtomicFile>) -> Result {
+    fn conclude(&self, app: &App, analysis: &Analysis, trial: Trial, page: Option<AtomicFile>) -> Result {
         let Summary { ticks, deadline_misses: misses, rejected_ticks, .. } = trial.summary;
         let allowed = self.allow.of(ticks);
         let mut shortfalls = shortfalls(&trial.summary, &trial.observed, trial.period_ns, allowed);
-        let mut others = Vec::new();
-        for (task, &period_ns) in trial.summary.tasks.iter().zip(&trial.task_periods_ns) {
-            let (name, allowed) =
-                (task.task.as_ref().map_or("", |task| &task.name), self.allow.of(task.ticks));
+        let (path, mut others) = (Latency::new(app, 0, self.latency, analysis), Vec::new());
+        shortfalls.extend(path.shortfall(allowed));
+        for (index, task) in (1..).zip(&trial.summary.tasks) {
+            let (name, allowed) = (app.task_name(index), self.allow.of(task.ticks));
             // Only the main task's pauses are watched. Another's show as stale results.
             let observed = Observed { length: trial.observed.length, ..Observed::default() };
-            let own = verdict::shortfalls(task, &observed, period_ns, allowed);
+            let mut own = verdict::shortfalls(task, &observed, app.tasks[index - 1].tick.period_ns, allowed);
+            let trace = analysis.tasks.iter().find(|(traced, _)| traced == name);
+            own.extend(trace.and_then(|(_, trace)| Latency::new(app, index, None, trace).shortfall(allowed)));
             shortfalls.extend(own.iter().map(|shortfall| format!("task `{name}`: {shortfall}")));
             others.push(format!("; task {name}: {} missed, {allowed} allowed", task.deadline_misses));
         }
@@ -287,6 +292,9 @@ impl Args {
             (_, Ending::Silent(_)) if ticks == 1 => proves_nothing(&shortfalls[0]),
             _ if rejected_ticks == ticks => proves_nothing(&shortfalls.join("\n")),
             _ if !shortfalls.is_empty() => Err(Failure::timing(shortfalls.join("\nerror: "))),
+            _ if path.outputs == 0 => {
+                proves_nothing("no command reached an actuator; see that it has a reader")
+            }
             (_, Ending::Early) => {
                 proves_nothing(&format!("it ended before its {:?} were over", self.seconds))
             }
@@ -301,6 +309,9 @@ impl Args {
                 ("shortfalls", json!(shortfalls)),
                 ("allowed_misses", json!(allowed)),
                 ("margin_ns", json!(margin_ns)),
+                ("sensor_to_output", json!(path)),
+                ("sensors", json!(trial.summary.sensors)),
+                ("actuators", json!(trial.summary.actuators)),
                 ("load", json!(trial.load)),
             ];
             all.extend(own.map(|(key, value)| (key.into(), value)));
@@ -311,6 +322,7 @@ impl Args {
                 let [copied, flushed] = [trial.load.bytes_copied, trial.load.bytes_flushed].map(size_text);
                 out!("load: {} spinning, {copied} copied, {flushed} flushed", trial.load.spinning_threads);
             }
+            out!("{path}");
             let (word, sign) =
                 (if verdict.is_ok() { "passed" } else { "FAILED" }, if margin_ns < 0 { "-" } else { "" });
             out!(

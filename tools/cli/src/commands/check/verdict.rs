@@ -76,5 +76,10 @@ pub fn shortfalls(
             )
         }),
     ];
-    shortfalls.into_iter().flatten().collect()
+    let actuators =
+        summary.actuators.iter().map(|actuator| (&actuator.name, actuator.timeouts + actuator.reopens));
+    let lapses = actuators
+        .filter(|&(_, lapses)| lapses > 0)
+        .map(|(name, lapses)| format!("actuator `{name}` timed out or was lost {lapses} times"));
+    shortfalls.into_iter().flatten().chain(lapses).collect()
 }
