@@ -5,6 +5,7 @@ use std::time::Duration;
 use pyo3::PyResult;
 use tickwell_bundle::Quantity;
 use tickwell_bundle::devices::is_measured;
+use tickwell_disk::Pages;
 use tickwell_runtime::{Bundle, ErrorKind, Fault, Port, Stepper};
 
 use crate::arrays::Array;
@@ -23,7 +24,7 @@ pub struct News {
 pub struct Session {
     pub stepper: Stepper,
     bundle: Bundle,
-    row: Vec<f32>,
+    row: Pages<f32>,
     /// The main task's `dt` inputs, by their numbers, with the nanoseconds in their units.
     dt: Vec<(usize, f64)>,
     /// Each other task that takes samples, with the number of one of its inputs.
@@ -46,7 +47,8 @@ impl Session {
                 sampled.push((name.into(), index));
             }
         }
-        let (bundle, row, warned) = (bundle.clone(), bundle.input_row(), Vec::new());
+        let row = Pages::zeroed(bundle.input_reach()).map_err(failed)?;
+        let (bundle, warned) = (bundle.clone(), Vec::new());
         Ok(Self { stepper, bundle, row, dt, sampled, last_ns: None, rejected_ticks: 0, warned })
     }
 
