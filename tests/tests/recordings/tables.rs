@@ -170,6 +170,19 @@ fn flags_settle_what_the_header_leaves_open() {
 }
 
 #[test]
+fn joints_are_never_taken_by_place_when_one_is_misspelt() {
+    let sandbox = tickwell_tests::Sandbox::new();
+    sandbox.write("app.toml", "input.pos.columns = ['hip', 'knee']\nstage.y = 'pos'\n[output.y]");
+    sandbox.write("x.csv", "pos.knee,pos.hip\n2,1\n");
+    sandbox.run("run app.toml --input x.csv --output y.csv").ok();
+    assert_eq!(sandbox.read("y.csv"), b"tick,hip,knee\n0,1.0,2.0\n");
+    sandbox.write("x.csv", "pos.kne,pos.hip\n2,1\n");
+    for flags in ["", " --columns pos=pos"] {
+        sandbox.run(&format!("run app.toml --input x.csv --output z.csv{flags}")).refused(&["`knee`"]);
+    }
+}
+
+#[test]
 fn a_bare_model_takes_columns_by_name_or_in_order() {
     let sandbox = tickwell_tests::Sandbox::new();
     sandbox.write("sum.onnx", accumulator(2).bytes());

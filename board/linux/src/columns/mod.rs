@@ -134,7 +134,8 @@ impl<'a> Header<'a> {
         let part = |part: &String| self.called(&format!("{name}.{part}")).ok().flatten();
         let named: Option<Vec<usize>> = parts(input).iter().map(part).collect();
         let missing = input.meaning.columns.iter().find(|it| part(it).is_none());
-        match missing.filter(|_| self.are_joints(name, &field)) {
+        let has_some = input.meaning.columns.iter().any(|it| part(it).is_some());
+        match missing.filter(|_| has_some || self.are_joints(name, &field)) {
             Some(joint) => refuse!(
                 "`{}` needs the joint `{joint}`, which is not among {}; correct its `columns`, or take the \
                  joints in their order as `{name}[0:{}]`",
@@ -237,6 +238,15 @@ impl<'a> Header<'a> {
             return self.several(field, input);
         }
         let part = |part: &String| columns.iter().copied().find(|&column| split(column) == (field, part));
+        let (found, missing): (Vec<_>, Vec<_>) =
+            input.meaning.columns.iter().partition(|it| part(it).is_some());
+        if let Some(missing) = missing.first().filter(|_| !found.is_empty()) {
+            refuse!(
+                "`{}` needs `{missing}`, which is not among {}; correct its `columns`, or choose them by number",
+                input.port.name,
+                self.listing(columns.iter().copied())
+            );
+        }
         let named: Option<Vec<usize>> = parts(input).iter().map(part).collect();
         Ok(named.filter(|named| !named.is_empty()).unwrap_or(columns))
     }
