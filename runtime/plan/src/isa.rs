@@ -2,8 +2,8 @@
 
 use fearless_simd::Level;
 
-use crate::Keys;
-use crate::kernels::{keys, roofs, scan};
+use crate::kernels::{keys, roofs, scalar, scan};
+use crate::{Keys, SMALL_CORE};
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug)]
@@ -101,11 +101,17 @@ impl Isa {
 
     /// Whether no value is infinite or NaN.
     pub fn all_finite(self, values: &[f32]) -> bool {
+        if SMALL_CORE {
+            return scalar::all_finite(values);
+        }
         with_simd!(self, simd => scan::all_finite(simd, values))
     }
 
     /// Sets subnormal values to zero, and says whether no value is infinite or NaN.
     pub fn flush_and_check(self, values: &mut [f32]) -> bool {
+        if SMALL_CORE {
+            return scalar::flush_and_check(values);
+        }
         with_simd!(self, simd => scan::flush_and_check(simd, values))
     }
 
@@ -116,6 +122,9 @@ impl Isa {
     /// Unless `query` is whole vectors, and `keys` has such a row for each of `out`, which is whole groups of
     /// [`crate::KEY_GROUP`].
     pub fn compare(self, keys: Keys<'_>, scales: Option<&[f32]>, query: &[f32], out: &mut [f32]) {
+        if SMALL_CORE {
+            return scalar::compare(keys, scales, query, out);
+        }
         with_simd!(self, simd => keys::floats(simd, self.halves, keys, scales, query, out));
     }
 

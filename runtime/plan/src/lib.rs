@@ -20,7 +20,9 @@ pub use isa::Isa;
 pub use kernels::ask::Oracle;
 pub use kernels::cores::{Cores, OneCore, for_each_row};
 pub use kernels::keys::{KEY_GROUP, Keys};
+#[cfg(not(target_os = "none"))]
 pub use kernels::transformer;
+pub use kernels::{convert_element, integer_element};
 pub use op::{EXACT_INTEGERS, Op};
 pub use plan::{Fault, Frame, Plan, Sizes};
 pub use tensor::{Dtype, Element, Precision, Scalar, Span, Unfit};
@@ -28,6 +30,9 @@ pub use verify::Invalid;
 
 /// Version of the plan format. Each has added kinds of call, so the plans of earlier ones still run.
 pub const VERSION: u32 = 2;
+
+/// Whether this is a build for a microcontroller, which has no vectors and little memory.
+pub const SMALL_CORE: bool = cfg!(all(target_arch = "arm", target_os = "none"));
 
 /// Floats in a vector, on every instruction set: one cache line.
 pub const LANES: usize = 16;

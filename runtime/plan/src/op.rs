@@ -80,11 +80,13 @@ impl Op {
     }
 
     /// The result for one element, computed in double precision. NaN goes in and comes out.
+    #[cfg_attr(target_os = "none", inline(always))]
     pub fn apply(self, x: f32, y: f32, p: f32, q: f32) -> f32 {
         self.apply_to_doubles(x.into(), y.into(), p.into(), q.into()) as f32
     }
 
-    /// As [`Self::apply`], without the rounding.
+    /// As [`Self::apply`], without the rounding. Firmware has it inlined, to link only the operations that it names.
+    #[cfg_attr(target_os = "none", inline(always))]
     pub fn apply_to_doubles(self, x: f64, y: f64, p: f64, q: f64) -> f64 {
         let pick = |condition: bool, yes: f64, no: f64| if condition { yes } else { no };
         let clamp =

@@ -140,7 +140,9 @@ impl<W: StableDeref<Target = [u32]>> Plan<W> {
 type Observer<'a> = Option<&'a mut dyn FnMut(usize) -> usize>;
 
 /// Not generic, so that the kernels are compiled once, here. `words` and `proof` come from a `Plan`.
-#[inline(never)]
+/// A microcontroller runs generated code instead, so its build compiles them only if it does call this.
+#[cfg_attr(not(target_os = "none"), inline(never))]
+#[cfg_attr(target_os = "none", inline)]
 fn run(
     words: &[u32],
     proof: &Proof,

@@ -410,7 +410,7 @@ impl Span {
 
 /// A fold has no early exit, so it vectorises. The search runs only if there is something to find.
 fn first<T: Copy>(values: &[T], is_bad: impl Fn(T) -> bool) -> Option<usize> {
-    let any = values.iter().fold(false, |any, &x| any | is_bad(x));
+    let any = crate::SMALL_CORE || values.iter().fold(false, |any, &x| any | is_bad(x));
     any.then(|| values.iter().position(|&x| is_bad(x)))?
 }
 

@@ -36,7 +36,10 @@ pub use policy::{
     Action, Culprit, Escalation, Fault, FaultPolicy, Gap, GapAction, Halt, OnStale, Overrun, Rejection,
 };
 pub use ring::SPARE_SLOTS;
-pub use rules::{MOST_SENSORS, MOST_TIME_INPUTS, Rules, SensorRule, TensorRule, TimeInput};
+pub use rules::{
+    MOST_SENSORS, MOST_TIME_INPUTS, Rules, SMALL_CORE_SENSORS, SMALL_CORE_TIME_INPUTS, SensorRule,
+    TensorRule, TimeInput,
+};
 pub use step::{Begun, Command, Dt, Moment, Outcome};
 pub use timeline::Timeline;
 pub use watchdog::{Reaction, Watchdog};

@@ -2,15 +2,19 @@
 
 use core::ops::Deref;
 
-use tickwell_plan::{Dtype, Scalar, Sizes, Span};
+use tickwell_plan::{Dtype, SMALL_CORE, Scalar, Sizes, Span};
 
 use crate::mode::{ModeRules, Ramp};
 use crate::policy::{FaultPolicy, Gap, OnStale};
 
 /// The most sensors that a machine watches.
-pub const MOST_SENSORS: usize = 32;
+pub const MOST_SENSORS: usize = if SMALL_CORE { SMALL_CORE_SENSORS } else { 32 };
 /// The most `dt` inputs of an app, and the most `age` inputs of a sensor.
-pub const MOST_TIME_INPUTS: usize = 8;
+pub const MOST_TIME_INPUTS: usize = if SMALL_CORE { SMALL_CORE_TIME_INPUTS } else { 8 };
+/// [`MOST_SENSORS`] on a microcontroller, where the room for them counts.
+pub const SMALL_CORE_SENSORS: usize = 4;
+/// [`MOST_TIME_INPUTS`] there.
+pub const SMALL_CORE_TIME_INPUTS: usize = 2;
 
 /// What a machine checks, and how it answers faults and gaps. `B` is a list of [`TensorRule`]s.
 #[derive(Clone, Debug)]
@@ -57,14 +61,15 @@ impl<V: Deref<Target = [f32]>> TensorRule<V> {
     pub(crate) fn first_out_of_range(&self, row: &[f32]) -> Option<usize> {
         let [low, high] = self.range.as_ref()?;
         if self.span.dtype == Dtype::F32 {
-            // A fold has no early exit, so it vectorises. The search below runs only after a breach.
-            let all_within = |run: &[f32]| {
+            // A fold has no early exit, so it vectorises. The search runs only in a run that has a breach.
+            let breach_in = |run: &[f32]| {
                 let limited = run.iter().zip(low.iter()).zip(high.iter());
-                limited.fold(true, |all, ((value, low), high)| all & (value >= low) & (value <= high))
+                let mut within = limited.map(|((value, low), high)| (value >= low) & (value <= high));
+                let is_clear = !SMALL_CORE && within.clone().fold(true, |all, one| all & one);
+                (!is_clear).then(|| within.position(|one| !one))?
             };
-            if row[self.span.words()].chunks(low.len()).all(all_within) {
-                return None;
-            }
+            let mut runs = row[self.span.words()].chunks(low.len()).enumerate();
+            return runs.find_map(|(index, run)| Some(index * low.len() + breach_in(run)?));
         }
         let ranges = low.iter().zip(high.iter()).map(|(&low, &high)| Scalar::from(low)..=high.into());
         self.span.values(row).zip(ranges.cycle()).position(|(value, range)| !range.contains(&value))

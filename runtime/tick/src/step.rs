@@ -324,5 +324,6 @@ fn check<V: Deref<Target = [f32]>>(
 
 #[cold]
 fn culprit<V>(tensors: &[TensorRule<V>], row: &[f32], tensor: usize, element: usize) -> Option<Culprit> {
-    Some(Culprit { tensor, element, value: tensors.get(tensor)?.span.values(row).nth(element)? })
+    let span = tensors.get(tensor)?.span;
+    (element < span.elements).then(|| Culprit { tensor, element, value: span.get(row, element) })
 }

@@ -23,11 +23,13 @@ pub(crate) mod parts;
 mod quantized;
 mod recurrent;
 pub(crate) mod roofs;
+pub(crate) mod scalar;
 pub(crate) mod scan;
 mod slide;
 mod suppress;
 mod tile;
 mod transfer;
+#[cfg(not(target_os = "none"))]
 pub mod transformer;
 mod typed;
 mod vector;
@@ -43,6 +45,7 @@ pub(crate) use recurrent::recurrent;
 pub(crate) use suppress::suppress;
 pub(crate) use transfer::transfer;
 pub(crate) use typed::{convert, integer};
+pub use typed::{convert_element, integer_element};
 pub(crate) use warp::warp;
 
 use crate::format::{Call, Condition, DEPTH, LANE, OUTER, OUTER_AXES, Operand, ROW, Region};

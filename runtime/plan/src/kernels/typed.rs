@@ -108,6 +108,58 @@ unsafe fn compute<S: Simd, W: Wide>(
     })
 }
 
+/// A [`Convert`] of one element, for code that walks the nest itself. Returns false as that call fails.
+///
+/// # Safety
+/// Each address holds an element of its type.
+#[inline(always)]
+pub unsafe fn convert_element(out: (Dtype, *mut u8), source: (Dtype, *const u8)) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if out.0 == Dtype::F64 || source.0 == Dtype::F64 {
+            write(out, read::<f64>(source))
+        } else if out.0.is_float() || source.0.is_float() {
+            write(out, read::<f32>(source))
+        } else {
+            write(out, read::<i64>(source))
+        }
+    }
+}
+
+/// The same for an [`Integer`].
+///
+/// # Safety
+/// Each address holds an element of its type.
+#[inline(always)]
+pub unsafe fn integer_element(op: Op, out: (Dtype, *mut u8), [x, y]: [(Dtype, *const u8); 2]) -> bool {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match out.0 {
+            Dtype::F64 => write(out, op.apply_to_doubles(read(x), read(y), 0.0, 0.0)),
+            _ => op.apply_to_integers(read(x), read(y)).is_some_and(|result| write(out, result)),
+        }
+    }
+}
+
+/// # Safety
+/// The address holds an element of the type.
+#[inline(always)]
+unsafe fn read<W: Wide>((dtype, at): (Dtype, *const u8)) -> W {
+    // SAFETY: the caller's promise.
+    with_stored!(dtype, T => W::widen(unsafe { at.cast::<T>().read_unaligned() }))
+}
+
+/// # Safety
+/// The address holds an element of the type.
+#[inline(always)]
+unsafe fn write<W: Wide>((dtype, at): (Dtype, *mut u8), value: W) -> bool {
+    with_stored!(dtype, T => {
+        // SAFETY: the caller's promise.
+        unsafe { at.cast::<T>().write_unaligned(value.narrow()) };
+        value.fits::<T>()
+    })
+}
+
 fn apply_to_doubles(op: Op, x: &mut [f64], y: &[f64]) -> bool {
     let pairs = x.iter_mut().zip(y);
     match op {

@@ -170,10 +170,14 @@ pub(super) fn nearest_to(
             break;
         }
         let score = if shape.metric == Metric::Cosine { score.clamp(-1.0, 1.0) } else { score };
-        found[count] = Match { slot, score };
+        // An exact score may change the order. A library's sort would recurse, and leave a firmware's stack unbounded.
+        let nearness = |score: f32| shape.metric.nearness(score);
+        let leads =
+            |one: &Match| nearness(one.score).total_cmp(&nearness(score)).then(slot.cmp(&one.slot)).is_gt();
+        let place = found[..count].partition_point(leads);
+        found.copy_within(place..count, place + 1);
+        found[place] = Match { slot, score };
         count += 1;
     }
-    let nearness = |one: &Match| shape.metric.nearness(one.score);
-    found[..count].sort_unstable_by(|a, b| nearness(b).total_cmp(&nearness(a)).then(a.slot.cmp(&b.slot)));
     count
 }

@@ -6,6 +6,7 @@ mod compile;
 pub(crate) mod ctl;
 mod demo;
 mod doctor;
+mod embed;
 mod flash;
 pub(crate) mod image;
 mod inclination;
@@ -32,6 +33,8 @@ pub enum Command {
     Inspect(inspect::Args),
     /// Write a bundle
     Compile(compile::Args),
+    /// Write an app as source for a Cortex-M firmware of your own
+    Embed(embed::Args),
     /// Run the sensor loop
     Run(run::Args),
     /// Time a step, list its kernels, and compare it with what this core could do at best
@@ -72,6 +75,7 @@ impl Command {
             Self::Demo(args) => demo::run(args),
             Self::Inspect(args) => inspect::run(args),
             Self::Compile(args) => compile::run(args),
+            Self::Embed(args) => embed::run(args),
             Self::Run(args) => run::run(args),
             Self::Bench(args) => bench::run(args),
             Self::State(args) => state::run(args),
