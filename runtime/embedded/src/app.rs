@@ -45,7 +45,7 @@ pub struct App {
 pub struct Port {
     /// The model's name for it.
     pub name: &'static str,
-    /// Its type and its place in a row, which are those that it has on Linux.
+    /// Its type and its place in a row.
     pub span: Span,
 }
 

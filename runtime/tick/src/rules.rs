@@ -60,16 +60,19 @@ impl<V: Deref<Target = [f32]>> TensorRule<V> {
     #[inline]
     pub(crate) fn first_out_of_range(&self, row: &[f32]) -> Option<usize> {
         let [low, high] = self.range.as_ref()?;
+        if self.span.dtype == Dtype::F32 && SMALL_CORE {
+            let mut limited = row[self.span.words()].iter().zip(low.iter().zip(high.iter()).cycle());
+            return limited.position(|(value, (low, high))| !(value >= low && value <= high));
+        }
         if self.span.dtype == Dtype::F32 {
-            // A fold has no early exit, so it vectorises. The search runs only in a run that has a breach.
-            let breach_in = |run: &[f32]| {
+            // A fold has no early exit, so it vectorises. The search below runs only after a breach.
+            let all_within = |run: &[f32]| {
                 let limited = run.iter().zip(low.iter()).zip(high.iter());
-                let mut within = limited.map(|((value, low), high)| (value >= low) & (value <= high));
-                let is_clear = !SMALL_CORE && within.clone().fold(true, |all, one| all & one);
-                (!is_clear).then(|| within.position(|one| !one))?
+                limited.fold(true, |all, ((value, low), high)| all & (value >= low) & (value <= high))
             };
-            let mut runs = row[self.span.words()].chunks(low.len()).enumerate();
-            return runs.find_map(|(index, run)| Some(index * low.len() + breach_in(run)?));
+            if row[self.span.words()].chunks(low.len()).all(all_within) {
+                return None;
+            }
         }
         let ranges = low.iter().zip(high.iter()).map(|(&low, &high)| Scalar::from(low)..=high.into());
         self.span.values(row).zip(ranges.cycle()).position(|(value, range)| !range.contains(&value))

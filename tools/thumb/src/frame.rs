@@ -2,6 +2,8 @@
 //!
 //! It is `extern "C" fn(regions: &[*mut u8; 6], memories) -> u32`, and gives 0 unless a call failed.
 
+use tickwell_plan::format::Region;
+
 use crate::code::{Code, emit};
 use crate::routine::Library;
 
@@ -10,6 +12,8 @@ pub(crate) const LINK: usize = 16;
 pub(crate) const MEMORIES: usize = 20;
 pub(crate) const REGIONS: usize = 24;
 pub(crate) const COUNTERS: usize = 48;
+/// The register that points at the scratch, where most tensors lie.
+pub(crate) const SCRATCH: usize = 8;
 /// The deepest nest.
 pub(crate) const MOST_LOOPS: usize = 15;
 /// With the registers that are saved, a multiple of 8.
@@ -20,12 +24,20 @@ pub(crate) const FAILED: usize = 2;
 pub(crate) const END: usize = 3;
 pub(crate) const SKIPPED: usize = 4;
 
+/// Sets [`SCRATCH`].
+pub(crate) fn find_scratch() -> Code {
+    let mut code = Code::default();
+    emit!(code, "ldr r{SCRATCH}, [sp, #{}]", REGIONS + 4 * Region::Scratch as usize);
+    code
+}
+
 /// Puts the calls in their function.
 pub(crate) fn around(calls: Code, library: &Library) -> Code {
     let mut code = Code::default();
     code.lines.push(".fpu fpv4-sp-d16".into());
     emit!(code, "push {{r4-r11, lr}}; vpush {{s16-s31}}; sub sp, #{BYTES}");
     emit!(code, "ldm r0, {{r2-r7}}; add r0, sp, #{MEMORIES}; stm r0, {{r1-r7}}");
+    code.append(find_scratch(), 1);
     code.append(calls, 1);
     code.push("movs r0, #0");
     code.label(END);

@@ -26,7 +26,7 @@ mod trace;
 use std::path::Path;
 use std::{fs, io};
 
-use tickwell_bundle::Bundle;
+use tickwell_bundle::{App, Bundle};
 use tickwell_plan::Sizes;
 use tickwell_tick::{SMALL_CORE_SENSORS, SMALL_CORE_TIME_INPUTS};
 
@@ -46,6 +46,7 @@ pub struct Refusal(String);
 /// An app as source for a firmware.
 #[derive(Debug)]
 pub struct Program {
+    app: App,
     source: String,
     weights: Vec<u8>,
     words: usize,
@@ -71,9 +72,11 @@ impl Program {
             !bundle.ramps_from_zero(),
             "its bundle has format version 1; run `tickwell compile OLD -o NEW`".into(),
         )?;
-        let plan = kernels::generate(bundle.plan())?;
-        let mut rules =
-            rules::rules(app, Sizes { scratch: plan.scratch, ..bundle.sizes() }).map_err(invalid)?;
+        let (packed, initial) = pack_state(bundle);
+        let moves = app.state.iter().zip(&packed.state).map(|(from, to)| (from.port.words(), to.port.offset));
+        let (plan, app) = (kernels::generate(bundle.plan(), moves.collect())?, &packed);
+        let sizes = Sizes { state: initial.len(), scratch: plan.scratch, ..bundle.sizes() };
+        let mut rules = rules::rules(app, sizes).map_err(invalid)?;
         if app.tick.ring.is_none() {
             rules.history = app.fault.rewind_ticks as usize;
         }
@@ -101,9 +104,9 @@ impl Program {
             ),
         )?;
         let safe = rules::safe_row(app, rules.sizes.output).map_err(invalid)?;
-        let (source, words) = source::write(bundle, &plan, &rules, &sensors, &safe);
+        let (source, words) = source::write(app, &plan, &rules, &sensors, [&initial, &safe]);
         let bound = plan.code.bound + Bound::allowance(allowance::step(app, &rules, &sensors));
-        Ok(Self { source, weights: plan.weights, words, bound })
+        Ok(Self { app: packed, source, weights: plan.weights, words, bound })
     }
 
     /// Writes `app.rs` and `weights.bin` into a folder, which it makes if need be. It replaces only files that it wrote.
@@ -121,6 +124,11 @@ impl Program {
         fs::write(weights, &self.weights)
     }
 
+    /// The app, with its ports where the code has them. Those of its state lie closer together than in the bundle.
+    pub fn app(&self) -> &App {
+        &self.app
+    }
+
     /// The flash that its weights take.
     pub fn weight_bytes(&self) -> usize {
         self.weights.len()
@@ -135,6 +143,18 @@ impl Program {
     pub fn bound(&self) -> Bound {
         self.bound
     }
+}
+
+/// The app and its initial state, without the gaps that start each tensor of state on a vector.
+fn pack_state(bundle: &Bundle) -> (App, Vec<f32>) {
+    let (mut app, spread, mut row) = (bundle.app().clone(), bundle.initial_state(), Vec::new());
+    for port in app.state.iter_mut().map(|state| &mut state.port) {
+        row.resize(row.len().next_multiple_of(port.dtype.words(1)), 0.0);
+        let words = port.words();
+        port.offset = row.len();
+        row.extend(&spread[words]);
+    }
+    (app, row)
 }
 
 fn position_or_push<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {

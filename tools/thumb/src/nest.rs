@@ -1,6 +1,7 @@
 //! Loop nests over tensors, in bytes, and the packing of constants in the order that a nest reads them.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use tickwell_plan::format::Region;
@@ -127,13 +128,12 @@ impl Nest {
         [whole, rest].into_iter().filter(|nest| nest.axes.iter().all(|axis| axis.extent > 0)).collect()
     }
 
-    /// Whether a tensor may reach a byte of a region.
-    pub fn touches(&self, region: Region, byte: i64) -> bool {
-        self.tensors.iter().enumerate().any(|(index, tensor)| {
-            let spans = || self.axes.iter().map(|axis| axis.strides[index] * (axis.extent as i64 - 1));
-            let (back, forth): (i64, i64) =
-                (spans().map(|s| s.min(0)).sum(), spans().map(|s| s.max(0)).sum());
-            tensor.region == region && (back..forth + tensor.width as i64).contains(&(byte - tensor.offset))
+    /// The bytes of its region between which a tensor lies.
+    pub fn reach(&self, tensor: usize) -> Range<i64> {
+        let Tensor { offset, width, .. } = self.tensors[tensor];
+        let spans = self.axes.iter().map(|axis| axis.strides[tensor] * (axis.extent as i64 - 1));
+        spans.fold(offset..offset + width as i64, |reach, span| {
+            reach.start + span.min(0)..reach.end + span.max(0)
         })
     }
 

@@ -1,6 +1,6 @@
 //! One kernel's code: counted loops, and loads and stores through a register for each tensor.
 //!
-//! Tensor `n` of the nest is reached through `rn`. Loops count in the registers after those, and then in the
+//! Tensor `n` of the nest is reached through `rn`. Loops count in the registers up to `r7`, and then in the
 //! [frame](crate::frame). `r9` to `r12` and all floating-point registers are for the loops' bodies.
 
 use std::collections::HashMap;
@@ -70,7 +70,7 @@ pub(crate) struct Routine<'a> {
     /// The registers that loops may count in.
     pub counters: Range<usize>,
     pointers: Vec<Pointer>,
-    literals: Vec<u32>,
+    literals: Vec<Vec<u32>>,
     /// How deeply the loops in `code` nest.
     height: usize,
 }
@@ -78,7 +78,7 @@ pub(crate) struct Routine<'a> {
 impl<'a> Routine<'a> {
     pub fn new(library: &'a mut Library, widths: Vec<usize>) -> Self {
         let (pointers, counters) =
-            (vec![Pointer { behind: 0, streams: false }; widths.len()], widths.len()..TEMPORARIES);
+            (vec![Pointer { behind: 0, streams: false }; widths.len()], widths.len()..frame::SCRATCH);
         Self { library, code: Code::default(), widths, counters, pointers, literals: Vec::new(), height: 0 }
     }
 
@@ -96,8 +96,10 @@ impl<'a> Routine<'a> {
             emit!(code, "ldr pc, [sp, #{}]", frame::LINK)
         }
         code.lines.extend((!self.literals.is_empty()).then(|| ".p2align 2".into()));
-        code.lines
-            .extend((LITERAL..).zip(self.literals).map(|(label, bits)| format!("{label}: .word {bits:#x}")));
+        for (label, words) in (LITERAL..).zip(self.literals) {
+            code.label(label);
+            code.lines.extend(words.iter().map(|bits| format!(".word {bits:#x}")));
+        }
         self.library.call(code)
     }
 
@@ -117,8 +119,14 @@ impl<'a> Routine<'a> {
         if value.to_bits().trailing_zeros() >= 19 && (0.125..32.0).contains(&value.abs()) {
             return emit!(self, "vmov.f32 s{register}, #{value:?}");
         }
-        let label = LITERAL + position_or_push(&mut self.literals, value.to_bits());
+        let label = LITERAL + position_or_push(&mut self.literals, vec![value.to_bits()]);
         emit!(self, "vldr s{register}, {label}f");
+    }
+
+    /// Sets the registers from `first` on to these bits.
+    pub fn constants(&mut self, first: usize, bits: Vec<u32>) {
+        let (last, label) = (first + bits.len() - 1, LITERAL + position_or_push(&mut self.literals, bits));
+        emit!(self, "adr.w r12, {label}f; vldmia r12, {{s{first}-s{last}}}");
     }
 
     /// Runs `body` at every point of the axes.

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use tickwell_bundle::{Bundle, Port, Recall};
+use tickwell_bundle::{App, Port, Recall};
 use tickwell_plan::Isa;
 use tickwell_tick::recall::{self, Policy};
 use tickwell_tick::{Rules, SensorRule, TensorRule};
@@ -90,13 +90,13 @@ fn recalls(memories: &[Recall]) -> (String, usize) {
 
 /// The source, and the words of the app's `Memory`.
 pub(crate) fn write(
-    bundle: &Bundle,
+    app: &App,
     plan: &Generated,
     step: &Rules<Tensors>,
     sensors: &[SensorRule],
-    safe: &[f32],
+    [initial, safe]: [&[f32]; 2],
 ) -> (String, usize) {
-    let (app, (recalls, recall_words)) = (bundle.app(), recalls(&bundle.app().memories));
+    let (recalls, recall_words) = recalls(&app.memories);
     let words = step.floats() + recall_words;
     // In the macro, braces stand for its operands.
     let line = |line: &String| {
@@ -161,7 +161,7 @@ unsafe extern "C" fn run_plan(_: &[*const u8; 6], _: &mut tickwell_embedded::Mem
         state = ports(app.state.iter().map(|state| &state.port)),
         sensors = sensors.iter().enumerate().map(sensor).collect::<String>(),
         rules = rules(step),
-        initial = row(&bundle.initial_state()),
+        initial = row(initial),
         safe = row(safe),
         sizes = step.sizes,
         helpers = plan.helpers.iter().enumerate().map(helper).collect::<String>(),

@@ -7,15 +7,62 @@ use tickwell_plan::format::{
 
 use super::{DEPTH, Generator, LANE, Result};
 use crate::code::emit;
-use crate::nest::{Nest, merged};
+use crate::nest::{Axis, Nest, merged};
 use crate::routine::{MOST_TENSORS, Routine};
-use crate::trace::{self, Float};
+use crate::trace::{self, Float, Trace};
 use crate::{allowance, frame, position_or_push};
 
 /// The most floats that one instruction of a copy moves.
 const BLOCK: usize = 16;
+/// So many neighbours go through a short map together, each tensor's in four registers of its own from `s0` on.
+const GROUP: usize = 4;
+/// The most operations in such a map.
+const SHORT: usize = 10;
+
+/// Computes one element of a map, given the means to load each tensor's.
+type Element<'f> = &'f dyn for<'a> Fn(&dyn Fn(usize) -> Float<'a>) -> Float<'a>;
 
 impl Routine<'_> {
+    /// Runs `body` on each `size` elements of the last axis, and on any that are left over, with their number.
+    fn each_group(&mut self, outer: &[Axis], last: &Axis, size: usize, body: &dyn Fn(&mut Self, usize)) {
+        self.each(outer, &|routine| {
+            routine.each(&[last.by(size)], &|routine| body(routine, size));
+            if let rest @ 1.. = last.extent % size {
+                routine.at(last, last.extent - rest, &|routine| body(routine, rest));
+            }
+        });
+    }
+
+    /// Computes tensor 0 of a nest of floats.
+    pub(super) fn map(&mut self, axes: &[Axis], element: Element<'_>) {
+        let (loops, trial) = (merged(axes), Trace::default());
+        element(&|tensor| trial.load(tensor, 0));
+        let groups = |(last, _): &(&Axis, _)| last.strides[0] == 4 && trial.is_short(SHORT);
+        let Some((last, outer)) = loops.split_last().filter(groups) else {
+            return self.each(axes, &|routine| {
+                routine.compute(|trace| trace.store(0, element(&|tensor| trace.load(tensor, 0))))
+            });
+        };
+        // Tensor 0 is loaded only if the map works in place.
+        let is_held = |&tensor: &usize| trial.loads(tensor) && matches!(last.strides[tensor], 0 | 4);
+        let held: Vec<usize> = (0..self.widths.len()).filter(is_held).take(3).collect();
+        self.each_group(outer, last, GROUP, &|routine, count| {
+            for (first, &tensor) in (GROUP..).step_by(GROUP).zip(&held) {
+                routine.floats("ld", (tensor, 0), first, if last.strides[tensor] == 0 { 1 } else { count });
+            }
+            routine.compute(|trace| {
+                for index in 0..count {
+                    let load = |tensor: usize| match held.iter().position(|&other| other == tensor) {
+                        Some(at) => trace.given(GROUP * (1 + at) + index * last.strides[tensor] as usize / 4),
+                        None => trace.load(tensor, index as i64 * last.strides[tensor]),
+                    };
+                    trace.leave(index, element(&load));
+                }
+            });
+            routine.floats("st", (0, 0), 0, count);
+        });
+    }
+
     /// Copies an element to tensor 0. `load` completes an instruction with the address of the bytes at an offset.
     fn copy_element(&mut self, load: impl Fn(&mut Self, &str, i64, i64)) {
         let (suffix, bytes) = [("b", 1), ("h", 2), ("", 4)][self.widths[0].ilog2().min(2) as usize];
@@ -35,16 +82,9 @@ impl Generator {
     pub(super) fn copy(&mut self, nest: Nest) -> Result {
         self.run(nest, |routine, axes| match merged(axes).split_last() {
             Some((run, outer)) if routine.widths[0] == 4 && run.strides == [4, 4] => {
-                let block = |routine: &mut Routine<'_>, count: usize| {
-                    if count > 0 {
-                        routine.floats("ld", (1, 0), 0, count);
-                        routine.floats("st", (0, 0), 0, count);
-                    }
-                };
-                routine.each(outer, &|routine| {
-                    routine.each(&[run.by(BLOCK)], &|routine| block(routine, BLOCK));
-                    routine
-                        .at(run, run.extent / BLOCK * BLOCK, &|routine| block(routine, run.extent % BLOCK));
+                routine.each_group(outer, run, BLOCK, &|routine, count| {
+                    routine.floats("ld", (1, 0), 0, count);
+                    routine.floats("st", (0, 0), 0, count);
                 });
             }
             _ => routine.each(axes, &|routine| {
@@ -75,21 +115,13 @@ impl Generator {
             others
                 .push(step.function.op.is_binary().then(|| position_or_push(&mut operands, (step.other, 4))));
         }
-        self.run(self.flat_nest(call, &operands), |routine, axes| {
-            routine.each(axes, &|routine| {
-                routine.compute(|trace| {
-                    let result = steps.iter().zip(&others).fold(trace.load(source, 0), |x, (step, other)| {
-                        let y = other.map_or(x, |tensor| trace.load(tensor, 0));
-                        if step.swapped == 0 {
-                            apply(step.function, x, y)
-                        } else {
-                            apply(step.function, y, x)
-                        }
-                    });
-                    trace.store(0, result);
-                });
-            });
-        })?;
+        let element: Element<'_> = &|load| {
+            steps.iter().zip(&others).fold(load(source), |x, (step, other)| {
+                let y = other.map_or(x, load);
+                if step.swapped == 0 { apply(step.function, x, y) } else { apply(step.function, y, x) }
+            })
+        };
+        self.run(self.flat_nest(call, &operands), |routine, axes| routine.map(axes, element))?;
         match &steps[others.len()..] {
             [] => Ok(()),
             rest => self.chain(call, &Map { source: k.out, ..*k }, rest, apply),

@@ -6,6 +6,7 @@ mod elements;
 mod quantized;
 mod sums;
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use bytemuck::CheckedBitPattern;
@@ -35,7 +36,9 @@ pub(crate) struct Generated {
     pub scratch: usize,
 }
 
+#[derive(Default)]
 struct Generator {
+    state: Vec<(Range<usize>, usize)>,
     constants: Rc<[u8]>,
     calls: Code,
     library: Library,
@@ -63,14 +66,13 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// `words` are a plan that verifies.
-pub(crate) fn generate(words: &[u32]) -> Result<Generated> {
+/// `words` are a plan that verifies. `state` has the words of each tensor of state, and where the code is to have it start.
+pub(crate) fn generate(words: &[u32], state: Vec<(Range<usize>, usize)>) -> Result<Generated> {
     let mut reader = Reader(words);
     let header: &Header = reader.one();
     let constants = bytemuck::cast_slice(&words[header.weights_at as usize..]).into();
-    let ((calls, library, weights, spare, tested, skips), scratch) =
-        (Default::default(), header.scratch as usize);
-    let mut generator = Generator { constants, calls, library, weights, scratch, spare, tested, skips };
+    let scratch = header.scratch as usize;
+    let mut generator = Generator { state, constants, scratch, ..Generator::default() };
     generator.calls(Reader(reader.list(header.code)))?;
     let skipped = generator.worst_of_skips();
     generator.calls.bound += skipped;
@@ -153,17 +155,44 @@ impl Generator {
     fn point_at(&mut self, nest: &mut Nest) -> Result {
         self.weights.pack(nest)?;
         for (register, tensor) in nest.tensors.iter().enumerate() {
-            emit!(self.calls, "ldr r{register}, [sp, #{}]", frame::REGIONS + 4 * tensor.region as usize);
-            self.calls.advance(register, tensor.offset);
+            let offset = match tensor.region {
+                Region::State | Region::NextState => {
+                    tensor.offset - self.state_moved(nest.reach(register))?
+                }
+                _ => tensor.offset,
+            };
+            if tensor.region == Region::Scratch {
+                emit!(self.calls, "addw r{register}, r{}, #{}", frame::SCRATCH, offset & 0xfff);
+                self.calls.advance(register, offset & !0xfff);
+            } else {
+                emit!(self.calls, "ldr r{register}, [sp, #{}]", frame::REGIONS + 4 * tensor.region as usize);
+                self.calls.advance(register, offset);
+            }
         }
         Ok(())
+    }
+
+    /// How far the tensor of state that holds these bytes has moved towards the start of its row.
+    fn state_moved(&self, bytes: Range<i64>) -> Result<i64> {
+        let holds = |(words, _): &&(Range<usize>, usize)| {
+            4 * words.start as i64 <= bytes.start && bytes.end <= 4 * words.end as i64
+        };
+        let (words, to) = self
+            .state
+            .iter()
+            .find(holds)
+            .ok_or_else(|| Refusal("a call reaches across its tensors of state".into()))?;
+        Ok(4 * (words.start as i64 - *to as i64))
     }
 
     /// Calls the routine that `write` makes for a nest. It gets the axes as they are once the constants are packed.
     fn run(&mut self, mut nest: Nest, write: impl FnOnce(&mut Routine<'_>, &[Axis])) -> Result {
         self.point_at(&mut nest)?;
         for value in &mut self.tested {
-            value.take_if(|&mut (region, byte)| nest.touches(region, byte));
+            value.take_if(|&mut (region, byte)| {
+                (0..nest.tensors.len())
+                    .any(|at| nest.tensors[at].region == region && nest.reach(at).contains(&byte))
+            });
         }
         let mut routine =
             Routine::new(&mut self.library, nest.tensors.iter().map(|tensor| tensor.width).collect());

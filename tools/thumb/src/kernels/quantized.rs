@@ -136,6 +136,7 @@ impl Generator {
             self.run(part, |routine, axes| {
                 routine.counters.end = SUMS;
                 routine.each(&axes[..DEPTH], &|routine| routine.byte_tile(k, steps, &axes[DEPTH]));
+                routine.code.append(frame::find_scratch(), 1);
             })?;
         }
         if k.out.dtype == Dtype::U8 { self.look_up(call, k.out.operand, k.encoding.table) } else { Ok(()) }

@@ -240,13 +240,7 @@ impl Generator {
         moment(&[SCALE, A, MEAN], &square, &|variance| {
             V::splat(variance.simd, 1.0) / (variance + k.epsilon).sqrt()
         })?;
-        self.run(nest, |routine, axes| {
-            routine.each(axes, &|routine| {
-                routine.compute(|trace| {
-                    trace.store(OUT, (trace.load(A, 0) - trace.load(MEAN, 0)) * trace.load(SCALE, 0))
-                });
-            });
-        })
+        self.run(nest, |routine, axes| routine.map(axes, &|load| (load(A) - load(MEAN)) * load(SCALE)))
     }
 
     /// Each step multiplies a spare copy of the hidden vector into spare floats, and then takes each unit through the cell.
