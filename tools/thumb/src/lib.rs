@@ -18,7 +18,6 @@ mod frame;
 mod kernels;
 mod nest;
 mod routine;
-mod rules;
 mod source;
 mod stack;
 mod trace;
@@ -26,7 +25,7 @@ mod trace;
 use std::path::Path;
 use std::{fs, io};
 
-use tickwell_bundle::{App, Bundle};
+use tickwell_bundle::{App, Bundle, rules};
 use tickwell_plan::Sizes;
 use tickwell_tick::{SMALL_CORE_SENSORS, SMALL_CORE_TIME_INPUTS};
 

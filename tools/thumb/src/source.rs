@@ -2,13 +2,13 @@
 
 use std::fmt::Debug;
 
+use tickwell_bundle::rules::Tensors;
 use tickwell_bundle::{App, Port, Recall};
 use tickwell_plan::Isa;
 use tickwell_tick::recall::{self, Policy};
 use tickwell_tick::{Rules, SensorRule, TensorRule};
 
 use crate::kernels::Generated;
-use crate::rules::Tensors;
 
 /// How the source starts.
 pub(crate) const MARK: &str = "// Written by `tickwell embed`";
@@ -35,15 +35,15 @@ fn row(words: &[f32]) -> String {
 }
 
 fn tensors(tensors: &Tensors) -> String {
-    slice(tensors, |TensorRule { span, range, is_kept }| {
+    slice(tensors, |TensorRule { span, range, is_kept, ramp }| {
         let range =
             range.as_ref().map_or("None".into(), |[low, high]| format!("Some([&{low:?}, &{high:?}])"));
-        format!("TensorRule {{ span: {span:?}, range: {range}, is_kept: {is_kept} }}")
+        format!("TensorRule {{ span: {span:?}, range: {range}, is_kept: {is_kept}, ramp: {ramp:?} }}")
     })
 }
 
 fn rules(
-    Rules { sizes, inputs, state, outputs, policy, history, gap, dt, first_dt_ns }: &Rules<Tensors>,
+    Rules { sizes, inputs, state, outputs, policy, history, gap, dt, first_dt_ns, modes }: &Rules<Tensors>,
 ) -> String {
     let ([inputs, state, outputs], policy, gap) =
         ([inputs, state, outputs].map(tensors), with("Action", policy), with("GapAction", gap));
@@ -58,6 +58,7 @@ fn rules(
             gap: {gap},
             dt: {dt:?}.into_iter().collect(),
             first_dt_ns: {first_dt_ns},
+            modes: {modes:?},
         }}"
     )
 }
