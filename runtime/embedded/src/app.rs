@@ -32,9 +32,9 @@ pub struct App {
     pub sensor: fn(usize) -> Option<SensorRule>,
     /// What its step checks, and how that answers faults and gaps.
     pub rules: fn() -> Rules<Tensors>,
-    /// The bits of the row of state at a cold start.
+    /// The bits of the row of state at a cold start, without the zeros at its end.
     pub initial_state: &'static [u32],
-    /// The bits of the row of safe outputs.
+    /// The bits of the row of safe outputs, likewise.
     pub safe_outputs: &'static [u32],
     /// Its code and weights.
     pub plan: Plan,

@@ -1,5 +1,7 @@
 //! An app's code joined to a machine.
 
+use core::mem::MaybeUninit;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use tickwell_plan::Isa;
 use tickwell_tick::recall::{Learned, Lesson, Recall, Unlearned};
@@ -10,14 +12,17 @@ use crate::memories::Memories;
 
 /// The RAM of an app: its rows, its ring of states, its scratch and its memories. `app::Memory` has the right size.
 #[derive(Debug)]
-#[repr(align(8))]
-pub struct Memory<const WORDS: usize>([f32; WORDS]);
+#[repr(C, align(8))]
+pub struct Memory<const WORDS: usize, const RECALLS: usize> {
+    words: [f32; WORDS],
+    recalls: [MaybeUninit<Recall>; RECALLS],
+}
 
-impl<const WORDS: usize> Memory<WORDS> {
+impl<const WORDS: usize, const RECALLS: usize> Memory<WORDS, RECALLS> {
     /// All zeros, so that a `static` takes no flash.
     #[allow(clippy::new_without_default, reason = "it belongs in a static, and never on the stack")]
     pub const fn new() -> Self {
-        Self([0.0; WORDS])
+        Self { words: [0.0; WORDS], recalls: [const { MaybeUninit::zeroed() }; RECALLS] }
     }
 }
 
@@ -29,7 +34,7 @@ pub struct Stepper<'a, const RECALLS: usize> {
     /// The number of the next tick. Rejected ticks count.
     pub tick: u64,
     app: &'static App,
-    recalls: [Recall; RECALLS],
+    recalls: &'a mut [Recall],
     tables: &'a mut [f32],
     lesson: Option<(usize, Lesson)>,
     learned: Option<Result<Learned, Unlearned>>,
@@ -40,14 +45,18 @@ impl<'a, const RECALLS: usize> Stepper<'a, RECALLS> {
     ///
     /// # Panics
     /// If `memory`, or this type, was made for another app.
-    pub fn new<const WORDS: usize>(app: &'static App, memory: &'a mut Memory<WORDS>, seed: u64) -> Self {
+    pub fn new<const WORDS: usize>(
+        app: &'static App,
+        memory: &'a mut Memory<WORDS, RECALLS>,
+        seed: u64,
+    ) -> Self {
         assert!(app.recalls.len() == RECALLS, "the stepper is another app's");
         let (rules, isa) = ((app.rules)(), Isa::baseline());
-        let (own, tables) = memory.0.split_at_mut(rules.floats());
+        let (own, tables) = memory.words.split_at_mut(rules.floats());
         tables.fill(0.0);
-        let recall = |at: usize| {
-            Recall::new(app.recalls[at].shape, app.recalls[at].policy, isa, seed ^ (at as u64) << 32)
-        };
+        for (at, (recall, stage)) in (0..).zip(memory.recalls.iter_mut().zip(app.recalls)) {
+            recall.write(Recall::new(stage.shape, stage.policy, isa, seed ^ at << 32));
+        }
         Self {
             machine: Machine::new(
                 own,
@@ -58,7 +67,8 @@ impl<'a, const RECALLS: usize> Stepper<'a, RECALLS> {
             ),
             tick: 0,
             app,
-            recalls: core::array::from_fn(recall),
+            // SAFETY: there is a stage for each, so the loop has written them all.
+            recalls: unsafe { memory.recalls.assume_init_mut() },
             tables,
             lesson: None,
             learned: None,
@@ -75,8 +85,7 @@ impl<'a, const RECALLS: usize> Stepper<'a, RECALLS> {
     /// The rest of a tick that [`Machine::begin`] has begun.
     #[inline(never)]
     pub fn finish(&mut self, begun: Begun) -> Outcome {
-        let mut memories =
-            Memories { stages: self.app.recalls, recalls: &mut self.recalls, words: self.tables };
+        let mut memories = Memories { stages: self.app.recalls, recalls: self.recalls, words: self.tables };
         let outcome = self.machine.finish(begun, |frame| self.app.plan.run(frame, &mut memories));
         let due = self.lesson.take();
         for memory in (0..RECALLS).filter(|_| outcome.rejection.is_none()) {

@@ -116,16 +116,17 @@ where
     V: Deref<Target = [f32]>,
 {
     /// A machine at its `initial` state. `safe` is the row of safe outputs, with zero where there is none.
+    /// Either may leave out the zeros at its end.
     ///
     /// # Panics
-    /// If `memory` is shorter than [`Rules::floats`], `initial` or `safe` is not as long as its region,
+    /// If `memory` is shorter than [`Rules::floats`], `initial` or `safe` is longer than its region,
     /// or the ring is too short for the policy.
     pub fn new(mut memory: M, rules: Rules<B>, isa: Isa, initial: &[f32], safe: &[f32]) -> Self {
         assert!(rules.policy.rewind_ticks as usize <= rules.history, "the ring is too short for the policy");
         let layout = Layout::new(rules.sizes, rules.history);
         memory[..layout.end].fill(0.0);
-        memory[layout.initial..][..rules.sizes.state].copy_from_slice(initial);
-        memory[layout.safe..][..rules.sizes.output].copy_from_slice(safe);
+        memory[layout.initial..][..rules.sizes.state][..initial.len()].copy_from_slice(initial);
+        memory[layout.safe..][..rules.sizes.output][..safe.len()].copy_from_slice(safe);
         let is_f32 = |tensors: &B| tensors.iter().all(|tensor| tensor.span.dtype == Dtype::F32);
         let is_all_f32 = is_f32(&rules.inputs) && is_f32(&rules.state) && is_f32(&rules.outputs);
         let mut machine = Self {

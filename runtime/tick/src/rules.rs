@@ -61,8 +61,11 @@ impl<V: Deref<Target = [f32]>> TensorRule<V> {
     pub(crate) fn first_out_of_range(&self, row: &[f32]) -> Option<usize> {
         let [low, high] = self.range.as_ref()?;
         if self.span.dtype == Dtype::F32 && SMALL_CORE {
-            let mut limited = row[self.span.words()].iter().zip(low.iter().zip(high.iter()).cycle());
-            return limited.position(|(value, (low, high))| !(value >= low && value <= high));
+            let (high, mut at) = (&high[..low.len()], 0);
+            return row[self.span.words()].iter().position(|&value| {
+                at = if at < low.len() { at + 1 } else { 1 };
+                !(value >= low[at - 1] && value <= high[at - 1])
+            });
         }
         if self.span.dtype == Dtype::F32 {
             // A fold has no early exit, so it vectorises. The search below runs only after a breach.
@@ -101,7 +104,11 @@ impl TimeInput {
 
     #[inline]
     pub(crate) fn is_zero(self, row: &[f32]) -> bool {
-        self.span.get(row, 0).to_f64() == 0.0
+        match self.span.dtype {
+            // A microcontroller has no doubles.
+            Dtype::F32 => row[self.span.offset] == 0.0,
+            _ => self.span.get(row, 0).to_f64() == 0.0,
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use tickwell_plan::{Dtype, LANES, Op, Precision};
 use tickwell_tick::{Action, GapAction, Rules, SensorRule, TensorRule};
 
 /// All of a step that is in no loop, with a rejection.
-const STEP: usize = 900;
+const STEP: usize = 1000;
 /// For each tensor, in all the loops that check it.
 const TENSOR: usize = 45;
 /// For each word: seeing that it is finite, flushing it too, searching for one that is not, and copying it.
@@ -21,14 +21,14 @@ const COPY: usize = 5;
 /// For each tensor that is copied, or has its range checked.
 const CALL: usize = 90;
 /// For each float whose range is checked.
-const RANGE: usize = 18;
+const RANGE: usize = 20;
 /// For each element that is read or written as a number of any type, or compared as one.
 const SCALAR: usize = 200;
 const SENSOR: usize = 100;
 /// For each `dt` or `age`, which is divided in software.
 const TIME_INPUT: usize = 600;
 /// All of a life cycle that is in no loop.
-const LIFE_CYCLE: usize = 900;
+const LIFE_CYCLE: usize = 1200;
 
 /// Of everything in `Stepper::step` but the plan's code.
 pub(crate) fn step(app: &App, rules: &Rules<Tensors>, sensors: &[SensorRule]) -> u64 {
@@ -64,7 +64,7 @@ fn search(TensorRule { span, .. }: &TensorRule<Vec<f32>>) -> usize {
     span.elements
         * match span.dtype {
             Dtype::F32 | Dtype::F16 | Dtype::Bool => SEARCH,
-            Dtype::F64 => SCALAR / 2,
+            Dtype::F64 => SCALAR,
             Dtype::U8 | Dtype::I8 | Dtype::I32 | Dtype::I64 => 0,
         }
 }
@@ -97,20 +97,23 @@ fn recall(&Recall { layout, top, .. }: &Recall) -> usize {
 /// Of a function that the `libm` crate computes in doubles, at its slowest argument.
 pub(crate) fn on_doubles(op: Op) -> u64 {
     match op {
-        Op::Sin | Op::Cos | Op::Tan => 20_000,
-        _ => 20_000,
+        Op::Sin | Op::Cos | Op::Tan => 30_000,
+        Op::Pow | Op::Power | Op::Erf | Op::Gelu | Op::Softplus => 15_000,
+        Op::Add | Op::Sub | Op::Mul | Op::Div | Op::Sqrt | Op::Square | Op::Abs => 300,
+        _ if op.only_picks() => 300,
+        _ => 8000,
     }
 }
 
 /// Of one element of a cast, or of arithmetic on integers or doubles. The first type is the result's.
 pub(crate) fn typed(op: Op, dtypes: &[Dtype]) -> u64 {
     let is_cast = op == Op::Identity;
-    let conversions = if dtypes.iter().any(|dtype| dtype.is_float()) { 250 } else { 30 };
+    let conversions = if dtypes.iter().any(|dtype| dtype.is_float()) { 300 } else { 30 };
     conversions
         + match op {
             _ if is_cast => 0,
             _ if dtypes[0] == Dtype::F64 => on_doubles(op),
-            Op::Div | Op::Fmod => 300,
+            Op::Div | Op::Fmod => 500,
             Op::Pow => 2000,
             _ => 20,
         }

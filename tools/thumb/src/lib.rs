@@ -133,7 +133,7 @@ impl Program {
         self.weights.len()
     }
 
-    /// The size of its `Memory`.
+    /// The size of its `Memory`, but for some 600 bytes that each `recall` stage adds.
     pub fn memory_bytes(&self) -> usize {
         4 * self.words
     }

@@ -16,7 +16,7 @@ pub(crate) const MOST_TENSORS: usize = 7;
 /// The first register that is free for a loop's body.
 pub(crate) const TEMPORARIES: usize = 9;
 /// A loop is written out if that takes no more lines than this.
-const UNROLLED: usize = 20;
+const UNROLLED: usize = 24;
 /// The first labels of loops, literals and routines.
 const LOOP: usize = 10;
 const LITERAL: usize = 100;
@@ -135,6 +135,16 @@ impl<'a> Routine<'a> {
             Some((outer, inner)) => self.repeat(outer, &|routine| routine.each(inner, body)),
             None => body(self),
         }
+    }
+
+    /// Runs `body` on each `size` elements of the last axis, and on any that are left over, with their number.
+    pub fn each_group(&mut self, outer: &[Axis], last: &Axis, size: usize, body: &dyn Fn(&mut Self, usize)) {
+        self.each(outer, &|routine| {
+            routine.each(&[last.by(size)], &|routine| body(routine, size));
+            if let rest @ 1.. = last.extent % size {
+                routine.at(last, last.extent - rest, &|routine| body(routine, rest));
+            }
+        });
     }
 
     /// Runs `body` so many elements along an axis.

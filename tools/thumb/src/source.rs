@@ -27,11 +27,10 @@ fn ports<'a>(ports: impl Iterator<Item = &'a Port>) -> String {
     slice(ports, |port| format!("Port {{ name: {:?}, span: {:?} }}", port.name, port.span()))
 }
 
+/// Without the zeros at its end.
 fn row(words: &[f32]) -> String {
-    match words.iter().all(|word| word.to_bits() == 0) {
-        true => format!("&[0; {}]", words.len()),
-        false => slice(words, |word| format!("{:#x}", word.to_bits())),
-    }
+    let length = words.iter().rposition(|word| word.to_bits() != 0).map_or(0, |last| last + 1);
+    slice(&words[..length], |word| format!("{:#x}", word.to_bits()))
 }
 
 fn tensors(tensors: &Tensors) -> String {
@@ -111,7 +110,7 @@ pub(crate) fn write(
         r#"{MARK}, for tickwell-embedded {version}. Run that again instead of editing this.
 
 /// The RAM that the app needs, besides its stepper.
-pub type Memory = tickwell_embedded::Memory<{words}>;
+pub type Memory = tickwell_embedded::Memory<{words}, {recall_count}>;
 /// The app and its state.
 pub type Stepper<'a> = tickwell_embedded::Stepper<'a, {recall_count}>;
 

@@ -23,16 +23,6 @@ const SHORT: usize = 10;
 type Element<'f> = &'f dyn for<'a> Fn(&dyn Fn(usize) -> Float<'a>) -> Float<'a>;
 
 impl Routine<'_> {
-    /// Runs `body` on each `size` elements of the last axis, and on any that are left over, with their number.
-    fn each_group(&mut self, outer: &[Axis], last: &Axis, size: usize, body: &dyn Fn(&mut Self, usize)) {
-        self.each(outer, &|routine| {
-            routine.each(&[last.by(size)], &|routine| body(routine, size));
-            if let rest @ 1.. = last.extent % size {
-                routine.at(last, last.extent - rest, &|routine| body(routine, rest));
-            }
-        });
-    }
-
     /// Computes tensor 0 of a nest of floats.
     pub(super) fn map(&mut self, axes: &[Axis], element: Element<'_>) {
         let (loops, trial) = (merged(axes), Trace::default());

@@ -11,7 +11,7 @@ use tickwell_plan::{LANES, Op, Precision};
 use super::{DEPTH, Generator, LANE, ROW, Result, TIME, add_taps};
 use crate::Refusal;
 use crate::code::emit;
-use crate::nest::{Axis, Nest, Tensor};
+use crate::nest::{Axis, Nest, Tensor, merged};
 use crate::routine::Routine;
 use crate::trace::{self, Float, vector::V};
 
@@ -21,6 +21,8 @@ const A: usize = 1;
 const B: usize = 2;
 /// So many elements of each factor are loaded at once, into the registers after the sums.
 const LOADED: usize = 8;
+/// So many terms of a long product go into one turn of its loop.
+const TERMS: usize = 4;
 
 /// The instructions that take the floats in two registers into a sum.
 type Term<'a> = &'a dyn Fn(usize, usize, usize) -> String;
@@ -67,6 +69,20 @@ impl Routine<'_> {
         if self.widths[tensor] == 4 && axis.strides[tensor] == 4 {
             return self.floats(verb, place(0), first, count);
         }
+        // Packed halves start on a word if a tile has an even number. Each word is read before it is overwritten.
+        if self.widths[tensor] == 2 && axis.strides[tensor] == 2 && axis.extent.is_multiple_of(2) {
+            self.floats(verb, place(0), first + count / 2, count / 2);
+            for at in 0..count {
+                emit!(
+                    self,
+                    "vcvt{}.f32.f16 s{}, s{}",
+                    ["b", "t"][at % 2],
+                    first + at,
+                    first + (count + at) / 2
+                );
+            }
+            return;
+        }
         for (index, register) in (first..first + count).enumerate() {
             let (load, widen) = match self.widths[tensor] {
                 1 => ("ldrsb r12", "vcvt.f32.s32"),
@@ -104,7 +120,18 @@ impl Routine<'_> {
     /// Computes and stores the neighbouring results along `tile`, over the `summed` axes.
     fn tile(&mut self, summed: &[Axis], tile: &Axis, combine: Combine) {
         self.start_sums(tile.extent, combine.identity());
-        self.each(summed, &|routine| routine.add_terms(tile, &|sum, a, b| term(combine, sum, a, b)));
+        let add = |routine: &mut Self| routine.add_terms(tile, &|sum, a, b| term(combine, sum, a, b));
+        let is_plain = |tensor: usize| self.widths[tensor] == 4 && matches!(tile.strides[tensor], 0 | 4);
+        match merged(summed).split_last() {
+            Some((last, outer))
+                if combine == Combine::MulAdd && is_plain(A) && is_plain(B) && last.extent >= 2 * TERMS =>
+            {
+                self.each_group(outer, last, TERMS, &|routine, count| {
+                    (0..count).for_each(|at| routine.at(last, at, &add))
+                });
+            }
+            _ => self.each(summed, &add),
+        }
         self.along("st", OUT, tile, 0, (0, tile.extent));
     }
 
@@ -112,10 +139,8 @@ impl Routine<'_> {
     fn lanes(&mut self, axes: &[Axis], start: f32, term: Term<'_>) -> usize {
         let (last, outer) = axes.split_last().expect("there is an axis to sum over");
         self.start_sums(last.extent.min(LANES), start);
-        self.each(outer, &|routine| {
-            routine.each(&[last.by(LANES)], &|routine| routine.add_terms(&last.with_extent(LANES), term));
-            let rest = last.with_extent(last.extent % LANES);
-            routine.at(last, last.extent - rest.extent, &|routine| routine.add_terms(&rest, term));
+        self.each_group(outer, last, LANES, &|routine, count| {
+            routine.add_terms(&last.with_extent(count), term)
         });
         last.extent.min(LANES)
     }
@@ -138,6 +163,9 @@ impl Generator {
     /// The sums are stored, and the epilogue is a map over them.
     pub(super) fn contract(&mut self, call: &Call, k: &Contract, taps: &[Tap]) -> Result {
         let width = k.precision.bytes();
+        if width < 4 && k.b.region != Region::Weights {
+            return Err(Refusal("it multiplies by narrow weights that are no constants".into()));
+        }
         let operands = [(k.out, 4), (k.a, 4), (k.b, width)];
         let operands = &operands[..if k.combine == Combine::MulAdd { 3 } else { 2 }];
         let mut nest = self.nest(call, operands);

@@ -25,6 +25,9 @@ pub(crate) fn apply<'a>(Function { op, p, q }: Function, x: Float<'a>, y: Float<
     let exactly = format!("tickwell_embedded::Op::{op:?}.apply(x, y, 0.0, 0.0)");
     match op {
         Op::Identity => x,
+        // Adding −0 changes no number.
+        Op::Affine if q.to_bits() == (-0.0_f32).to_bits() => x * p,
+        Op::Affine if p == 1.0 => x + q,
         Op::Affine => x.mul_add(p, q),
         Op::Clamp => {
             let x = if p == f32::NEG_INFINITY { x } else { greater_or_second(splat(x, p), x) };

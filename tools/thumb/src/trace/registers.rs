@@ -36,6 +36,10 @@ fn wanted(nodes: &[Node], last_uses: &[usize]) -> Vec<Option<usize>> {
     for (id, Node(work, arguments, _)) in nodes.iter().enumerate().rev() {
         match work {
             &Work::Leave(register) => wanted[arguments[0]] = Some(register),
+            // A call would spoil a value that was there any sooner, or is needed any later.
+            Work::Subroutine(..) if arguments[0] + 1 == id && last_uses[id - 1] == id => {
+                wanted[id - 1] = matches!(nodes[id - 1].0, Work::Text(_) | Work::Load(..)).then_some(0);
+            }
             Work::Update(_) if last_uses[arguments[0]] == id => wanted[arguments[0]] = wanted[id],
             _ => {}
         }
