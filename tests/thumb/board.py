@@ -94,7 +94,7 @@ class App:
         return max(max(run.instructions) for run in self.runs)
 
     def add_extremes(self, ticks: int = 1) -> None:
-        """Adds a run that drives actuators, with huge, tiny and invalid samples, each after `ticks` good ones and a gap."""
+        """Adds a run that drives actuators, with `ticks` good samples and then huge, tiny and bad ones."""
         rows, random = self.runs[0].rows, np.random.default_rng(0)
         good = [{name: x[tick % len(x)] for name, x in rows.items()} for tick in range(ticks)]
         last = self.ports["inputs"][-1]["name"]
@@ -142,7 +142,7 @@ class App:
 
 
 def build(package: Path, folder: Path, **variables: Path) -> Path:
-    """Links a firmware, and gives its ELF file. Outside the checkout, no configuration of the host's builds applies."""
+    """Gives a firmware's ELF file. Cargo runs in `folder`, where no settings for the host apply."""
     flags = ["--release", "--locked", "--target", TARGET, "--target-dir", str(ROOT / "target/cortex-m")]
     environment = os.environ | {name: str(value) for name, value in variables.items()}
     said = call(

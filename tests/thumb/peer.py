@@ -31,7 +31,7 @@ TOLERANCE = 1e-3
 
 
 def peer(folder: Path, path: Path, app: App, constants: dict[str, int]) -> int:
-    """The median instructions of the model's function alone, on the app's rows and with its state fed back."""
+    """The median instructions of the model's function alone, on the app's rows, with state fed back."""
     model, run = onnx.load(path), app.runs[0]
     weights = {weight.name for weight in model.graph.initializer}
     ports = {port["name"]: port for kind in ("inputs", "outputs", "state") for port in app.ports[kind]}
@@ -139,9 +139,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*", help="names in the corpus, or `demo` [default: all]")
     parser.add_argument("--alone", action="store_true", help="leave the peer out")
     arguments = parser.parse_args()
-    print(
-        "| Model | emx-onnx-cgen | tickwell | Ratio | Bound / longest | Code, KiB | Weights, KiB | RAM, KiB | Stack, bytes |"
-    )
+    print("| Model | Peer | tickwell | Ratio | Bound / longest | Code | Weights | RAM | Stack |")
     if "demo" in arguments.models or not arguments.models:
         measure("demo", "demo", ROOT / "models/apps/demo/head.onnx", {}, demo_rows(200), [], arguments.alone)
     for name, keys, rows, flags in corpus(arguments.models, ticks=3):

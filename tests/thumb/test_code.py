@@ -22,8 +22,8 @@ from test_operators import draw  # noqa: E402
 
 # How far the bound may lie above the longest tick.
 TIGHTNESS = 1.2
-# The instructions of emx-onnx-cgen's C for the demo's model, by peer.py.
-PEER_ON_DEMO = 10_700
+# The most instructions of an ordinary tick of the demo.
+DEMO_INSTRUCTIONS = 10_700
 # How many times each case of tests/operators is drawn in a round.
 DRAWS = int(os.environ.get("TICKWELL_DRAWS", "2"))
 APPS = Path(__file__).parent / "apps"
@@ -62,7 +62,7 @@ def model(path: Path, signature: str, body: str) -> Path:
 
 
 def rare_apps(folder: Path) -> list[App]:
-    """One for each function that the generated code leaves to Rust. Each applies it to 32 copies of its arguments."""
+    """One for each function that the generated code leaves to Rust, on 32 copies of its arguments."""
     pairs = np.array([(sign * x, y) for x in AWKWARD for sign in (1, -1) for y in (1e-42, 0.7, -3, 1e9)])
     binary = {"Pow": "Pow(x, y)", "Mod": "Mod<fmod = 1>(x, y)", "Div": "Div(x, y)", "Mul": "Mul(x, y)"}
     cases = [(name, "float", "float") for name in IN_DOUBLES.split()]
@@ -170,7 +170,7 @@ class Code(unittest.TestCase):
         firmware = self.check(apps, is_tight=True)
         # All of their code together fits in what one of them may have.
         self.assertLessEqual(firmware.flash_bytes - sum(app.report["weight_bytes"] for app in apps), 96 << 10)
-        self.assertLessEqual(max(apps[0].runs[0].instructions), PEER_ON_DEMO)
+        self.assertLessEqual(max(apps[0].runs[0].instructions), DEMO_INSTRUCTIONS)
 
     def test_the_example_finds_its_tilt(self) -> None:
         call(BINARY, "embed", "demo", "-o", self.folder / "app")
