@@ -175,6 +175,9 @@ class Code(unittest.TestCase):
     def test_the_example_finds_its_tilt(self) -> None:
         call(BINARY, "embed", "demo", "-o", self.folder / "app")
         elf = build(ROOT / "tools/thumb/example", self.folder, TICKWELL_APP=self.folder / "app")
+        # It prints with core::fmt, whose functions call each other through pointers.
+        with self.assertRaisesRegex(RuntimeError, "the stack has no bound"):
+            call(BINARY, "embed", "demo", "-o", self.folder / "app", "--elf", elf)
         for board in ("mps2-an386", "mps2-an500"):
             said = call(*(board if word == "mps2-an386" else word for word in QEMU), "-kernel", elf)
             # Half of 30 degrees, about x.

@@ -57,6 +57,8 @@ impl Firmware {
         let (elf, mut firmware) = (ElfBytes::<LittleEndian>::minimal_parse(bytes)?, Self::default());
         // From each of these addresses on lies code, or data.
         let mut is_code = BTreeMap::new();
+        // Quantised weights hold every small number, and no address.
+        let mut weights = Vec::new();
         for (symbols, names) in elf.symbol_table()?.into_iter() {
             for symbol in symbols {
                 let (address, name) = (symbol.st_value as u32 & !1, names.get(symbol.st_name as usize)?);
@@ -65,6 +67,8 @@ impl Firmware {
                         address,
                         Function { name: name.into(), frame: Some(0), ..Default::default() },
                     );
+                } else if name.contains("3APP7WEIGHTS") {
+                    weights.push(address..address + symbol.st_size as u32);
                 } else if (name.starts_with("$t") || name.starts_with("$d")) && address > 0 {
                     is_code.insert((symbol.st_shndx, address), name.starts_with("$t"));
                 }
@@ -99,9 +103,15 @@ impl Firmware {
                     at += if is_code && first >= 0xe800 { 4 } else { 2 };
                 }
             } else if section.sh_flags & u64::from(SHF_ALLOC) != 0 {
-                firmware.words.extend(words(bytes));
+                let is_other =
+                    |(address, _): &(u32, u32)| !weights.iter().any(|weights| weights.contains(address));
+                firmware
+                    .words
+                    .extend((start..).step_by(4).zip(words(bytes)).filter(is_other).map(|(_, word)| word));
             }
         }
+        // Nothing calls the reset handler, whatever number looks like its address.
+        firmware.vectors.get(1).into_iter().for_each(|reset| _ = firmware.words.remove(reset));
         Ok(firmware)
     }
 
