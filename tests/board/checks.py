@@ -7,15 +7,12 @@ import re
 import struct
 import subprocess
 import sys
-import tempfile
-import time
 from collections.abc import Callable
-from contextlib import chdir
 from pathlib import Path
 
 from cameras import check_cameras
 from can_bus import check_can
-from guest import Guest, answer, check, overwrite, tickwell
+from guest import Guest, answer, check, overwrite, run_checks, tickwell
 from power import TOLERANCE, check_power_cuts
 
 BROAD = Path(os.environ["TICKWELL_SHARED"]).resolve() / "corpus/data/broad/02_undisturbed_slow_rotation_B.csv"
@@ -216,21 +213,5 @@ CHECKS: dict[str, Callable[[], str]] = {
 }
 
 
-def main(names: list[str]) -> int:
-    if not set(names) <= set(CHECKS):
-        sys.exit(f"choose from {', '.join(CHECKS)}")
-    failures = 0
-    for name in names or CHECKS:
-        start = time.monotonic()
-        with tempfile.TemporaryDirectory() as folder, chdir(folder):
-            os.environ.update(XDG_CONFIG_HOME=folder, XDG_STATE_HOME=folder)
-            try:
-                outcome = CHECKS[name]()
-            except AssertionError as failure:
-                outcome, failures = f"FAILED: {failure}", failures + 1
-        print(f"{name} ({time.monotonic() - start:.0f} s): {outcome}", flush=True)
-    return min(failures, 1)
-
-
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    run_checks(CHECKS)

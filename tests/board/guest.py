@@ -7,8 +7,12 @@ import re
 import shlex
 import struct
 import subprocess
+import sys
+import tempfile
 import threading
 import time
+from collections.abc import Callable, Mapping
+from contextlib import chdir
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,12 +27,12 @@ def check(holds: bool, complaint: str) -> None:
         raise AssertionError(complaint)
 
 
-def tickwell(line: str, status: int = 0) -> str:
+def tickwell(line: str, status: int = 0, variables: dict[str, str] | None = None) -> str:
     """Runs the command, and gives its standard output or, if it is to fail, its standard error."""
     exports = (
         shlex.split(os.environ.get("TICKWELL_CROSS", "")) if re.search("aarch64|raspberry", line) else []
     )
-    environment = os.environ | dict(word.split("=", 1) for word in exports if "=" in word)
+    environment = os.environ | dict(word.split("=", 1) for word in exports if "=" in word) | (variables or {})
     done = subprocess.run(
         [TICKWELL, *shlex.split(line)], capture_output=True, text=True, env=environment, check=False
     )
@@ -103,3 +107,20 @@ class Guest:
         if failure or "panic" in console or os.environ.get("TICKWELL_CONSOLE"):
             print(console)
         check("panic" not in console, "something panicked, as the kernel does if PID 1 exits")
+
+
+def run_checks(checks: Mapping[str, Callable[[], str]]) -> None:
+    """Makes the checks that the command line names, or else all, each in an empty folder."""
+    if not set(sys.argv[1:]) <= set(checks):
+        sys.exit(f"choose from {', '.join(checks)}")
+    failures = 0
+    for name in sys.argv[1:] or checks:
+        start = time.monotonic()
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            os.environ.update(XDG_CONFIG_HOME=folder, XDG_STATE_HOME=folder)
+            try:
+                outcome = checks[name]()
+            except AssertionError as failure:
+                outcome, failures = f"FAILED: {failure}", failures + 1
+        print(f"{name} ({time.monotonic() - start:.0f} s): {outcome}", flush=True)
+    sys.exit(min(failures, 1))

@@ -19,10 +19,16 @@ fn opening(count: usize) -> [u8; TIME_AT] {
 
 /// Fills `frame`, which must have the [`len`] for `values`.
 pub fn encode(time_ns: u64, values: &[f32], frame: &mut [u8]) {
-    let (body, checksum) = frame.split_at_mut(len(values.len()) - CHECKSUM_BYTES);
-    body[..TIME_AT].copy_from_slice(&opening(values.len()));
-    body[TIME_AT..HEADER_BYTES].copy_from_slice(&time_ns.to_le_bytes());
-    let floats = body[HEADER_BYTES..].as_chunks_mut().0;
+    encode_from(time_ns, values.iter().copied(), &mut frame[..len(values.len())]);
+}
+
+/// As [`encode`], for values that do not lie in a slice.
+pub fn encode_from(time_ns: u64, values: impl Iterator<Item = f32>, frame: &mut [u8]) {
+    let (body, checksum) = frame.split_at_mut(frame.len() - CHECKSUM_BYTES);
+    let (header, floats) = body.split_at_mut(HEADER_BYTES);
+    let floats = floats.as_chunks_mut().0;
+    header[..TIME_AT].copy_from_slice(&opening(floats.len()));
+    header[TIME_AT..].copy_from_slice(&time_ns.to_le_bytes());
     floats.iter_mut().zip(values).for_each(|(float, value)| *float = value.to_le_bytes());
     checksum.copy_from_slice(&crc32fast::hash(body).to_le_bytes());
 }
@@ -37,8 +43,17 @@ pub fn find(bytes: &[u8], count: usize) -> Option<usize> {
 
 /// Fills `values` from a frame that [`find`] found, and gives its time in nanoseconds.
 pub fn decode(frame: &[u8], values: &mut [f32]) -> u64 {
-    let floats = frame[HEADER_BYTES..].as_chunks().0;
-    values.iter_mut().zip(floats).for_each(|(value, float)| *value = f32::from_le_bytes(*float));
+    values.iter_mut().zip(self::values(frame)).for_each(|(value, found)| *value = found);
+    time_ns(frame)
+}
+
+/// The values of the frame that `frame` starts with. Take no more than it has.
+pub fn values(frame: &[u8]) -> impl Iterator<Item = f32> {
+    frame[HEADER_BYTES..].as_chunks().0.iter().map(|float| f32::from_le_bytes(*float))
+}
+
+/// Its time.
+pub fn time_ns(frame: &[u8]) -> u64 {
     u64::from_le_bytes(core::array::from_fn(|at| frame[TIME_AT + at]))
 }
 

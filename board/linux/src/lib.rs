@@ -23,8 +23,8 @@ pub use devices::{Devices, Opened, open};
 pub use driver::{ActuatorDriver, SensorDriver};
 pub use guardian::SafeWrite;
 pub use kinds::{
-    Inlet, Subscription, camera_pictures, check, configure_port, describe, needs_network, reads_stdin,
-    subscriptions,
+    Inlet, Subscription, Wiring, camera_pictures, check, configure_port, describe, needs_network,
+    reads_stdin, subscriptions, wiring,
 };
 pub use report::{Level, report_to};
 pub use simulated::{BindError, SimulatedImu};

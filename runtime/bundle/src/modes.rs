@@ -102,6 +102,12 @@ impl Modes {
         }
     }
 
+    /// Tells one app's list of guards from another's, since a latch has only the number of the one that tripped.
+    pub fn guards_id(&self) -> u32 {
+        let bytes = self.guards.iter().flat_map(|guard| guard.name.bytes().chain([0]));
+        bytes.fold(0, |id, byte| id.wrapping_mul(31).wrapping_add(byte.into()))
+    }
+
     fn guard_name(&self, guard: u8) -> &str {
         self.guards.get(usize::from(guard)).map_or("?", |guard| &guard.name)
     }

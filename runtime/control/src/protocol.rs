@@ -213,7 +213,10 @@ impl Values {
 
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "app       {}, process {}", self.app, self.pid)?;
+        match self.pid {
+            0 => writeln!(f, "app       {}", self.app)?,
+            pid => writeln!(f, "app       {}, process {pid}", self.app)?,
+        }
         self.mode.iter().try_for_each(|mode| writeln!(f, "mode      {mode}"))?;
         write!(f, "{}", self.health)?;
         self.store.iter().try_for_each(|store| write!(f, "\nstore     {store}"))?;

@@ -279,11 +279,8 @@ fn fill(bundle: &Bundle, machine: &Machine, exchange: &Exchange, tick: u64, chec
     exchange.save([tick, machine.streak().into(), machine.reach() as u64], rest);
 }
 
-/// Tells one app's list of guards from another's, since a latch has only the number of the one that tripped.
 fn guards_id(bundle: &Bundle) -> u32 {
-    let guards = bundle.app().modes.iter().flat_map(|modes| &modes.guards);
-    let bytes = guards.flat_map(|guard| guard.name.bytes().chain([0]));
-    bytes.fold(0, |id, byte| id.wrapping_mul(31).wrapping_add(byte.into()))
+    bundle.app().modes.as_ref().map_or(0, tickwell_bundle::Modes::guards_id)
 }
 
 /// How many words `ports` take together.

@@ -30,6 +30,7 @@ mod snapshots;
 #[cfg(test)]
 mod tests;
 mod volume;
+mod whole;
 mod worker;
 
 pub use checkpointer::{Checkpointer, Share};
@@ -44,3 +45,4 @@ pub use regions::{Backlog, Full, Regions};
 pub use report::StoreReport;
 pub use schema::{COUNTERS, Catalog, Checkpoint, RegionSpec, Schema};
 pub use snapshots::SnapshotInfo;
+pub use whole::Whole;

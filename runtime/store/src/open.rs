@@ -22,8 +22,8 @@ use crate::schema::{Checkpoint, Image, Schema};
 use crate::worker::Worker;
 
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(1);
-const DEFAULT_GENERATIONS: u32 = 4;
-const DEFAULT_SNAPSHOTS: u32 = 4;
+pub(crate) const DEFAULT_GENERATIONS: u32 = 4;
+pub(crate) const DEFAULT_SNAPSHOTS: u32 = 4;
 
 /// How long a request or the last checkpoint waits for the disk.
 const PATIENCE: Duration = Duration::from_secs(5);

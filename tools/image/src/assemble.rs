@@ -41,7 +41,7 @@ pub struct Ingredients {
     /// The room in each app slot [default: twice the app, and at least 4MiB]
     #[arg(long, value_name = "SIZE", value_parser = size_bytes)]
     slot_size: Option<u64>,
-    /// The room for the state [default: three times its store, and at least 4MiB]
+    /// The room for the state [default: three times its store, and at least 4MiB; on a Cortex-M, the profile's]
     #[arg(long, value_name = "SIZE", value_parser = size_bytes)]
     state_size: Option<u64>,
     #[command(flatten)]
@@ -61,6 +61,11 @@ pub struct Image {
 }
 
 impl Ingredients {
+    /// The room for the state, if it was given.
+    pub fn state_size(&self) -> Option<u64> {
+        self.state_size
+    }
+
     /// The files that are read.
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {
         self.firmware

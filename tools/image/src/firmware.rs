@@ -120,7 +120,7 @@ fn read(path: &Path, arch: Arch) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn program(name: &str) -> Command {
+pub(crate) fn program(name: &str) -> Command {
     let mut command = Command::new(env::var_os(name.to_uppercase()).unwrap_or(name.into()));
     command.stdin(Stdio::null());
     command
@@ -191,7 +191,7 @@ fn build(wanted: Program, arch: Arch, cache: &Path, destination: &Path, observer
 }
 
 /// Writes only what has changed, so that cargo builds only that.
-fn write_sources(folder: &Path) -> io::Result<()> {
+pub(crate) fn write_sources(folder: &Path) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     for entry in
         walkdir::WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file())

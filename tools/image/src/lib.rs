@@ -5,6 +5,7 @@
 
 mod assemble;
 mod board;
+pub mod cortex_m;
 mod debian;
 mod disk;
 mod error;

@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use tickwell_bundle::text::decode;
 
+use crate::cortex_m;
 use crate::error::{Error, Result, at};
 
 macro_rules! built_in {
-    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../board/profiles/", $name, ".toml")))),*] };
+    ($($name:literal),*) => { [$(($name, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/../../board/profiles/", $name, ".toml")))),*] };
 }
+
+pub(crate) use built_in;
 
 /// Each name, with its text.
 const BUILT_IN: [(&str, &str); 5] =
@@ -110,7 +113,8 @@ impl Profile {
             return Self::parse(name, text.as_bytes());
         }
         if !board.is_file() {
-            let names = BUILT_IN.map(|(name, _)| name).join(", ");
+            let names = BUILT_IN.iter().chain(&cortex_m::BUILT_IN).map(|(name, _)| *name);
+            let names = names.collect::<Vec<_>>().join(", ");
             return Err(Error::at(
                 board,
                 format!("no such board; choose one of {names}, or give a profile's file"),

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use crate::board::open_disk;
+use crate::cortex_m;
 use crate::disk::{CMDLINE_FILE, Disk, INITRAMFS_FILE, KERNEL_FILE, PROFILE_FILE};
 use crate::error::{Error, Result, at};
 use crate::observer::Observer;
@@ -58,7 +59,7 @@ pub struct BootOptions {
 }
 
 /// A path as the value of an option, where a comma is written twice.
-fn value(path: &Path) -> Result<String> {
+pub(crate) fn value(path: &Path) -> Result<String> {
     let path = std::path::absolute(path).map_err(at(path))?;
     Ok(path
         .to_str()
@@ -66,12 +67,16 @@ fn value(path: &Path) -> Result<String> {
         .replace(',', ",,"))
 }
 
-fn find_qemu(arch: Arch) -> Result<PathBuf> {
-    let (name, path) = (format!("qemu-system-{arch}"), env::var_os("PATH").unwrap_or_default());
-    env::split_paths(&path).map(|folder| folder.join(&name)).find(|file| file.is_file()).ok_or_else(|| {
-        let packages = arch.pick("qemu-system-x86 ovmf", "qemu-system-arm qemu-efi-aarch64");
+pub(crate) fn find_program(name: &str, packages: &str) -> Result<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).map(|folder| folder.join(name)).find(|file| file.is_file()).ok_or_else(|| {
         Error::new(format!("{name} is not on the PATH; install it, as with `apt install {packages}`"))
     })
+}
+
+fn find_qemu(arch: Arch) -> Result<PathBuf> {
+    let packages = arch.pick("qemu-system-x86 ovmf", "qemu-system-arm qemu-efi-aarch64");
+    find_program(&format!("qemu-system-{arch}"), packages)
 }
 
 fn find_uefi(qemu: &Path, arch: Arch) -> Option<PathBuf> {
@@ -90,6 +95,15 @@ pub fn boot(
 ) -> Result {
     if !fs::metadata(&args.image).map_err(at(&args.image))?.is_file() {
         return Err(Error::at(&args.image, "it is not an image file"));
+    }
+    if cortex_m::is_image(&args.image) {
+        if args.direct || args.log_writes.is_some() {
+            return Err(Error::at(&args.image, "--direct and --log-writes are only for images of Linux"));
+        }
+        let (mut qemu, _held) = cortex_m::qemu(&args.image, &link_backend(args.serial.as_deref())?)?;
+        let outcome = watch(qemu.args(&args.more), args.seconds, console, must_stop);
+        args.serial.iter().for_each(|socket| _ = fs::remove_file(socket));
+        return outcome;
     }
     let disk = open_disk(&args.image, true)?;
     let boot_file = |name| disk.boot_file(name).map_err(at(&args.image));
@@ -173,18 +187,23 @@ fn storage(qemu: &mut Command, args: &BootOptions, kind: QemuDisk) -> Result {
     Ok(())
 }
 
-fn ports(qemu: &mut Command, profile: &Profile, socket: Option<&Path>) -> Result {
-    let backend = match socket {
+/// The character device `link`.
+fn link_backend(socket: Option<&Path>) -> Result<String> {
+    match socket {
         // QEMU would remove whatever is there.
         Some(path) if fs::symlink_metadata(path).is_ok_and(|found| !found.file_type().is_socket()) => {
-            return Err(Error::at(path, "a file that is not a socket is in the way; choose another path"));
+            Err(Error::at(path, "a file that is not a socket is in the way; choose another path"))
         }
-        Some(path) if profile.link.is_none() => {
-            return Err(Error::at(path, "the image's profile has no `link` to offer"));
-        }
-        Some(path) => format!("socket,id=link,server=on,wait=off,path={}", value(path)?),
-        None => "null,id=link".into(),
-    };
+        Some(path) => Ok(format!("socket,id=link,server=on,wait=off,path={}", value(path)?)),
+        None => Ok("null,id=link".into()),
+    }
+}
+
+fn ports(qemu: &mut Command, profile: &Profile, socket: Option<&Path>) -> Result {
+    let backend = link_backend(socket)?;
+    if let Some(path) = socket.filter(|_| profile.link.is_none()) {
+        return Err(Error::at(path, "the image's profile has no `link` to offer"));
+    }
     match profile.link.as_ref().and_then(|link| link.to_str()) {
         Some("/dev/hvc0") => {
             qemu.args(["-serial", "file:/dev/stdout", "-chardev", &backend]);

@@ -45,7 +45,7 @@ pub fn sign(
 }
 
 /// Refuses what would only fail on the board.
-fn check_runs_alone(app: &App, source: Source) -> Result {
+pub(crate) fn check_runs_alone(app: &App, source: Source) -> Result {
     if source != Source::Link && app.tick.period_ns.is_none() && app.devices.clock_sensor().is_none() {
         let name = &app.name;
         return Err(Error::new(format!(

@@ -170,6 +170,11 @@ pub fn profile(trace: &Trace) -> io::Result<Profile> {
     Ok(profile)
 }
 
+/// Whether a trace is from a microcontroller.
+pub(crate) fn is_bare_metal(header: &tickwell_log::trace::Header) -> bool {
+    header.summary.contains_key("bare_metal")
+}
+
 /// What a reader of the figures should know about the file.
 pub fn caveats(trace: &Trace, scan: &Scan, kept_ticks: u64, dropped_events: u64) -> Vec<String> {
     let total = scan.trailer.as_ref().map(|trailer| trailer.totals.ticks);
@@ -193,7 +198,9 @@ pub fn caveats(trace: &Trace, scan: &Scan, kept_ticks: u64, dropped_events: u64)
         (trace.header.misses_only && !scan.has_wrapped)
             .then(|| format!("the trace keeps what is around each miss: {coverage}")),
         (dropped_events > 0).then(|| {
-            format!("{dropped_events} events were dropped, because the disk or its thread fell behind")
+            let cause =
+                if is_bare_metal(&trace.header) { "the board's link" } else { "the disk or its thread" };
+            format!("{dropped_events} events were dropped, because {cause} fell behind")
         }),
     ];
     caveats.into_iter().flatten().collect()

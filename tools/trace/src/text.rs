@@ -74,10 +74,9 @@ impl Analysis {
         let parts = [
             Some(header.period_ns.map_or("no timer".into(), |ns| format!("a tick every {}", time(ns)))),
             number("cpu").map(|cpu| format!("CPU {cpu}")),
-            Some(
-                number("priority")
-                    .map_or("normal priority".into(), |priority| format!("SCHED_FIFO {priority}")),
-            ),
+            number("priority")
+                .map(|priority| format!("SCHED_FIFO {priority}"))
+                .or((!crate::analysis::is_bare_metal(header)).then(|| "normal priority".into())),
             header.summary.get("simd").and_then(|simd| simd.as_str()).map(|simd| plain(simd, NAME_CHARS)),
         ];
         parts.into_iter().flatten().collect::<Vec<_>>().join(", ")

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -35,6 +35,7 @@ pub struct Client {
     /// How long a byte takes on the line.
     byte_time: Duration,
     timeout: Duration,
+    is_cortex_m: bool,
 }
 
 impl Client {
@@ -51,15 +52,30 @@ impl Client {
         // Far from any number that an earlier client used.
         let id = fastrand::u64(..1 << 63);
         let decoder = Decoder::default();
-        let mut client = Self { port, decoder, id, key, challenge: None, byte_time, timeout: FIRST_TIMEOUT };
+        let mut client = Self {
+            port,
+            decoder,
+            id,
+            key,
+            challenge: None,
+            byte_time,
+            timeout: FIRST_TIMEOUT,
+            is_cortex_m: false,
+        };
         client.greet()?;
         client.timeout = TIMEOUT;
         Ok(client)
     }
 
     fn greet(&mut self) -> io::Result<()> {
-        self.challenge = self.ask::<Greeting>(&Request::Hello)?.challenge.map(|text| (text, Instant::now()));
+        let Greeting { challenge, is_cortex_m, .. } = self.ask(&Request::Hello)?;
+        (self.challenge, self.is_cortex_m) = (challenge.map(|text| (text, Instant::now())), is_cortex_m);
         Ok(())
+    }
+
+    /// Whether the board is a microcontroller, whose orders are [`Request::CortexM`].
+    pub fn is_cortex_m(&self) -> bool {
+        self.is_cortex_m
     }
 
     /// A request whose answer says nothing more than that it worked.
@@ -111,6 +127,10 @@ impl Client {
         let (mut deadline, mut chunk) = (Instant::now() + self.timeout + sending, vec![0; 64 << 10]);
         let (mut unsent, mut resend_at) = (bytes, deadline);
         while Instant::now() < deadline {
+            // Silence counts only once the request has been read, or an emulator that is slow is buried in copies.
+            if is_unread(&self.port) {
+                resend_at = resend_at.max(Instant::now() + RESEND);
+            }
             if unsent.is_empty() && Instant::now() >= resend_at {
                 unsent = bytes;
             }
@@ -135,6 +155,13 @@ impl Client {
             self.timeout
         )))
     }
+}
+
+/// Whether bytes that were written to a port or a socket still wait there.
+fn is_unread(port: &File) -> bool {
+    let mut count: libc::c_int = 0;
+    // SAFETY: the file is open, and this request writes the one `int` that it is given.
+    unsafe { libc::ioctl(port.as_raw_fd(), libc::TIOCOUTQ, &raw mut count) == 0 && count > 0 }
 }
 
 /// How many bytes a read or write moved without waiting.

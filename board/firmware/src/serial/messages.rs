@@ -60,6 +60,7 @@ pub enum Request {
         connection: u64,
         step: Tunnel,
     },
+    CortexM,
 }
 
 impl Request {
@@ -84,6 +85,9 @@ pub(super) struct Greeting {
     pub(super) firmware: String,
     /// What requests that need the key are signed with. There is none if the other end checks no key.
     pub(super) challenge: Option<String>,
+    /// Whether it takes only [`Request::CortexM`] besides.
+    #[serde(default, skip_serializing)]
+    pub(super) is_cortex_m: bool,
 }
 
 /// What can be fetched.

@@ -53,7 +53,11 @@ fn respond(
     let request: Request = serde_json::from_slice(&packet.head).map_err(unknown)?;
     if matches!(request, Request::Hello) {
         let challenge = verifier.map(|verifier| verifier.challenge(packet.id)).transpose()?;
-        return answer(Greeting { firmware: env!("CARGO_PKG_VERSION").into(), challenge });
+        return answer(Greeting {
+            firmware: env!("CARGO_PKG_VERSION").into(),
+            challenge,
+            is_cortex_m: false,
+        });
     }
     if let Some(verifier) = verifier.filter(|_| request.needs_key()) {
         verifier.verify(&mut packet)?;

@@ -22,12 +22,18 @@ pub(super) const KIND: Kind = Kind {
     actuator: Some(set_up),
 };
 
-fn set_up(keys: Keys<'_>, app: &App, actuator: &Actuator) -> Result<ActuatorSetup, Blame> {
-    let (path, line) = (keys.path()?, needed("line", |key| keys.integer(key, 0..=u32::MAX))?);
+/// The line, and how a value becomes its level.
+pub(super) fn read(keys: Keys<'_>) -> Result<(u32, Switch), Blame> {
+    let line = needed("line", |key| keys.integer(key, 0..=u32::MAX))?;
     let switch = Switch {
         threshold: keys.one("threshold", "a finite number", finite)?.unwrap_or(0.5),
         active_low: keys.parsed("active_low", "true or false")?.unwrap_or(false),
     };
+    Ok((line, switch))
+}
+
+fn set_up(keys: Keys<'_>, app: &App, actuator: &Actuator) -> Result<ActuatorSetup, Blame> {
+    let (path, (line, switch)) = (keys.path()?, read(keys)?);
     // The line has its safe level from the moment that it becomes an output.
     let level = u8::from(switch.level(only_safe_value(app, actuator)?) == PinState::High);
     Ok(ActuatorSetup::new(format!("GPIO line {line} of {path}"), move || {

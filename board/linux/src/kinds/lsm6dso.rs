@@ -21,16 +21,14 @@ pub(super) const KIND: Kind =
 const SPI_HZ: u32 = 5_000_000;
 
 fn set_up(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<SensorSetup, Blame> {
-    let path = keys.path()?;
-    let is_spi = keys.choice("bus", &[("i2c", false), ("spi", true)])?.unwrap_or(path.contains("spidev"));
-    keys.without(if is_spi { &["address"] } else { &[] }, "an I2C bus")?;
-    let address = keys.integer("address", 0x08..=0x77)?.unwrap_or(0x6a) as u8;
-    let mut settings = Settings::new(keys, app, sensor)?;
-    let description =
-        if is_spi { format!("LSM6DSO on {path}") } else { format!("LSM6DSO at {address:#x} on {path}") };
-    let open = move || match is_spi {
-        true => settings.start(OnSpi(open_spi(&path)?)),
-        false => settings.start(OnI2c(I2cdev::new(&path)?, address)),
+    let (path, mut settings) = (keys.path()?, Settings::new(keys, app, sensor)?);
+    let description = match settings.address {
+        None => format!("LSM6DSO on {path}"),
+        Some(address) => format!("LSM6DSO at {address:#x} on {path}"),
+    };
+    let open = move || match settings.address {
+        None => settings.start(OnSpi(open_spi(&path)?)),
+        Some(address) => settings.start(OnI2c(I2cdev::new(&path)?, address)),
     };
     Ok(SensorSetup { native_unit: |dimension| Some(dimension.si()), ..SensorSetup::new(description, open) })
 }
@@ -43,16 +41,23 @@ fn open_spi(path: &str) -> io::Result<SpidevDevice> {
     Ok(device)
 }
 
-struct Settings {
-    rate: Rate,
+pub(super) struct Settings {
+    /// `None` on an SPI bus.
+    pub(super) address: Option<u8>,
+    pub(super) rate: Rate,
     /// Known from the manifest, or from the first opening. A later one may come in the middle of a flight.
-    chip: Option<Chip>,
+    pub(super) chip: Option<Chip>,
     /// What each three of the values are.
-    order: Vec<Quantity>,
+    pub(super) order: Vec<Quantity>,
 }
 
 impl Settings {
-    fn new(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<Self, Blame> {
+    pub(super) fn new(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<Self, Blame> {
+        let path = keys.path()?;
+        let is_spi = keys.choice("bus", &[("i2c", false), ("spi", true)])?;
+        let is_spi = is_spi.unwrap_or(path.contains("spidev") || path == "spi0");
+        keys.without(if is_spi { &["address"] } else { &[] }, "an I2C bus")?;
+        let address = Some(keys.integer("address", 0x08..=0x77)?.unwrap_or(0x6a) as u8).filter(|_| !is_spi);
         let inputs = sensor.measured(app);
         let triples = inputs.iter().filter(|input| input.port.elements() == 3);
         let order: Vec<_> = (triples.filter_map(|input| input.meaning.quantity))
@@ -68,7 +73,7 @@ impl Settings {
             format!("`rate_hz` must be one of {RATES_HZ:?}")
         })?;
         let chip = keys.choice("chip", &[("lsm6dso", Chip::Lsm6dso), ("lsm6dso32", Chip::Lsm6dso32)])?;
-        Ok(Self { rate, chip, order })
+        Ok(Self { address, rate, chip, order })
     }
 
     fn start(&mut self, bus: impl Registers + Send + 'static) -> io::Result<Box<dyn Source>> {

@@ -17,6 +17,7 @@ mod own;
 mod pwm;
 mod stream;
 mod sysfs;
+mod wiring;
 
 use tickwell_bundle::App;
 use tickwell_bundle::devices::{ACTUATOR_KEYS, Blame, Device, Devices, Misfit, Place, SENSOR_KEYS, require};
@@ -29,6 +30,7 @@ use self::kind::Kind;
 pub(crate) use self::kind::{ActuatorSetup, SensorSetup, Transport};
 pub use self::network::{Subscription, needs_network, subscriptions};
 pub use self::stream::configure_port;
+pub use self::wiring::{Wiring, wiring};
 
 const KINDS: [Kind; 14] = [
     stream::SERIAL,

@@ -24,12 +24,17 @@ pub(super) const KIND: Kind = Kind {
     actuator: Some(set_up),
 };
 
-const NORMAL: &str = "normal";
+pub(super) const NORMAL: &str = "normal";
 /// embedded-hal counts a duty cycle in 16 bits. This many steps keep the usual fractions exact.
 const STEPS: u16 = 60_000;
 
-fn set_up(keys: Keys<'_>, app: &App, actuator: &Actuator) -> Result<ActuatorSetup, Blame> {
-    let (path, channel) = (keys.path()?, needed("channel", |key| keys.integer(key, 0..=u32::MAX))?);
+/// The channel, how a value becomes its pulse, and its polarity.
+pub(super) fn read(
+    keys: Keys<'_>,
+    app: &App,
+    actuator: &Actuator,
+) -> Result<(u32, Pulses, &'static str), Blame> {
+    let channel = needed("channel", |key| keys.integer(key, 0..=u32::MAX))?;
     let period_ns = needed("period", |key| keys.duration_ns(key, limits::PERIOD_NS))?;
     let range @ [low, high] =
         keys.list("range", "a list of two finite numbers", finite)?.unwrap_or([0.0, 1.0]);
@@ -41,9 +46,13 @@ fn set_up(keys: Keys<'_>, app: &App, actuator: &Actuator) -> Result<ActuatorSetu
     require((low..=high).contains(&safe), "range", || {
         format!("its safe value of {safe} is outside `range`; set `safe` for the output")
     })?;
-    let pulses = Pulses { period_ns, range, pulse_ns: pulse_ns.unwrap_or([0, period_ns]) };
+    Ok((channel, Pulses { period_ns, range, pulse_ns: pulse_ns.unwrap_or([0, period_ns]) }, polarity))
+}
+
+fn set_up(keys: Keys<'_>, app: &App, actuator: &Actuator) -> Result<ActuatorSetup, Blame> {
+    let (path, (channel, pulses, polarity)) = (keys.path()?, read(keys, app, actuator)?);
     Ok(ActuatorSetup::new(format!("PWM channel {channel} of {path}"), move || {
-        Ok(Box::new(Pwm(Channel::open(path.as_ref(), channel, period_ns, polarity)?, pulses)))
+        Ok(Box::new(Pwm(Channel::open(path.as_ref(), channel, pulses.period_ns, polarity)?, pulses)))
     }))
 }
 

@@ -9,6 +9,7 @@ use tickwell_bundle::{Dtype, Quantity};
 use tickwell_firmware::serial::{
     BATCH_ROWS, CHUNK_BYTES, Client, Description, Drill, Fetched, Request, get_outputs, put_input,
 };
+use tickwell_image::cortex_m::Remote;
 use tickwell_image::{LinkOptions, Observer};
 use tickwell_recordings::{AtomicFile, OutputFile, ReadFlags, Recording, Rows, Writing, extension};
 use tickwell_runtime::{Sensor, Sink};
@@ -99,7 +100,11 @@ pub fn word<T: serde::de::DeserializeOwned>(text: &str) -> serde_json::Result<T>
 }
 
 pub fn run(Args { port, link, command }: Args) -> Result {
-    let connect = || Ok::<_, Failure>(Link { client: link.connect(&port)?, port: &port });
+    let connect = || {
+        let mut client = link.connect(&port)?;
+        let cortex_m = Remote::new(&mut client).map_err(|error| Failure::at(&port, error))?;
+        Ok::<_, Failure>(Link { client, cortex_m, port: &port })
+    };
     let on_board = |subcommand, Passed { arguments }| {
         knowledge::run_on_board(&mut connect()?.client, subcommand, arguments)
     };
@@ -136,6 +141,7 @@ pub fn run(Args { port, link, command }: Args) -> Result {
 
 struct Link<'a> {
     client: Client,
+    cortex_m: Option<Remote>,
     port: &'a Path,
 }
 
@@ -145,7 +151,12 @@ impl Link<'_> {
         request: &Request,
         body: &[u8],
     ) -> Result<(T, Vec<u8>)> {
-        self.client.exchange(request, body).map_err(|error| Failure::at(self.port, error))
+        let answer = match &mut self.cortex_m {
+            Some(remote) => (remote.exchange(&mut self.client, request, body))
+                .and_then(|(head, body)| Ok((serde_json::from_value(head)?, body))),
+            None => self.client.exchange(request, body),
+        };
+        answer.map_err(|error| Failure::at(self.port, error))
     }
 
     fn describe(&mut self) -> Result<Description> {

@@ -1,5 +1,6 @@
 //! `tickwell image`: building, booting, signing, updating and looking into images.
 
+mod cortex_m;
 mod signing;
 mod terminal;
 
@@ -12,12 +13,14 @@ use serde::Serialize;
 use tickwell_bundle::text::size_text;
 use tickwell_firmware::serial::{BoardStatus, Request};
 use tickwell_firmware::update::{Package, Phase, SlotView, slot_name};
+use tickwell_image::cortex_m::{Profile as SmallProfile, Remote};
 use tickwell_image::{
     Board, BootOptions, Ingredients, LinkOptions, Profile, ServiceOptions, StateSummary, Updated, is_image,
     is_update, rescue_from,
 };
 use tickwell_recordings::{AtomicFile, extension};
 
+use self::cortex_m::Given;
 pub use self::signing::percent;
 use self::signing::{Signed, Signing, Trial};
 pub use self::terminal::Terminal;
@@ -31,7 +34,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Write a disk image that boots straight into an app
+    /// Write a disk image, or a microcontroller's firmware, that boots straight into an app
     Build {
         /// A profile from `tickwell image boards`, or the file of your own
         #[arg(long, value_name = "NAME")]
@@ -39,10 +42,16 @@ enum Command {
         /// The image to write
         #[arg(short, long, value_name = "FILE")]
         output: PathBuf,
+        /// A store whose state a microcontroller is to start from
+        #[arg(long, value_name = "FILE")]
+        restore_state: Option<PathBuf>,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
         #[command(flatten)]
         signing: Signing,
         #[command(flatten)]
-        ingredients: Ingredients,
+        ingredients: Given<Ingredients>,
     },
     /// Run an image under QEMU, with its console on standard output
     Boot(BootOptions),
@@ -99,8 +108,16 @@ enum Command {
 
 pub fn run(args: Args) -> Result {
     match *args.command {
-        Command::Build { board, output, signing, ingredients } => {
-            build(&board, &output, &signing, &ingredients)?
+        Command::Build { board, output, restore_state, json, signing, ingredients } => {
+            match (SmallProfile::find(&board)?, restore_state.as_deref()) {
+                (Some(profile), state) => {
+                    cortex_m::build(profile, (&output, state, json), &signing, &ingredients)?
+                }
+                (None, None) => build(&board, &output, json, &signing, &ingredients.0)?,
+                (None, Some(_)) => {
+                    return Err(Failure::usage("for this board, give --restore-state to `tickwell flash`"));
+                }
+            }
         }
         Command::Boot(options) => {
             let mut signals = crate::watch::stop_signals()?;
@@ -122,9 +139,15 @@ pub fn run(args: Args) -> Result {
         Command::Update { board, update: file, link } => update(&board, &file, &link)?,
         Command::Show { board, save_state, json, link } => show(&board, save_state.as_deref(), json, &link)?,
         Command::Keygen { key } => out!("{}", tickwell_image::make_key(&key)?),
-        Command::Boards { name: Some(name) } => out!("{}", Profile::find(&name)?.text.trim_end()),
+        Command::Boards { name: Some(name) } => match SmallProfile::find(&name)? {
+            Some(profile) => out!("{}", profile.text.trim_end()),
+            None => out!("{}", Profile::find(&name)?.text.trim_end()),
+        },
         Command::Boards { name: None } => {
-            Profile::built_in()?.iter().for_each(|profile| out!("{:16}{}", profile.name, profile.description))
+            let large = Profile::built_in()?.into_iter().map(|profile| (profile.name, profile.description));
+            let small =
+                SmallProfile::built_in()?.into_iter().map(|profile| (profile.name, profile.description));
+            large.chain(small).for_each(|(name, description)| out!("{name:16}{description}"))
         }
     }
     Ok(())
@@ -143,19 +166,41 @@ fn prepare(path: &Path, is_ours: fn(&Path) -> bool, noun: &str, inputs: &[PathBu
     Ok(file)
 }
 
-fn build(board: &Path, output: &Path, signing: &Signing, ingredients: &Ingredients) -> Result {
-    let profile = Profile::find(board)?;
-    let Signed { package, mut files } = signing.first_app()?;
-    files.extend(ingredients.files());
-    let file = prepare(output, is_image, "a tickwell image", &files)?.private();
-    let image = ingredients.image(&profile, &package, signing.key.as_deref(), &Terminal)?;
-    if let Some(copy) = rescue_from(output)? {
+fn is_any_image(path: &Path) -> bool {
+    is_image(path) || tickwell_image::cortex_m::is_image(path)
+}
+
+/// Keeps the state of an image that is about to be replaced.
+fn rescue(image: &Path) -> Result {
+    let copies = [("flash", rescue_from(image)?), ("build", tickwell_image::cortex_m::rescue_from(image)?)];
+    for (command, copy) in copies.into_iter().filter_map(|(command, copy)| Some((command, copy?))) {
         note!(
-            "note: the old image's state is kept; to use it, flash with --restore-state {}",
+            "note: the old image's state is kept; to use it, {command} with --restore-state {}",
             copy.display()
         );
     }
+    Ok(())
+}
+
+fn write_new(path: &Path, bytes: &[u8]) -> Result {
+    let file = OpenOptions::new().write(true).create_new(true).mode(tickwell_disk::OWNER_ONLY).open(path);
+    file.and_then(|mut file| file.write_all(bytes)).map_err(|error| Failure::at(path, error))
+}
+
+fn build(board: &Path, output: &Path, json: bool, signing: &Signing, ingredients: &Ingredients) -> Result {
+    let profile = Profile::find(board)?;
+    let Signed { package, mut files } = signing.first_app()?;
+    files.extend(ingredients.files());
+    let file = prepare(output, is_any_image, "a tickwell image", &files)?.private();
+    let image = ingredients.image(&profile, &package, signing.key.as_deref(), &Terminal)?;
+    rescue(output)?;
     file.write(|file| file.write_all(&image.bytes))?;
+    if json {
+        let (app, bytes) = (package.bundle()?.name().to_owned(), image.bytes.len());
+        return output::json(
+            &serde_json::json!({"app": app, "board": profile.name, "id": package.id(), "bytes": bytes}),
+        );
+    }
     let size = size_text(image.bytes.len() as u64);
     out!("wrote {}: {} for {}, {size}", output.display(), title(&package)?, profile.name);
     out!("{}; it trusts the key {}", image.contents, package.signer().short());
@@ -183,7 +228,16 @@ struct Report {
 
 fn show(board: &Path, save_state: Option<&Path>, json: bool, link: &LinkOptions) -> Result {
     let failed = |error| Failure::at(board, error);
-    let report = match Board::open(board, link, false)? {
+    if tickwell_image::cortex_m::is_image(board) {
+        return cortex_m::show_at_rest(board, save_state, json);
+    }
+    let mut opened = Board::open(board, link, false)?;
+    if let Board::Running(client) = &mut opened
+        && let Some(remote) = Remote::new(client).map_err(failed)?
+    {
+        return cortex_m::show_running(board, (&remote, client), save_state, json);
+    }
+    let report = match opened {
         Board::Running(_) if save_state.is_some() => {
             return Err(Failure::at(board, "it is running; --save-state reads a board at rest"));
         }
@@ -192,14 +246,7 @@ fn show(board: &Path, save_state: Option<&Path>, json: bool, link: &LinkOptions)
         }
         Board::AtRest { settings, slots, _lock } => {
             let state = slots.state().map_err(failed)?;
-            if let Some(path) = save_state {
-                let file = OpenOptions::new()
-                    .write(true)
-                    .create_new(true)
-                    .mode(tickwell_disk::OWNER_ONLY)
-                    .open(path);
-                file.and_then(|mut file| file.write_all(&state)).map_err(|error| Failure::at(path, error))?;
-            }
+            save_state.iter().try_for_each(|path| write_new(path, &state))?;
             let status = BoardStatus {
                 board: settings.board,
                 overview: slots.overview(),

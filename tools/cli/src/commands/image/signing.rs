@@ -10,7 +10,7 @@ use tickwell_recordings::ReadFlags;
 use tickwell_runtime::OnMismatch;
 
 use super::terminal::Terminal;
-use crate::target::Target;
+use crate::target::{Loaded, Target};
 use crate::{Failure, Result, note};
 
 #[derive(clap::Args)]
@@ -84,6 +84,15 @@ impl Signing {
         }
         let trusted = self.key.as_deref().map(public_key).transpose()?;
         Ok(Signed { package: read_update(path, trusted)?, files: vec![path.into()] })
+    }
+
+    /// For a microcontroller, which takes no updates and so checks no signature.
+    pub fn unsigned(&self) -> Result<(Loaded, OnMismatch)> {
+        if self.key.is_some() {
+            return Err(Failure::usage("--key is only for a board that runs Linux"));
+        }
+        let recording = self.target.recording(self.input.as_deref(), &self.reading)?;
+        Ok((self.target.keeping_pictures().load(recording.as_ref())?, self.on_mismatch.unwrap_or_default()))
     }
 
     pub fn sign(&self, trial: &Trial) -> Result<Signed> {
