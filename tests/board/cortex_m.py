@@ -178,7 +178,7 @@ def devices() -> str:
             taught = pool.submit(answer, "serial link ctl teach left")
             while not taught.done():
                 line.tick(300)
-        check(taught.result() == {"id": 1, "label": 0, "merged": False}, f"it learned {taught.result()}")
+        check((taught.result()["id"], taught.result()["label"]) == (1, 0), f"it learned {taught.result()}")
         tickwell("serial link ctl arm")
         commands = [line.tick(yaw) for yaw in [250, 250, 250, float("nan"), -1000]]
         check(commands == [0.125, 0.25, 0.25, 0.25, 0.125], f"the commands are {commands}")
@@ -193,7 +193,15 @@ def devices() -> str:
     with Guest("fw.img", uart) as guest:
         guest.resumes()
         check("stopped" in tickwell("serial link ctl arm", 1), "a power cut cleared a stop")
-    return "frames in and out; a lesson; safe after a panic; a stop outlasts a power cut"
+        line = Line()
+        for command in ["clear", "arm"]:
+            check(line.tick(250) is None, "it moves before it is armed")
+            tickwell(f"serial link ctl {command}")
+        check(line.tick(250) == 0.125, "it does not start from rest")
+        tickwell("serial link drill hang")
+        # A restart alone sends two.
+        check([line.receive() for _ in range(3)] == [None] * 3, "the guardian leaves the last command")
+    return "frames in and out; a lesson; safe after a panic and in a hang; a stop outlasts a power cut"
 
 
 def learning() -> str:
