@@ -71,12 +71,12 @@ pub fn acknowledge() {
 
 pub fn read(uart: u8) -> Option<u8> {
     let uart = UARTS[usize::from(uart)];
-    (uart.at(UART_STATE).get() & 0b10 != 0).then(|| uart.at(UART_DATA).get() as u8)
+    uart.at(UART_STATE).has(0b10).then(|| uart.at(UART_DATA).get() as u8)
 }
 
 pub fn write(uart: u8, byte: u8) -> bool {
     let uart = UARTS[usize::from(uart)];
-    (uart.at(UART_STATE).get() & 0b01 == 0).then(|| uart.at(UART_DATA).set(byte.into())).is_some()
+    (!uart.at(UART_STATE).has(0b01)).then(|| uart.at(UART_DATA).set(byte.into())).is_some()
 }
 
 /// It warns at half the time, and resets the board at the whole.
