@@ -15,6 +15,9 @@ use super::run::{ROUND, tell};
 /// A new listener may find this end later than it was found. For this long, the safe values go out on each beat.
 const GREETING: Duration = Duration::from_secs(2);
 
+/// How long opening waits to find a listener.
+const FIRST_LISTENER: Duration = Duration::from_secs(1);
+
 /// An open actuator.
 pub trait Outlet {
     /// Sends a payload or a list of scalars, as the run gave it.
@@ -115,6 +118,11 @@ pub fn serve(mut channel: Channel, outlet: &mut dyn Outlet, timeout_ns: u64) -> 
     let (safe, next_beat) = (Vec::new(), Duration::ZERO);
     let mut actuator =
         Actuator { outlet, safe, is_driven: false, heard_since: None, is_run_at_rest: false, next_beat };
+    // A listener that is there already must not count as lost on the first ticks, which would disarm the app.
+    let deadline = now() + FIRST_LISTENER;
+    while !actuator.outlet.has_listener()? && now() < deadline {
+        std::thread::sleep(ROUND);
+    }
     tell(Tag::Ready, "");
     let mut served = Ok(());
     while served.is_ok()
