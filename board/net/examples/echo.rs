@@ -3,10 +3,15 @@
 //! `echo ros2` copies `/echo_in` to `/echo_out`, and `echo zenoh ADDRESS` copies `echo/in` to `echo/out`.
 
 use std::error::Error;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use ros2_client::dds::rustdds::policy::Reliability;
-use ros2_client::dds::rustdds::{self, DomainParticipant, QosPolicyBuilder, TopicKind, mio};
+use ros2_client::dds::rustdds::{
+    self, CDRDeserializerAdapter, DomainParticipant, QosPolicyBuilder, TopicKind,
+};
 use tickwell_net::session::{self, Options, Role};
 use zenoh::Wait;
 
@@ -14,6 +19,14 @@ type Result = std::result::Result<(), Box<dyn Error + Send + Sync>>;
 
 /// A bridge's.
 const PRIORITY: i32 = 68;
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
 
 fn on_dds() -> Result {
     let (participant, lossy) = (DomainParticipant::new(0)?, QosPolicyBuilder::new().best_effort().build());
@@ -24,15 +37,19 @@ fn on_dds() -> Result {
     };
     let (subscriber, publisher) =
         (participant.create_subscriber(&lossy)?, participant.create_publisher(&reliable)?);
-    let mut reader = subscriber.create_datareader_no_key_cdr::<f64>(&topic("rt/echo_in", &lossy)?, None)?;
+    let reader = subscriber.create_simple_datareader_no_key::<f64, CDRDeserializerAdapter<f64>>(
+        &topic("rt/echo_in", &lossy)?,
+        None,
+    )?;
     let writer = publisher.create_datawriter_no_key_cdr::<f64>(&topic("rt/echo_out", &reliable)?, None)?;
-    let (poll, mut events) = (mio::Poll::new()?, mio::Events::with_capacity(1));
-    poll.register(&reader, mio::Token(0), mio::Ready::readable(), mio::PollOpt::edge())?;
+    let waker = Waker::from(Arc::new(Unpark(thread::current())));
     loop {
-        poll.poll(&mut events, None)?;
-        while let Some(sample) = reader.take_next_sample()? {
-            writer.write(sample.into_value(), None)?;
+        reader.set_waker(Some(waker.clone()));
+        while let Some(message) = reader.try_take_one()? {
+            writer.write(message.sample, None)?;
         }
+        reader.drain_read_notifications();
+        thread::park();
     }
 }
 
@@ -42,7 +59,7 @@ fn on_zenoh(address: String) -> Result {
     let publisher = session.declare_publisher("echo/out").express(true).wait()?;
     let echo = move |sample: zenoh::sample::Sample| _ = publisher.put(sample.payload().clone()).wait();
     session.declare_subscriber("echo/in").callback(echo).background().wait()?;
-    std::thread::sleep(Duration::MAX);
+    thread::sleep(Duration::MAX);
     Ok(())
 }
 

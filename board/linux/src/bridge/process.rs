@@ -162,6 +162,12 @@ impl Bridge {
         Ok(())
     }
 
+    /// Sends a command. The bridge may wait for this thread's core, so its news is only read once a beat is due.
+    pub(crate) fn command(&mut self, body: &[u8]) -> io::Result<()> {
+        self.send(Tag::Command, body)?;
+        if self.last_word.elapsed() > super::BEAT { self.catch_up() } else { Ok(()) }
+    }
+
     /// Whether its commands reach something, and have since this was last asked.
     pub(crate) fn is_heard(&mut self) -> bool {
         // If the bridge is gone, the next safe value finds that out.

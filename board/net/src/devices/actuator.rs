@@ -98,6 +98,8 @@ impl Actuator<'_> {
             Some(Tag::Command) => {
                 self.is_driven = true;
                 self.outlet.publish(&channel.body)?;
+                // The library sends from a thread of its own, which has this one's priority and often its core.
+                std::thread::yield_now();
             }
             Some(Tag::Safe) => {
                 self.safe.clone_from(&channel.body);

@@ -126,10 +126,6 @@ impl Publisher {
         self.bytes.clear();
         values.for_each(|value| push_scalar(&mut self.bytes, value));
     }
-
-    fn command(&mut self) -> io::Result<()> {
-        self.bridge.send(Tag::Command, &self.bytes).and_then(|()| self.bridge.catch_up())
-    }
 }
 
 impl Target for Publisher {
@@ -139,7 +135,7 @@ impl Target for Publisher {
             None => self.pack(values.iter().map(|&value| value.into())),
         }
         if time.is_some() {
-            return self.command();
+            return self.bridge.command(&self.bytes);
         }
         // Its answer needs room.
         self.bridge.catch_up()?;
@@ -151,7 +147,7 @@ impl Target for Publisher {
             Some(is_text) => self.bytes = encode_exactly(is_text, values)?,
             None => self.pack(values.iter().copied()),
         }
-        self.command()
+        self.bridge.command(&self.bytes)
     }
 
     fn safe_write(&self, _: &[f32]) -> io::Result<Option<SafeWrite>> {
