@@ -9,6 +9,10 @@ from guest import Guest, tickwell
 HERE = Path(__file__).resolve().parent
 APP = """
 name = "motors"
+[tick]
+rate_hz = 2
+[clock]
+by = "timer"
 [input.x]
 shape = [3]
 [stage.y]
@@ -22,13 +26,14 @@ kind = "can"
 interface = "vcan0"
 dbc = "robot.dbc"
 signals = ["HipState.Angle", "KneeState.Angle", "Fine"]
+stale_after = "5s"
 [actuator.drive]
 kind = "can"
 interface = "vcan0"
 dbc = "robot.dbc"
 signals = ["Torque", "Left", "A_very_long_name_of_a_signal_that_is_cut"]
 set = { Mode = 1, Always = 3 }
-timeout = "500ms"
+timeout = "5s"
 """
 # As cantools encodes the safe values, and the -90, 45 and 7 that the robot reports.
 SAFE = ["20 classic 80000105", "98fef100 classic 0100000000000003", "31 fd 0000"]

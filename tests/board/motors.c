@@ -35,11 +35,11 @@ static void create(void) {
 
 static void set_flags(short flags) { ioctl(bus, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "vcan0", .ifr_flags = flags}); }
 
-// Reports the joints, the knee only if it `has_knee`, until the torque's frame has started with `wanted` ten times.
+// Reports the joints, the knee only if it `has_knee`, until the torque's frame has started with `wanted` three times.
 static void play(int has_knee, unsigned char wanted) {
     struct canfd_frame hip = {17, 4, .data = {0xdc, 0xd8}}, knee = {17 | CAN_EFF_FLAG, 4, .data = {0x11, 0x94}};
     struct canfd_frame wide = {48, 24, .data = {[22] = 0x1c, 0x40}}, frame, last[256] = {0};
-    for (int seen = 0, size; seen < 10; usleep(50000)) {
+    for (int seen = 0, size; seen < 3; usleep(200000)) {
         send(bus, &hip, CAN_MTU, 0);
         if (has_knee) send(bus, &knee, CAN_MTU, 0);
         send(bus, &wide, CANFD_MTU, 0);

@@ -7,6 +7,7 @@ One client sends to both in turn, a millisecond apart, so both meet the same loa
 example, which has a bridge's libraries and priority. The app copies one number, so its step takes no time.
 """
 
+import itertools
 import json
 import queue
 import statistics
@@ -40,7 +41,11 @@ def running(*command: str | Path) -> Iterator[None]:
 
 def compare(name: str, app: Ping, echo: Ping, rounds: int) -> None:
     times: dict[Ping, list[float]] = {app: [], echo: []}
-    for number in range(1, 20 * rounds):
+    for number in itertools.count(1):
+        if number > 500 + 2 * min(map(len, times.values())):
+            sys.exit(
+                f"{name}: of {number}, the app gave {len(times[app])} back and the echo {len(times[echo])}"
+            )
         for ping, own in times.items():
             time.sleep(0.001)
             start = time.perf_counter()

@@ -177,7 +177,7 @@ class Can(Case):
         self.assertEqual(self.frames.get(timeout=PATIENCE), robot("Drive", Torque=0, Mode=1, Gain=2.5))
         for value, sent in ((1.3, 1.25), (300, 100), (-1e30, -100)):
             self.sends(run, [value], [robot("Drive", Torque=sent, Mode=1, Gain=2.5)])
-        run.says("holds such values at the signal's limit")
+        run.says("holds such values at the signal's limit", lambda: run.feed(300))
 
     def test_multiplexers_and_fd(self):
         long = "A_very_long_name_of_a_signal_that_is_cut"
