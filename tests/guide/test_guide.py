@@ -104,6 +104,9 @@ class Guide(unittest.TestCase):
     def test_flashing(self):
         self.assertIn("staged", self.follow("flashing.md"))
 
+    def test_fleet(self):
+        self.assertIn("wrote unit-7.trace", self.follow("fleet.md"))
+
     def test_every_link_in_the_docs_leads_somewhere(self):
         def anchors(page):
             headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
