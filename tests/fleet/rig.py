@@ -115,11 +115,19 @@ class Rig(ExitStack[Any]):
     def gather(self, names: set[str], flags: str = "") -> dict[str, Any]:
         """Waits until just these boards answer, each with its app running."""
 
+        amiss: dict[str, str] = {}
+
         def look() -> dict[str, Any] | None:
             boards = self.devices(f"status {flags}")
-            return boards if set(boards) == names and all(it["ticks"] for it in boards.values()) else None
+            amiss.clear()
+            amiss.update({name: "absent" for name in names - set(boards)})
+            amiss.update({name: it["trouble"] for name, it in boards.items() if name not in names or not it["ticks"]})
+            return None if amiss else boards
 
-        return eventually(f"{len(names)} boards answered", look, 1)
+        try:
+            return eventually(f"{len(names)} boards answered", look, 1)
+        except AssertionError as failure:
+            raise AssertionError(f"{failure}: {amiss}") from None
 
     def sign(self, name: str, flags: str = LENIENT, changes: dict[str, str] | None = None, more: str = "") -> str:
         """Writes NAME.update, of the demo at a low rate with these changes to its manifest, and gives its id."""
