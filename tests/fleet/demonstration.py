@@ -2,8 +2,8 @@
 
     tests/board/run fleet
 
-Each of the 200 is a service: the real supervisor, runtime and agent, ticking the demo at 10 Hz. All of it runs in a
-network namespace of its own, which has only loopback. TICKWELL_BOARDS gives another number of them.
+Each of the 200 is a service with the real supervisor and agent, which `simulated_board.rs` describes. All of it runs
+in a network namespace of its own, which has only loopback. TICKWELL_BOARDS gives another number of them.
 """
 
 import json
@@ -22,8 +22,9 @@ from rig import LENIENT, Process, Rig, check, eventually
 BOARDS = int(os.environ.get("TICKWELL_BOARDS", "200"))
 # Half of the boards reach the router at each. Taking FAR away is the partition.
 NEAR, FAR = "192.0.2.1", "192.0.2.2"
-TIGHT = {'budget = "500us"': 'budget = "1us"'}
-IMAGE = "image build v1.update --board qemu-x86_64"
+SLOW = {"rate_hz = 1000": "rate_hz = 2", 'interval = "1s"': 'interval = "10s"'}
+TIGHT = SLOW | {'budget = "500us"': 'budget = "1us"'}
+IMAGE = "image build v1.update --board patient.toml"
 IDLE_SECONDS = 30
 ROLL_CALLS = 10
 
@@ -52,7 +53,7 @@ class Demonstration:
         self.rig = rig
         self.router = self.start_router()
         self.empty = Cost(self.router)
-        self.v1 = rig.sign("v1")
+        self.v1 = rig.sign("v1", changes=SLOW)
         self.services = [f"unit-{number:03}" for number in range(BOARDS)]
         self.far = set(self.services[::2])
         for name in self.services:
@@ -70,7 +71,7 @@ class Demonstration:
         self.far.add(leased)
         self.names = {leased, fixed, *self.services}
         for name in self.services:
-            rig.boot(name)
+            rig.boot(name, "tickwell-simulated-board")
             eventually(f"{name} started", (rig.folder / name / "run/control.sock").exists, 0.02)
         self.boards = self.gather()
         say(f"{len(self.names)} boards have joined")
@@ -169,7 +170,7 @@ class Demonstration:
         return "each of two bad updates reached at most 3 boards, and stayed on none"
 
     def good_update(self) -> str:
-        v2, start = self.rig.sign("v2", changes={'name = "head"': 'name = "second"'}), time.monotonic()
+        v2, start = self.rig.sign("v2", changes=SLOW | {'name = "head"': 'name = "second"'}), time.monotonic()
         rollout = self.start_update("v2")
         rollout.says("after 3 that have passed")
         time.sleep(1)
@@ -187,11 +188,12 @@ class Demonstration:
 
 def main() -> None:
     with Rig("tcp/127.0.0.1:7447") as rig:
+        # An emulator among 200 other boards may stand still for longer than the watchdog allows.
+        (rig.folder / "patient.toml").write_text(rig.run("image boards qemu-x86_64").stdout + "hang_seconds = 300\n")
         if sys.argv[1:] != ["isolated"]:
             # This fills the cache with all that has to be fetched.
-            rig.sign("v1")
+            rig.sign("v1", changes=SLOW)
             rig.run(f"{IMAGE} --network dhcp -o first.img")
-            # As no real root, 200 runs get no real-time priority with which to starve the machine.
             alone = ["unshare", "--user", "--map-root-user", "--net", sys.executable, __file__, "isolated"]
             sys.exit(subprocess.run(alone, check=False).returncode)
         routes = subprocess.run(["ip", "route", "show", "table", "all"], capture_output=True, check=True).stdout

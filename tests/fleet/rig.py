@@ -129,14 +129,17 @@ class Rig(ExitStack[Any]):
         except AssertionError as failure:
             raise AssertionError(f"{failure}: {amiss}") from None
 
-    def sign(self, name: str, flags: str = LENIENT, changes: dict[str, str] | None = None, more: str = "") -> str:
+    def sign(self, name: str, flags: str = LENIENT, changes: dict[str, str] | None = None) -> str:
         """Writes NAME.update, of the demo at a low rate with these changes to its manifest, and gives its id."""
         demo = ROOT / "models/apps/demo"
         manifest = (demo / "app.toml").read_text().replace('"head.onnx"', json.dumps(str(demo / "head.onnx")))
         for old, new in ({"rate_hz = 1000": "rate_hz = 10"} | (changes or {})).items():
             check(old in manifest, f"the demo's manifest has no `{old}`")
             manifest = manifest.replace(old, new)
-        (self.folder / f"{name}.toml").write_text(manifest + more)
+        return self.sign_manifest(name, manifest, flags)
+
+    def sign_manifest(self, name: str, manifest: str, flags: str) -> str:
+        (self.folder / f"{name}.toml").write_text(manifest)
         return self.run(f"image sign {name}.toml {flags} -o {name}.update").stdout.split(", signed")[0][-12:]
 
     def install(self, name: str, update: str, router: str = "", flags: str = "") -> None:
@@ -149,9 +152,9 @@ class Rig(ExitStack[Any]):
             (self.folder / name / program).unlink(missing_ok=True)
             (self.folder / name / program).symlink_to(TICKWELL.with_name(program))
 
-    def boot(self, name: str) -> Process:
-        """Starts such a board: the real supervisor, runtime and agent."""
-        return Process(self, [str(TICKWELL.with_name("tickwell-firmware")), name])
+    def boot(self, name: str, firmware: str = "tickwell-firmware") -> Process:
+        """Starts such a board."""
+        return Process(self, [str(TICKWELL.with_name(firmware)), name])
 
     def own_status(self, name: str) -> Any:
         """That of such a board's app, without the network."""

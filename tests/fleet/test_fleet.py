@@ -20,6 +20,19 @@ from rig import LENIENT, PATIENCE, TICKWELL, Rig, eventually, free_port
 
 TIGHT = {'budget = "500us"': 'budget = "1us"'}
 QUICK = "--observe 500ms --timeout 30s"
+ROBOT = """name = "{name}"
+[tick]
+rate_hz = 10
+[stage]
+push = "mode.ramp + 1"
+[output.push]
+safe = 0
+[actuator.motor]
+kind = "udp"
+port = {port}
+timeout = "60s"
+{mode}
+"""
 
 
 class Cable:
@@ -245,6 +258,56 @@ class Fleet(unittest.TestCase):
         self.assertIn("trusts only", rig.fleet("update foreign.update", 1).stderr)
         rig.fleet("pull c log --timeout 30s")
         self.assertIn("the update is kept", (rig.folder / "c.log").read_text())
+
+    def test_a_board_with_actuators_switches_only_while_disarmed_and_stays_so(self):
+        rig = self.rig
+        rig.start_router()
+        motor = rig.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        motor.bind(("127.0.0.1", 0))
+
+        def sign(name, flags=LENIENT, mode='[mode]\narming = "automatic"\nramp_in = "0s"'):
+            manifest = ROBOT.format(name=name, mode=mode, port=motor.getsockname()[1])
+            return rig.sign_manifest(name, manifest, flags)
+
+        def mode():
+            return rig.gather({"robot"})["robot"]["mode"]
+
+        def tell(command):
+            rig.run(f"serial robot ctl {command}")
+
+        v1, v2 = sign("v1"), sign("v2")
+        sign("wild", mode="")
+        self.assertIn("has no [mode]", rig.fleet("update wild.update", 1).stderr)
+        rig.install("robot", "v1.update")
+        board = rig.boot("robot")
+        eventually("it armed itself", lambda: mode() == "running")
+        self.assertEqual(rig.devices(f"update v2.update --wait 1ms {QUICK}", 1)["robot"]["why"], "it is armed")
+        self.assertIn("it is armed", rig.run("image update robot v2.update", 1).stderr)
+        self.assertEqual(self.versions(["robot"]), {"robot": v1})
+
+        rollout = rig.start(f"fleet --connect {rig.router} update v2.update {QUICK}")
+        rollout.says("it is armed")
+        rig.fleet("ctl robot disarm --timeout 30s")
+        self.assertEqual(rollout.process.wait(), 0, rollout.text())
+        self.assertEqual((self.versions(["robot"]), mode()), ({"robot": v2}, "disarmed"))
+        self.assertIn("not armed over the fleet", rig.fleet("ctl robot arm --timeout 30s", 1).stderr)
+
+        # It is armed during a trial that it is then taken back from.
+        sign("long", "--trial 1h")
+        rollout = rig.start(f"fleet --connect {rig.router} update long.update {QUICK}")
+        eventually("the trial began", lambda: rig.gather({"robot"})["robot"]["app"] == "long")
+        tell("arm")
+        self.assertEqual(rig.devices("rollback long.update --wait 1ms --timeout 30s", 1)["robot"]["result"], "stranded")
+        board.says("rolled back once it is disarmed")
+        self.assertEqual(mode(), "running")
+        tell("stop")
+        self.assertEqual(rollout.process.wait(), 1, rollout.text())
+        self.assertEqual((self.versions(["robot"]), mode()), ({"robot": v2}, "stopped"))
+
+        rig.install("wild", "wild.update")
+        rig.boot("wild")
+        rig.gather({"robot", "wild"})
+        self.assertIn("never disarmed", rig.devices(f"update v2.update --board wild {QUICK}", 1)["wild"]["why"])
 
     def test_documents_reach_each_volume(self):
         rig = self.rig

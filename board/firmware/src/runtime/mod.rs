@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tickwell_board::{Devices, SimulatedImu};
 use tickwell_control::{Reply, Request, ask};
-use tickwell_runtime::{Bundle, ErrorKind, Handle, Options, Pace, Runner, Sensor};
+use tickwell_runtime::{Bundle, ErrorKind, Handle, Mode, ModeRequest, Options, Pace, Runner, Sensor};
 use tickwell_store::offline;
 
 pub(crate) use self::events::Event;
@@ -45,6 +45,8 @@ pub(super) struct Job {
     pub(super) state: PathBuf,
     pub(super) scratch: PathBuf,
     pub(super) task: Task,
+    /// The mode that the app before this one was held in, which this one starts in.
+    pub(super) rest: Option<Mode>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +98,10 @@ fn run(job: &Job) -> io::Result<()> {
     (options.record, options.record_limit_bytes) = (Some(job.scratch.join(RECORD_FILE)), record_bytes);
     (options.trace, options.trace_limit_bytes) = (Some(job.scratch.join(TRACE_FILE)), limit_bytes);
     let mut runner = start(&bundle, &mut options, job.task)?;
+    if let Some(mode) = job.rest.filter(|_| bundle.app().modes.is_some()) {
+        let request = if mode == Mode::Stopped { ModeRequest::Stop } else { ModeRequest::Disarm };
+        runner.request(request).map_err(refusal)?;
+    }
     if job.task == Task::Hang {
         runner.set_probe(hang);
     }

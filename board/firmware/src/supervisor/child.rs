@@ -13,6 +13,7 @@ use std::thread::{JoinHandle, sleep};
 use std::time::Duration;
 
 use tickwell_control::{Health, Status};
+use tickwell_runtime::Mode;
 
 use super::watchdog::Watchdog;
 use crate::console::say;
@@ -91,8 +92,8 @@ pub(super) struct Child {
     liveness: Arc<Mutex<Liveness>>,
     pub(super) task: Task,
     pub(super) started_at: Duration,
-    /// Whether the supervisor holds it disarmed.
-    pub(super) is_held: bool,
+    /// The mode that the supervisor holds it in, if it does.
+    pub(super) held_in: Option<Mode>,
 }
 
 fn lines(from: Option<impl Read>) -> impl Iterator<Item = Vec<u8>> {
@@ -125,7 +126,7 @@ impl Child {
                 hear(event, &heard, &watchdog, origin);
             }
         })?;
-        Ok(Self { process, listener, liveness, task: job.task, started_at: now(), is_held: false })
+        Ok(Self { process, listener, liveness, task: job.task, started_at: now(), held_in: None })
     }
 
     pub(super) fn liveness(&self) -> Liveness {

@@ -22,6 +22,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use tickwell_runtime::Mode;
+
 use self::child::{Child, Liveness, STORE_IS_HELD, is_store_held, wait_for_store};
 use self::helper::Helper;
 use self::interlock::Asker;
@@ -54,6 +56,8 @@ struct Supervisor {
     trial: Option<Terms>,
     /// Why it has failed its trial, while it is still armed.
     failure: Option<String>,
+    /// The mode of an app that was held and replaced, which each app starts in until one has been armed.
+    rest: Option<Mode>,
     /// Checking both slots takes time, so it is done once after each change.
     overview: Option<Overview>,
     /// Why no app runs.
@@ -108,6 +112,7 @@ impl Supervisor {
             child: None,
             trial: None,
             failure: None,
+            rest: None,
             overview: None,
             trouble: String::new(),
             pause: FIRST_PAUSE,
@@ -153,6 +158,9 @@ impl Supervisor {
         }
         let (liveness, hang) =
             (child.liveness(), Duration::from_secs(self.site.settings.hang_seconds.into()));
+        if let Some(now) = &liveness.status.mode {
+            self.rest = self.rest.filter(|_| !now.mode.is_armed()).map(|_| now.mode);
+        }
         let since = liveness.alive_at.or(liveness.first_tick_at);
         let silence = now().saturating_sub(since.unwrap_or(child.started_at));
         let (is_armed, was_reported) = (self.watchdog.is_armed(), self.is_hang_reported);
@@ -187,7 +195,7 @@ impl Supervisor {
     fn job(&self, slot: usize, task: Task) -> Job {
         let Site { settings, scratch, .. } = &self.site;
         let (slot, state) = (self.site.slot(slot).into(), self.site.state().into());
-        Job { slot, key: settings.key, state, scratch: scratch.clone(), task }
+        Job { slot, key: settings.key, state, scratch: scratch.clone(), task, rest: self.rest }
     }
 
     fn start(&mut self, slot: usize, task: Task) -> io::Result<()> {
@@ -198,6 +206,7 @@ impl Supervisor {
 
     fn stop(&mut self) {
         if let Some(child) = self.child.take() {
+            self.rest = child.held_in.or(self.rest);
             child.stop();
             self.watchdog.feed_if_armed();
         }

@@ -27,8 +27,6 @@ const QUEUED_QUERIES: usize = 16;
 const MOST_CONVERSATIONS: usize = 4;
 /// They are all dropped after this long without a command.
 const CONVERSATION_LIFE: Duration = Duration::from_secs(24 * 3600);
-/// A roll call waits this long for the board, and then says that it is busy.
-const REPORT_PATIENCE: Duration = Duration::from_secs(1);
 /// The pause before joining again is random, so that a router that restarts is not met by all its boards at once.
 const REJOIN_MS: std::ops::Range<u64> = 500..3000;
 const LOOK: Duration = Duration::from_secs(1);
@@ -75,6 +73,9 @@ impl Host {
 fn check_allowed(request: &Request) -> io::Result<()> {
     use Request::{Ctl, Fetch, Fs, Revert, Show, Switch, Upload, Uploaded};
     match request {
+        Ctl { command: tickwell_control::Request::Arm } => {
+            Err(io::Error::other("a board is not armed over the fleet; use its own controls, or its cable"))
+        }
         Show | Ctl { .. } | Uploaded | Upload { .. } | Switch | Revert { .. } | Fetch { .. } | Fs { .. } => {
             Ok(())
         }
@@ -149,14 +150,14 @@ impl Agent {
     fn answer_roll_calls(&self, queries: &Receiver<Query>) {
         let (mut last, mut overdue) = (Report::default(), None::<Receiver<_>>);
         for query in queries {
-            let Some(asked) = self.identity.open_roll_call(&payload(&query)) else { continue };
+            let Some((asked, patience)) = self.identity.open_roll_call(&payload(&query)) else { continue };
             // A report that comes late is out of date, and only shows that the board can be asked again.
             overdue.take_if(|late| !matches!(late.try_recv(), Err(mpsc::TryRecvError::Empty)));
             (last.status, last.is_busy) = (None, true);
             if overdue.is_none() {
                 let (host, (made, report)) = (self.host.clone(), mpsc::channel());
                 _ = thread::Builder::new().name("report".into()).spawn(move || _ = made.send(host.report()));
-                match report.recv_timeout(REPORT_PATIENCE) {
+                match report.recv_timeout(patience) {
                     Ok(Ok(report)) => last = report,
                     _ => overdue = Some(report),
                 }

@@ -152,7 +152,9 @@ impl Fleet {
             let key =
                 self.key_of(&format!("{}/*", pattern.map_or("*".into(), |it| it.replace('*', "$*"))))?;
             let (asked, mut is_heard) = (wire::salt(), false);
-            for (address, message) in self.query(&key, wire::roll_call(&self.key, &asked), self.timeout) {
+            for (address, message) in
+                self.query(&key, wire::roll_call(&self.key, &asked, self.timeout / 2), self.timeout)
+            {
                 match address.and_then(|address| wire::open_answer(&self.key, address, &asked, &message)) {
                     Some((ticket, Ok(report), _)) => {
                         boards

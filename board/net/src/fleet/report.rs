@@ -66,7 +66,7 @@ impl Figures {
                 None => status.map(|status| status.model_id.chars().take(VERSION_DIGITS).collect()),
             },
             phase: firmware.map(|firmware| firmware.overview.phase),
-            mode: status.map(|_| "running".into()),
+            mode: status.map(|status| status.mode.as_ref().map_or("running", |mode| mode.mode.name()).into()),
             ticks: status.map(|status| status.ticks),
             deadline_misses: total(|health| health.deadline_misses),
             overruns: total(|health| health.overruns),

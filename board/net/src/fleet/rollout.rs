@@ -194,11 +194,12 @@ impl<'a> Rollout<'a> {
             }
             (Some(update), Some(firmware)) => {
                 let (len, status) = (update.as_bytes().len() as u64, report.status.as_ref());
-                match status.filter(|_| firmware.drives_actuators) {
+                match status.filter(|_| firmware.drives_actuators).map(|status| &status.mode) {
                     _ if firmware.overview.slot_bytes.is_some_and(|room| room < len) => Some(Fate::Unfit(
                         "its slots are too small; flash an image with a larger --slot-size".into(),
                     )),
-                    Some(_) => Some(Fate::Unfit(NEVER_DISARMED.into())),
+                    Some(None) => Some(Fate::Unfit(NEVER_DISARMED.into())),
+                    Some(Some(mode)) if mode.mode.is_armed() => wait("it is armed"),
                     _ => None,
                 }
             }

@@ -188,7 +188,12 @@ impl Runner {
     /// Arms an app with a life cycle for its first tick, however late that comes. If that tick is rejected, or a
     /// guard does not pass there, the app stays disarmed.
     pub fn arm(&mut self) -> Result<(), Error> {
-        self.tasks[0].ticker.engine.request(ModeRequest::Arm)
+        self.request(ModeRequest::Arm)
+    }
+
+    /// Changes such an app's mode before its first tick. After a disarm, it does not arm itself.
+    pub fn request(&mut self, request: ModeRequest) -> Result<(), Error> {
+        self.tasks[0].ticker.engine.request(request)
     }
 
     /// Has such an app do the work of a running one, while nothing can arm it, so that it can be timed. Use no store

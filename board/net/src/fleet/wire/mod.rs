@@ -144,9 +144,11 @@ fn sign(key: &SecretKey, to: Option<&Address>, mut message: Vec<u8>) -> Vec<u8> 
     message
 }
 
-/// Asks every board that hears it for its report. One that is replayed only gets answers that nobody else can read.
-pub(super) fn roll_call(key: &SecretKey, salt: &Salt) -> Vec<u8> {
-    sign(key, None, [&[ROLL_CALL], &salt[..]].concat())
+/// Asks every board that hears it for its report, within `patience`. One that is replayed only gets answers that
+/// nobody else can read.
+pub(super) fn roll_call(key: &SecretKey, salt: &Salt, patience: Duration) -> Vec<u8> {
+    let patience_ms = patience.min(LIFETIME / 2).as_millis() as u16;
+    sign(key, None, [&[ROLL_CALL], &salt[..], &patience_ms.to_le_bytes()].concat())
 }
 
 /// What the operator needs to command a board. Each answer renews it.
@@ -208,8 +210,9 @@ impl Identity {
         parts.filter(|_| self.key.fleet.verifies(&signed(to, message), signature))
     }
 
-    pub(super) fn open_roll_call(&self, message: &[u8]) -> Option<Salt> {
-        self.verify(ROLL_CALL, None, message).map(|(salt, _)| *salt)
+    pub(super) fn open_roll_call(&self, message: &[u8]) -> Option<(Salt, Duration)> {
+        let (salt, rest) = self.verify(ROLL_CALL, None, message)?;
+        Some((*salt, Duration::from_millis(u16::from_le_bytes(*rest.first_chunk()?).into())))
     }
 
     /// Opens a command that is to be obeyed now, at `clock_ms`, or says why it is not.

@@ -60,10 +60,10 @@ fn a_command_is_good_for_no_other_board_and_no_later_start() {
 #[test]
 fn a_roll_call_needs_the_key_and_is_no_command() {
     let (board, asked) = (board("unit-7", "unit-7"), salt());
-    let message = roll_call(&fleet(), &asked);
-    assert_eq!(board.open_roll_call(&message), Some(asked));
+    let message = roll_call(&fleet(), &asked, LIFETIME);
+    assert_eq!(board.open_roll_call(&message), Some((asked, LIFETIME / 2)));
     assert!(damaged(&message).all(|message| board.open_roll_call(&message).is_none()));
-    assert_eq!(board.open_roll_call(&roll_call(&SecretKey::new([2; 32]), &asked)), None);
+    assert_eq!(board.open_roll_call(&roll_call(&SecretKey::new([2; 32]), &asked, LIFETIME)), None);
     assert!(board.open_command(&message, NOW, &mut Obeyed::default()).is_err());
 }
 

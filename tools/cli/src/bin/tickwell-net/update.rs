@@ -41,11 +41,15 @@ fn read(fleet: &Fleet, path: &Path) -> Result<Package> {
             path,
             "its app has no sensors, so its trial would never end; name them in its manifest",
         )),
-        Source::Sensors | Source::Timer if !bundle.app().devices.actuators.is_empty() => Err(Failure::at(
-            path,
-            "its app drives actuators and has no [mode], so it would move at once, and could never be \
+        Source::Sensors | Source::Timer
+            if !bundle.app().devices.actuators.is_empty() && bundle.app().modes.is_none() =>
+        {
+            Err(Failure::at(
+                path,
+                "its app drives actuators and has no [mode], so it would move at once, and could never be \
                  disarmed to be replaced; add [mode] to its manifest",
-        )),
+            ))
+        }
         _ => Ok(package),
     }
 }
@@ -98,6 +102,10 @@ pub fn run(fleet: &Fleet, args: &Update, json: bool) -> Result {
     let behind = fates.values().filter(|fate| !matches!(fate, Fate::Updated | Fate::Current)).count();
     check_none_stranded(&fates)?;
     match (is_stopped, behind) {
+        (true, _) if fates.values().any(|fate| *fate == Fate::Current) => Err(Failure::new(
+            "the rollout has stopped, and each board that it switched is rolled back; \
+             for those that had the update already, use `tickwell fleet rollback`",
+        )),
         (true, _) if update.is_some() => {
             Err(Failure::new("the rollout has stopped, and each board that it switched is rolled back"))
         }
@@ -113,8 +121,8 @@ pub fn run(fleet: &Fleet, args: &Update, json: bool) -> Result {
 pub fn roll_back(fleet: &Fleet, path: &Path, reach: &Reach, json: bool) -> Result {
     let update = read_update(path, Some(fleet.key()))?;
     let may_run_it = |board: &Sighting| {
-        board.report.is_busy
-            || (board.report.firmware.is_some() && board.figures().version == Some(update.id()))
+        board.report.firmware.is_some()
+            && (board.report.is_busy || board.figures().version == Some(update.id()))
     };
     let names = names(find(fleet, &reach.patterns)?.into_iter().filter(may_run_it));
     let fates = take_back(fleet, &names, &update.id(), (reach.at_once.into(), reach.wait), &say);
