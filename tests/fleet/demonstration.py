@@ -25,7 +25,7 @@ NEAR, FAR = "192.0.2.1", "192.0.2.2"
 SLOW = {"rate_hz = 1000": "rate_hz = 2", 'interval = "1s"': 'interval = "10s"'}
 TIGHT = SLOW | {'budget = "500us"': 'budget = "1us"'}
 IMAGE = "image build v1.update --board patient.toml"
-IDLE_SECONDS = 30
+IDLE_SECONDS = 20
 ROLL_CALLS = 10
 
 
@@ -68,6 +68,7 @@ class Demonstration:
         self.guests[1].says("eth0 has the address 10.0.2.20/24")
         leased, fixed = (guest.says(r"joined the fleet as (\S+)\s")[1] for guest in self.guests)
         check(re.fullmatch("board-525400[0-9a-f]{6}", leased), f"the first guest is named {leased}")
+        self.guest_names = [leased, fixed]
         self.far.add(leased)
         self.names = {leased, fixed, *self.services}
         for name in self.services:
@@ -101,12 +102,13 @@ class Demonstration:
             f"`fleet list` takes {(busy.at - idle.at) / ROLL_CALLS:.2f} s"
         )
 
-    def check_ticking(self) -> None:
-        """Sees each board tick, by its own socket or console."""
-        before = {name: self.rig.own_status(name)["ticks"] for name in self.services}
-        for guest in self.guests:
+    def check_ticking(self, names: set[str]) -> None:
+        """Sees each of these boards tick, by its own socket or console."""
+        before = {name: self.rig.own_status(name)["ticks"] for name in self.services if name in names}
+        guests = [guest for name, guest in zip(self.guest_names, self.guests, strict=True) if name in names]
+        for guest in guests:
             guest.read = len(guest.text())
-        for guest in self.guests:
+        for guest in guests:
             first, second = (int(guest.says(r"health: tick (\d+),")[1]) for _ in range(2))
             check(second > first, "a guest has stopped ticking")
         stuck = [name for name, ticks in before.items() if self.rig.own_status(name)["ticks"] <= ticks]
@@ -130,14 +132,14 @@ class Demonstration:
         with socket.socket(socket.AF_UNIX) as monitor:
             monitor.connect(str(self.rig.folder / "leased.monitor"))
             monitor.sendall(b"set_link net off\n")
-            self.check_ticking()
+            self.check_ticking(self.names)
             monitor.sendall(b"set_link net on\n")
             ip(f"address add {FAR}/32 dev lo")
             return self.check_returned("a partition")
 
     def restart_router(self) -> str:
         self.router.process.kill()
-        self.check_ticking()
+        self.check_ticking(self.names)
         self.router = self.start_router()
         return self.check_returned("the router's restart")
 
@@ -163,7 +165,7 @@ class Demonstration:
         rollout.says("observing 3")
         ip(f"address del {FAR}/32 dev lo")
         rollout.says("taking 3 back")
-        self.check_ticking()
+        self.check_ticking(self.far)
         ip(f"address add {FAR}/32 dev lo")
         results = self.finish(rollout, 1, self.v1)
         check(results["reverted"] and results["failed"] + results["reverted"] == 3, results)

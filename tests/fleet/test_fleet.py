@@ -24,7 +24,7 @@ ROBOT = """name = "{name}"
 [tick]
 rate_hz = 10
 [stage]
-push = "mode.ramp + 1"
+push = "1"
 [output.push]
 safe = 0
 [actuator.motor]
@@ -279,7 +279,7 @@ class Fleet(unittest.TestCase):
         sign("wild", mode="")
         self.assertIn("has no [mode]", rig.fleet("update wild.update", 1).stderr)
         rig.install("robot", "v1.update")
-        board = rig.boot("robot")
+        rig.boot("robot")
         eventually("it armed itself", lambda: mode() == "running")
         self.assertEqual(rig.devices(f"update v2.update --wait 1ms {QUICK}", 1)["robot"]["why"], "it is armed")
         self.assertIn("it is armed", rig.run("image update robot v2.update", 1).stderr)
@@ -298,8 +298,7 @@ class Fleet(unittest.TestCase):
         eventually("the trial began", lambda: rig.gather({"robot"})["robot"]["app"] == "long")
         tell("arm")
         self.assertEqual(rig.devices("rollback long.update --wait 1ms --timeout 30s", 1)["robot"]["result"], "stranded")
-        board.says("rolled back once it is disarmed")
-        self.assertEqual(mode(), "running")
+        self.assertEqual([rig.gather({"robot"})["robot"][key] for key in ["app", "mode"]], ["long", "running"])
         tell("stop")
         self.assertEqual(rollout.process.wait(), 1, rollout.text())
         self.assertEqual((self.versions(["robot"]), mode()), ({"robot": v2}, "stopped"))
