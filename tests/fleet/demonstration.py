@@ -2,8 +2,8 @@
 
     tests/board/run fleet
 
-Each of the 200 is a service with the real supervisor and agent, which `simulated_board.rs` describes. All of it runs
-in a network namespace of its own, which has only loopback. TICKWELL_BOARDS gives another number of them.
+Each of the 200 is a service with the real supervisor and agent, which `simulated_board.rs` describes. All of
+it runs in a network namespace of its own, which has only loopback. TICKWELL_BOARDS gives another number.
 """
 
 import json
@@ -59,9 +59,12 @@ class Demonstration:
         for name in self.services:
             rig.install(name, "v1.update", f"tcp/{FAR if name in self.far else NEAR}:7447")
         rig.run(f"{IMAGE} --fleet tcp/{FAR}:7447 -o leased.img")
-        rig.run(f"{IMAGE} --fleet tcp/{NEAR}:7447 --name fixed --network 10.0.2.20/24 --gateway 10.0.2.2 -o fixed.img")
+        address = "--network 10.0.2.20/24 --gateway 10.0.2.2"
+        rig.run(f"{IMAGE} --fleet tcp/{NEAR}:7447 --name fixed {address} -o fixed.img")
         self.guests = [
-            rig.start(f"image boot {name}.img --direct --network -- -monitor unix:{name}.monitor,server,nowait")
+            rig.start(
+                f"image boot {name}.img --direct --network -- -monitor unix:{name}.monitor,server,nowait"
+            )
             for name in ["leased", "fixed"]
         ]
         self.guests[0].says("eth0 has the address 10.0.2.15/24")
@@ -92,14 +95,20 @@ class Demonstration:
         for _ in range(ROLL_CALLS):
             check(len(self.rig.devices("list --timeout 30s")) == len(self.names), "a board did not answer")
         busy, count = Cost(self.router), len(self.names)
-        idle_ns, idle_bytes = (getattr(idle, it) - getattr(start, it) for it in ["cpu_ns", "bytes"])
-        seconds, share, calls = idle.at - start.at, (busy.at - idle.at) / (idle.at - start.at), count * ROLL_CALLS
+        resting, calling = idle.at - start.at, busy.at - idle.at
+
+        def each(what: str) -> tuple[float, float]:
+            """For one board: in an idle second, and beyond that for a roll call."""
+            first, second, third = (getattr(cost, what) / count for cost in [start, idle, busy])
+            rate = (second - first) / resting
+            return rate, (third - second - rate * calling) / ROLL_CALLS
+
+        (idle_ns, call_ns), (idle_bytes, call_bytes) = each("cpu_ns"), each("bytes")
         return (
-            f"the router has {self.empty.kib} KiB alone, and for each board {(busy.kib - self.empty.kib) / count:.0f} "
-            f"KiB; when idle {idle_ns / 1e3 / seconds / count:.0f} us and {idle_bytes / seconds / count:.0f} bytes a "
-            f"second; for a roll call {(busy.cpu_ns - idle.cpu_ns - share * idle_ns) / 1e3 / calls:.0f} us and "
-            f"{(busy.bytes - idle.bytes - share * idle_bytes) / calls:.0f} bytes; "
-            f"`fleet list` takes {(busy.at - idle.at) / ROLL_CALLS:.2f} s"
+            f"the router has {self.empty.kib} KiB alone, and {(busy.kib - self.empty.kib) / count:.0f} for "
+            f"each board; a board costs {idle_ns / 1e3:.0f} us and {idle_bytes:.0f} bytes a second, and "
+            f"{call_ns / 1e3:.0f} us and {call_bytes:.0f} bytes for a roll call; "
+            f"`fleet list` takes {calling / ROLL_CALLS:.2f} s"
         )
 
     def check_ticking(self, names: set[str]) -> None:
@@ -144,7 +153,9 @@ class Demonstration:
         return self.check_returned("the router's restart")
 
     def start_update(self, name: str, flags: str = "") -> Process:
-        return self.rig.start(f"fleet --connect {self.rig.router} update {name}.update --json --timeout 30s {flags}")
+        return self.rig.start(
+            f"fleet --connect {self.rig.router} update {name}.update --json --timeout 30s {flags}"
+        )
 
     def finish(self, rollout: Process, status: int, version: str) -> Counter[str]:
         check(rollout.process.wait() == status, rollout.text())
@@ -158,7 +169,9 @@ class Demonstration:
     def bad_updates(self) -> str:
         self.rig.sign("bad", "--trial 2s", TIGHT)
         results = self.finish(self.start_update("bad"), 1, self.v1)
-        check(0 < results["failed"] <= 3 and results["failed"] + results["waiting"] == len(self.names), results)
+        check(
+            0 < results["failed"] <= 3 and results["failed"] + results["waiting"] == len(self.names), results
+        )
         # This one passes its trial, and some of its boards are cut off before they can be judged.
         self.rig.sign("late", LENIENT, TIGHT)
         rollout = self.start_update("late", "--allow-misses 1%")
@@ -185,20 +198,24 @@ class Demonstration:
         for guest in self.guests:
             check(guest.text().count("is isolated") == 1, f"a guest has rebooted:\n{guest.text()}")
             check(not re.search("cannot take its lease|has no network", guest.text()), guest.text())
-        return f"a good one reached all in {time.monotonic() - start:.0f} s, across another restart of the router"
+        return f"a good one reached all in {time.monotonic() - start:.0f} s, with the router restarted"
 
 
 def main() -> None:
     with Rig("tcp/127.0.0.1:7447") as rig:
         # An emulator among 200 other boards may stand still for longer than the watchdog allows.
-        (rig.folder / "patient.toml").write_text(rig.run("image boards qemu-x86_64").stdout + "hang_seconds = 300\n")
+        (rig.folder / "patient.toml").write_text(
+            rig.run("image boards qemu-x86_64").stdout + "hang_seconds = 300\n"
+        )
         if sys.argv[1:] != ["isolated"]:
             # This fills the cache with all that has to be fetched.
             rig.sign("v1", changes=SLOW)
             rig.run(f"{IMAGE} --network dhcp -o first.img")
             alone = ["unshare", "--user", "--map-root-user", "--net", sys.executable, __file__, "isolated"]
             sys.exit(subprocess.run(alone, check=False).returncode)
-        routes = subprocess.run(["ip", "route", "show", "table", "all"], capture_output=True, check=True).stdout
+        routes = subprocess.run(
+            ["ip", "route", "show", "table", "all"], capture_output=True, check=True
+        ).stdout
         check(not routes, "the namespace is not a new one")
         for line in ["link set lo up", f"address add {NEAR}/32 dev lo", f"address add {FAR}/32 dev lo"]:
             ip(line)

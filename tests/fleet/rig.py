@@ -83,7 +83,10 @@ class Rig(ExitStack[Any]):
         super().__init__()
         self.router = router
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self.environment = os.environ | {"XDG_CONFIG_HOME": str(self.folder), "XDG_STATE_HOME": str(self.folder)}
+        self.environment = os.environ | {
+            "XDG_CONFIG_HOME": str(self.folder),
+            "XDG_STATE_HOME": str(self.folder),
+        }
         self.environment.pop("RUNTIME_DIRECTORY", None)
         (self.folder / "stand-in").write_bytes(STAND_IN)
         (self.folder / "tickwell").mkdir()
@@ -94,7 +97,9 @@ class Rig(ExitStack[Any]):
         done = subprocess.run(
             words, cwd=self.folder, env=self.environment, capture_output=True, text=True, check=False
         )
-        check(done.returncode == status, f"`{line}` ended with {done.returncode}:\n{done.stdout}{done.stderr}")
+        check(
+            done.returncode == status, f"`{line}` ended with {done.returncode}:\n{done.stdout}{done.stderr}"
+        )
         return done
 
     def start(self, line: str) -> Process:
@@ -121,7 +126,9 @@ class Rig(ExitStack[Any]):
             boards = self.devices(f"status {flags}")
             amiss.clear()
             amiss.update({name: "absent" for name in names - set(boards)})
-            amiss.update({name: it["trouble"] for name, it in boards.items() if name not in names or not it["ticks"]})
+            amiss.update(
+                {name: it["trouble"] for name, it in boards.items() if name not in names or not it["ticks"]}
+            )
             return None if amiss else boards
 
         try:
@@ -130,7 +137,7 @@ class Rig(ExitStack[Any]):
             raise AssertionError(f"{failure}: {amiss}") from None
 
     def sign(self, name: str, flags: str = LENIENT, changes: dict[str, str] | None = None) -> str:
-        """Writes NAME.update, of the demo at a low rate with these changes to its manifest, and gives its id."""
+        """Writes NAME.update, of a slow demo with these changes to its manifest, and gives its id."""
         demo = ROOT / "models/apps/demo"
         manifest = (demo / "app.toml").read_text().replace('"head.onnx"', json.dumps(str(demo / "head.onnx")))
         for old, new in ({"rate_hz = 1000": "rate_hz = 10"} | (changes or {})).items():

@@ -36,7 +36,7 @@ timeout = "60s"
 
 
 class Cable:
-    """Carries a board's connection to the router, and is cut once when so many bytes have gone to the board."""
+    """Carries a board's connection, and is cut once when so many bytes have gone to the board."""
 
     def __init__(self, rig, router_port):
         self.listener = rig.enter_context(socket.create_server(("127.0.0.1", 0)))
@@ -67,7 +67,12 @@ def zenoh_session(mode, side, address):
 def listening_ports(pid):
     own = {os.readlink(file) for file in Path(f"/proc/{pid}/fd").iterdir()}
     tables = {kind: Path(f"/proc/net/{kind}") for kind in ["tcp", "tcp6", "udp", "udp6"]}
-    rows = [(kind, line.split()) for kind, it in tables.items() if it.exists() for line in it.read_text().splitlines()]
+    rows = [
+        (kind, line.split())
+        for kind, it in tables.items()
+        if it.exists()
+        for line in it.read_text().splitlines()
+    ]
     return [row[1] for kind, row in rows if f"socket:[{row[9]}]" in own and ("udp" in kind or row[3] == "0A")]
 
 
@@ -152,7 +157,11 @@ class Fleet(unittest.TestCase):
         self.assertEqual(rig.devices("list --key other.key"), {})
         self.assertIn("not a secret key", rig.fleet("list --key a.key", 1).stderr)
 
-        stranger, heard, forgeries = rig.enter_context(zenoh_session("client", "connect", rig.router)), queue.Queue(), {}
+        stranger, heard, forgeries = (
+            rig.enter_context(zenoh_session("client", "connect", rig.router)),
+            queue.Queue(),
+            {},
+        )
 
         def overhear(query):
             with query:
@@ -204,7 +213,9 @@ class Fleet(unittest.TestCase):
         rig = self.rig
         rig.router = rig.router.replace("tcp/", "tls/")
         make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
-        leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1"
+        leaf = (
+            "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1"
+        )
         for name, more in [("ca", ""), ("other", ""), ("own", leaf)]:
             line = f"{make} -subj /CN={name} -keyout {name}.key -out {name}.pem {more}"
             subprocess.run(line.split(), cwd=rig.folder, check=True, capture_output=True)
@@ -231,7 +242,9 @@ class Fleet(unittest.TestCase):
 
         # It fails its trial on the first board, and reaches no other.
         rig.sign("bad", "--trial 300ms", TIGHT)
-        self.assertEqual(self.results("update bad.update --first 1", 1), {"a": "failed", "b": "waiting", "c": "waiting"})
+        self.assertEqual(
+            self.results("update bad.update --first 1", 1), {"a": "failed", "b": "waiting", "c": "waiting"}
+        )
         self.assertNotIn("trying the update", boards["b"].text() + boards["c"].text())
 
         # It passes its trial, and misses deadlines afterwards.
@@ -248,7 +261,9 @@ class Fleet(unittest.TestCase):
         cable.cut_at = delivered + 75_000
         done = rig.fleet(f"update v2.update --first 1 --board a {QUICK}")
         self.assertIn("a: resuming at byte 65536", done.stderr)
-        self.assertEqual(self.results("update v2.update --first 1"), {"a": "current", "b": "updated", "c": "updated"})
+        self.assertEqual(
+            self.results("update v2.update --first 1"), {"a": "current", "b": "updated", "c": "updated"}
+        )
         self.assertEqual(self.versions(names), dict.fromkeys(names, v2))
 
         self.assertEqual(rig.devices("rollback v2.update --board a,b --timeout 30s").keys(), {"a", "b"})
@@ -281,7 +296,9 @@ class Fleet(unittest.TestCase):
         rig.install("robot", "v1.update")
         rig.boot("robot")
         eventually("it armed itself", lambda: mode() == "running")
-        self.assertEqual(rig.devices(f"update v2.update --wait 1ms {QUICK}", 1)["robot"]["why"], "it is armed")
+        self.assertEqual(
+            rig.devices(f"update v2.update --wait 1ms {QUICK}", 1)["robot"]["why"], "it is armed"
+        )
         self.assertIn("it is armed", rig.run("image update robot v2.update", 1).stderr)
         self.assertEqual(self.versions(["robot"]), {"robot": v1})
 
@@ -297,8 +314,12 @@ class Fleet(unittest.TestCase):
         rollout = rig.start(f"fleet --connect {rig.router} update long.update {QUICK}")
         eventually("the trial began", lambda: rig.gather({"robot"})["robot"]["app"] == "long")
         tell("arm")
-        self.assertEqual(rig.devices("rollback long.update --wait 1ms --timeout 30s", 1)["robot"]["result"], "stranded")
-        self.assertEqual([rig.gather({"robot"})["robot"][key] for key in ["app", "mode"]], ["long", "running"])
+        self.assertEqual(
+            rig.devices("rollback long.update --wait 1ms --timeout 30s", 1)["robot"]["result"], "stranded"
+        )
+        self.assertEqual(
+            [rig.gather({"robot"})["robot"][key] for key in ["app", "mode"]], ["long", "running"]
+        )
         tell("stop")
         self.assertEqual(rollout.process.wait(), 1, rollout.text())
         self.assertEqual((self.versions(["robot"]), mode()), ({"robot": v2}, "stopped"))
@@ -306,7 +327,9 @@ class Fleet(unittest.TestCase):
         rig.install("wild", "wild.update")
         rig.boot("wild")
         rig.gather({"robot", "wild"})
-        self.assertIn("never disarmed", rig.devices(f"update v2.update --board wild {QUICK}", 1)["wild"]["why"])
+        self.assertIn(
+            "never disarmed", rig.devices(f"update v2.update --board wild {QUICK}", 1)["wild"]["why"]
+        )
 
     def test_documents_reach_each_volume(self):
         rig = self.rig

@@ -56,7 +56,10 @@ impl Figures {
             (.., None) => {
                 firmware.and_then(|firmware| firmware.health.clone()).or(Some("no app runs".into()))
             }
-            _ => store_trouble.clone(),
+            (.., Some(status)) => {
+                let hung = status.hung_tasks.first().map(|task| format!("task `{task}` is stuck in a tick"));
+                hung.or(store_trouble.clone())
+            }
         };
         Self {
             name: name.into(),

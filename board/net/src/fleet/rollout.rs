@@ -286,9 +286,8 @@ impl<'a> Rollout<'a> {
             Health { ticks: 0, .. } => Ok(()),
             health => judge(&health, lasted, self.allow_misses).map(drop),
         });
-        let figures = now.figures();
-        let store = figures.trouble.filter(|_| figures.store_ok == Some(false));
-        Some(timing.and(store.map_or(Ok(()), Err)))
+        // What is left to go wrong is its store, or a task that has hung.
+        Some(now.figures().trouble.map_or(timing, Err))
     }
 }
 
