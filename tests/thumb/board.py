@@ -51,7 +51,9 @@ def call(*command: str | Path, **keys: Any) -> str:
         command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=1800, **keys
     )
     if done.returncode:
-        raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{done.stderr[-4000:]}")
+        raise RuntimeError(
+            f"{' '.join(map(str, command))} failed:\n{done.stdout[-500:]}{done.stderr[-4000:]}"
+        )
     return str(done.stdout)
 
 
@@ -216,7 +218,7 @@ def corpus(names: Sequence[str], ticks: int) -> Iterator[tuple[str, Any, Arrays,
                 [port] = json.loads(call(BINARY, "inspect", CORPUS / keys["model"], "--json"))["inputs"]
                 rows = {
                     port["name"]: np.random.default_rng(0)
-                    .uniform(*keys["pixels"], [1, *port["shape"]])
+                    .uniform(keys["pixels"][0], keys["pixels"][1], [1, *port["shape"]])
                     .astype("f")
                 }
             else:

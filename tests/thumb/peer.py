@@ -98,7 +98,7 @@ def peer(folder: Path, path: Path, app: App, constants: dict[str, int]) -> int:
     for name, ours in run.outputs.items():
         if not np.abs(table[name] - ours).max() <= TOLERANCE * np.abs(ours).max():
             raise RuntimeError(f"its `{name}` is not tickwell's")
-    return round(INSTRUCTIONS_PER_COUNT * statistics.median(table["f0"].tolist()))
+    return round(INSTRUCTIONS_PER_COUNT * float(np.median(table["f0"])))
 
 
 def measure(
