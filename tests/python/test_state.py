@@ -9,6 +9,13 @@ import tickwell
 from small_apps import ROOT, SUM, TASKS, Case, imu
 
 ONE = {"x": [1, 1, 1]}
+RAMP = """
+tick.rate_hz = 500
+mode.ramp_in = "0s"
+input.goal.shape = [1]
+stage.torque = { kind = "rate_limit", from = "goal", per_tick = 1 }
+output.torque.safe = 0
+"""
 
 
 class State(Case):
@@ -143,6 +150,19 @@ class LifeCycle(Case):
             app.stop()
             app.reset()
             self.assertEqual((torques(0).max(), app.mode), (0, "stopped"))
+
+    def test_an_armed_app_keeps_its_state(self):
+        app = tickwell.load(self.manifest(RAMP), self.folder / "app.store")
+        app.save_snapshot("cold")
+        app.arm()
+        app.run({"goal": [100] * 20})
+        for call in (
+            lambda: app.rewind(9),
+            lambda: app.set_state({"torque": 0}),
+            lambda: app.load_snapshot("cold"),
+        ):
+            self.assertRaisesRegex(tickwell.Error, "is armed", call)
+        self.assertEqual(app.step({"goal": 100})["torque"], 21)
 
     def test_an_app_without_one_refuses_to_arm(self):
         app = self.summer()

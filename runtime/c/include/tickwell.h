@@ -172,10 +172,11 @@ tickwell_status tickwell_get_state(tickwell_app *app, const char *name, tickwell
 tickwell_status tickwell_set_state(tickwell_app *app, const char *name, tickwell_dtype dtype, size_t count,
                                    const void *values);
 
-/* Returns to the initial state, and lets times start again. */
+/* Returns to the initial state, and lets times start again. That discards state that is marked `keep`, and what
+ * an `adapt` layer has learned. */
 tickwell_status tickwell_reset(tickwell_app *app);
 
-/* Undoes so many good ticks, if the ring holds them. */
+/* Undoes so many good ticks, if the ring holds them and the app is not armed. */
 tickwell_status tickwell_rewind(tickwell_app *app, size_t ticks);
 
 /* These need a store, and wait for the disk. Steps take checkpoints too, so take one before a pause. */

@@ -207,13 +207,7 @@ pub extern "C" fn tickwell_reset(app: Option<&mut App>) -> c_int {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn tickwell_rewind(app: Option<&mut App>, ticks: usize) -> c_int {
-    let help = "the ring does not hold that many now; `ring` under [tick] sets its size";
-    command(app, |app| {
-        app.stepper
-            .rewind(ticks)
-            .then_some(())
-            .ok_or_else(|| format!("cannot rewind {ticks} ticks: {help}").into())
-    })
+    command(app, |app| Ok(app.stepper.try_rewind(ticks)?))
 }
 
 #[unsafe(no_mangle)]

@@ -337,10 +337,10 @@ impl Stepper {
     }
 
     /// Undoes `ticks` good ticks of the main task. Returns `false`, and changes nothing, if the ring does not hold
-    /// that many. What `recall` stages have learned stays.
+    /// that many or the app is armed. What `recall` stages have learned stays.
     #[must_use]
     pub fn rewind(&mut self, ticks: usize) -> bool {
-        let is_done = self.tasks[0].engine.machine.rewind(ticks);
+        let is_done = !self.is_armed() && self.tasks[0].engine.machine.rewind(ticks);
         self.tasks[0].show_state(&mut self.state);
         is_done
     }

@@ -188,9 +188,7 @@ impl App {
 
     /// Undoes so many good ticks.
     fn rewind(&self, py: Python<'_>, ticks: usize) -> PyResult<()> {
-        let help = "the ring does not hold that many now; `ring` under [tick] sets its size";
-        let is_done = self.with(py, false, |session| Ok(session.stepper.rewind(ticks)))?;
-        is_done.then_some(()).ok_or_else(|| failed(format!("cannot rewind {ticks} ticks: {help}")))
+        self.with(py, false, |session| session.stepper.try_rewind(ticks).map_err(failed))
     }
 
     /// Says that the outputs move something, so that the app restarts from rest, now and after a pause this long.

@@ -17,6 +17,10 @@ impl Stepper {
         self.main().mode_report()
     }
 
+    pub(super) fn is_armed(&self) -> bool {
+        self.mode().is_some_and(Mode::is_armed)
+    }
+
     /// Starts from rest, and ramps in. It is refused while the app is stopped, a guard does not pass, or the last
     /// tick was rejected. If the next tick is rejected or comes too late, the app stays disarmed.
     pub fn arm(&mut self) -> Result<(), Error> {

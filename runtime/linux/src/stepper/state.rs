@@ -1,7 +1,6 @@
 //! Setting a stepper's state, and saving and loading it on request. All of this may allocate and wait.
 
 use tickwell_store::{Client, SnapshotInfo, StoreError};
-use tickwell_tick::Mode;
 
 use super::{Stepper, offer};
 use crate::error::{Error, ErrorKind};
@@ -15,7 +14,7 @@ impl Stepper {
     /// As when a snapshot is loaded, tasks drop each other's results, and `recall` stages keep their entries.
     pub fn set_state(&mut self, row: &[f32]) -> Result<(), Error> {
         let refuse = |why: String| Err(Error::new(ErrorKind::Usage, format!("cannot set the state: {why}")));
-        if self.mode().is_some_and(Mode::is_armed) {
+        if self.is_armed() {
             return Err(Error::new(ErrorKind::Mode, ARMED));
         } else if row.len() != self.state().len() {
             return refuse(format!("the row has {} words, and not {}", row.len(), self.state().len()));
@@ -33,6 +32,17 @@ impl Stepper {
             task.show_state(&mut self.state);
         }
         Ok(())
+    }
+
+    /// As [`rewind`](Self::rewind), but it says why it cannot.
+    pub fn try_rewind(&mut self, ticks: usize) -> Result<(), Error> {
+        if self.rewind(ticks) {
+            return Ok(());
+        } else if self.is_armed() {
+            return Err(Error::new(ErrorKind::Mode, ARMED));
+        }
+        let why = "the ring does not hold that many now; `ring` under [tick] sets its size";
+        Err(Error::new(ErrorKind::Usage, format!("cannot rewind {ticks} ticks: {why}")))
     }
 
     /// Saves the state now, and waits until it is durable. It fails without a store, or if the disk does not
