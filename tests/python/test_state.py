@@ -151,6 +151,12 @@ class LifeCycle(Case):
             app.reset()
             self.assertEqual((torques(0).max(), app.mode), (0, "stopped"))
 
+    def test_a_stop_with_no_step_after_it_outlasts_a_kill(self):
+        paths = self.manifest(RAMP), self.folder / "app.store"
+        script = "import os, sys, tickwell; app = tickwell.load(*sys.argv[1:]); app.stop(); os._exit(0)"
+        subprocess.run([sys.executable, "-c", script, *paths], check=True)
+        self.assertEqual(self.enterContext(tickwell.load(*paths)).mode, "stopped")
+
     def test_an_armed_app_keeps_its_state(self):
         app = tickwell.load(self.manifest(RAMP), self.folder / "app.store")
         app.save_snapshot("cold")

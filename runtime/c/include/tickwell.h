@@ -149,7 +149,8 @@ tickwell_status tickwell_arm(tickwell_app *app);
 /* Takes the commands to their safe values. Keep stepping until their ramps have ended. */
 tickwell_status tickwell_disarm(tickwell_app *app);
 
-/* The same, and nothing arms the app until it is cleared. With a store, that holds across restarts too. */
+/* The same, and nothing arms the app until it is cleared. A store keeps that across restarts, once it has the
+ * stop. Later steps bring it there, so call tickwell_checkpoint() or tickwell_close() when you cease to step. */
 tickwell_status tickwell_stop(tickwell_app *app);
 
 /* Ends a stop. The app is then disarmed. */

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PySlice, PyTuple};
-use tickwell_runtime::{Bundle, Dtype, OnMismatch, Stepper, Tensor};
+use tickwell_runtime::{Bundle, Dtype, Mode, OnMismatch, Stepper, Tensor};
 
 use crate::arrays::Array;
 use crate::ports::{Ports, arrays, described};
@@ -206,9 +206,15 @@ impl App {
         self.with(py, false, |session| session.stepper.disarm().map_err(failed))
     }
 
-    /// As `disarm`, and nothing arms the app until it is cleared.
+    /// As `disarm`, and nothing arms the app until it is cleared. If nothing moves, it waits for the store.
     fn stop(&self, py: Python<'_>) -> PyResult<()> {
-        self.with(py, false, |session| session.stepper.stop().map_err(failed))
+        // Steps carry a stop to the store. An app that moves needs them at once, and any other may get none.
+        let must_save = self.with(py, false, |Session { stepper, .. }| {
+            let is_still =
+                stepper.mode_report().is_some_and(|it| it.mode == Mode::Disarmed && !it.ramping_out);
+            stepper.stop().map(|()| is_still && stepper.store_report().is_some()).map_err(failed)
+        })?;
+        if must_save { self.checkpoint(py) } else { Ok(()) }
     }
 
     /// Ends a stop. The app is then disarmed.
