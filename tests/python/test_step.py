@@ -102,6 +102,13 @@ class Messages(Case):
             tickwell.load(self.model(SUM))
         self.assertRegex(log.output[0], "h0.*hn")
 
+    def test_cores_that_go_unused_are_logged(self):
+        with self.assertNoLogs("tickwell"):
+            tickwell.load(self.manifest(TASKS))
+        with self.assertLogs("tickwell") as log:
+            tickwell.load(self.manifest(TASKS.replace("budget =", "cores = 2\nbudget =")))
+        self.assertRegex("".join(log.output), "task `planner` has `cores = 2`")
+
 
 class Time(Case):
     def test_dt_comes_from_the_input_the_time_or_the_rate(self):

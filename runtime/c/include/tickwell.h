@@ -91,7 +91,7 @@ tickwell_app *tickwell_open_bytes(const void *bytes, size_t size, const char *st
 /* Saves the state, waits until it is durable, and frees the app, even if saving fails. NULL is allowed. */
 tickwell_status tickwell_close(tickwell_app *app);
 
-/* What the user should know about how the store was opened, one line for each warning. Usually empty. */
+/* What the user should know about how the app and its store were opened, a line for each warning, or "". */
 const char *tickwell_warnings(const tickwell_app *app);
 
 /* Whether the state came from the store. */

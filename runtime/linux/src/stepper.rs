@@ -146,7 +146,7 @@ impl Stepper {
         engines.iter_mut().for_each(Engine::warm_up);
         let state = vec![0.0; if engines.len() > 1 { bundle.state_len() } else { 0 }];
         let tasks = engines.into_iter().map(|engine| Task::new(engine, bundle.app())).collect();
-        let (bundle, warnings) = (bundle.clone(), Vec::new());
+        let (bundle, warnings) = (bundle.clone(), unused_cores(bundle.app()));
         let mut stepper =
             Self { bundle, tasks, state, latest_ns: 0, must_stop: false, store: None, warnings };
         stepper.change(|_| {});
@@ -193,7 +193,7 @@ impl Stepper {
         Ok(stepper)
     }
 
-    /// What the user should know about how the store was opened.
+    /// What the user should know about how the app and its store were opened.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }
@@ -380,6 +380,18 @@ impl Stepper {
             self.tasks.iter_mut().filter_map(|task| Some((task.checkpointer.take()?, &mut task.engine)));
         Some(saving::finish(store, tasks))
     }
+}
+
+/// A warning for each task that asks for several cores.
+fn unused_cores(app: &App) -> Vec<String> {
+    let warn = |task| {
+        let (name, cores) = (app.task_name(task), app.task(task).tick.cores.filter(|&cores| cores > 1)?);
+        Some(format!(
+            "task `{name}` has `cores = {cores}`, but in your own loop it runs on the calling thread alone; it gives \
+             the same bits, and may take longer than under `tickwell run`"
+        ))
+    };
+    (0..app.task_count()).filter_map(warn).collect()
 }
 
 /// The row, unless the machine has changed its copy of a small input. It then needs the large ones too.
