@@ -45,6 +45,16 @@ class Bits(Case):
             self.assertEqual(app.inputs, {"x": tickwell.Port("x", np.dtype("f"), (2, 3), (), None)})
             self.assertEqual(app.run({"x": np.ones((3, 2, 3))})["y"][:, 1, 2].tolist(), [2, 4, 6])
 
+    def test_a_constant_too_long_for_a_command_line_keeps_its_bits(self):
+        model = self.model("(float[9000] x, float[9000] k) => (float[9000] y) { y = Add(x, k) }")
+        k, x = np.random.default_rng(1).normal(size=9000).astype("f"), np.zeros(9000, "f")
+        self.assertGreater(len(json.dumps(k.tolist())), 128 << 10)
+        self.assert_same_bits(tickwell.load(model, const={"k": k}).step({"x": x}), {"y": k})
+        file = self.folder / "k=1.json"
+        file.write_text(json.dumps(k.tolist()), "utf-16")
+        self.assert_same_bits(self.by_command(model, {"x": x[None]}, f"--const=k=@{file}"), {"y": k[None]})
+        self.assertIn("cannot read absent", self.command("inspect", model, "--const=k=@absent").stderr)
+
     def test_a_bundle_of_the_first_release_loads(self):
         rows, bundle = imu(20), ROOT / "tests/fixtures/v1-demo.bundle"
         self.assert_same_bits(tickwell.load(bundle).run(rows), self.by_command(bundle, rows))
@@ -91,7 +101,7 @@ class Messages(Case):
             ({"precison": "f16"}, "--precison"),
             ({"shape": {"x": [0]}}, "at least 1"),
             ({"const": {"gain": "much"}}, "must be a number"),
-            ({"const": {"gain": np.ones(1 << 20)}}, "in a manifest"),
+            ({"const": {"gain": np.full(1 << 20, 1 / 3)}}, "over 16 MiB"),
             ({"on_mismatch": "merge"}, "refuse, carry or reset"),
         ]:
             with self.assertRaisesRegex(tickwell.Error, words):

@@ -1,10 +1,12 @@
 //! The TARGET argument and its flags, which every command that needs an app shares.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use tickwell_bundle::Bundle;
-use tickwell_bundle::text::period_ns;
+use tickwell_bundle::text::{decode, period_ns};
 use tickwell_models::{
     Built, Constant, Options, Picture, Precision, Ranges, Recorded, Source, load, stated_pictures,
 };
@@ -32,7 +34,7 @@ pub struct Target {
     /// Fix or override an input's dimensions
     #[arg(long, value_name = "NAME=2x1x128", value_parser = shape, help_heading = "Model")]
     shape: Vec<(String, Vec<usize>)>,
-    /// Pin an input; the value is JSON, broadcast to the input's shape
+    /// Pin an input; the value is JSON, or @FILE for a file of it, broadcast to the input's shape
     #[arg(long = "const", value_name = "NAME=VALUE", value_parser = constant, help_heading = "Model")]
     constants: Vec<(String, Constant)>,
     /// Compute only these of a model's outputs, and the state that they need
@@ -270,8 +272,25 @@ fn shape(text: &str) -> Parsed<(String, Vec<usize>)> {
 }
 
 fn constant(text: &str) -> Parsed<(String, Constant)> {
+    let parse = |json: &str| json.parse().map_err(|error: tickwell_models::Error| error.to_string());
+    if let Some((name, path)) = text.split_once("=@").filter(|(name, _)| !name.is_empty()) {
+        let json = constant_file(path).map_err(|error| format!("cannot read {path}: {error}"))?;
+        return Ok((name.into(), parse(&json)?));
+    }
     let (name, json) = named(text, "a name and a JSON value, as in sr=16000")?;
-    Ok((name, json.parse().map_err(|error: tickwell_models::Error| error.to_string())?))
+    Ok((name, parse(json)?))
+}
+
+/// Linux limits an argument to 128 KiB, so a larger value comes in a file.
+fn constant_file(path: &str) -> io::Result<String> {
+    const MOST_MIB: usize = 16;
+    let mut bytes = Vec::new();
+    if File::open(path)?.take(((MOST_MIB as u64) << 20) + 1).read_to_end(&mut bytes)? > MOST_MIB << 20 {
+        return Err(io::Error::other(format!(
+            "it has over {MOST_MIB} MiB; put so large a tensor into the model"
+        )));
+    }
+    decode(&bytes)
 }
 
 fn picture(text: &str) -> Parsed<(String, Picture)> {

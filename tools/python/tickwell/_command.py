@@ -6,7 +6,6 @@ its messages, and a process that ticks carries none of them.
 
 from __future__ import annotations
 
-import errno
 import functools
 import logging
 import os
@@ -58,9 +57,7 @@ def call(command: list[FilePath], stdin: bytes = b"", empty_status: int = 0) -> 
     try:
         done = subprocess.run(command, input=stdin, capture_output=True)
     except OSError as error:
-        is_long = error.errno == errno.E2BIG
-        remedy = "; one may have 128 KiB, so give a larger constant in a manifest" if is_long else ""
-        raise Error(f"cannot run {command[0]}: {error.strerror}{remedy}") from None
+        raise Error(f"cannot run {command[0]}: {error.strerror}") from None
     notes, *errors = re.split(r"^error: ", done.stderr.decode(errors="replace"), flags=re.MULTILINE)
     if errors:
         message = "".join(errors)

@@ -15,13 +15,22 @@ from numpy.typing import ArrayLike, NDArray
 from ._command import FilePath, call, line
 from ._native import App
 
+# A message about a value repeats it.
+LONGEST_ARGUMENT = 1000
+
 
 def binding(
-    const: Mapping[str, ArrayLike] | None, shape: Mapping[str, Sequence[int]] | None
+    const: Mapping[str, ArrayLike] | None, shape: Mapping[str, Sequence[int]] | None, folder: str
 ) -> dict[str, dict[str, str]]:
-    """The values of `--const` and `--shape`."""
+    """The values of `--const` and `--shape`. Long ones go through files in `folder`."""
+    constants = {name: json.dumps(np.asarray(value).tolist()) for name, value in (const or {}).items()}
+    for number, (name, text) in enumerate(constants.items()):
+        if len(text) > LONGEST_ARGUMENT:
+            file = Path(folder, f"{number}.json")
+            file.write_text(text)
+            constants[name] = f"@{file}"
     return {
-        "const": {name: json.dumps(np.asarray(value).tolist()) for name, value in (const or {}).items()},
+        "const": constants,
         "shape": {name: "x".join(map(str, np.ravel(sizes))) for name, sizes in (shape or {}).items()},
     }
 
@@ -44,7 +53,7 @@ def load(
     """
     with tempfile.TemporaryDirectory() as folder:
         bundle = Path(folder, "app.bundle")
-        call(line("compile", target, output=bundle, state=state, **binding(const, shape), **flags))
+        call(line("compile", target, output=bundle, state=state, **binding(const, shape, folder), **flags))
         return App(bundle, None if store is None else os.path.abspath(store), on_mismatch)
 
 
@@ -61,8 +70,8 @@ def run(
     The keywords are those of `load`, and the flags of `tickwell run`.
     """
     with tempfile.TemporaryDirectory() as folder:
-        output = Path(folder, "outputs.npz")
+        output, bound = Path(folder, "outputs.npz"), binding(const, shape, folder)
         # With --json, the summary's warnings go to standard error, and so to the log.
-        call(line("run", target, input=input, output=output, json=True, **binding(const, shape), **flags))
+        call(line("run", target, input=input, output=output, json=True, **bound, **flags))
         with np.load(output) as arrays:
             return dict(arrays)
