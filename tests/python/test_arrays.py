@@ -57,7 +57,7 @@ class Arrays(Case):
                 ([[1, 2, 3], [4]], "not an array"),
             ],
             "uint8": [(ones * bad, "cannot take") for bad in (0.5, -1, 256, np.nan)],
-            "int64": [(np.full((2, 3), bad), "cannot take") for bad in (2.0**60, np.uint64(2**63), np.inf)],
+            "int64": [(np.full((2, 3), bad), "cannot take") for bad in (2.0**53, np.uint64(2**63), np.inf)],
             "bool": [(np.full((2, 3), 2, "u1"), "cannot take 2")],
         }
         for kind, cases in refusals.items():

@@ -40,8 +40,8 @@ def convert(value: ArrayLike, dtype: np.dtype[Any], name: str) -> NDArray[Any]:
         converted = array.astype(dtype, order="C")
         is_unfit = converted != array
         if array.dtype.kind == "f":
-            # A larger float may be what is left of an integer that was rounded.
-            is_unfit |= abs(array) > EXACT_IN_A_DOUBLE
+            # So large a float may be what is left of an integer that was rounded.
+            is_unfit |= abs(array) >= EXACT_IN_A_DOUBLE
     if is_unfit.any():
         raise InputError(f"`{name}` holds {dtype}, so it cannot take {array[is_unfit].flat[0]} exactly")
     return converted
