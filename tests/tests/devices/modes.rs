@@ -52,7 +52,7 @@ fn feed(sandbox: &Sandbox, dial: &mut Wire, samples: u64) {
 #[test]
 fn ctl_arms_stops_and_holds_and_the_record_replays() {
     let Rig { sandbox, mut motor } = Rig::new(APP);
-    let (live, ctl) = (Live::start(&sandbox, "--store s --record r --json"), |it| {
+    let (live, ctl) = (Live::start(&sandbox, "--store s --record r --trace t --json"), |it| {
         sandbox.run(&format!("ctl --store s {it}"))
     });
     let mut dial = Wire::pipe(&sandbox, "in", true);
@@ -88,6 +88,16 @@ fn ctl_arms_stops_and_holds_and_the_record_replays() {
     assert!(
         commands.filter(|it| *it != "reset").eq(["hold", "release", "arm", "stop", "clear", "arm", "disarm"])
     );
+    let traced = sandbox.run("trace report t --json").ok().json();
+    let changes = |report: &Value| -> Vec<_> {
+        report["modes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| format!("{} {}", it["tick"], it["mode"]))
+            .collect()
+    };
+    assert_eq!(changes(&traced).last(), changes(&replayed).last());
     let motion = [0.0, 2.0, 4.0, 6.0, 8.0, 6.0, 4.0, 2.0, 0.0];
     assert_eq!(sandbox.load("y.npz", "y").values(), [&[0.0][..], &motion, &motion].concat());
 }

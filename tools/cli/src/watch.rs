@@ -51,7 +51,10 @@ pub fn modes(run: Handle) {
     let (has_modes, mut told) = (run.mode_report().is_some(), None);
     let watch = move || {
         while let Some(report) = run.mode_report().filter(|_| !run.is_ticking_over()) {
-            if run.ticks() > 0 && told.replace(report.mode) != Some(report.mode) {
+            // An arming that is cancelled at once leaves only another cause.
+            let standing = Some((report.mode, report.cause.clone()));
+            if run.ticks() > 0 && told != standing {
+                told = standing;
                 note!("mode: {report}");
             }
             thread::sleep(MODE_POLL);

@@ -64,6 +64,11 @@ impl ModeChange {
         Some(Self { tick, at_ns: trace.since_start(at_ns), mode: mode.name(), cause: cause.clone() })
     }
 
+    /// Its line while it is the latest.
+    pub fn headline(&self) -> String {
+        format!("mode: {} ({}), since tick {}", self.mode, plain(&self.cause, 80), self.tick)
+    }
+
     /// Its line in a table.
     pub fn row(&self) -> String {
         format!("{:>12}{:>10}  {} ({})", self.tick, time(self.at_ns), self.mode, plain(&self.cause, 80))

@@ -145,7 +145,7 @@ impl TraceView {
             "killed, or truncated"
         };
         let mut lines = vec![format!("{}: {} ticks; {state}", plain(&header.app, 60), all.ticks)];
-        lines.extend(self.mode.iter().map(|change| format!("from tick{}", change.row())));
+        lines.extend(self.mode.iter().map(ModeChange::headline));
         if all.ticks > 0 {
             lines.push(standing(header.budget_ns, all.deadline_misses, all.ticks, all.latency.quantile(1.0)));
         }

@@ -194,8 +194,9 @@ impl Ticker {
             _ = engine.machine.request(ModeRequest::Disarm, Some(now_ns));
             self.recorder.iter_mut().for_each(|own| own.restate(Cause::Request(ModeRequest::Disarm), engine));
         }
+        self.publish_mode();
         let end_ns = *self.end_ns.get_or_insert(now_ns + rules.ramp_out_ns + rules.timeout_ns);
-        now_ns < end_ns && engine.machine.mode().is_some_and(|status| status.is_ramping_out)
+        now_ns < end_ns && self.engine.machine.mode().is_some_and(|status| status.is_ramping_out)
     }
 
     /// Whether the other tasks have given all that the next tick must read.

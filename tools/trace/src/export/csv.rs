@@ -17,16 +17,23 @@ fn quoted(text: String) -> String {
     }
 }
 
-pub fn write_head(trace: &Trace, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_head(trace: &Trace, has_modes: bool, out: &mut dyn Write) -> io::Result<()> {
     let name = |(index, Span { stage, kernel, nodes }): (usize, &Span)| match kernel {
         Some(kernel) => format!("span{index}_ns:{stage}:{}", nodes.first().unwrap_or(kernel)),
         None => format!("span{index}_ns:{stage}"),
     };
     let spans: Vec<_> = trace.header.spans.iter().enumerate().map(name).map(quoted).collect();
-    writeln!(out, "{COLUMNS},{}", spans.join(","))
+    writeln!(out, "{COLUMNS},{}{}", spans.join(","), if has_modes { ",mode" } else { "" })
 }
 
-pub fn write_row(trace: &Trace, judge: &Judge<'_>, tick: &Tick, out: &mut dyn Write) -> io::Result<()> {
+/// `mode` is the one in which the tick began, if the trace has modes.
+pub fn write_row(
+    trace: &Trace,
+    judge: &Judge<'_>,
+    tick: &Tick,
+    mode: Option<&str>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let Tick { number, sensor_ns, wake_ns, sensor_late_ns, .. } = tick;
     let release_ns = trace.since_start(tick.release_ns);
     write!(out, "{number},{sensor_ns},{release_ns},{wake_ns},{},{},", tick.step_ns(), tick.latency_ns())?;
@@ -39,5 +46,6 @@ pub fn write_row(trace: &Trace, judge: &Judge<'_>, tick: &Tick, out: &mut dyn Wr
     let cause = if judge.is_late(tick) { judge.verdict(tick).cause.key() } else { "" };
     write!(out, "{missed},{},{cause}", tick.rejected_for().unwrap_or_default())?;
     tick.spans_ns.iter().try_for_each(|ns| write!(out, ",{ns}"))?;
+    mode.map_or(Ok(()), |mode| write!(out, ",{mode}"))?;
     writeln!(out)
 }
