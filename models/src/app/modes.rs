@@ -84,11 +84,15 @@ fn needed_tasks(
         |name: &At<String>| outputs.iter().any(|own| own.name.value == name.value && own.safe.is_some());
     let commands = wiring.outputs.iter().filter(|(name, _)| is_command(name)).map(|(_, source)| *source);
     let read = commands.chain(wiring.watched.iter().map(|(_, source)| *source));
+    Ok(read.flat_map(|source| tasks_behind(wiring, assignment, source)).collect())
+}
+
+/// The tasks, beside the main one, from whose results a signal is computed.
+fn tasks_behind(wiring: &Wiring<'_>, assignment: &Assignment<'_>, source: Source) -> BTreeSet<usize> {
     // An app that only looks at a task's age has its own answer to that task's silence.
-    let results = read
-        .flat_map(|source| behind(wiring, source))
-        .filter(|it| !matches!(it, Source::Age(_) | Source::Tick(_)));
-    Ok(results.map(|source| assignment.of(source)).filter(|&task| task > 0).collect())
+    let results =
+        behind(wiring, source).into_iter().filter(|it| !matches!(it, Source::Age(_) | Source::Tick(_)));
+    results.map(|source| assignment.of(source)).filter(|&task| task > 0).collect()
 }
 
 /// A signal, and all that it is computed from.
@@ -104,30 +108,55 @@ pub(super) fn give(
     main: &mut Lowering<'_>,
 ) -> Result<(), Problem> {
     main.program.graph.stage = "guards".into();
-    let mut has_results = main.program.graph.fill(&[1], 1.0)?;
-    for task in needed_tasks(wiring, assignment, modes)? {
-        let (tick, g) = (main.signal(Source::Tick(task))?.value, &mut main.program.graph);
-        let (tick, zero) = (g.floats(&tick)?, g.scalar(0.0)?);
-        has_results =
-            g.binary(Op::LessOrEqual, &zero, &tick).and_then(|has| g.binary(Op::Mul, &has_results, &has))?;
-    }
+    let needed = needed_tasks(wiring, assignment, modes)?;
+    let has_results = have_results(main, needed.iter().copied())?;
     let mut found = Vec::new();
     for check in
         modes.buttons.iter().map(Option::as_ref).chain(modes.guards.iter().map(|(_, check)| Some(check)))
     {
-        let signal = check.map(|check| main.signal(wiring.resolve(&check.from)?)).transpose()?;
-        let g = &mut main.program.graph;
-        g.origin = CHECKS.into();
-        found.push(match check.zip(signal) {
-            Some((check, signal)) => passes(g, check, &signal.value)?,
-            None => g.fill(&[1], 0.0)?,
-        });
+        main.program.graph.origin = CHECKS.into();
+        let Some(check) = check else {
+            found.push(main.program.graph.fill(&[1], 0.0)?);
+            continue;
+        };
+        let source = wiring.resolve(&check.from)?;
+        let signal = main.signal(source)?;
+        let mut passed = passes(&mut main.program.graph, check, &signal.value)?;
+        let awaited = &tasks_behind(wiring, assignment, source) & &needed;
+        if !awaited.is_empty() {
+            let is_excused = is_waiting_for(main, awaited)?;
+            passed = main.program.graph.binary(Op::Max, &passed, &is_excused)?;
+        }
+        found.push(passed);
     }
     found.insert(modes.buttons.len(), has_results);
     let all = main.program.graph.concat(&found, 0)?;
     main.program.output(CHECKS, Dtype::F32, &all)?;
     main.program.graph.stage = "".into();
     Ok(())
+}
+
+/// 1 if each of these tasks has a fresh result, and otherwise 0.
+fn have_results(main: &mut Lowering<'_>, tasks: impl Iterator<Item = usize>) -> Result<Value, Problem> {
+    let mut all = main.program.graph.fill(&[1], 1.0)?;
+    for task in tasks {
+        let (tick, g) = (main.signal(Source::Tick(task))?.value, &mut main.program.graph);
+        let (tick, zero) = (g.floats(&tick)?, g.scalar(0.0)?);
+        all = g.binary(Op::LessOrEqual, &zero, &tick).and_then(|has| g.binary(Op::Mul, &all, &has))?;
+    }
+    Ok(all)
+}
+
+/// 1 while the ramp in is held at its start for one of these tasks, and otherwise 0.
+///
+/// Arming restarts them, so their signals are then at their safe values, which a guard on them need not allow.
+fn is_waiting_for(main: &mut Lowering<'_>, tasks: BTreeSet<usize>) -> Result<Value, Problem> {
+    let is_ramping_in = main.signal(Source::Mode(Mode::RampingIn as usize))?.value;
+    let ramp = main.signal(Source::Mode(SIGNALS.len() - 1))?.value;
+    let (has_results, g) = (have_results(main, tasks.into_iter())?, &mut main.program.graph);
+    let has_begun = g.binary(Op::Max, &has_results, &ramp)?;
+    let is_at_start = g.binary_with(Op::Equal, &has_begun, 0.0)?;
+    Ok(g.binary(Op::Mul, &is_ramping_in, &is_at_start)?)
 }
 
 /// 1 if every element of `x` passes the test, and otherwise 0.

@@ -235,7 +235,7 @@ where
 /// How much of the ramp in is done.
 fn share_in(rules: &ModeRules, mode: Mode, ramp_ns: u64) -> f32 {
     match mode {
-        Mode::RampingIn => ramp_ns as f32 / rules.ramp_in_ns as f32,
+        Mode::RampingIn => ramp_ns as f32 / rules.ramp_in_ns.max(1) as f32,
         Mode::Running => 1.0,
         Mode::Disarmed | Mode::Stopped => 0.0,
     }

@@ -81,7 +81,9 @@ impl Life {
     /// The mode of a good tick that comes `step_ns` after the last, and how long its ramp in has lasted.
     pub(crate) fn ahead(&self, rules: &ModeRules, step_ns: u64) -> (Mode, u64) {
         let ramp_ns = if self.is_waiting { 0 } else { self.ramp_ns.saturating_add(step_ns) };
-        let is_done = self.mode == Mode::RampingIn && ramp_ns >= rules.ramp_in_ns;
+        // Even a ramp of no length waits for the other tasks.
+        let must_wait = self.is_waiting && rules.wait_ns > 0;
+        let is_done = self.mode == Mode::RampingIn && ramp_ns >= rules.ramp_in_ns && !must_wait;
         (if is_done { Mode::Running } else { self.mode }, ramp_ns)
     }
 

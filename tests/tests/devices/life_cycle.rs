@@ -102,6 +102,12 @@ fn a_stepper_a_recording_and_its_replay_go_through_the_same_modes() {
         assert_eq!(modes.collect::<Vec<_>>(), expected, "{line}");
         assert_eq!(found["modes"][3]["cause"], "guard `limit`");
     }
+    let rows = sandbox.run("trace export t --csv -").ok().stdout;
+    let spells = [("mode", 1), ("disarmed", 3), ("ramping_in", 7), ("running", 3), ("stopped", 5)];
+    let modes = spells.into_iter().flat_map(|(mode, rows)| std::iter::repeat_n(mode, rows));
+    assert!(rows.lines().filter_map(|row| row.rsplit(',').next()).eq(modes), "{rows}");
+    let top = sandbox.run("trace top t --once").ok().stdout;
+    assert!(top.contains("mode: stopped (guard `limit`), since tick 13"), "{top}");
     sandbox.write("still.csv", "angle,goal,button\n1,9,0\n1,9,0\n");
     sandbox.run("run app.toml --input still.csv").exits(0, &["give --arm"]);
     assert_eq!(
@@ -125,6 +131,28 @@ fn the_mode_chooses_between_two_policies() {
     sandbox.write("in.csv", "x\n1\n1\n1\n1\n1\n");
     sandbox.run("run app.toml --input in.csv --arm --output y.npz").ok();
     assert_eq!(sandbox.load("y.npz", "y").values(), [1.0, 2.0, 3.0, 10.0, 20.0]);
+}
+
+#[test]
+fn a_guard_on_another_task_is_watched_from_that_tasks_first_result() {
+    for ramp_in in ["40ms", "0s"] {
+        // The planner's safe value is outside the range.
+        let guarded = format!("ramp_in = '{ramp_in}'\n[guard.wanted]\nrange = [5, 10]");
+        let (_sandbox, bundle) = compiled(&JOINT.replace("ramp_in = '40ms'", &guarded));
+        for (goals, ends) in [
+            ([9.0, 9.0], "running (by request)"),
+            ([9.0, 11.0], "stopped (guard `wanted`)"),
+            ([4.0, 9.0], "stopped (guard `wanted`)"),
+        ] {
+            let mut stepper = Stepper::new(&bundle).unwrap();
+            stepper.arm().unwrap();
+            let samples = goals.into_iter().flat_map(|goal| [[1.0, goal, 0.0]; 10]);
+            let targets: Vec<_> = samples.map(|sample| step(&bundle, &mut stepper, sample)[0]).collect();
+            assert_eq!(stepper.mode_report().unwrap().to_string(), ends, "{ramp_in}, {goals:?}");
+            // It starts at the measured angle, and no result that the guard refuses goes out.
+            assert!(targets[0] == 1.0 && targets.iter().all(|&it| it <= 9.0 && it != 4.0), "{targets:?}");
+        }
+    }
 }
 
 #[test]

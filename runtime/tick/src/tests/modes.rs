@@ -320,3 +320,15 @@ fn no_sequence_of_events_makes_a_command_jump() {
         }
     }
 }
+
+#[test]
+fn a_ramp_of_no_length_still_waits_for_the_other_tasks() {
+    let mut robot = Robot::new(ModeRules { ramp_in_ns: 0, ..MODES }, Action::Hold);
+    robot.set(LATE, 1.0).machine.request(Arm, None).unwrap();
+    assert_eq!((robot.commands(), &robot.machine.input()[MODE..]), ([2.0; 2], &[1.0, 0.0][..]));
+    assert_eq!((robot.set(LATE, 0.0).commands(), robot.mode()), ([2.0, 10.0], Mode::Running));
+
+    let mut alone = Robot::new(ModeRules { ramp_in_ns: 0, wait_ns: 0, ..MODES }, Action::Hold);
+    alone.machine.request(Arm, None).unwrap();
+    assert_eq!((alone.commands(), alone.mode()), ([10.0], Mode::Running));
+}
