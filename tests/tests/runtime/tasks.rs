@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use serde_json::Value;
-use tickwell_runtime::{Bundle, OnMismatch, Options, Runner, Sensor, Sink, Step, Stepper};
+use tickwell_runtime::{Bundle, Mode, OnMismatch, Options, Runner, Sensor, Sink, Step, Stepper};
 use tickwell_tests::npz::Array;
 use tickwell_tests::{Sandbox, onnx};
 
@@ -307,6 +307,45 @@ fn a_live_main_task_never_waits_for_a_task_that_hangs() {
     assert!(slow.stalls > 0 && slow.sample_to_output_ns.is_some() && summary.rejected_ticks == 0);
     assert_eq!([summary.allocations, summary.tasks[0].allocations], [Some(0); 2]);
     assert!(sandbox.run("replay app.toml flight").ok().stdout.contains("bit for bit"));
+}
+
+#[test]
+fn a_stop_takes_effect_while_a_task_hangs_and_is_saved_when_that_ends() {
+    static HANGS: AtomicBool = AtomicBool::new(false);
+    let commanded = PAIR.replace("'count.y' }\noutput.double", "'count.y', safe = -1 }\noutput.double");
+    let sandbox = app(&format!("{commanded}[mode]\narming = 'automatic'\nramp_in = '0s'\n"));
+    let (bundle, latest) = (bundle(&sandbox), Latest::default());
+    let mut options = Options::default();
+    (options.store, options.control) = (Some(sandbox.path("s")), Some(sandbox.path("socket")));
+    let mut runner = Runner::new(&bundle, &options).unwrap();
+    runner.set_task_probe(1, |_| {
+        while HANGS.load(Ordering::Relaxed) {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    });
+    let (handle, mut sink) = (runner.handle(), latest.clone());
+    let run = std::thread::spawn(move || runner.run(Ones(0), &mut sink));
+    let reach = |name, is_wanted: fn(f32) -> bool| {
+        let row = || Some(latest.0.lock().unwrap().clone()).filter(|row| !row.is_empty());
+        eventually(|| row().filter(|row| is_wanted(value(&bundle, row, name))));
+    };
+    reach("double", |double| double > 0.0);
+    HANGS.store(true, Ordering::Relaxed);
+    eventually(|| handle.store_report().unwrap().trouble);
+    reach("count", |count| count > 0.0);
+    std::thread::scope(|scope| {
+        let stop = scope.spawn(|| sandbox.run("ctl --control socket stop"));
+        eventually(|| handle.mode_report().filter(|report| report.mode == Mode::Stopped));
+        reach("count", |count| count == -1.0);
+        HANGS.store(false, Ordering::Relaxed);
+        stop.join().unwrap().ok();
+    });
+    sandbox.write("died", sandbox.read("s"));
+    let resumed = Stepper::with_store(&bundle, sandbox.path("died"), OnMismatch::Refuse).unwrap();
+    assert_eq!(resumed.mode_report().unwrap().to_string(), "stopped (by request)");
+    handle.stop();
+    // The probe arms the guards, which may hold its own sleep against it.
+    _ = run.join().unwrap();
 }
 
 #[test]
