@@ -38,8 +38,11 @@ fn the_controller_computes_what_training_did() {
     assert!(sandbox.run("init 2026-walk.onnx --rate 50").ok().stdout.contains("which compiles"));
     // This robot gives its knee first.
     let manifest = String::from_utf8(sandbox.read("app.toml")).unwrap();
-    let manifest =
-        manifest.replace("columns = \"joints\"", "columns = ['knee', 'hip']").replace("\"1s\"", "'0s'");
+    let (own, robots) = ("columns = \"joints\"", "columns = ['knee', 'hip']");
+    // Its motors must not be sent each other's targets unawares.
+    sandbox.write("app.toml", manifest.replace(own, robots));
+    sandbox.run("inspect app.toml").refused(&["has `knee` as element 0"]);
+    let manifest = manifest.replacen(own, robots, 2).replace("\"1s\"", "'0s'");
     sandbox.write("app.toml", manifest + "[output.observation]");
     let half = 0.5_f32.sqrt();
     sandbox.save(

@@ -17,6 +17,9 @@ const NUMBERS_A_LINE: usize = 10;
 const HEAD: &str = "\
 # Written from the metadata of the policy's export. Observations mean what their names mean in the framework's own
 # locomotion tasks, so compare them with your task. `tickwell inspect` checks this file.";
+const ORDER: &str = "\
+# They are in the policy's order, whatever the inputs' is. For a robot with another, give each output that list as its
+# `columns`, take it from a stage such as \"target[motors]\", and put its safe values in that order.";
 const MODE: &str = r#"
 # Nothing moves until the app is armed. The target then starts from the measured pose.
 [mode]
@@ -105,7 +108,7 @@ impl<'a> Robot<'a> {
     }
 
     fn inputs(&self, text: &mut String) -> fmt::Result {
-        writeln!(text, "\n[input.joint_pos] # if your robot has another order, list that under [names] too")?;
+        writeln!(text, "\n[input.joint_pos] # for a robot with another order, see the outputs too")?;
         writeln!(text, "columns = \"joints\"")?;
         let mut written = BTreeSet::new();
         for (term, width) in self.policy.terms.iter().zip(&self.widths) {
@@ -188,11 +191,12 @@ impl<'a> Robot<'a> {
             text,
             "\n# Each motor needs all three: its torque is stiffness * (target - joint_pos) - damping * joint_vel."
         )?;
-        writeln!(text, "# At their safe values it only damps.\n[output.target]\nsafe = {}", numbers(pose))?;
-        writeln!(text, "\n[output.stiffness]\nsafe = 0")?;
+        writeln!(text, "# At their safe values it only damps.\n{ORDER}")?;
+        writeln!(text, "[output.target]\ncolumns = \"joints\"\nsafe = {}", numbers(pose))?;
+        writeln!(text, "\n[output.stiffness]\ncolumns = \"joints\"\nsafe = 0")?;
         writeln!(
             text,
-            "\n[output.damping]\nsafe = {}",
+            "\n[output.damping]\ncolumns = \"joints\"\nsafe = {}",
             gains.as_ref().map_or("\"?\"".into(), |gains| numbers(&gains[1]))
         )
     }
