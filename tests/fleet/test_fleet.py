@@ -5,6 +5,7 @@ import os
 import pty
 import queue
 import select
+import shutil
 import socket
 import subprocess
 import termios
@@ -16,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import zenoh
-from rig import LENIENT, PATIENCE, TICKWELL, Rig, eventually, free_port
+from rig import LENIENT, PATIENCE, TICKWELL, Process, Rig, eventually, free_port
 
 TIGHT = {'budget = "500us"': 'budget = "1us"'}
 QUICK = "--observe 500ms --timeout 30s"
@@ -330,6 +331,34 @@ class Fleet(unittest.TestCase):
         self.assertIn(
             "never disarmed", rig.devices(f"update v2.update --board wild {QUICK}", 1)["wild"]["why"]
         )
+
+    def test_an_app_that_is_starting_is_not_replaced_and_no_update_arms_itself(self):
+        rig = self.rig
+        rig.start_router()
+        motor = rig.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        motor.bind(("127.0.0.1", 0))
+        manifest = ROBOT.format(name="robot", mode='[mode]\narming = "automatic"', port=motor.getsockname()[1])
+        rig.sign_manifest("robot", manifest, LENIENT)
+        rig.sign_manifest("idle", manifest.split("[output")[0] + "[output.push]", LENIENT)
+        rig.install("idle", "idle.update")
+        rig.boot("idle")
+        rig.gather({"idle"})
+        self.assertEqual(self.results("update robot.update"), {"idle": "updated"})
+        self.assertEqual(rig.gather({"idle"})["idle"]["mode"], "disarmed")
+
+        # Its actuator never opens, since its bridge says nothing.
+        bridged = f'kind = "zenoh"\nkey = "motor"\nconnect = "{rig.router}"'
+        rig.sign_manifest("slow", manifest.split("kind =")[0] + bridged, LENIENT)
+        rig.install("slow", "slow.update")
+        firmware, net = (rig.folder / "slow" / name for name in ["tickwell-firmware", "tickwell-net"])
+        shutil.copy(TICKWELL.with_name(firmware.name), firmware)
+        net.unlink()
+        net.write_text(f'#!/bin/sh\n[ "$1" = board ] && exec "{TICKWELL}-net" "$@"\nexec cat >/dev/null\n')
+        net.chmod(0o755)
+        Process(rig, [str(firmware), "slow"])
+        eventually("it answered", lambda: rig.devices().get("slow", {}).get("version"))
+        slow = rig.devices(f"update robot.update --board slow --wait 1ms {QUICK}", 1)["slow"]
+        self.assertEqual((slow["result"], slow["why"]), ("waiting", "its app is still starting"))
 
     def test_documents_reach_each_volume(self):
         rig = self.rig

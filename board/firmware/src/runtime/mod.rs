@@ -47,6 +47,8 @@ pub(super) struct Job {
     pub(super) task: Task,
     /// The mode that the app before this one was held in, which this one starts in.
     pub(super) rest: Option<Mode>,
+    /// Whether nobody may be there to see it start, so that it must not arm itself if it drives actuators.
+    pub(super) is_unattended: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,7 +100,9 @@ fn run(job: &Job) -> io::Result<()> {
     (options.record, options.record_limit_bytes) = (Some(job.scratch.join(RECORD_FILE)), record_bytes);
     (options.trace, options.trace_limit_bytes) = (Some(job.scratch.join(TRACE_FILE)), limit_bytes);
     let mut runner = start(&bundle, &mut options, job.task)?;
-    if let Some(mode) = job.rest.filter(|_| bundle.app().modes.is_some()) {
+    let drives_actuators = devices.is_some() && !bundle.app().devices.actuators.is_empty();
+    let rest = job.rest.or((job.is_unattended && drives_actuators).then_some(Mode::Disarmed));
+    if let Some(mode) = rest.filter(|_| bundle.app().modes.is_some()) {
         let request = if mode == Mode::Stopped { ModeRequest::Stop } else { ModeRequest::Disarm };
         runner.request(request).map_err(refusal)?;
     }
@@ -119,7 +123,6 @@ fn run(job: &Job) -> io::Result<()> {
         Source::Link => Some(Box::new(fed)),
     };
     let (simd, is_fed_by_link) = (bundle.simd().into(), source == Source::Link);
-    let drives_actuators = devices.is_some() && !bundle.app().devices.actuators.is_empty();
     tell(&Event::Started { simd, period: bundle.period(), is_fed_by_link, drives_actuators });
     start_monitors(runner.handle(), job.scratch.join(CONTROL_SOCKET), rows.clone())?;
     let outcome = match (devices, sensor) {

@@ -1,7 +1,8 @@
 //! Changing the app only while nothing moves.
 //!
 //! An app with modes is held disarmed before it is stopped, and the tick thread grants that hold or refuses it in one
-//! step. The next app starts in the same mode, even if it would arm itself.
+//! step. The next app starts in the same mode, even if it would arm itself. If the fleet replaces an app that drove
+//! nothing, or none at all, one that drives actuators starts disarmed.
 //!
 //! An app that drives actuators and has no modes is never disarmed, so only someone at its cable may replace it.
 
@@ -31,7 +32,12 @@ impl Supervisor {
 
     /// Keeps the running app from arming until it ends or is released, or says why it may not be stopped now.
     pub(super) fn hold(&mut self, asker: Asker) -> Result<(), String> {
+        // Until it has opened its devices, it is not known whether it is about to drive any.
+        if asker == Asker::Fleet && self.child.as_ref().is_some_and(|child| !child.liveness().has_started()) {
+            return Err("its app is still starting".into());
+        }
         if !self.drives_actuators() {
+            self.is_unattended |= asker == Asker::Fleet;
             return Ok(());
         }
         let mode = match self.tell_app(&Request::Status) {

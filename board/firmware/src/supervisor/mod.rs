@@ -58,6 +58,8 @@ struct Supervisor {
     failure: Option<String>,
     /// The mode of an app that was held and replaced, which each app starts in until one has been armed.
     rest: Option<Mode>,
+    /// Whether the fleet has replaced an app that drove nothing, and none that drives actuators has been armed since.
+    is_unattended: bool,
     /// Checking both slots takes time, so it is done once after each change.
     overview: Option<Overview>,
     /// Why no app runs.
@@ -113,6 +115,7 @@ impl Supervisor {
             trial: None,
             failure: None,
             rest: None,
+            is_unattended: false,
             overview: None,
             trouble: String::new(),
             pause: FIRST_PAUSE,
@@ -160,6 +163,7 @@ impl Supervisor {
             (child.liveness(), Duration::from_secs(self.site.settings.hang_seconds.into()));
         if let Some(now) = &liveness.status.mode {
             self.rest = self.rest.filter(|_| !now.mode.is_armed()).map(|_| now.mode);
+            self.is_unattended &= !(liveness.drives_actuators && now.mode.is_armed());
         }
         let since = liveness.alive_at.or(liveness.first_tick_at);
         let silence = now().saturating_sub(since.unwrap_or(child.started_at));
@@ -195,7 +199,8 @@ impl Supervisor {
     fn job(&self, slot: usize, task: Task) -> Job {
         let Site { settings, scratch, .. } = &self.site;
         let (slot, state) = (self.site.slot(slot).into(), self.site.state().into());
-        Job { slot, key: settings.key, state, scratch: scratch.clone(), task, rest: self.rest }
+        let &Self { rest, is_unattended, .. } = self;
+        Job { slot, key: settings.key, state, scratch: scratch.clone(), task, rest, is_unattended }
     }
 
     fn start(&mut self, slot: usize, task: Task) -> io::Result<()> {
