@@ -6,6 +6,7 @@ import pty
 import queue
 import select
 import shutil
+import signal
 import socket
 import subprocess
 import termios
@@ -274,6 +275,25 @@ class Fleet(unittest.TestCase):
         self.assertIn("trusts only", rig.fleet("update foreign.update", 1).stderr)
         rig.fleet("pull c log --timeout 30s")
         self.assertIn("the update is kept", (rig.folder / "c.log").read_text())
+
+    def test_a_board_that_crashes_after_it_has_passed_stops_a_rollout_that_waits(self):
+        rig = self.rig
+        rig.start_router()
+        v1, _ = rig.sign("v1"), rig.sign("v2", changes={'name = "head"': 'name = "second"'})
+        motor = rig.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        motor.bind(("127.0.0.1", 0))
+        manifest = ROBOT.format(name="robot", mode='[mode]\narming = "automatic"', port=motor.getsockname()[1])
+        robot = rig.sign_manifest("robot", manifest, LENIENT)
+        for name, update in [("a", "v1.update"), ("b", "robot.update")]:
+            rig.install(name, update)
+            rig.boot(name)
+        eventually("the robot armed itself", lambda: rig.gather({"a", "b"})["b"]["mode"] == "running")
+        rollout = rig.start(f"fleet --connect {rig.router} update v2.update {QUICK}")
+        rollout.says("1 of 2 have passed")
+        os.kill(rig.own_status("a")["pid"], signal.SIGKILL)
+        rollout.says("a: its app has ended since it passed")
+        self.assertEqual(rollout.process.wait(), 1, rollout.text())
+        self.assertEqual(self.versions("ab"), {"a": v1, "b": robot})
 
     def test_a_board_with_actuators_switches_only_while_disarmed_and_stays_so(self):
         rig = self.rig

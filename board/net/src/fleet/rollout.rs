@@ -98,7 +98,9 @@ fn each<T: Send>(items: Vec<T>, at_once: usize, work: impl Fn(T) + Sync) {
     });
 }
 
-fn by_name(fleet: &Fleet, patterns: &[String]) -> io::Result<BTreeMap<String, Sighting>> {
+type Seen = BTreeMap<String, Sighting>;
+
+fn by_name(fleet: &Fleet, patterns: &[String]) -> io::Result<Seen> {
     Ok(fleet.roll_call(patterns)?.boards.into_iter().map(|seen| (seen.name().into(), seen)).collect())
 }
 
@@ -114,7 +116,12 @@ impl<'a> Rollout<'a> {
         };
         let mut progress_at = Instant::now();
         while !is_stopped.load(Relaxed) && members.iter().any(Member::is_waiting) {
-            let stage = self.next_stage(&mut members)?;
+            let seen = by_name(self.fleet, self.boards)?;
+            self.review(&mut members, &seen, &fail);
+            if is_stopped.load(Relaxed) {
+                break;
+            }
+            let stage = self.next_stage(&mut members, &seen);
             each(stage, self.at_once, |member| match self.send(member, &is_stopped) {
                 Ok(fate) => member.fate = fate,
                 Err(Setback::Waiting(why)) => self.keep_waiting(member, why),
@@ -124,6 +131,7 @@ impl<'a> Rollout<'a> {
             if unjudged > 0 && !is_stopped.load(Relaxed) {
                 (self.say)(&format!("observing {unjudged} for {:?}", self.observe));
                 self.observe(&mut members, &fail, &is_stopped)?;
+                (self.say)(&format!("{} of {} have passed", passed(&members), members.len()));
                 progress_at = Instant::now();
             } else if progress_at.elapsed() > self.wait {
                 break;
@@ -153,9 +161,8 @@ impl<'a> Rollout<'a> {
     }
 
     /// Sorts out the boards that wait, and gives as many of those that are ready as may go now.
-    fn next_stage<'m>(&self, members: &'m mut [Member<'a>]) -> io::Result<Vec<&'m mut Member<'a>>> {
-        let seen = by_name(self.fleet, self.boards)?;
-        let passed = members.iter().filter(|member| member.fate == Fate::Updated).count();
+    fn next_stage<'m>(&self, members: &'m mut [Member<'a>], seen: &Seen) -> Vec<&'m mut Member<'a>> {
+        let passed = passed(members);
         let unobserved = members.iter().filter(|member| member.is_switched && member.is_waiting()).count();
         let mut ready = Vec::new();
         for member in members.iter_mut().filter(|member| member.is_waiting()) {
@@ -175,7 +182,7 @@ impl<'a> Rollout<'a> {
         if ready.iter().any(|member| member.tries == 0) {
             (self.say)(&format!("sending to {}, after {passed} that have passed", ready.len()));
         }
-        Ok(ready)
+        ready
     }
 
     /// Why a board is not to be sent anything now.
@@ -238,7 +245,7 @@ impl<'a> Rollout<'a> {
         Ok(Fate::Waiting("the rollout stopped while it was observed".into()))
     }
 
-    /// Judges the boards of this stage, and looks at those of earlier stages again.
+    /// Waits until the boards of this stage are judged.
     fn observe(
         &self,
         members: &mut [Member<'_>],
@@ -248,28 +255,31 @@ impl<'a> Rollout<'a> {
         thread::sleep(self.observe);
         let start = Instant::now();
         loop {
-            let seen = by_name(self.fleet, self.boards)?;
-            for member in
-                members.iter_mut().filter(|member| member.is_unjudged() || member.fate == Fate::Updated)
-            {
-                let now =
-                    seen.get(member.board.name()).filter(|now| !now.report.is_busy && !now.has_namesake);
-                let Some((before, since)) = &member.baseline else { continue };
-                // Once a board has passed, its owner may well switch it off.
-                match (now.map(|now| self.verdict(before, now, since.elapsed())), member.is_unjudged()) {
-                    (Some(Some(Ok(()))), _) => member.fate = Fate::Updated,
-                    (Some(Some(Err(why))), _) => fail(member, why),
-                    (Some(None), true) => fail(member, "its app ended while it was observed".into()),
-                    (None, true) if start.elapsed() > self.wait => {
-                        fail(member, "it has stopped answering".into())
-                    }
-                    _ => {}
-                }
+            self.review(members, &by_name(self.fleet, self.boards)?, fail);
+            for member in members.iter_mut().filter(|it| it.is_unjudged() && start.elapsed() > self.wait) {
+                fail(member, "it has stopped answering".into());
             }
             if is_stopped.load(Relaxed) || !members.iter().any(Member::is_unjudged) {
                 return Ok(());
             }
             thread::sleep(RETRY);
+        }
+    }
+
+    /// Judges each board that has had its turn, and answers.
+    fn review(&self, members: &mut [Member<'_>], seen: &Seen, fail: &dyn Fn(&mut Member<'_>, String)) {
+        for member in members.iter_mut().filter(|it| it.is_unjudged() || it.fate == Fate::Updated) {
+            let now = seen.get(member.board.name()).filter(|now| !now.report.is_busy && !now.has_namesake);
+            let Some(((before, since), now)) = member.baseline.as_ref().zip(now) else { continue };
+            // Once a board has passed, its owner may well switch it off, but its firmware outlasts only a crash.
+            let may_have_crashed = now.report.firmware.is_some() && before.instance() == now.instance();
+            match self.verdict(before, now, since.elapsed()) {
+                Some(Ok(())) => member.fate = Fate::Updated,
+                Some(Err(why)) => fail(member, why),
+                None if member.is_unjudged() => fail(member, "its app ended while it was observed".into()),
+                None if may_have_crashed => fail(member, "its app has ended since it passed".into()),
+                None => {}
+            }
         }
     }
 
@@ -289,6 +299,10 @@ impl<'a> Rollout<'a> {
         // What is left to go wrong is its store, or a task that has hung.
         Some(now.figures().trouble.map_or(timing, Err))
     }
+}
+
+fn passed(members: &[Member<'_>]) -> usize {
+    members.iter().filter(|member| member.fate == Fate::Updated).count()
 }
 
 fn since(old: &Health, new: &Health) -> Health {
