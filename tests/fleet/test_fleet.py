@@ -270,6 +270,14 @@ class Fleet(unittest.TestCase):
 
         self.assertEqual(rig.devices("rollback v2.update --board a,b --timeout 30s").keys(), {"a", "b"})
         self.assertEqual(self.versions(names), {"a": v1, "b": v1, "c": v2})
+
+        # A transfer that has outlasted --wait when it is cut does not end the rollout.
+        cable.cut_at = cable.delivered + 75_000
+        rollout = rig.start(f"fleet --connect {rig.router} update v2.update --first 1 --wait 1ms {QUICK}")
+        rollout.says("a has to wait")
+        rollout.says("sending to 1")
+        rollout.process.wait()
+
         rig.run("image keygen other.key")
         rig.sign("foreign", "--key other.key")
         self.assertIn("trusts only", rig.fleet("update foreign.update", 1).stderr)

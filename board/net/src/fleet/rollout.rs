@@ -22,6 +22,8 @@ use super::switch::{NO_TURN, Setback, Switch, revert};
 
 /// A stage after the first has this many boards for each that has passed.
 const GROWTH: usize = 4;
+/// So many of a board's tries each start the wait afresh, since a slow transfer may itself outlast that.
+const FRESH_TRIES: usize = 5;
 const NO_SLOTS: &str = "it is a plain `tickwell run`, which has no slot to roll back to; \
                         restart it with the new app, or install it with `tickwell image service --fleet`";
 
@@ -122,6 +124,7 @@ impl<'a> Rollout<'a> {
                 break;
             }
             let stage = self.next_stage(&mut members, &seen);
+            let is_fresh = stage.iter().any(|member| member.tries < FRESH_TRIES);
             each(stage, self.at_once, |member| match self.send(member, &is_stopped) {
                 Ok(fate) => member.fate = fate,
                 Err(Setback::Waiting(why)) => self.keep_waiting(member, why),
@@ -133,9 +136,14 @@ impl<'a> Rollout<'a> {
                 self.observe(&mut members, &fail, &is_stopped)?;
                 (self.say)(&format!("{} of {} have passed", passed(&members), members.len()));
                 progress_at = Instant::now();
+                continue;
+            }
+            if is_fresh {
+                progress_at = Instant::now();
             } else if progress_at.elapsed() > self.wait {
                 break;
-            } else if members.iter().any(Member::is_waiting) {
+            }
+            if members.iter().any(Member::is_waiting) {
                 thread::sleep(RETRY);
             }
         }
