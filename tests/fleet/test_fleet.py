@@ -115,7 +115,10 @@ class Fleet(unittest.TestCase):
         self.assertGreaterEqual(stored["tick"], before["ticks"])
         self.assertIn("keeps no log", rig.fleet("pull unit-7 log --timeout 30s", 1).stderr)
         rig.run(f"image sign demo {LENIENT} -o v2.update")
-        self.assertIn("plain `tickwell run`", rig.fleet(f"update v2.update {QUICK}", 1).stdout)
+        refused = rig.fleet(f"update v2.update {QUICK}", 1)
+        self.assertIn("plain `tickwell run`", refused.stdout)
+        self.assertNotIn("goes on", refused.stderr)
+        self.assertIn("less than 1 ms", rig.fleet("list --timeout 0s", 2).stderr)
 
         served = rig.start(f"fleet --connect {rig.router} metrics --listen 127.0.0.1:0")
         url = served.says(r"http://\S+/metrics")[0]

@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", global = true, help_heading = "Fleet")]
     pub key: Option<PathBuf>,
     /// How long to wait for boards that are slow to answer a roll call
-    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = time, global = true, help_heading = "Fleet")]
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = timeout, global = true, help_heading = "Fleet")]
     pub timeout: Duration,
     /// The files of a `tls/` address.
     #[command(flatten)]
@@ -179,6 +179,11 @@ pub struct Update {
 
 fn time(text: &str) -> std::result::Result<Duration, String> {
     duration_ns(text).map(Duration::from_nanos)
+}
+
+fn timeout(text: &str) -> std::result::Result<Duration, String> {
+    let is_enough = |time: &Duration| time.as_millis() > 0;
+    Some(time(text)?).filter(is_enough).ok_or("no board answers in less than 1 ms".into())
 }
 
 /// The name of one board, as it is in the fleet.

@@ -111,10 +111,12 @@ pub fn run(fleet: &Fleet, args: &Update, json: bool) -> Result {
         }
         (true, _) => Err(Failure::new("the rollout has stopped")),
         (false, 0) => Ok(()),
-        (false, _) => Err(Failure::new(format!(
-            "{behind} of {} boards were not updated; the same command goes on with those",
-            fates.len()
-        ))),
+        (false, _) => {
+            let may_go_on = fates.values().any(|fate| matches!(fate, Fate::Waiting(_)));
+            let remedy =
+                if may_go_on { "; the same command goes on with those that had to wait" } else { "" };
+            Err(Failure::new(format!("{behind} of {} boards were not updated{remedy}", fates.len())))
+        }
     }
 }
 
@@ -159,7 +161,7 @@ fn report(update: Option<&Package>, is_stopped: bool, fates: &BTreeMap<String, F
         out!("{} {}\n    {}", names.len(), plain(&fate, LINE_CHARS), names.join(" "));
     }
     if fates.is_empty() {
-        out!("no board runs that update");
+        out!("no board that answers runs that update");
     }
     Ok(())
 }
