@@ -92,6 +92,12 @@ class Fleet(unittest.TestCase):
     def versions(self, names):
         return {name: it["version"] for name, it in self.rig.gather(set(names)).items()}
 
+    def robot(self):
+        """The manifest of an app that arms itself."""
+        motor = self.rig.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+        motor.bind(("127.0.0.1", 0))
+        return ROBOT.format(name="robot", mode='[mode]\narming = "automatic"', port=motor.getsockname()[1])
+
     def test_a_run_joins_whenever_there_is_a_router_and_is_seen_and_read(self):
         rig = self.rig
         self.assertIn("no router", rig.fleet("list", 1).stderr)
@@ -291,10 +297,7 @@ class Fleet(unittest.TestCase):
         rig = self.rig
         rig.start_router()
         v1, _ = rig.sign("v1"), rig.sign("v2", changes={'name = "head"': 'name = "second"'})
-        motor = rig.enter_context(socket.socket(type=socket.SOCK_DGRAM))
-        motor.bind(("127.0.0.1", 0))
-        manifest = ROBOT.format(name="robot", mode='[mode]\narming = "automatic"', port=motor.getsockname()[1])
-        robot = rig.sign_manifest("robot", manifest, LENIENT)
+        robot = rig.sign_manifest("robot", self.robot(), LENIENT)
         for name, update in [("a", "v1.update"), ("b", "robot.update")]:
             rig.install(name, update)
             rig.boot(name)
@@ -366,9 +369,7 @@ class Fleet(unittest.TestCase):
     def test_an_app_that_is_starting_is_not_replaced_and_no_update_arms_itself(self):
         rig = self.rig
         rig.start_router()
-        motor = rig.enter_context(socket.socket(type=socket.SOCK_DGRAM))
-        motor.bind(("127.0.0.1", 0))
-        manifest = ROBOT.format(name="robot", mode='[mode]\narming = "automatic"', port=motor.getsockname()[1])
+        manifest = self.robot()
         rig.sign_manifest("robot", manifest, LENIENT)
         rig.sign_manifest("idle", manifest.split("[output")[0] + "[output.push]", LENIENT)
         rig.install("idle", "idle.update")
