@@ -279,7 +279,7 @@ impl<'a> Rollout<'a> {
         for member in members.iter_mut().filter(|it| it.is_unjudged() || it.fate == Fate::Updated) {
             let now = seen.get(member.board.name()).filter(|now| !now.report.is_busy && !now.has_namesake);
             let Some(((before, since), now)) = member.baseline.as_ref().zip(now) else { continue };
-            // Once a board has passed, its owner may well switch it off, but its firmware outlasts only a crash.
+            // A board that has passed may be switched off or rebooted. Its agent then has a new instance.
             let may_have_crashed = now.report.firmware.is_some() && before.instance() == now.instance();
             match self.verdict(before, now, since.elapsed()) {
                 Some(Ok(())) => member.fate = Fate::Updated,
