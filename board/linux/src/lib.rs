@@ -23,7 +23,7 @@ pub use devices::{Devices, Opened, open};
 pub use driver::{ActuatorDriver, SensorDriver};
 pub use guardian::SafeWrite;
 pub use kinds::{
-    Inlet, Subscription, Wiring, camera_pictures, check, configure_port, describe, needs_network,
+    Inlet, Subscription, Wiring, camera_pictures, check, configure_port, describe, is_remote, needs_network,
     reads_stdin, subscriptions, wiring,
 };
 pub use report::{Level, report_to};

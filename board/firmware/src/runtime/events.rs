@@ -16,7 +16,8 @@ pub(crate) enum Event {
     },
     /// When the first tick's output was there, on the monotonic clock.
     FirstTick(Duration),
-    /// The tick thread has just answered. It `is_waiting` if the link feeds it, and every row has had its tick.
+    /// The tick thread has just answered. It `is_waiting` if it may have nothing to do: the link feeds it and every row
+    /// has had its tick, or its ticks need samples from another program or machine.
     Heartbeat {
         status: Box<Status>,
         is_waiting: bool,

@@ -124,7 +124,12 @@ fn run(job: &Job) -> io::Result<()> {
     };
     let (simd, is_fed_by_link) = (bundle.simd().into(), source == Source::Link);
     tell(&Event::Started { simd, period: bundle.period(), is_fed_by_link, drives_actuators });
-    start_monitors(runner.handle(), job.scratch.join(CONTROL_SOCKET), rows.clone())?;
+    let is_remote = |index| source == Source::Sensors && tickwell_board::is_remote(bundle.app(), index);
+    // The first tick waits for every sensor, and the others only for the clock.
+    let starts_remotely = (0..bundle.app().devices.sensors.len()).any(is_remote);
+    let (ticks_remotely, link) = (bundle.app().devices.clock_sensor().is_some_and(is_remote), rows.clone());
+    let is_waiting = move |ticks| link.is_waiting() || ticks_remotely || (starts_remotely && ticks == 0);
+    start_monitors(runner.handle(), job.scratch.join(CONTROL_SOCKET), is_waiting)?;
     let outcome = match (devices, sensor) {
         (Some(devices), sensor) => devices.run(runner, sensor, false, &mut rows),
         (None, Some(sensor)) => runner.run(sensor, &mut rows),
@@ -173,8 +178,12 @@ fn start(bundle: &Bundle, options: &mut Options, task: Task) -> io::Result<Runne
     Ok(runner)
 }
 
-/// Starts the threads that stop the run and report on it.
-fn start_monitors(run: Handle, control: PathBuf, rows: Rows) -> io::Result<()> {
+/// Starts the threads that stop the run and report on it. `is_waiting` is given the number of ticks so far.
+fn start_monitors(
+    run: Handle,
+    control: PathBuf,
+    is_waiting: impl Fn(u64) -> bool + Send + 'static,
+) -> io::Result<()> {
     spawn("stop", move || {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         run.stop();
@@ -183,7 +192,7 @@ fn start_monitors(run: Handle, control: PathBuf, rows: Rows) -> io::Result<()> {
         loop {
             // Only the tick threads can answer this, so a hung one is not spoken for.
             if let Ok(Reply::Status(status)) = ask(&control, &control, &Request::Status) {
-                tell(&Event::Heartbeat { status, is_waiting: rows.is_waiting() });
+                tell(&Event::Heartbeat { is_waiting: is_waiting(status.ticks), status });
             }
             std::thread::sleep(HEARTBEAT_INTERVAL);
         }

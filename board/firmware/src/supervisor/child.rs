@@ -36,6 +36,8 @@ pub(super) struct Liveness {
     pub(super) drives_actuators: bool,
     pub(super) first_tick_at: Option<Duration>,
     pub(super) alive_at: Option<Duration>,
+    /// As `alive_at`, but a loop that waits for its sensors does not count. A trial goes by this.
+    pub(super) working_at: Option<Duration>,
     pub(super) status: Status,
     is_waiting: bool,
     advanced_at: Option<Duration>,
@@ -50,9 +52,12 @@ impl Liveness {
         if status.ticks > self.status.ticks {
             self.advanced_at = Some(at);
         }
-        let is_alive = is_waiting || self.advanced_at.is_some_and(|advanced| at - advanced <= self.grace);
-        let is_alive = is_alive && status.hung_tasks.is_empty();
+        let is_ticking = self.advanced_at.is_some_and(|advanced| at - advanced <= self.grace);
+        let is_alive = (is_ticking || is_waiting) && status.hung_tasks.is_empty();
         self.alive_at = if is_alive { Some(at) } else { self.alive_at };
+        if is_alive && (is_ticking || self.is_fed_by_link) {
+            self.working_at = Some(at);
+        }
         (self.status, self.is_waiting, self.has_beaten) = (status, is_waiting, true);
         is_alive
     }
@@ -70,7 +75,11 @@ impl Liveness {
                 store.trouble.as_ref().map(|trouble| format!(", but {trouble}")).unwrap_or_default();
             format!("durable to tick {} by {}{trouble}", store.durable_tick, store.backend)
         });
-        let waiting = if self.is_waiting { "; waiting for rows from the link" } else { "" };
+        let waiting = match self.is_waiting {
+            true if self.is_fed_by_link => "; waiting for rows from the link",
+            true if self.working_at < self.alive_at => "; waiting for a sensor",
+            _ => "",
+        };
         let task = |(name, task): (_, &Health)| {
             format!(
                 "; task {name}: tick {}, {} rejected, {} late",
@@ -239,7 +248,10 @@ mod tests {
                 "at {second} s"
             );
         }
+        assert_eq!(liveness.working_at, Some(Duration::from_secs(7)));
+        assert!(liveness.hear(status(2), true, Duration::from_secs(60)));
+        assert_eq!(liveness.working_at, Some(Duration::from_secs(7)), "a silent sensor passes no trial");
         let hung = Status { hung_tasks: vec!["camera".into()], ..status(3) };
-        assert!(!liveness.hear(hung, false, Duration::from_secs(8)));
+        assert!(!liveness.hear(hung, true, Duration::from_secs(61)));
     }
 }

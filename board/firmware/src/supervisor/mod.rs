@@ -4,7 +4,8 @@
 //! |---|---|
 //! | No runtime | Finish what an update left, and start the active slot |
 //! | It ended | Start it again, after a pause that grows; in a trial, roll back first |
-//! | Its ticks have stopped | Leave it to the watchdog; kill it if there is none, or if that does nothing |
+//! | It waits for a topic, a bus or a line | Let it; in a trial, roll back after a while |
+//! | Its ticks have stopped otherwise | Leave it to the watchdog; kill it if there is none, or if that does nothing |
 //! | A trial has lasted | Keep the update, or roll back as soon as the app is disarmed |
 //!
 //! Once the loop runs, no error ends it.
@@ -165,10 +166,12 @@ impl Supervisor {
             self.rest = self.rest.filter(|_| !now.mode.is_armed()).map(|_| now.mode);
             self.is_unattended &= !(liveness.drives_actuators && now.mode.is_armed());
         }
-        let since = liveness.alive_at.or(liveness.first_tick_at);
+        let is_alive = liveness.alive_at.is_some_and(|at| now().saturating_sub(at) <= hang / 2);
+        let since = if self.trial.is_some() { liveness.working_at } else { liveness.alive_at };
+        let since = since.or(liveness.first_tick_at);
         let silence = now().saturating_sub(since.unwrap_or(child.started_at));
         let (is_armed, was_reported) = (self.watchdog.is_armed(), self.is_hang_reported);
-        self.is_hang_reported = is_armed && silence > hang / 2;
+        self.is_hang_reported = is_armed && !is_alive && silence > hang / 2;
         if self.is_hang_reported && !was_reported {
             say!("ticks have stopped, so the watchdog is not being fed");
         }

@@ -10,8 +10,8 @@ use crate::update::Terms;
 /// Why the update is to be kept, or why not, once its trial has lasted long enough from the first tick.
 pub(super) fn verdict(terms: &Terms, liveness: &Liveness) -> Option<Result<String, String>> {
     let Status { health, tasks, store, .. } = &liveness.status;
-    // The loop must be seen alive after the end, so that a hang just before it is no pass.
-    let lasted = liveness.alive_at?.checked_sub(liveness.first_tick_at?)?;
+    // The loop must be seen working after the end, so that a hang just before it is no pass.
+    let lasted = liveness.working_at?.checked_sub(liveness.first_tick_at?)?;
     if lasted < Duration::from_millis(terms.trial_ms) || health.ticks == 0 {
         return None;
     }
@@ -55,7 +55,7 @@ mod tests {
         };
         let judge = |alive_s, deadline_misses, overruns, rejected_ticks| {
             let mut liveness = Liveness::default();
-            (liveness.first_tick_at, liveness.alive_at) =
+            (liveness.first_tick_at, liveness.working_at) =
                 (Some(Duration::from_secs(10)), Some(Duration::from_secs(alive_s)));
             let health =
                 Health { ticks: 1000, deadline_misses, overruns, rejected_ticks, ..Health::default() };

@@ -114,6 +114,11 @@ pub fn describe(app: &App, place: Place) -> String {
     description.unwrap_or_else(|misfit| format!("unusable ({})", misfit.message))
 }
 
+/// Whether the app's sensor number `index` is fed by another program or machine, which may be silent for any time.
+pub fn is_remote(app: &App, index: usize) -> bool {
+    sensor(app, index).is_ok_and(|setup| setup.transport != Transport::Direct)
+}
+
 /// Whether a sensor of the app reads standard input.
 pub fn reads_stdin(app: &App) -> bool {
     app.devices.sensors.iter().any(|sensor| sensor.device.kind == stream::STDIN.name)
