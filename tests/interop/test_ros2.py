@@ -9,7 +9,7 @@ from cyclonedds.core import Policy
 from ros import BEST_EFFORT, RELIABLE, Node, Quaternion, Vector3, header, messages
 from rosbags import rosbag2
 from rosbags.typesys import Stores, get_typestore
-from support import Case, commands, copies
+from support import RAMP, Case, commands, copies
 
 START_NS = 1_700_000_000_000_000_000
 SENSOR = '[sensor.{0}]\nkind = "ros2"\ntopic = "/{0}"\ntype = "{1}"\nstale_after = "100s"\n{2}\n'.format
@@ -74,7 +74,7 @@ class Sensors(Ros):
 
     def test_an_imu_from_any_publisher_in_the_apps_units_and_order(self):
         inputs = {"gyro": 'quantity = "angular_rate"\nunit = "deg/s"', "turn": 'quantity = "orientation"'}
-        for policy in (RELIABLE, BEST_EFFORT):
+        for policy in (RELIABLE, BEST_EFFORT, Policy.DataRepresentation(use_xcdrv2_representation=True)):
             row = self.first(copies(**inputs) + SENSOR("s", "sensor_msgs/msg/Imu", ""), imu(0), policy)
             self.assert_near(row, [*map(math.degrees, (0.1, 0.2, 0.3)), 0.8, 0, 0.6, 0])
 
@@ -222,7 +222,7 @@ class Sensors(Ros):
         latched = self.node.reader("/latched", ros.Twist, Policy.Durability.TransientLocal)
 
         def start(name, keys="", **environment):
-            manifest = copies(x="shape = [6]") + SENSOR(name, "geometry_msgs/msg/Twist", keys)
+            manifest = copies(x="shape = [6]") + "safe = 0\n" + SENSOR(name, "geometry_msgs/msg/Twist", keys)
             return self.start(manifest, target=f"{name}{len(environment)}.toml", **environment)
 
         def send():
@@ -234,7 +234,10 @@ class Sensors(Ros):
             (start("other_type"), "has the type geometry_msgs/msg/Wrench"),
             (start("cmd_vl"), "did you mean `/cmd_vel`"),
             (start("lossy", 'qos = "reliable"'), "differs in its reliability"),
-            (start("far", ROS_DOMAIN_ID="8"), "in domain 8; check ROS_DOMAIN_ID"),
+            (
+                start("far", ACTUATOR("near", "geometry_msgs/msg/Twist", ""), ROS_DOMAIN_ID="8"),
+                "no publisher on /far in domain 8; check ROS_DOMAIN_ID",
+            ),
             (self.start(actuator), "needs another durability"),
         ]:
             run.says(why, send)
@@ -328,6 +331,13 @@ class Actuators(Ros):
         self.assertEqual((heard.height, heard.width, heard.encoding, heard.step), (120, 160, "rgb8", 480))
         self.assertEqual(bytes(heard.data), pixels)
 
+    def test_a_subscriber_that_comes_late_is_met_from_rest(self):
+        run = self.start(RAMP + 'kind = "ros2"\ntopic = "/late"\ntype = "std_msgs/msg/Float64"')
+        run.says("finds no subscriber")
+        reader, heard = self.node.reader("/late", ros.Float64, RELIABLE), []
+        run.until(lambda: heard.extend(it.data for it in messages(reader)) or 1 in heard, "the ramp's end")
+        self.assertLess(heard[0], 0, heard)
+
     def test_safe_values_reach_the_topic_whatever_dies(self):
         reader = self.node.reader("/motor", ros.Float64, RELIABLE)
         keys = 'kind = "ros2"\ntopic = "/motor"\ntype = "std_msgs/msg/Float64"'
@@ -337,6 +347,7 @@ class Actuators(Ros):
 class Mistakes(Ros):
     def test_are_shown_when_the_app_is_compiled(self):
         self.write_definitions()
+        (self.folder / "Big.msg").write_text("geometry_msgs/Vector3[4000000000] a")
         sensor, actuator = copies(x="shape = [3]"), commands(y="shape = [3]\nsafe = 0")
         twist, state = "geometry_msgs/msg/Twist", "sensor_msgs/msg/JointState"
         named = commands(y=f"shape = [3]\n{JOINTS}\nsafe = 0", z='shape = [1]\ncolumns = ["hip"]\nsafe = 0')
@@ -346,6 +357,8 @@ class Mistakes(Ros):
             (sensor + SENSOR("s", "acme/msg/Drive", ""), "list the .msg files"),
             (sensor + SENSOR("s", "acme/msg/Drive", 'msg = "Drive.msg"'), "does not define `acme/Motor`"),
             (sensor + SENSOR("s", "acme/msg/Drive", 'msg = "Absent.msg"'), "cannot read Absent.msg"),
+            (sensor + SENSOR("s", "acme/msg/Big", 'msg = "Big.msg"'), "passes the limit of 1048576 values"),
+            (sensor + SENSOR("s", "sensor_msgs/msg/Joy", 'fields = "axes[0:9999999999]"'), "has no number"),
             (sensor + SENSOR("s", twist, ""), "choose in `fields`, among `linear`, `angular`"),
             (sensor + SENSOR("s", twist, 'fields = "liner"'), "has no number `liner`"),
             (sensor + SENSOR("s", twist, 'fields = "linear.x"'), "has 3 values, and is given 1"),

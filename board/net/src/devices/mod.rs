@@ -47,12 +47,16 @@ fn bridge() -> Result {
     let setup: Setup = serde_json::from_slice(&channel.body).map_err(|error| {
         Failure("", format!("tickwell-net is of another release than the run ({error}); install both again"))
     })?;
+    let only_checks = std::env::args().any(|argument| argument == "--check");
+    if only_checks {
+        run::end_after_run()?;
+    }
     let serve = match &setup.network {
         Network::Ros2(keys) => ros2::check(keys, &setup)?,
         Network::Zenoh(keys) => zenoh::check(keys, &setup)?,
         Network::Can(keys) => can::check(keys, &setup)?,
     };
-    if std::env::args().any(|argument| argument == "--check") {
+    if only_checks {
         run::tell(Tag::Ready, "");
         return Ok(());
     }

@@ -10,9 +10,12 @@ use std::{env, fs, io};
 
 use ros2_client::dds::rustdds::bytes::Bytes;
 use ros2_client::dds::rustdds::no_key::{DataWriter, Decode, DeserializerAdapter, SerializerAdapter};
-use ros2_client::dds::rustdds::policy::{Durability, History, Reliability, ResourceLimits};
+use ros2_client::dds::rustdds::policy::{
+    DataRepresentation, Durability, History, Reliability, ResourceLimits, XCDR_DATA_REPRESENTATION,
+    XCDR2_DATA_REPRESENTATION,
+};
 use ros2_client::dds::rustdds::{
-    self, DomainParticipant, DomainParticipantBuilder, GUID, QosPolicies, QosPolicyBuilder,
+    self, DomainParticipant, DomainParticipantBuilder, GUID, QosPolicies, QosPolicyBuilder, RTPSEntity,
     RepresentationIdentifier as Encoding, StatusEvented, Timestamp, TopicKind,
 };
 use ros2_client::{MessageTypeName, Name};
@@ -148,8 +151,12 @@ impl<'a> Member<'a> {
             true => Reliability::Reliable { max_blocking_time: rustdds::Duration::from_millis(100) },
             false => Reliability::BestEffort,
         };
-        let (qos, addresses) =
+        let (mut qos, addresses) =
             (qos.reliability(reliability).durability(Durability::Volatile).build(), addresses());
+        if !is_publisher {
+            let value = vec![XCDR_DATA_REPRESENTATION, XCDR2_DATA_REPRESENTATION];
+            qos = qos.with_data_representation(DataRepresentation { value });
+        }
         let mut builder = DomainParticipantBuilder::new(topic.domain()?);
         let is_set =
             |name, values: &[&str]| env::var(name).is_ok_and(|value| values.contains(&value.as_str()));
@@ -215,10 +222,13 @@ impl<'a> Member<'a> {
             ["publisher", "subscriber"][usize::from(self.is_publisher)],
             own().find_map(|it| self.mismatch(it)),
         );
+        // An id starts with its library's number.
+        let is_like_ours = |guid: GUID| guid.to_bytes()[..2] == self.participant.guid().to_bytes()[..2];
         self.absence.update(!self.matched.is_empty(), || match mismatch {
             Some(why) => format!("matches nothing: the {role} on {name} {why}"),
-            None if all.is_empty() => {
-                format!("finds no {role} on {name} or any other topic in domain {domain}; check ROS_DOMAIN_ID and the network")
+            // The app's other devices are there in any domain.
+            None if all.iter().all(|it| is_like_ours(it.guid)) => {
+                format!("finds no {role} on {name} in domain {domain}; check ROS_DOMAIN_ID, the topic's name and the network")
             }
             None => {
                 let names: std::collections::BTreeSet<_> = all.iter().map(|it| it.topic.escape_debug().to_string()).collect();

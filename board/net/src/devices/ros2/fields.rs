@@ -92,7 +92,7 @@ fn foresee_entry(fields: &[Field], port: &Carried, entry: &str, is_alone: bool) 
         Some(rest) if rest.starts_with('[') => {
             let index = rest[1..].split(']').next().unwrap_or_default();
             let (end, beyond) = index.split_once(':').map_or((index, 1), |(_, end)| (end, 0));
-            indices(end.parse::<usize>().map_or(1, |end| end.saturating_add(beyond)))
+            indices(end.parse::<usize>().ok().filter(|&end| end <= VALUES).map_or(1, |end| end + beyond))
         }
         _ => indices(1),
     };

@@ -6,8 +6,8 @@ mod subscriber;
 mod template;
 
 use tickwell_board::bridge::{Carried, Ros2, Setup, Side};
-use tickwell_board::ros::is_in_si;
-use tickwell_board::ros::schema::{self, Field};
+use tickwell_board::ros::schema::{self, Count, Field, Kind};
+use tickwell_board::ros::{VALUES, is_in_si};
 
 use self::dds::{Publisher, Topic};
 use self::template::Template;
@@ -31,6 +31,15 @@ fn definition(keys: &Ros2) -> Result<Vec<Field>> {
     })
 }
 
+/// How many values a message has, with one element in each list of no fixed length. An empty message counts as one.
+fn least_values(fields: &[Field]) -> usize {
+    let of_field = |field: &Field| {
+        let each = if let Kind::Message(inner) = &field.kind { least_values(inner) } else { 1 };
+        if let Count::Fixed(len) = field.count { each.saturating_mul(len) } else { each }
+    };
+    fields.iter().map(of_field).fold(0, usize::saturating_add).max(1)
+}
+
 /// For each value, what turns it from the message's unit into its port's.
 fn factors(keys: &Ros2, ports: &[Carried]) -> Vec<f64> {
     let of_port = |port: &Carried| {
@@ -43,6 +52,9 @@ fn factors(keys: &Ros2, ports: &[Carried]) -> Vec<f64> {
 
 pub fn check<'a>(keys: &'a Ros2, setup: &'a Setup) -> Result<Serve<'a>> {
     let (topic, fields, ports) = (Topic::new(keys)?, definition(keys)?, &setup.ports[..]);
+    if least_values(&fields) > VALUES {
+        refuse!("msg", "its message passes the limit of {VALUES} values; correct the lengths of its arrays");
+    }
     let is_image =
         ["sensor_msgs/Image", "sensor_msgs/CompressedImage"].contains(&&*schema::canonical(&keys.kind));
     if is_image && (ports.len() > 1 || ports[0].chosen.is_some()) {
