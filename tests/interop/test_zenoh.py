@@ -143,7 +143,7 @@ class Zenoh(Case):
         stranger = self.start(app(f'connect = "{address}"\ntls_ca = "other.pem"'), target="other.toml")
         run = self.start(app(f'connect = "{address}"\ntls_ca = "ca.pem"'))
         self.assertEqual(run.gives(lambda: peer.put("robot/in", "1,2")), [1, 2])
-        stranger.says("has no Zenoh connection", lambda: peer.put("robot/in", "1,2"))
+        stranger.says("has no Zenoh connection.*check `tls_ca`", lambda: peer.put("robot/in", "1,2"))
         self.assertEqual(stranger.rows(), [])
 
     def test_safe_values_reach_the_key_whatever_dies(self):

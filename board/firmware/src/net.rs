@@ -111,7 +111,7 @@ pub fn check_endpoint(text: &str) -> Result<String, String> {
 /// The PEM files of a TLS link.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tls {
-    /// The authority that the other end's certificate must come from.
+    /// The authority that callers' certificates must come from. A caller trusts it beside the web's public ones.
     pub ca: Option<PathBuf>,
     /// This end's certificate.
     pub cert: Option<PathBuf>,

@@ -28,7 +28,7 @@ const CAN_MODULES: [&str; 2] = ["can-raw", "vcan"];
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct TlsFlags {
-    /// For a tls/ address: the authority that the other end's certificate must come from, in PEM
+    /// For a tls/ address: an authority, in PEM. A router admits only its certificates; others trust it beside the public ones
     #[arg(long, value_name = "FILE", global = true, help_heading = "Fleet")]
     tls_ca: Option<PathBuf>,
     /// This end's certificate

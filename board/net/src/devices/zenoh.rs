@@ -97,6 +97,10 @@ impl Link {
     fn nobody(&self) -> String {
         match self.addresses.as_str() {
             "" => "has found no Zenoh router or peer; give it an address in `connect`".into(),
+            addresses if addresses.contains("tls/") => format!(
+                "has no Zenoh connection at {addresses}, and waits for one; if something listens there, check `tls_ca`, \
+                 that its certificate names that host, and whether it asks for a `tls_cert`"
+            ),
             addresses => format!("has no Zenoh connection at {addresses}, and waits for one"),
         }
     }
