@@ -204,6 +204,19 @@ def devices() -> str:
     return "frames in and out; a lesson; safe after a panic and in a hang; a stop outlasts a power cut"
 
 
+def recording() -> str:
+    build(manifest(STEER, ON_A_UART, 'arming = "automatic"'), "qemu-cortex-m7")
+    with Guest("fw.img", "-- -serial unix:uart1,server=on,wait=off") as guest:
+        guest.says("cold start")
+        for command in ["disarm", "reset"]:
+            tickwell(f"serial link ctl {command}")
+        tickwell(f"serial link feed --input '{RECORDING}' --output board.csv --ticks 2")
+        guest.resumes()
+        mode = answer("serial link ctl status")["mode"]["mode"]
+        check(mode == "stopped", f"it is {mode} after a recording, and will arm itself")
+    return "an app that arms itself stays still after a recording"
+
+
 def learning() -> str:
     """A recording in three parts, cut inside bursts of faults: on a workstation, on the board, and back."""
     numbers = random.Random(1)
@@ -288,5 +301,8 @@ def refusals() -> str:
 
 if __name__ == "__main__":
     run_checks(
-        {function.__name__: function for function in [refusals, demo, faults, devices, learning, pico]}
+        {
+            function.__name__: function
+            for function in [refusals, demo, faults, devices, recording, learning, pico]
+        }
     )

@@ -128,6 +128,11 @@ fn obey(
                     Err("the app is armed; `disarm` it first")
                 }
                 _ => {
+                    // The board restarts after the recording, and such an app would then move unasked.
+                    let arms_itself = control.engine.machine().mode_rules().is_some_and(|it| it.is_automatic);
+                    if arms_itself && !SETTINGS.actuators.is_empty() {
+                        _ = control.request(ModeRequest::Stop);
+                    }
                     control.end(Ending::Asked);
                     Ok(())
                 }
