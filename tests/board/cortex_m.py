@@ -183,6 +183,9 @@ def devices() -> str:
         commands = [line.tick(yaw) for yaw in [250, 250, 250, float("nan"), -1000]]
         check(commands == [0.125, 0.25, 0.25, 0.25, 0.125], f"the commands are {commands}")
         check("disarm" in tickwell(f"serial link feed --input '{RECORDING}'", 1), "a recording stops a robot")
+        for command in ["reset", "reset --force", "rewind 1"]:
+            check("disarm" in tickwell(f"serial link ctl {command}", 1), f"`{command}` makes a robot jump")
+        check(line.tick(-1000) == 0, "a refused order changed the state")
         tickwell("serial link drill crash")
         check(line.receive() is None, "a panic leaves the last command")
         guest.resumes()

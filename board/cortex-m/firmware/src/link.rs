@@ -6,7 +6,7 @@ use tickwell_cortex_m::link::{
     Decoder, GREETING, HELLO, Kind, ORDER, Order, Packet, RefusalCode, Status, Taught, Timing,
 };
 use tickwell_cortex_m::settings::Clock;
-use tickwell_cortex_m::{Ending, Engine, Role};
+use tickwell_cortex_m::{Ending, Engine, Machine, Role};
 use tickwell_embedded::tick::recall::{Label, Learned, Lesson, Unlearned};
 use tickwell_embedded::tick::{ModeRequest, Refusal};
 
@@ -145,13 +145,12 @@ fn obey(
         Order::EndFeed if saver.report.is_stored == 0 => {}
         Order::EndFeed | Order::Checkpoint => saver.save().map_err(|_| NOT_STORED)?,
         Order::Rewind => {
-            let is_done = between_ticks(|control| control.engine.machine().rewind(number as usize));
-            is_done
+            unless_armed(|machine| machine.rewind(number as usize))?
                 .then_some(())
                 .ok_or("cannot rewind so far: the ring holds at most `rewind_ticks` under [fault]")?;
         }
-        Order::Reset if number == 0 => between_ticks(|control| control.engine.machine().restart()),
-        Order::Reset => between_ticks(|control| control.engine.machine().reset()),
+        Order::Reset if number == 0 => unless_armed(Machine::restart)?,
+        Order::Reset => unless_armed(Machine::reset)?,
         Order::Teach => {
             let taught = teach(number, data)?;
             saver.save().map_err(|_| "it was learned, but not stored; the board's console says why")?;
@@ -175,6 +174,16 @@ fn obey(
         ..control.status()
     });
     Ok(reply(answer, bytes_of(&status)))
+}
+
+/// Changes the state between two ticks.
+fn unless_armed<T>(change: impl FnOnce(&mut Machine) -> T) -> Result<T, &'static str> {
+    between_ticks(|control| match control.engine.machine() {
+        machine if machine.mode().is_some_and(|status| status.mode.is_armed()) => {
+            Err("the app is armed, and another state would make its commands jump; `disarm` it first")
+        }
+        machine => Ok(change(machine)),
+    })
 }
 
 fn reply(answer: &mut [u8], bytes: &[u8]) -> Body {
