@@ -7,6 +7,7 @@ import os
 import random
 import socket
 import struct
+import subprocess
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -80,6 +81,18 @@ guess = { kind = "adapt", from = "key", target = "label", delay = 1 }
 
 def build(app: str, board: str, flags: str = "", image: str = "fw.img") -> Any:
     return answer(f"image build {app} --board {board} -o {image} {flags}")
+
+
+def lint(feature: str) -> None:
+    """No workspace has the firmware, which compiles only with an app. This takes the last one built."""
+    app = Path(os.environ["XDG_CACHE_HOME"]) / "tickwell/cortex-m/app"
+    command = ["cargo", "clippy", "--quiet", "--locked", "--release", "--target=thumbv7em-none-eabihf"]
+    command += [
+        f"--manifest-path={ROOT}/board/cortex-m/firmware/Cargo.toml",
+        f"--target-dir={ROOT}/target/cortex-m",
+    ]
+    environment = os.environ | {"TICKWELL_APP": str(app)}
+    subprocess.run([*command, f"--features={feature}", "--", "-Dwarnings"], env=environment, check=True)
 
 
 def manifest(*tables: str) -> str:
@@ -168,6 +181,7 @@ def devices() -> str:
         return str(answer("serial link ctl status")["mode"]["mode"])
 
     build(manifest(STEER, ON_A_UART), "qemu-cortex-m7")
+    lint("mps2")
     uart = "-- -serial unix:uart1,server=on,wait=off"
     with Guest("fw.img", uart) as guest:
         guest.says("cold start")
@@ -251,6 +265,7 @@ def learning() -> str:
 
 def pico() -> str:
     built = build(manifest(ON_A_PICO, STEER), "pico-2", image="fw.uf2")
+    lint("rp2350")
     blocks = list(struct.iter_unpack("<8I476sI", Path("fw.uf2").read_bytes()))
     for number, block in enumerate(blocks):
         head = (

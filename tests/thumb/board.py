@@ -147,15 +147,11 @@ def build(package: Path, folder: Path, **variables: Path) -> Path:
     """Gives a firmware's ELF file. Cargo runs in `folder`, where no settings for the host apply."""
     flags = ["--release", "--locked", "--target", TARGET, "--target-dir", str(ROOT / "target/cortex-m")]
     environment = os.environ | {name: str(value) for name, value in variables.items()}
+    flags += ["--manifest-path", str(package / "Cargo.toml")]
+    # No workspace has these packages. Clippy changes the code that it compiles, so it does not build them.
+    call("cargo", "clippy", *flags, "--", "-Dwarnings", cwd=folder, env=environment)
     said = call(
-        "cargo",
-        "build",
-        "--manifest-path",
-        package / "Cargo.toml",
-        *flags,
-        "--message-format=json-render-diagnostics",
-        cwd=folder,
-        env=environment,
+        "cargo", "build", *flags, "--message-format=json-render-diagnostics", cwd=folder, env=environment
     )
     [built] = [path for line in said.splitlines() if (path := json.loads(line).get("executable"))]
     (folder / "firmware.elf").write_bytes(Path(built).read_bytes())
