@@ -10,6 +10,7 @@
 #![no_main]
 
 use cortex_m_semihosting::{debug, hprintln};
+use tickwell_embedded::tick::Action;
 use tickwell_embedded::{Dt, Moment};
 
 mod app {
@@ -29,8 +30,11 @@ fn main() -> ! {
         let now_ns = tick * 1_000_000;
         stepper.machine.input_mut()[accel.words()].copy_from_slice(&[0.0, 4.905, 8.496]);
         let moment = Moment { time_ns: now_ns, due_ns: now_ns, now_ns, dt: Dt::FromTime };
-        if stepper.step(moment).is_err() {
-            break;
+        match stepper.step(moment) {
+            // A real firmware sends its outputs here.
+            Ok(outcome) if outcome.rejection.is_none_or(|it| it.action != Action::Stop) => {}
+            // A policy says to stop. One more step would go on as if it had not.
+            _ => exit(debug::EXIT_FAILURE),
         }
     }
     hprintln!("orientation {:.3?}", &stepper.machine.output()[orientation.words()]);
