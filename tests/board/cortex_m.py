@@ -111,6 +111,7 @@ def demo() -> str:
     built = build("demo", "qemu-cortex-m4")
     check(built["flash_bytes"] <= 192 << 10 and built["ram_bytes"] <= 16 << 10, f"too large: {built}")
     check(built["flash_life_years"] >= 10, f"the flash wears out: {built}")
+    check(0 < built["allowed"] < built["instructions"], f"the bound's allowance is not told: {built}")
     with Guest("fw.img", "") as guest:
         guest.says("cold start")
         stored = int(guest.says(r"stored to tick (\d+)")[1])

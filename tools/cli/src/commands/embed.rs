@@ -56,7 +56,8 @@ pub fn run(args: Args) -> Result {
         size_text(weights),
         size_text(memory)
     );
-    out!("a tick takes at most {instructions} instructions, and {cycles} cycles with {CYCLE_MODEL}");
+    out!("a tick takes at most {instructions} instructions, of which {allowed} are a measured allowance");
+    out!("they take at most {cycles} cycles, with {CYCLE_MODEL}");
     share
         .zip(args.mhz)
         .into_iter()

@@ -76,14 +76,15 @@ pub fn build(
 }
 
 fn print(report: &Report) {
-    let Report { instructions, cycles, cycle_model, flash_life_years: years, .. } = report;
+    let Report { instructions, allowed, cycles, cycle_model, flash_life_years: years, .. } = report;
     let [flash, room, weights] =
         [report.flash_bytes, report.flash_limit_bytes, report.weight_bytes].map(size_text);
     let [ram, all_ram, stack] = [report.ram_bytes, report.ram_limit_bytes, report.stack_bytes].map(size_text);
     let [record, store] = [report.record_bytes, report.store_bytes].map(size_text);
     out!("flash     {flash} of {room}, with {weights} of weights");
     out!("RAM       {ram} of {all_ram}, with a stack of at most {stack}");
-    out!("tick      at most {instructions} instructions, and {cycles} cycles with {cycle_model}");
+    out!("tick      at most {instructions} instructions, of which {allowed} are a measured allowance");
+    out!("cycles    at most {cycles}, with {cycle_model}");
     if let Some(share) = report.budget_share {
         out!("budget    {:.0}% of it at {} MHz", 100.0 * share, report.clock_hz / 1_000_000);
     }
