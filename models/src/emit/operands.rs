@@ -126,7 +126,8 @@ impl<'a> Nest<'a> {
         let length = if dense || moves(&inner) { self.axes[inner].extent } else { 1 };
         let length = if in_strips { LANES } else { length };
         // Whole cache lines, where that costs little: an unaligned vector is two loads.
-        let width = if length > 2 && !order.is_empty() { length.next_multiple_of(LANES) } else { length };
+        let pads = inner == LANE && length > 2 && !order.is_empty();
+        let width = if pads { length.next_multiple_of(LANES) } else { length };
         let mut strides = vec![0; self.axes.len()];
         strides[inner] = i64::from(dense || length > 1);
         let mut size = width;

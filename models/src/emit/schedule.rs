@@ -178,7 +178,7 @@ fn transfers(job: &Job) -> Vec<Schedule> {
         let elements = s.repeats() * (s.row.extent * s.lane.extent) as f64;
         match (s.lane.strides[OUT], s.lane.strides[A], s.row.strides[A]) {
             (1, source, _) if source == 0 || source == 1 || job.walks[A].constant => 2.5 * s.vectors(),
-            (1, 2, _) if s.lane.extent >= LANES => 5.0 * s.vectors(),
+            (1, -1 | 2, _) if s.lane.extent >= LANES => 5.0 * s.vectors(),
             (1, _, 1) if s.row.extent.min(s.lane.extent) >= 4 => 0.5 * elements,
             _ => 1.2 * elements,
         }

@@ -8,10 +8,13 @@ use fearless_simd::prelude::*;
 
 use super::band::Rows;
 use super::epilogue::{Epilogue, Tile, accumulate, for_tile};
-use super::vector::{Element, Part, V, is_tuned};
+use super::vector::{Element, Part, V, is_tuned, prefetch};
 use super::{Cursor, Memory, ORIGIN, Outer, vectorized};
 use crate::LANES;
 use crate::format::{Call, Combine, Contract, DEPTH, Tap};
+
+/// A tile of one or two rows waits for its weights, so it asks for those that lie this many bytes further on.
+const AHEAD: usize = 1024;
 
 /// One instance of the loops.
 pub(super) trait Variant {
@@ -219,7 +222,11 @@ impl<T: Variant> Factors<'_, T> {
             if T::MULTIPLIES {
                 for_tile!(1, N, |_i, j| {
                     let (vector, within) = (j * P::LANES / LANES, j * P::LANES % LANES);
-                    weights[j] = T::Weight::load(simd, b.to(0, vector * LANES).at.add(within));
+                    let at = b.to(0, vector * LANES).at.add(within);
+                    weights[j] = T::Weight::load(simd, at);
+                    if T::BROADCASTS && R <= 2 && (j * P::LANES * size_of::<T::Weight>()).is_multiple_of(64) {
+                        prefetch(at.wrapping_byte_add(AHEAD));
+                    }
                 });
             }
             for_tile!(R, N, |i, j| {

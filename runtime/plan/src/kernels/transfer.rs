@@ -3,7 +3,7 @@
 use fearless_simd::f32x4;
 use fearless_simd::prelude::*;
 
-use super::vector::{Element, store_first};
+use super::vector::{Element, copy_first, store_first};
 use super::{Cursor, Memory, vectorized};
 use crate::LANES;
 use crate::format::{Call, LANE, ROW, Transfer};
@@ -21,8 +21,9 @@ pub(crate) unsafe fn transfer<S: Simd>(simd: S, memory: &Memory, call: &Call, k:
             // SAFETY: each branch stays within the rows and lanes of the verified nest.
             unsafe {
                 match (out.lane, source.lane, source.row) {
-                    (1, 0 | 1, _) => by_vectors(simd, out, source, rows, lanes),
-                    (1, 2, _) if lanes >= LANES => by_pairs(simd, out, source, rows, lanes),
+                    (1, 1, _) => by_vectors(simd, out, Cursor { lane: 1, ..source }, rows, lanes),
+                    (1, 0, _) => by_vectors(simd, out, Cursor { lane: 0, ..source }, rows, lanes),
+                    (1, -1 | 2, _) if lanes >= LANES => by_shuffles(simd, out, source, rows, lanes),
                     (1, _, 1) if rows.min(lanes) >= SIDE => by_squares(simd, out, source, rows, lanes),
                     _ => by_elements(out, source, rows, lanes),
                 }
@@ -43,9 +44,8 @@ unsafe fn by_vectors<S: Simd>(simd: S, out: Cursor<f32>, source: Cursor<f32>, ro
             for lane in (0..whole).step_by(LANES) {
                 store_first(to.add(lane), from.to(0, lane).load(simd, LANES), LANES);
             }
-            if lanes - whole > LANES / 2 && whole > 0 {
-                // A whole vector that overlaps the one before is quicker to store than most of one.
-                store_first(to.add(lanes - LANES), from.to(0, lanes - LANES).load(simd, LANES), LANES);
+            if whole < lanes && source.lane == 1 {
+                copy_first(&*from.to(0, whole).at.cast(), to.add(whole), lanes - whole);
             } else if whole < lanes {
                 store_first(to.add(whole), from.to(0, whole).load(simd, lanes - whole), lanes - whole);
             }
@@ -53,19 +53,23 @@ unsafe fn by_vectors<S: Simd>(simd: S, out: Cursor<f32>, source: Cursor<f32>, ro
     }
 }
 
-/// Takes every other element. Where the lanes are not whole vectors, the last overlaps the one before.
+/// Takes every other element, or reverses them. Where the lanes are not whole vectors, the last overlaps the one before.
 ///
 /// # Safety
-/// The rectangle is in the nest and holds a vector. Along the lanes `out` has a stride of 1, and `source` of 2.
+/// The rectangle is in the nest and holds a vector. Along the lanes `out` has a stride of 1, and `source` of 2
+/// or −1.
 #[inline(always)]
-unsafe fn by_pairs<S: Simd>(simd: S, out: Cursor<f32>, source: Cursor<f32>, rows: usize, lanes: usize) {
+unsafe fn by_shuffles<S: Simd>(simd: S, out: Cursor<f32>, source: Cursor<f32>, rows: usize, lanes: usize) {
     for row in 0..rows {
         for lane in (0..lanes).step_by(LANES).map(|lane| lane.min(lanes - LANES)) {
             let from = source.to(row, lane).at;
-            // SAFETY: the loads end one float after the vector's last element, which the slack allows.
+            // SAFETY: the loads end at most one float after the vector's elements, which the slack allows.
             unsafe {
-                let (even, _) = f32::load(simd, from).deinterleave(f32::load(simd, from.add(LANES)));
-                store_first(out.to(row, lane).at, even, LANES);
+                let vector = match source.lane {
+                    2 => f32::load(simd, from).deinterleave(f32::load(simd, from.add(LANES))).0,
+                    _ => f32::load(simd, from.sub(LANES - 1)).reverse(),
+                };
+                store_first(out.to(row, lane).at, vector, LANES);
             }
         }
     }

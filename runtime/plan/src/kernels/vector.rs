@@ -119,6 +119,16 @@ macro_rules! for_halves {
 }
 pub(super) use for_halves;
 
+/// Starts to bring a cache line near. The address may be anything.
+#[inline(always)]
+pub(super) fn prefetch<T>(_at: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, and it never faults.
+    unsafe {
+        x86::_mm_prefetch::<{ x86::_MM_HINT_T0 }>(_at.cast());
+    }
+}
+
 /// True in the first `count` lanes.
 #[inline(always)]
 pub(super) fn first_lanes<S: Simd>(simd: S, count: usize) -> mask32x16<S> {
