@@ -15,6 +15,7 @@ mod pattern;
 mod recurrences;
 mod scales;
 mod sharing;
+mod symmetry;
 mod winograd;
 
 pub(crate) use winograd::run as winograd;
@@ -36,6 +37,7 @@ pub(crate) const PASSES: &[(&str, Pass)] = &[
     ("gates", gates::run),
     ("recurrences", recurrences::run),
     ("caches", caches::run),
+    ("symmetry", symmetry::run),
     ("chains", chains::run),
 ];
 

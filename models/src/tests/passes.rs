@@ -1,11 +1,13 @@
 //! Each pass and each choice of the emitter, alone and together, against the unoptimised plan.
 
+use tickwell_plan::format::Combine;
 use tickwell_plan::{Isa, Op};
 
 use super::random::{self, Maker};
 use super::{Case, assert_close, seeds};
 use crate::Precision;
 use crate::emit::Choices;
+use crate::graph::Term;
 use crate::passes::{PASSES, optimise};
 
 const CASES: u64 = 300;
@@ -14,6 +16,35 @@ const TOLERANCE: f32 = 1e-4;
 fn optimised(mut case: Case) -> Case {
     optimise(&mut case.graph).unwrap();
     case
+}
+
+/// 40 filters over three frames. They mirror about their middle or half a tap after it, some evenly and the rest oddly.
+fn filter_bank(seed: u64) -> Case {
+    let (mut maker, n) = (Maker::new(seed), seed as usize);
+    let (taps, lone, even) = (40 + n % 2, n / 2 % 2, [0..21, 17..40, 0..40][n % 3].clone());
+    let (x, bias, g) = (maker.live(&[taps + 14]), maker.weights(&[40, 1], 1), &mut maker.case.graph);
+    let weight = |at: usize| {
+        let (filter, angle) = (at / taps, (2 * (at % taps) + 1) as f32 - (taps + lone) as f32);
+        let (sin, cos) = (angle * 0.01 * (filter + 1) as f32).sin_cos();
+        0.1 * if even.contains(&filter) { cos } else { sin }
+    };
+    let weights = g.table(&[40, taps], weight).unwrap();
+    let frames = Term { value: &x, walks: vec![Term::STILL, (0, 7), (0, 1)] };
+    let y =
+        g.contract(Combine::MulAdd, (&[40, 3], &[taps]), &frames, Some(&Term::named(&weights, "ft", "fxt")));
+    let y = g.binary(Op::Add, &y.unwrap(), &bias).unwrap();
+    maker.case.output(&y);
+    maker.case
+}
+
+#[test]
+fn mirrored_filters_take_half_the_products() {
+    for seed in 0..12 {
+        let compiled = optimised(filter_bank(seed)).compile(Choices::best(Precision::F32));
+        let products: u64 = compiled.kernels.iter().map(|info| info.multiply_adds).sum();
+        assert_eq!(products, 40 * 3 * if seed % 4 == 0 { 20 } else { 21 }, "seed {seed}");
+        assert_close(&compiled.run(Isa::detect(), false), &filter_bank(seed).expected(), TOLERANCE, "folded");
+    }
 }
 
 #[test]
@@ -29,7 +60,9 @@ fn the_unoptimised_plan_computes_what_the_nodes_mean() {
 fn each_pass_changes_some_plans_and_no_result() {
     let mut changed = vec![0; PASSES.len()];
     let floats = seeds(CASES).map(|seed| (seed, random::case(seed)));
-    for (seed, case) in floats.chain((0..9).map(|seed| (seed, super::quantized::case(seed)))) {
+    let rare =
+        (0..9).flat_map(|seed| [super::quantized::case(seed), filter_bank(seed)].map(|case| (seed, case)));
+    for (seed, case) in floats.chain(rare) {
         let plain = case.compile(Choices::default());
         let wanted = plain.run(Isa::detect(), false);
         for ((name, pass), changed) in PASSES.iter().zip(&mut changed) {
