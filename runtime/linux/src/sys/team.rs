@@ -2,7 +2,8 @@
 //!
 //! The leader publishes a job, and then takes its parts as the helpers do: from one counter. So it waits only for
 //! parts that have been started, and a helper that is asleep or late costs its share of the speed and nothing else.
-//! Helpers spin while jobs keep coming, and sleep when they stop.
+//! The leader takes parts from the first on and the helpers from the last, so that a core mostly reads what it wrote in
+//! the job before. Helpers spin while jobs keep coming, and sleep when they stop.
 
 use std::cell::UnsafeCell;
 use std::hint::spin_loop;
@@ -34,9 +35,11 @@ struct Counter(AtomicUsize);
 /// What the leader and its helpers share.
 struct Job {
     /// Written only while `unfinished` is zero, and read only by whoever has taken a part.
-    work: UnsafeCell<(Work<'static>, usize)>,
+    work: UnsafeCell<Work<'static>>,
     untaken: Counter,
     unfinished: Counter,
+    /// The first of the parts that helpers have taken.
+    tail: Counter,
     in_step: AtomicBool,
     panicked: AtomicBool,
     dismissed: AtomicBool,
@@ -46,14 +49,14 @@ struct Job {
 unsafe impl Sync for Job {}
 
 impl Job {
-    /// Does one part, if any is left.
-    fn help(&self) -> bool {
-        let Ok(left) = self.untaken.0.fetch_update(AcqRel, Acquire, |left| left.checked_sub(1)) else {
+    /// Does the part that `next` gives, if any is left.
+    fn help(&self, next: impl FnOnce() -> usize) -> bool {
+        if self.untaken.0.fetch_update(AcqRel, Acquire, |left| left.checked_sub(1)).is_err() {
             return false;
-        };
+        }
         // SAFETY: this part is unfinished, so the leader is inside `run`, and neither changes nor frees the work.
-        let (work, parts) = unsafe { *self.work.get() };
-        if catch_unwind(AssertUnwindSafe(|| work(parts - left))).is_err() {
+        let work = unsafe { *self.work.get() };
+        if catch_unwind(AssertUnwindSafe(|| work(next()))).is_err() {
             self.panicked.store(true, Relaxed);
         }
         self.unfinished.0.fetch_sub(1, Release);
@@ -65,7 +68,8 @@ impl Job {
         while !self.dismissed.load(Relaxed) {
             let mut busy_ns = clock::now_ns();
             loop {
-                let (has_helped, now_ns) = (self.help(), clock::now_ns());
+                let has_helped = self.help(|| self.tail.0.fetch_sub(1, Relaxed) - 1);
+                let now_ns = clock::now_ns();
                 if has_helped || self.in_step.load(Relaxed) {
                     busy_ns = now_ns;
                 } else if now_ns - busy_ns > patience_ns {
@@ -111,9 +115,10 @@ impl Team {
     /// A team without helpers.
     pub(crate) fn alone() -> Self {
         let job = Job {
-            work: UnsafeCell::new((&|_| {}, 0)),
+            work: UnsafeCell::new(&|_| {}),
             untaken: Counter::default(),
             unfinished: Counter::default(),
+            tail: Counter::default(),
             in_step: AtomicBool::new(false),
             panicked: AtomicBool::new(false),
             dismissed: AtomicBool::new(false),
@@ -161,7 +166,7 @@ impl Team {
     }
 }
 
-// SAFETY: each part is taken from the counter once, and `run` returns only when it has seen all of them finished.
+// SAFETY: the counter lets out as many parts as there are, so the two ends never cross, and `run` returns only when it has seen all of them finished.
 unsafe impl Cores for Team {
     fn count(&self) -> usize {
         self.helpers.len() + 1
@@ -173,10 +178,11 @@ unsafe impl Cores for Team {
         }
         let job = &*self.job;
         // SAFETY: no part is unfinished, so nobody reads the cell, and nobody will once this call has returned.
-        unsafe { *job.work.get() = (std::mem::transmute::<Work<'_>, Work<'static>>(work), parts) };
+        unsafe { *job.work.get() = std::mem::transmute::<Work<'_>, Work<'static>>(work) };
         job.unfinished.0.store(parts, Relaxed);
+        job.tail.0.store(parts, Relaxed);
         job.untaken.0.store(parts, Release);
-        while job.help() {}
+        (0..parts).all(|part| job.help(|| part));
         while job.unfinished.0.load(Acquire) != 0 {
             spin_loop();
         }
