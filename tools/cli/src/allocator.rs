@@ -33,10 +33,10 @@ pub fn return_large_blocks() {
 /// What a run's threads and buffers take, besides the app itself.
 const RUNNING_BYTES: u64 = 32 << 20;
 
-/// Says so if the failure with this message came while memory was short. A thread that cannot get its stack, for one,
+/// Says so if a failure came while memory was short. A thread that cannot get its stack, for one,
 /// reports only that a resource is unavailable.
-pub fn explain(message: &str) {
-    if let (false, Err(shortage)) = (message.contains("MiB"), ram::check(RUNNING_BYTES)) {
+pub fn explain() {
+    if let Err(shortage) = ram::check(RUNNING_BYTES) {
         crate::note!("note: memory is short, which may be the cause: on top of what it has, {shortage}");
     }
 }

@@ -40,7 +40,7 @@ pub fn report(main: impl FnOnce() -> Result) -> ExitCode {
         Err(Failure { message, status }) => {
             if !message.is_empty() {
                 note!("error: {message}");
-                allocator::explain(&message);
+                allocator::explain();
             }
             ExitCode::from(status)
         }
