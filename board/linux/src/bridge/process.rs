@@ -171,8 +171,8 @@ impl Bridge {
     /// Whether its commands reach something, and have since this was last asked.
     pub(crate) fn is_heard(&mut self) -> bool {
         // If the bridge is gone, the next safe value finds that out.
-        let is_heard = self.is_heard || (self.catch_up().is_ok() && self.is_heard);
-        !std::mem::take(&mut self.was_unheard) && is_heard
+        let is_known = self.is_heard || self.catch_up().is_ok();
+        !std::mem::take(&mut self.was_unheard) && is_known && self.is_heard
     }
 
     /// What has it publish the safe values that it was given last.
