@@ -153,7 +153,7 @@ impl<'a, B: Board> Sensor<'a, B> {
     /// Whether each input can hold its values. One that is not a float gets none that may have been rounded.
     fn fits(&self) -> bool {
         self.values().all(|((span, _, factor), value)| {
-            let is_exact = span.dtype == Dtype::F16 || value.abs() < EXACT_INTEGERS as f32;
+            let is_exact = span.dtype == Dtype::F16 || value.abs() < EXACT_INTEGERS;
             let one = Span { offset: 0, elements: 1, ..span };
             span.dtype == Dtype::F32
                 || is_exact && one.set(&mut [0.0; 2], 0, (f64::from(value) * factor).into()).is_ok()

@@ -91,7 +91,7 @@ impl Routine<'_> {
         let words = if k.form == Form::Lanewise { 2 + lanes } else { 2 * (1 + lanes) };
         let step = Axis { extent: steps, strides: vec![0, 0, 0, 4 * words as i64] };
         self.at(&Axis { extent: 1, strides: vec![0, 0, 0, 8] }, lanes, &|routine| {
-            routine.each(&[step.clone()], &|routine| match k.form {
+            routine.each(std::slice::from_ref(&step), &|routine| match k.form {
                 Form::Lanewise => routine.add_pairs(0, lanes),
                 _ => [0, 1 + lanes].into_iter().for_each(|at| routine.add_quad(at, lanes)),
             });

@@ -339,9 +339,10 @@ impl Generator {
                 [A, HIDDEN].into_iter().for_each(|tensor| trace.store(tensor, next));
             };
             routine.each(&[row.clone(), time.clone()], &|routine| {
-                routine
-                    .each(&[tiles.clone()], &|routine| routine.tile(&[depth.clone()], tile, Combine::MulAdd));
-                routine.each(&[unit.clone()], &|routine| routine.compute(cell));
+                routine.each(std::slice::from_ref(tiles), &|routine| {
+                    routine.tile(std::slice::from_ref(depth), tile, Combine::MulAdd)
+                });
+                routine.each(std::slice::from_ref(unit), &|routine| routine.compute(cell));
             });
         })
     }
