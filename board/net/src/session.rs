@@ -77,6 +77,6 @@ pub fn failure(error: zenoh::Error) -> io::Error {
     let kept = words
         .iter()
         .enumerate()
-        .filter(|&(at, word)| !is_place(word) && !(*word == "at" && words.get(at + 1).is_some_and(is_place)));
+        .filter(|&(at, word)| !(is_place(word) || *word == "at" && words.get(at + 1).is_some_and(is_place)));
     io::Error::other(kept.map(|(_, word)| *word).collect::<Vec<_>>().join(" "))
 }

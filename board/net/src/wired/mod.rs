@@ -72,11 +72,14 @@ pub(crate) fn mac_digits() -> io::Result<String> {
 /// Sets up each port as it appears, for ever.
 pub(crate) fn keep_up(wired: &Wired) -> io::Result<()> {
     netlink::bring_up(LOOPBACK)?;
+    if wired.address == Addressing::None {
+        return Ok(());
+    }
     // Two ports cannot have one address.
     let only =
         wired.interface.as_deref().or(matches!(wired.address, Addressing::Fixed(..)).then_some("eth0"));
     let (mut known, mut looks) = (BTreeSet::new(), 0u32);
-    while wired.address != Addressing::None {
+    loop {
         for port in ports().into_iter().filter(|port| only.is_none_or(|only| only == port.name)) {
             if known.insert(port.index) {
                 let wired = wired.clone();
@@ -95,7 +98,6 @@ pub(crate) fn keep_up(wired: &Wired) -> io::Result<()> {
         }
         thread::sleep(LOOK);
     }
-    Ok(())
 }
 
 impl Port {

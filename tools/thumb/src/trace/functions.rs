@@ -34,7 +34,8 @@ pub(crate) fn apply<'a>(Function { op, p, q }: Function, x: Float<'a>, y: Float<
             if q == f32::INFINITY { x } else { less_or_second(splat(x, q), x) }
         }
         Op::HardSwish => math::hard_swish(x),
-        Op::Elu => shared(x, p, math::elu),
+        #[allow(clippy::redundant_closure, reason = "the function itself would have one lifetime only")]
+        Op::Elu => shared(x, p, |x, alpha| math::elu(x, alpha)),
         Op::Silu => x * sigmoid(x),
         Op::Gelu => shared(x, 0.0, |x, _| math::gelu(x)),
         Op::Power => apply(Op::Exp.into(), apply(Op::Ln.into(), x, x) * p, x),
