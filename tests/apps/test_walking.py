@@ -1,6 +1,6 @@
 """The g1-walk app with its published policy, against the G1 in MuJoCo. It needs the module `tickwell`.
 
-No test depends on how fast the machine is. `simulate.py --live` is the run in real time.
+No test depends on how fast the machine is. `walk.py --live` is the run in real time.
 """
 
 import json
@@ -17,7 +17,7 @@ import tickwell
 from test_apps import BINARY, CORPUS, ROOT
 
 sys.path.append(str(ROOT / "models/apps/g1-walk"))
-from simulate import APP, PERIOD_NS, Link, Robot, running, walk  # noqa: E402
+from walk import APP, PERIOD_NS, Link, Robot, running, walk  # noqa: E402
 
 SCENE = CORPUS / "data/g1_scene/scene_29dof.xml"
 WEIGHTS = CORPUS / "models/g1_history"
