@@ -33,6 +33,7 @@ pub struct Args {
 }
 
 #[derive(clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is one, in a box")]
 enum Command {
     /// Write a disk image, or a microcontroller's firmware, that boots straight into an app
     Build {
