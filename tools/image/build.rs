@@ -1,8 +1,11 @@
-//! Lists the firmware's sources for the command to carry, so that an installed command can build the firmware
+//! Packs the firmware's sources for the command to carry, so that an installed command can build the firmware
 //! that matches it. By then the checkout may be gone, or have changed.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
+
+use flate2::Compression;
+use flate2::write::DeflateEncoder;
 
 /// Dependencies run one way, so these hold every crate that the firmware needs.
 const SOURCES: [&str; 4] = ["runtime", "board", "Cargo.toml", "Cargo.lock"];
@@ -28,11 +31,13 @@ fn main() -> io::Result<()> {
         collect(root.join(name), &mut files)?;
     }
     files.sort();
-    let entry = |file: &PathBuf| {
-        format!("({:?}, include_bytes!({file:?})),\n", file.strip_prefix(root).unwrap_or(file))
-    };
-    fs::write(
-        folder("OUT_DIR").join("firmware_sources.rs"),
-        format!("&[{}]", files.iter().map(entry).collect::<String>()),
-    )
+    let mut list = String::new();
+    for (index, file) in files.iter().enumerate() {
+        let packed = folder("OUT_DIR").join(format!("{index}.deflate"));
+        let mut encoder = DeflateEncoder::new(fs::File::create(&packed)?, Compression::new(3));
+        io::copy(&mut fs::File::open(file)?, &mut encoder)?;
+        encoder.finish()?;
+        list += &format!("({:?}, include_bytes!({packed:?})),\n", file.strip_prefix(root).unwrap_or(file));
+    }
+    fs::write(folder("OUT_DIR").join("firmware_sources.rs"), format!("&[{list}]"))
 }

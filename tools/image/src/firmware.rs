@@ -48,7 +48,7 @@ impl Program {
     }
 }
 
-/// Each path in the workspace, with its bytes. See `build.rs`.
+/// Each path in the workspace, with its bytes deflated. See `build.rs`.
 const SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/firmware_sources.rs"));
 /// What runs in a tick, or moves a whole bundle, is built for speed. The rest is built small.
 const PROFILE: &[&str] = &[
@@ -200,9 +200,11 @@ pub(crate) fn write_sources(folder: &Path) -> io::Result<()> {
             fs::remove_file(entry.path())?;
         }
     }
-    for &(name, bytes) in SOURCES {
+    for &(name, packed) in SOURCES {
+        let mut bytes = Vec::new();
+        io::copy(&mut flate2::read::DeflateDecoder::new(packed), &mut bytes)?;
         let (path, bytes) =
-            (folder.join(name), if name == "Cargo.toml" { workspace(bytes)? } else { bytes.into() });
+            (folder.join(name), if name == "Cargo.toml" { workspace(&bytes)? } else { bytes });
         if fs::read(&path).ok().as_ref() != Some(&bytes) {
             fs::create_dir_all(path.parent().unwrap_or(folder))?;
             fs::write(path, bytes)?;
