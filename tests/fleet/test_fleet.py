@@ -392,6 +392,34 @@ class Fleet(unittest.TestCase):
         slow = rig.devices(f"update robot.update --board slow --wait 1ms {QUICK}", 1)["slow"]
         self.assertEqual((slow["result"], slow["why"]), ("waiting", "its app is still starting"))
 
+    def test_a_board_takes_a_recording_only_while_disarmed_and_stays_so(self):
+        rig = self.rig
+        sensor = f'[input.x]\nshape = [1]\n[sensor.line]\nkind = "udp"\nport = {free_port()}\n'
+        rig.sign_manifest("v1", self.robot().replace('push = "1"', 'push = "x"') + sensor, LENIENT)
+        rig.install("robot", "v1.update")
+        (rig.folder / "in.csv").write_text("x\n" + "2\n" * 30)
+        board, feed = rig.boot("robot"), "serial robot feed --input in.csv --output out.csv"
+
+        def mode():
+            with (
+                suppress(OSError, ValueError, KeyError),
+                socket.socket(type=socket.SOCK_DGRAM) as line,
+            ):
+                line.sendto(b"1\n", ("127.0.0.1", int(sensor.split()[-1])))
+                return rig.own_status("robot")["mode"]["mode"]
+
+        eventually("it armed itself", lambda: mode() == "running")
+        self.assertIn("armed", rig.run(feed, 1).stderr)
+        rig.run("serial robot ctl disarm")
+        eventually("it was disarmed", lambda: mode() == "disarmed")
+        rig.run(feed)
+        rig.run("run v1.toml --input in.csv --output host.csv")
+        self.assertEqual(*[(rig.folder / name).read_text() for name in ["out.csv", "host.csv"]])
+        board.says("resumed at tick")
+        start = eventually("it answered", lambda: mode() and rig.own_status("robot"))["tick"]
+        eventually("it ticked on", lambda: mode() and rig.own_status("robot")["tick"] > start + 3)
+        self.assertEqual(mode(), "disarmed")
+
     def test_documents_reach_each_volume(self):
         rig = self.rig
         rig.start_router()

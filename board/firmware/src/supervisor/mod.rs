@@ -162,7 +162,7 @@ impl Supervisor {
         }
         let (liveness, hang) =
             (child.liveness(), Duration::from_secs(self.site.settings.hang_seconds.into()));
-        if let Some(now) = &liveness.status.mode {
+        if let Some(now) = liveness.status.mode.as_ref().filter(|_| child.task != Task::Replay) {
             self.rest = self.rest.filter(|_| !now.mode.is_armed()).map(|_| now.mode);
             self.is_unattended &= !(liveness.drives_actuators && now.mode.is_armed());
         }
@@ -202,7 +202,8 @@ impl Supervisor {
     fn job(&self, slot: usize, task: Task) -> Job {
         let Site { settings, scratch, .. } = &self.site;
         let (slot, state) = (self.site.slot(slot).into(), self.site.state().into());
-        let &Self { rest, is_unattended, .. } = self;
+        // A recording drives nothing, and must give what it gives on a workstation.
+        let (rest, is_unattended) = (self.rest.filter(|_| task != Task::Replay), self.is_unattended);
         Job { slot, key: settings.key, state, scratch: scratch.clone(), task, rest, is_unattended }
     }
 

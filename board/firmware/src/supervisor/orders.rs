@@ -94,6 +94,7 @@ impl Supervisor {
         if self.trial.is_some() {
             return Err(refusal(ON_TRIAL));
         }
+        self.hold(Asker::Local).map_err(refusal)?;
         say!("the link is taking the place of the app's sensors");
         self.stop();
         self.start_active(Task::Replay);
