@@ -12,6 +12,8 @@ use crate::graph::{Access, Contract, Graph, Kind, MAX_ELEMENTS, MAX_RANK, NodeId
 /// With fewer taps, or fewer filters to share the folded input, folding costs more than it saves.
 const MIN_TAPS: usize = 2 * LANES;
 const MIN_FILTERS: usize = 2 * LANES;
+/// Half as many products pay for the further kernel calls.
+const MIN_PRODUCTS: usize = 1 << 14;
 
 /// Some neighbouring filters, and what joins two inputs that share a weight in them.
 type Run = (Range<usize>, Op);
@@ -58,7 +60,8 @@ fn bank(graph: &Graph, k: &Contract, dims: &[usize]) -> Option<(usize, usize)> {
     let is_bank = k.combine == Combine::MulAdd && moving.next().is_none() && k.a.steps[axis] == 0;
     let fits = taps >= MIN_TAPS && dims[axis] >= MIN_FILTERS && inputs.max(dims[axis] * taps) <= MAX_ELEMENTS;
     let fits = fits && dims.len() + k.depth.len() <= MAX_RANK;
-    (is_bank && fits && graph.constant_data(k.b.node).is_some()).then_some((axis, depth))
+    let pays = inputs.saturating_mul(dims[axis]) >= MIN_PRODUCTS;
+    (is_bank && fits && pays && graph.constant_data(k.b.node).is_some()).then_some((axis, depth))
 }
 
 /// Whether these weights are even, and whether they are odd.

@@ -18,11 +18,11 @@ fn optimised(mut case: Case) -> Case {
     case
 }
 
-/// 40 filters over three frames. They mirror about their middle or half a tap after it, some evenly and the rest oddly.
+/// 40 filters over 11 frames. They mirror about their middle or half a tap after it, some evenly and the rest oddly.
 fn filter_bank(seed: u64) -> Case {
     let (mut maker, n) = (Maker::new(seed), seed as usize);
     let (taps, lone, even) = (40 + n % 2, n / 2 % 2, [0..21, 17..40, 0..40][n % 3].clone());
-    let (x, bias, g) = (maker.live(&[taps + 14]), maker.weights(&[40, 1], 1), &mut maker.case.graph);
+    let (x, bias, g) = (maker.live(&[taps + 70]), maker.weights(&[40, 1], 1), &mut maker.case.graph);
     let weight = |at: usize| {
         let (filter, angle) = (at / taps, (2 * (at % taps) + 1) as f32 - (taps + lone) as f32);
         let (sin, cos) = (angle * 0.01 * (filter + 1) as f32).sin_cos();
@@ -31,7 +31,7 @@ fn filter_bank(seed: u64) -> Case {
     let weights = g.table(&[40, taps], weight).unwrap();
     let frames = Term { value: &x, walks: vec![Term::STILL, (0, 7), (0, 1)] };
     let y =
-        g.contract(Combine::MulAdd, (&[40, 3], &[taps]), &frames, Some(&Term::named(&weights, "ft", "fxt")));
+        g.contract(Combine::MulAdd, (&[40, 11], &[taps]), &frames, Some(&Term::named(&weights, "ft", "fxt")));
     let y = g.binary(Op::Add, &y.unwrap(), &bias).unwrap();
     maker.case.output(&y);
     maker.case
@@ -42,7 +42,7 @@ fn mirrored_filters_take_half_the_products() {
     for seed in 0..12 {
         let compiled = optimised(filter_bank(seed)).compile(Choices::best(Precision::F32));
         let products: u64 = compiled.kernels.iter().map(|info| info.multiply_adds).sum();
-        assert_eq!(products, 40 * 3 * if seed % 4 == 0 { 20 } else { 21 }, "seed {seed}");
+        assert_eq!(products, 40 * 11 * if seed % 4 == 0 { 20 } else { 21 }, "seed {seed}");
         assert_close(&compiled.run(Isa::detect(), false), &filter_bank(seed).expected(), TOLERANCE, "folded");
     }
 }
