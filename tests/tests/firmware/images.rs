@@ -59,7 +59,7 @@ fn what_cannot_make_an_image_is_refused_by_name() {
     sandbox.run("image boot notes.img").refused(&["not a tickwell image"]);
     assert_eq!(sandbox.read("notes.img"), b"precious");
     assert!(!sandbox.path("a.img").exists());
-    assert_eq!(sandbox.run("image boards").ok().stdout.lines().count(), 5);
+    assert_eq!(sandbox.run("image boards").ok().stdout.lines().count(), 8);
 }
 
 #[test]
