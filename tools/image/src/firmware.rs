@@ -66,6 +66,12 @@ const PROFILE: &[&str] = &[
     "package.tickwell-log.opt-level=2",
     "package.tickwell-bundle.opt-level=\"z\"",
     "package.tickwell-control.opt-level=\"z\"",
+    "package.tickwell-store.opt-level=\"z\"",
+    "package.tickwell-board.opt-level=\"z\"",
+    "package.tickwell-firmware.opt-level=\"z\"",
+    // A package with settings of its own does not inherit this one.
+    "package.tickwell-firmware.strip=true",
+    "package.serde_json.opt-level=\"z\"",
     "package.fearless_simd.opt-level=3",
     "package.libm.opt-level=3",
     "package.crc32fast.opt-level=3",
