@@ -95,6 +95,15 @@ impl Graph {
         Ok(())
     }
 
+    /// Gives the nodes from `first_new` on the origins and the stage of those that they take the place of.
+    pub fn inherit(&mut self, first_new: usize, replaced: &[NodeId]) {
+        let origins: Vec<_> = replaced.iter().flat_map(|&id| self[id].origins.clone()).collect();
+        let stage = self[replaced[0]].stage.clone();
+        for node in &mut self.nodes[first_new..] {
+            (node.origins, node.stage) = (origins.clone(), stage.clone());
+        }
+    }
+
     /// The nodes that the sinks need, each after its operands, and otherwise in the model's order.
     pub fn order(&self) -> Vec<NodeId> {
         self.order_after(|_| [])

@@ -71,10 +71,6 @@ fn join(graph: &mut Graph, members: &[Member]) -> Result<Access> {
     let (given, hidden, extra) =
         (graph.concat(&given, 2)?, graph.concat(&hidden, 1)?, graph.concat(&extra, 1)?);
     let joined = graph.recurrent(layer.cell, &given, weights, [&hidden, &extra])?;
-    let origins: Vec<_> = members.iter().flat_map(|member| graph[member.0].origins.clone()).collect();
-    let stage = graph[*first].stage.clone();
-    for node in &mut graph.nodes[first_new..] {
-        (node.origins, node.stage) = (origins.clone(), stage.clone());
-    }
+    graph.inherit(first_new, &members.iter().map(|member| member.0).collect::<Vec<_>>());
     graph.access(&joined)
 }

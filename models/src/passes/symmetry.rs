@@ -37,15 +37,12 @@ pub(super) fn run(graph: &mut Graph) -> Result<()> {
         if weights.iter().any(|weight| weight.fract() != 0.0)
             && let Some((lone, runs)) = (0..2).find_map(|lone| Some((lone, runs(&weights, taps, lone)?)))
         {
-            let (origins, stage, first_new) =
-                (graph[id].origins.clone(), graph[id].stage.clone(), graph.nodes.len());
+            let first_new = graph.nodes.len();
             let halves = halves(graph, &k, &dims, (depth, lone))?;
             let parts = runs.into_iter().map(|run| folded(graph, id, (axis, depth), &halves, run));
             let parts = parts.collect::<Result<Vec<_>>>()?;
             graph[id].kind = Kind::Assemble(graph.concat(&parts, axis)?.pieces());
-            for node in &mut graph.nodes[first_new..] {
-                (node.origins, node.stage) = (origins.clone(), stage.clone());
-            }
+            graph.inherit(first_new, &[id]);
         }
     }
     Ok(())

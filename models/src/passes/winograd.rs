@@ -51,10 +51,7 @@ pub(crate) fn run(graph: &mut Graph) -> Result<()> {
         }
         let (k, first_new) = ((**k).clone(), graph.nodes.len());
         pending.extend(rewrite(graph, id, &k, filter)?);
-        let (origins, stage) = (graph[id].origins.clone(), graph[id].stage.clone());
-        for node in &mut graph.nodes[first_new..] {
-            (node.origins, node.stage) = (origins.clone(), stage.clone());
-        }
+        graph.inherit(first_new, &[id]);
     }
     Ok(())
 }
