@@ -5,4 +5,5 @@
 pub mod frame;
 pub mod gpio;
 pub mod lsm6dso;
+pub mod packet;
 pub mod pwm;

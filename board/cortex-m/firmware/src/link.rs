@@ -2,11 +2,10 @@
 
 use bytemuck::bytes_of;
 use embedded_storage::nor_flash::ReadNorFlash;
-use tickwell_cortex_m::link::{
-    Decoder, GREETING, HELLO, Kind, ORDER, Order, Packet, RefusalCode, Status, Taught, Timing,
-};
+use tickwell_cortex_m::link::{GREETING, HELLO, ORDER, Order, RefusalCode, Status, Taught, Timing};
 use tickwell_cortex_m::settings::Clock;
 use tickwell_cortex_m::{Ending, Engine, Machine, Role};
+use tickwell_drivers::packet::{Decoder, Kind, Packet};
 use tickwell_embedded::tick::recall::{Label, Learned, Lesson, Unlearned};
 use tickwell_embedded::tick::{ModeRequest, Refusal};
 
@@ -56,7 +55,8 @@ impl Link {
         let [requests, answers] = &mut *self.buffers;
         let mut bytes = core::iter::from_fn(|| uart::receive(uart::LINK));
         let len = bytes.find_map(|byte| self.decoder.take(byte, requests));
-        let Some(Packet { id, head, body, .. }) = len.and_then(|len| Packet::request(&requests[..len]))
+        let Some(Packet { kind: Kind::Request, id, head, body }) =
+            len.and_then(|len| Packet::decode(&requests[..len]))
         else {
             return;
         };

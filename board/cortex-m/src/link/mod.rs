@@ -2,12 +2,8 @@
 //!
 //! The command and the firmware share these types, so the board needs no JSON.
 
-mod packet;
-
 use bytemuck::{Pod, Zeroable};
 use tickwell_tick::{ModeStatus, Refusal};
-
-pub use self::packet::{Decoder, Kind, OVERHEAD_BYTES, Packet};
 
 /// The head of a greeting.
 pub const HELLO: &[u8] = br#"{"request":"hello"}"#;

@@ -1,4 +1,7 @@
-//! The packets of `docs/formats/image.md`, read into a fixed buffer and written a byte at a time.
+//! The packets of a board's serial link: checksummed, and delimited as in SLIP. `docs/formats/image.md` has the bytes.
+//!
+//! No length has to be believed, so the receiver is in step again at the next delimiter. Whatever lies between
+//! packets, such as console text, fails its checksum and is dropped.
 
 const VERSION: u8 = 1;
 const END: u8 = 0xc0;
@@ -18,6 +21,15 @@ pub enum Kind {
     Answer,
     /// An answer whose head is the reason, as text.
     Refusal,
+    /// A request whose body ends with a signature.
+    SignedRequest,
+}
+
+impl Kind {
+    /// Whether it is to be answered.
+    pub fn is_request(self) -> bool {
+        matches!(self, Self::Request | Self::SignedRequest)
+    }
 }
 
 /// A packet.
@@ -54,15 +66,17 @@ impl<'a> Packet<'a> {
         put(END);
     }
 
-    /// The request in the bytes that a [`Decoder`] has gathered, if they are a sound one.
-    pub fn request(plain: &'a [u8]) -> Option<Self> {
+    /// The packet in the bytes that a [`Decoder`] has gathered, if they are a sound one.
+    pub fn decode(plain: &'a [u8]) -> Option<Self> {
         let (checked, checksum) = plain.split_last_chunk()?;
-        let (&[VERSION, 0], rest) = checked.split_first_chunk()? else { return None };
+        let (&[VERSION, kind], rest) = checked.split_first_chunk()? else { return None };
+        let kind =
+            *[Kind::Request, Kind::Answer, Kind::Refusal, Kind::SignedRequest].get(usize::from(kind))?;
         let (id, rest) = rest.split_first_chunk()?;
         let (head_bytes, rest) = rest.split_first_chunk()?;
         let (head, body) = rest.split_at_checked(u32::from_le_bytes(*head_bytes) as usize)?;
         let is_sound = crc32fast::hash(checked) == u32::from_le_bytes(*checksum);
-        is_sound.then_some(Self { kind: Kind::Request, id: u64::from_le_bytes(*id), head, body })
+        is_sound.then_some(Self { kind, id: u64::from_le_bytes(*id), head, body })
     }
 }
 
@@ -74,6 +88,11 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// How much of the buffer is filled.
+    pub fn gathered(&self) -> usize {
+        self.len
+    }
+
     /// Takes a byte off the line. At a delimiter, gives how much of `buffer` is filled. What does not fit is dropped.
     pub fn take(&mut self, byte: u8, buffer: &mut [u8]) -> Option<usize> {
         let plain = match (core::mem::take(&mut self.is_escaped), byte) {
@@ -104,6 +123,7 @@ mod tests {
 
     #[test]
     fn a_packet_has_the_documented_bytes() {
+        // From Python's struct.pack("<BBQI", ...) and zlib.crc32.
         let bytes = encoded(Packet { kind: Kind::Answer, id: 7, head: b"null", body: &[END, ESCAPE] });
         let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
         assert_eq!(hex, "c001010700000000000000040000006e756c6cdbdcdbddf52d9fbcc0");
@@ -126,7 +146,7 @@ mod tests {
         let (mut decoder, mut buffer) = (Decoder::default(), [0; OVERHEAD_BYTES + 102]);
         let request = |byte| {
             let len = decoder.take(byte, &mut buffer)?;
-            Packet::request(&buffer[..len]).map(|packet| (packet.id, packet.body.to_vec()))
+            Packet::decode(&buffer[..len]).map(|packet| (packet.id, packet.body.to_vec()))
         };
         assert_eq!(bytes.into_iter().filter_map(request).collect::<Vec<_>>(), sound);
     }
