@@ -48,7 +48,7 @@ pub fn change(
 /// A record holds the memories whole, and the inputs that they were learned from, so none of it can stay. One of
 /// version 1 does not name its store, and is known by its model.
 pub fn erase_records(store: &Path) -> Result<Vec<String>, Error> {
-    let (RecordIndex { id, mut folders }, model) =
+    let (RecordIndex { id, mut folders, .. }, model) =
         (RecordIndex::read(store)?, offline::catalog(store)?.model);
     let own = store.canonicalize().ok().filter(|store| store.is_file());
     folders.extend(own.as_deref().and_then(Path::parent).map(PathBuf::from));

@@ -12,6 +12,7 @@ use tickwell_disk::{BLOCK, Blocks, DynDisk, Extent};
 
 use super::error::Cause;
 use super::format::FIRST_BASE;
+use super::records::{RecordIndex, Stamp};
 use super::schema::Image;
 use super::snapshots::Snapshots;
 use super::volume::Volume;
@@ -20,8 +21,22 @@ const CHUNK: usize = 1 << 20;
 /// On a partition, an earlier volume is looked for up to this many of the present one's sizes beyond it.
 const VOLUMES_BEYOND: u64 = 4;
 
-/// Zeroes, among the words of a tensor, all that is to be forgotten.
-pub type Erasure = Arc<dyn Fn(&Tensor, &mut [f32]) + Send + Sync>;
+type Zeroing = dyn Fn(&Tensor, &mut [f32]) + Send + Sync;
+
+/// All that is to be forgotten.
+#[derive(Clone)]
+pub struct Erasure {
+    /// For the stages that had learned it.
+    pub(crate) stamps: Vec<Stamp>,
+    pub(crate) zero: Arc<Zeroing>,
+}
+
+impl Erasure {
+    /// Zeroes it among the words of a tensor.
+    pub fn apply(&self, tensor: &Tensor, words: &mut [f32]) {
+        (self.zero)(tensor, words);
+    }
+}
 
 /// `image` and `pages` are those of the newest durable generation.
 pub(crate) fn erase_past(
@@ -37,7 +52,7 @@ pub(crate) fn erase_past(
         layout
             .catalog
             .state_spans()
-            .for_each(|(tensor, span)| erasure(tensor, &mut image.values[span.words()]));
+            .for_each(|(tensor, span)| erasure.apply(tensor, &mut image.values[span.words()]));
     };
     Snapshots::read(disk, layout).rewrite(disk, layout, erase)?;
     erase(&mut image);
@@ -53,7 +68,9 @@ pub(crate) fn erase_past(
     let last = if disk.is_fixed() { len.min(end + VOLUMES_BEYOND * (end - base)) } else { len };
     zero(disk, FIRST_BASE..base, |_| true)?;
     zero(disk, end..last - last % BLOCK as u64, |_| true)?;
-    Ok(disk.flush()?)
+    disk.flush()?;
+    // Last, so that a copy which follows this store finds the entries gone.
+    Ok(RecordIndex::stamp(disk, &erasure.stamps)?)
 }
 
 /// Writes zeros over those blocks of `span` that are stale, by their number in it, and hold anything else.

@@ -1,6 +1,7 @@
 //! Images, updates and the supervisor, on plain files. `tests/board/run` boots the real thing.
 
 mod flash;
+mod forgetting;
 mod images;
 mod knowledge;
 mod power;

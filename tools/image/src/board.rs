@@ -83,6 +83,22 @@ impl Board {
     }
 }
 
+/// If `store` is the state of a service at rest, erases what it has forgotten from the service's copy of it. A service
+/// that runs does that itself.
+pub fn carry_erasures(store: &Path) -> Result {
+    let store = store.canonicalize().map_err(at(store))?;
+    let Some((folder, settings)) = store.parent().and_then(|it| Some((it, Settings::read(it).ok()?))) else {
+        return Ok(());
+    };
+    let lock = File::open(folder).map_err(at(folder))?;
+    if lock.try_lock().is_ok() {
+        folder_slots(folder, &settings, true)
+            .and_then(|mut slots| slots.carry_erasures())
+            .map_err(at(folder))?;
+    }
+    Ok(())
+}
+
 /// The slots in a service's folder.
 pub fn folder_slots(folder: &Path, settings: &Settings, write: bool) -> io::Result<Slots> {
     let [choice, a, b, state, undo] = PARTS.map(|part| Area::open(&folder.join(part), write));

@@ -26,7 +26,7 @@ mod signing;
 mod update;
 
 pub use assemble::{Image, Ingredients};
-pub use board::{Board, LinkOptions, StateSummary, rescue_from};
+pub use board::{Board, LinkOptions, StateSummary, carry_erasures, rescue_from};
 pub use disk::is_image;
 pub use error::Error;
 pub use flash::{Flash, FlashOptions};

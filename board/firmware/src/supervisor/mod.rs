@@ -6,6 +6,7 @@
 //! | It ended | Start it again, after a pause that grows; in a trial, roll back first |
 //! | It waits for a topic, a bus or a line | Let it; in a trial, roll back after a while |
 //! | Its ticks have stopped otherwise | Leave it to the watchdog; kill it if there is none, or if that does nothing |
+//! | The app has forgotten something | Erase that from the state that a rollback would bring back |
 //! | A trial has lasted | Keep the update, or roll back as soon as the app is disarmed |
 //!
 //! Once the loop runs, no error ends it.
@@ -144,6 +145,9 @@ impl Supervisor {
         }
         if now() >= self.health_at {
             say!("health: {}", self.health());
+            if let Err(error) = self.slots.carry_erasures() {
+                say!("warning: what the app has forgotten is not yet erased from its copy: {error}");
+            }
             self.health_at = now() + HEALTH_INTERVAL;
         }
     }

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use tickwell_disk::BLOCK;
+use tickwell_store::memory::carry_erasures;
 use tickwell_store::offline::{Survey, carry_stop, survey};
 
 use super::area::Area;
@@ -170,6 +171,15 @@ impl Slots {
         self.advance(self.active(), Phase::Trial, None)
     }
 
+    /// Erases from the undo area what the state has forgotten since it was copied. An app may be running.
+    pub fn carry_erasures(&mut self) -> io::Result<()> {
+        let carried = carry_erasures(&mut **self.state.disk(), &mut **self.undo.disk());
+        match carried {
+            Err(error) if error.is_destroyed() => self.undo.clear(),
+            carried => carried.map_err(refusal),
+        }
+    }
+
     /// Ends a trial in the update's favour.
     pub fn keep(&mut self, why: &str) -> io::Result<()> {
         self.advance(self.idle(), Phase::Settled, Some(format!("{KEPT}{why}")))
@@ -178,7 +188,8 @@ impl Slots {
     /// Drops the update, and puts back the state if it was on trial. Nothing may be writing the state then.
     pub fn roll_back(&mut self, why: &str) -> io::Result<()> {
         if self.phase() == Phase::Trial {
-            // A stop is not taken back with the state. A store that cannot be read has none to give.
+            // Neither forgetting nor a stop is taken back with the state. A store that cannot be read has none to give.
+            let _ = self.carry_erasures();
             let old = self.package(self.active()).and_then(|package| package.bundle());
             if old.is_ok_and(|bundle| bundle.app().modes.is_some()) {
                 let _ = carry_stop(&mut **self.state.disk(), &mut **self.undo.disk());

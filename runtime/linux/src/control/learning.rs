@@ -120,7 +120,7 @@ fn erase_copies(task: &TaskLink<'_>, erasure: Option<&Erasure>, is_recorded: boo
 /// The words of `row` that `erasure` changes.
 fn erased_words(erasure: &Erasure, ports: &[Port], row: &[f32]) -> Vec<Range<usize>> {
     let mut erased = row.to_vec();
-    ports.iter().for_each(|port| erasure(port, &mut erased[port.words()]));
+    ports.iter().for_each(|port| erasure.apply(port, &mut erased[port.words()]));
     let changed: Vec<_> = (0..row.len()).filter(|&at| row[at].to_bits() != erased[at].to_bits()).collect();
     changed.chunk_by(|a, b| a + 1 == *b).map(|run| run[0]..run[0] + run.len()).collect()
 }

@@ -15,6 +15,7 @@ use super::stored::{Stored, layouts, only};
 use crate::edit::{Draft, edit, on_disk};
 use crate::erase::Erasure;
 use crate::error::{Cause, StoreError};
+use crate::records::Stamp;
 
 /// A shorter vector is too likely to be matched by chance, unless a tensor is that and nothing else.
 const TELLING_LEN: usize = 4;
@@ -133,7 +134,7 @@ impl Change {
         let layers = before.layers.iter().filter(|layer| stages.contains(&layer.name));
         let learned: Vec<_> = layers.flat_map(|layer| learned_tensors(&layer.name)).collect();
         let counters = [UPDATES, FROZEN];
-        Some(Arc::new(move |tensor: &Tensor, words: &mut [f32]| {
+        let zero = Arc::new(move |tensor: &Tensor, words: &mut [f32]| {
             if learned.contains(&tensor.name) {
                 words.fill(0.0);
             } else if tensor.dtype == Dtype::F32 && !counters.iter().any(|end| tensor.name.ends_with(end)) {
@@ -146,7 +147,8 @@ impl Change {
                     }
                 }
             }
-        }))
+        });
+        Some(Erasure { stamps: stages.iter().map(|stage| Stamp::new(stage)).collect(), zero })
     }
 }
 

@@ -3,6 +3,7 @@
 //! `live` is the tick thread's. `change` says once what each command does, to a running app or to a store.
 
 mod change;
+mod copy;
 mod edit;
 mod import;
 mod live;
@@ -13,6 +14,7 @@ mod worst;
 pub use tickwell_tick::recall::Nonce;
 
 pub use self::change::{Change, Changed, Learners, Target, change};
+pub use self::copy::carry_erasures;
 pub use self::edit::{Edit, EditKind, Edited, parse_label};
 pub use self::import::{Taught, import_entries, import_layer};
 pub use self::live::{Memories, Teaching};

@@ -5,7 +5,7 @@
 
 /// 53 random bits: 26 that the entries of a label share for as long as it has any, and 27 of an entry's own.
 /// It is zero in an entry that was learned before there were nonces.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Nonce(u64);
 
 impl Nonce {

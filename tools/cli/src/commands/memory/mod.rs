@@ -168,6 +168,9 @@ impl Args {
 
     fn change(&self, store: &Path, change: &Change) -> Result {
         let changed = change_memory(store, self.control.as_deref(), self.stage.as_deref(), change)?;
+        if change.erases() && store.is_file() {
+            tickwell_image::carry_erasures(store)?;
+        }
         let Changed { stages, forgotten, unknown, erased_records } = &changed;
         let stages = stages.join(", ");
         match change {
