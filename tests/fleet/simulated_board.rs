@@ -73,6 +73,7 @@ fn run(job: &Value) -> Result {
         (health.tick, health.ticks) = (stepper.tick(), health.ticks + 1);
         health.rejected_ticks += u64::from(is_rejected);
         health.deadline_misses += u64::from(app.tick.budget_ns.is_some_and(|budget| step_ns > budget));
+        health.latency_ns.get_or_insert_default().add(step_ns);
         health.step_ns.max = health.step_ns.max.max(step_ns);
         println!(
             r#"{{"Heartbeat": {{"is_waiting": false, "status": {}}}}}"#,

@@ -13,6 +13,6 @@ mod socket;
 mod wire;
 
 pub use client::ask;
-pub use protocol::{Error, Health, Look, Match, Reply, Request, Status, StepTimes, Values};
+pub use protocol::{Error, Health, Latencies, Look, Match, Reply, Request, Status, StepTimes, Values};
 pub use server::{Answer, ENDED, serve};
 pub use socket::{Listener, connect, socket_for};

@@ -169,6 +169,8 @@ pub struct Health {
     pub deadline_misses: u64,
     pub overruns: u64,
     pub step_ns: StepTimes,
+    #[serde(default)]
+    pub latency_ns: Option<Latencies>,
     pub rewindable_ticks: usize,
 }
 
@@ -177,6 +179,23 @@ pub struct Health {
 pub struct StepTimes {
     /// The longest step.
     pub max: u64,
+}
+
+/// The times from each tick's release to its commit, which its budget is for.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Latencies {
+    /// Their sum, so that two looks give the mean between them.
+    pub total: u64,
+    /// The longest.
+    pub max: u64,
+}
+
+impl Latencies {
+    /// Counts a tick.
+    #[inline]
+    pub fn add(&mut self, latency_ns: u64) {
+        (self.total, self.max) = (self.total.saturating_add(latency_ns), self.max.max(latency_ns));
+    }
 }
 
 /// A run as it stood between two ticks.
@@ -233,6 +252,10 @@ impl fmt::Display for Health {
         let (misses, overruns, longest) =
             (self.deadline_misses, self.overruns, Duration::from_nanos(self.step_ns.max));
         writeln!(f, "\ndeadline  {misses} missed, {overruns} releases overrun, longest step {longest:.1?}")?;
+        if let Some(Latencies { total, max }) = self.latency_ns.filter(|_| self.ticks > 0) {
+            let [mean, max] = [total / self.ticks, max].map(Duration::from_nanos);
+            writeln!(f, "latency   {mean:.1?} on average, {max:.1?} at most")?;
+        }
         write!(f, "rewind    up to {} ticks", self.rewindable_ticks)
     }
 }

@@ -3,6 +3,7 @@
 use std::hint::black_box;
 
 use hdrhistogram::Histogram;
+use tickwell_control::Latencies;
 use tickwell_tick::{Action, Rejection};
 
 use crate::summary::Percentiles;
@@ -14,6 +15,7 @@ pub(crate) struct Counts {
     pub(crate) rejected_ticks: u64,
     pub(crate) stale_ticks: u64,
     pub(crate) deadline_misses: u64,
+    pub(crate) latency_ns: Latencies,
     pub(crate) overruns: u64,
     pub(crate) idle_releases: u64,
     pub(crate) throttled: u64,

@@ -237,6 +237,7 @@ fn health(task: &Bundle, &Outcome { tick, depth, streak, max_step_ns, counts, ..
         deadline_misses: counts.deadline_misses,
         overruns: counts.overruns,
         step_ns: StepTimes { max: max_step_ns },
+        latency_ns: Some(counts.latency_ns),
         rewindable_ticks: depth,
     }
 }

@@ -391,6 +391,7 @@ impl Ticker {
             self.wake_ns.add(start_ns - release_ns);
         }
         let latency_ns = commit_ns - release_ns.unwrap_or(start_ns);
+        self.counts.latency_ns.add(latency_ns);
         self.counts.deadline_misses += u64::from(self.budget_ns.is_some_and(|budget| latency_ns > budget));
         self.counts.ticks += 1;
         self.signals.ticks.store(self.counts.ticks, Relaxed);

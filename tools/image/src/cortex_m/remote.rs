@@ -198,6 +198,7 @@ impl Remote {
             deadline_misses: counts.deadline_misses,
             overruns: counts.overruns,
             step_ns: StepTimes { max: counts.longest_step_ns.into() },
+            latency_ns: None,
             rewindable_ticks: depth as usize,
         };
         let mode = app.modes.as_ref().zip(mode.get()).map(|(modes, status)| modes.report(status));
