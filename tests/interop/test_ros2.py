@@ -348,6 +348,7 @@ class Mistakes(Ros):
     def test_are_shown_when_the_app_is_compiled(self):
         self.write_definitions()
         (self.folder / "Big.msg").write_text("geometry_msgs/Vector3[4000000000] a")
+        (self.folder / "Wide.msg").write_text("float64[3] a\nwstring<=8 note")
         sensor, actuator = copies(x="shape = [3]"), commands(y="shape = [3]\nsafe = 0")
         twist, state = "geometry_msgs/msg/Twist", "sensor_msgs/msg/JointState"
         named = commands(y=f"shape = [3]\n{JOINTS}\nsafe = 0", z='shape = [1]\ncolumns = ["hip"]\nsafe = 0')
@@ -357,6 +358,7 @@ class Mistakes(Ros):
             (sensor + SENSOR("s", "acme/msg/Drive", ""), "list the .msg files"),
             (sensor + SENSOR("s", "acme/msg/Drive", 'msg = "Drive.msg"'), "does not define `acme/Motor`"),
             (sensor + SENSOR("s", "acme/msg/Drive", 'msg = "Absent.msg"'), "cannot read Absent.msg"),
+            (sensor + SENSOR("s", "acme/msg/Wide", 'msg = "Wide.msg"'), "`note` is a wstring"),
             (sensor + SENSOR("s", "acme/msg/Big", 'msg = "Big.msg"'), "passes the limit of 1048576 values"),
             (sensor + SENSOR("s", "sensor_msgs/msg/Joy", 'fields = "axes[0:9999999999]"'), "has no number"),
             (sensor + SENSOR("s", twist, ""), "choose in `fields`, among `linear`, `angular`"),

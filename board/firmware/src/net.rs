@@ -125,6 +125,25 @@ impl Tls {
         [&self.ca, &self.cert, &self.key].map(Option::as_ref)
     }
 
+    /// Refuses a file that cannot be read, or does not hold what its place is for. Zenoh would only fail to connect.
+    pub fn check_contents(&self) -> Result<(), String> {
+        let keys = ["PRIVATE KEY", "RSA PRIVATE KEY", "EC PRIVATE KEY"];
+        for (path, labels) in self.files().into_iter().zip([&["CERTIFICATE"][..], &["CERTIFICATE"], &keys]) {
+            let Some(path) = path else { continue };
+            let bytes = std::fs::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
+            let opening = |label: &str| format!("-----BEGIN {label}-----");
+            let opens = |line: &str| labels.iter().any(|label| line.starts_with(&opening(label)));
+            if !String::from_utf8_lossy(&bytes).lines().any(opens) {
+                return Err(format!(
+                    "{}: no line of it starts with {}; give it in PEM, with no password and no byte-order mark",
+                    path.display(),
+                    opening(labels[0])
+                ));
+            }
+        }
+        Ok(())
+    }
+
     /// Refuses files that do not suit the addresses, so that no link is taken for encrypted when it is not.
     pub fn check(&self, connect: &[String], listen: &[String]) -> Result<(), &'static str> {
         let has_tls = |addresses: &[String]| addresses.iter().any(|address| address.starts_with("tls/"));

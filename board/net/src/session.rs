@@ -1,6 +1,5 @@
 //! Opening a Zenoh session. It listens only where it is told to, and scouts only if it is given no address at all.
 
-use std::fs::File;
 use std::io;
 
 use serde_json::json;
@@ -39,9 +38,7 @@ impl Options {
         let addresses = || self.connect.iter().chain(&self.listen);
         addresses().try_for_each(|address| check_endpoint(address).map(drop)).map_err(io::Error::other)?;
         self.tls.check(&self.connect, &self.listen).map_err(io::Error::other)?;
-        for path in self.tls.files().into_iter().flatten() {
-            File::open(path).map_err(|error| io::Error::other(format!("{}: {error}", path.display())))?;
-        }
+        self.tls.check_contents().map_err(io::Error::other)?;
         let (Tls { ca, cert, key }, scouts) = (&self.tls, addresses().next().is_none());
         // A listener with an authority asks for certificates, and a caller with a certificate shows it.
         let is_mutual = cert.is_some() && (self.listen.is_empty() || ca.is_some());

@@ -78,10 +78,7 @@ impl Joining {
         }
         let tls = self.tls.files();
         tls.check(&self.fleet, &[]).map_err(Error::new)?;
-        tls.files()
-            .into_iter()
-            .flatten()
-            .try_for_each(|path| fs::File::open(path).map(drop).map_err(at(path)))?;
+        tls.check_contents().map_err(Error::new)?;
         let name = || match &self.name {
             Some(name) => Ok(name.clone()),
             None => check_name(&default_name()).map_err(|why| Error::new(format!("{why}; give --name"))),
@@ -208,6 +205,7 @@ impl Networking {
             )));
         }
         let (tls, mut extras) = (self.joining.tls.files(), Vec::new());
+        tls.check_contents().map_err(Error::new)?;
         for (name, path) in TLS_FILES.into_iter().zip(tls.files()) {
             extras.extend(
                 path.map(|path| fs::read(path).map_err(at(path))).transpose()?.map(|it| private(name, it)),

@@ -184,6 +184,9 @@ impl Resolver {
             "float32" | "float" => Kind::Float(4),
             "float64" | "double" => Kind::Float(8),
             "string" => Kind::Text,
+            "wstring" => {
+                return Err(format!("`{name}` is a wstring, which is not supported; make it a string"));
+            }
             other => Kind::Message(self.message(other, package, depth + 1)?),
         };
         let is_bytes =

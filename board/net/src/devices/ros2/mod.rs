@@ -24,10 +24,8 @@ fn definition(keys: &Ros2) -> Result<Vec<Field>> {
     text = text.replacen(&format!("MSG: {short}\n"), &format!("MSG: {}\n", keys.kind), 1);
     let (key, origin) = if text.is_empty() { ("type", "tickwell") } else { ("msg", "`msg`") };
     schema::parse(&keys.kind, "msg", &text, origin).map_err(|why| {
-        Failure(
-            key,
-            format!("{why}\nhelp: list the .msg files of the type, and of those within it, in `msg`"),
-        )
+        let help = "\nhelp: list the .msg files of the type, and of those within it, in `msg`";
+        Failure(key, if why.starts_with(origin) { why + help } else { why })
     })
 }
 
