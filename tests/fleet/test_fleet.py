@@ -20,6 +20,7 @@ from pathlib import Path
 import zenoh
 from rig import LENIENT, PATIENCE, TICKWELL, Process, Rig, eventually, free_port
 
+COMMAND = 2
 TIGHT = {'budget = "500us"': 'budget = "1us"'}
 QUICK = "--observe 500ms --timeout 30s"
 ROBOT = """name = "{name}"
@@ -106,7 +107,11 @@ class Fleet(unittest.TestCase):
         router = rig.start_router()
         before = rig.gather({"unit-7"})["unit-7"]
         self.assertEqual([before[key] for key in ["app", "mode", "store_ok"]], ["head", "running", True])
-        self.assertRegex(rig.fleet("list 'unit-*' --timeout 30s").stdout, r"NAME .*\nunit-7 ")
+        total, longest = before["latency_ns"]["total"], before["latency_ns"]["max"]
+        self.assertTrue(
+            0 < before["longest_step_ns"] <= longest <= total <= longest * before["ticks"], before
+        )
+        self.assertRegex(rig.fleet("list 'unit-*' --timeout 30s").stdout, r"NAME .*\nunit-7 .*s +[\d.]+ .?s ")
         self.assertIn("no board named unit-8", rig.fleet("status unit-8", 1).stderr)
         tasks = Path(f"/proc/{run.process.pid}/task")
         (agent,) = " ".join(task.read_text() for task in tasks.glob("*/children")).split()
@@ -178,7 +183,8 @@ class Fleet(unittest.TestCase):
             with query:
                 heard.put((str(query.key_expr), query.payload.to_bytes()))
                 for key, answer in forgeries.items():
-                    query.reply(key, answer)
+                    if query.key_expr.intersects(key):
+                        query.reply(key, answer)
 
         def send(key, message):
             replies = stranger.get(key, payload=message, target=zenoh.QueryTarget.ALL, timeout=PATIENCE)
@@ -191,13 +197,17 @@ class Fleet(unittest.TestCase):
             return list(heard.queue)
 
         rig.enter_context(stranger.declare_queryable("tickwell/**", overhear))
-        reports = send(*eventually("a roll call was heard", lambda: overheard("list"))[0])
-        self.assertEqual(len(reports), 2)
-        self.assertFalse([report for report in reports.values() if b"head" in report])
+        roll_call, *inquiries = eventually("all was heard", lambda: (it := overheard("list"))[2:] and it)
+        reports = send(*roll_call)
+        # Those are too short to hold a status, and what fetched one is not answered again.
+        self.assertEqual([len(report) < 100 for report in reports.values()], [True, True])
+        self.assertEqual([send(*inquiry) for inquiry in inquiries], [{}, {}])
 
         overheard("ctl a snapshot save calibrated")
         command = next(
-            message for key, message in iter(lambda: heard.get(timeout=PATIENCE), None) if "*" not in key
+            message
+            for key, message in iter(lambda: heard.get(timeout=PATIENCE), None)
+            if message[0] == COMMAND
         )
         self.assertNotIn(b"calibrated", command)
         overheard("ctl a snapshot delete calibrated")
@@ -238,6 +248,11 @@ class Fleet(unittest.TestCase):
         rig.gather({"unit-1"}, flags)
         for wrong in ["--tls-ca ca.pem", flags.replace("ca.pem", "other.pem")]:
             self.assertIn("no router takes", rig.fleet(f"list {wrong}", 1).stderr)
+        for own, swapped in [("ca.pem", "ca.key"), ("own.key", "own.pem")]:
+            for line in [f"run demo --fleet {rig.router}", f"fleet --connect {rig.router} list"]:
+                self.assertIn(
+                    f"{swapped}: no line", rig.run(f"{line} {flags.replace(own, swapped)}", 1).stderr
+                )
         plain = rig.router.replace("tls/", "tcp/")
         self.assertIn("start it with tls/", rig.run(f"run demo --fleet {plain} {flags}", 1).stderr)
 
@@ -293,21 +308,56 @@ class Fleet(unittest.TestCase):
         rig.fleet("pull c log --timeout 30s")
         self.assertIn("the update is kept", (rig.folder / "c.log").read_text())
 
-    def test_a_board_that_crashes_after_it_has_passed_stops_a_rollout_that_waits(self):
+    def test_a_board_that_crashes_after_it_has_passed_and_rebooted_stops_a_rollout_that_waits(self):
         rig = self.rig
         rig.start_router()
         v1, _ = rig.sign("v1"), rig.sign("v2", changes={'name = "head"': 'name = "second"'})
         robot = rig.sign_manifest("robot", self.robot(), LENIENT)
-        for name, update in [("a", "v1.update"), ("b", "robot.update")]:
+        for name, update in [("b", "robot.update"), ("a", "v1.update")]:
             rig.install(name, update)
-            rig.boot(name)
+            board = rig.boot(name)
         eventually("the robot armed itself", lambda: rig.gather({"a", "b"})["b"]["mode"] == "running")
         rollout = rig.start(f"fleet --connect {rig.router} update v2.update {QUICK}")
         rollout.says("1 of 2 have passed")
+        board.stop()
+        rig.boot("a")
+        rollout.says("a has started again")
         os.kill(rig.own_status("a")["pid"], signal.SIGKILL)
         rollout.says("a: its app has ended since it passed")
         self.assertEqual(rollout.process.wait(), 1, rollout.text())
         self.assertEqual(self.versions("ab"), {"a": v1, "b": robot})
+
+    def test_a_rollout_that_is_interrupted_or_killed_leaves_no_board_unjudged(self):
+        rig = self.rig
+        rig.start_router()
+        v1, late = rig.sign("v1"), rig.sign("late", LENIENT, TIGHT)
+        rig.sign("long", "--trial 1h")
+        for name in "ab":
+            rig.install(name, "v1.update")
+        first, _ = rig.boot("a"), rig.boot("b")
+        rig.gather({"a", "b"})
+        update = f"fleet --connect {rig.router} update --first 1 --observe 1h --timeout 30s"
+
+        def interrupt(rollout):
+            rollout.process.send_signal(signal.SIGINT)
+            self.assertEqual(rollout.process.wait(), 1, rollout.text())
+            self.assertRegex(rollout.text(), r"(?s)1 rolled back\s+a\n.*interrupted")
+            self.assertEqual(self.versions("ab"), {"a": v1, "b": v1})
+
+        rollout = rig.start(f"{update} long.update")
+        first.says("its self-test matched")
+        interrupt(rollout)
+        rollout = rig.start(f"{update} late.update")
+        rollout.says("observing 1")
+        interrupt(rollout)
+
+        rollout = rig.start(f"{update} late.update")
+        rollout.says("observing 1")
+        rollout.process.kill()
+        # Its ticks must fall within the observation, however busy this machine is.
+        again = rig.devices("update late.update --allow-misses 1% --observe 3s --timeout 30s", 1)
+        self.assertEqual([again[name]["result"] for name in "ab"], ["unwell", "waiting"])
+        self.assertEqual(self.versions("ab"), {"a": late, "b": v1})
 
     def test_a_board_with_actuators_switches_only_while_disarmed_and_stays_so(self):
         rig = self.rig

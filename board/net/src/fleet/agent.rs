@@ -1,6 +1,6 @@
 //! A board's end: it stays connected to a router, checks what comes, and passes that to the firmware or the run.
 //!
-//! One thread answers roll calls and another commands, so a board stays in sight while it is busy with an update.
+//! One thread answers roll calls and inquiries, and another commands, so a board stays in sight while it is busy with an update.
 //! Each has a short queue, and what finds that full is dropped.
 
 use std::collections::VecDeque;
@@ -107,8 +107,8 @@ pub(crate) fn serve(Membership { connect, tls, key }: Membership, host: Host) ->
     thread::Builder::new().name("roll calls".into()).spawn(move || reporter.answer_roll_calls(&called))?;
     thread::Builder::new().name("commands".into()).spawn(move || agent.obey(&commanded))?;
     let sort = move |query: Query| {
-        let is_roll_call = query.payload().is_some_and(|payload| wire::is_roll_call(&payload.to_bytes()));
-        _ = if is_roll_call { &roll_calls } else { &commands }.try_send(query);
+        let is_command = query.payload().is_some_and(|payload| wire::is_command(&payload.to_bytes()));
+        _ = if is_command { &commands } else { &roll_calls }.try_send(query);
     };
 
     let mut has_warned = false;
@@ -148,9 +148,14 @@ impl Agent {
     }
 
     fn answer_roll_calls(&self, queries: &Receiver<Query>) {
-        let (mut last, mut overdue) = (Report::default(), None::<Receiver<_>>);
+        let (mut last, mut overdue, mut obeyed) = (Report::default(), None::<Receiver<_>>, Obeyed::default());
         for query in queries {
-            let Some((asked, patience)) = self.identity.open_roll_call(&payload(&query)) else { continue };
+            let message = payload(&query);
+            if let Some(asked) = self.identity.open_roll_call(&message) {
+                self.reply(&query, &asked, Ok(()), &[]);
+            }
+            let inquiry = self.identity.open_inquiry(&message, self.clock_ms(), &mut obeyed);
+            let Some((asked, patience)) = inquiry else { continue };
             // A report that comes late is out of date, and only shows that the board can be asked again.
             overdue.take_if(|late| !matches!(late.try_recv(), Err(mpsc::TryRecvError::Empty)));
             (last.status, last.is_busy) = (None, true);

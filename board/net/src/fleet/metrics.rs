@@ -11,7 +11,7 @@ fn count(value: Option<u64>) -> Option<f64> {
     value.map(|value| value as f64)
 }
 
-const SERIES: [Series; 8] = [
+const SERIES: [Series; 10] = [
     ("up", "gauge", "Whether the board answers, and its app runs.", |it| Some(it.ticks.is_some().into())),
     ("ticks_total", "counter", "Ticks of the main task in this run.", |it| count(it.ticks)),
     ("deadline_misses_total", "counter", "Ticks that ended late.", |it| count(it.deadline_misses)),
@@ -20,6 +20,10 @@ const SERIES: [Series; 8] = [
     ("longest_step_seconds", "gauge", "The main task's longest step.", |it| {
         Some(count(it.longest_step_ns)? / 1e9)
     }),
+    ("latency_seconds_total", "counter", "The main task's times from release to commit.", |it| {
+        Some(it.latency_ns?.total as f64 / 1e9)
+    }),
+    ("longest_latency_seconds", "gauge", "The longest of those.", |it| Some(it.latency_ns?.max as f64 / 1e9)),
     ("store_ok", "gauge", "Whether its state is being stored.", |it| it.store_ok.map(f64::from)),
     ("durable_tick", "gauge", "The tick that it would resume at.", |it| count(it.durable_tick)),
 ];
@@ -73,6 +77,7 @@ mod tests {
             app: Some("a\\\"} 1\ntickwell_up{board=\"x\"} 0\r".into()),
             ticks: Some(12),
             longest_step_ns: Some(2500),
+            latency_ns: Some(tickwell_control::Latencies { total: 24_000, max: 3000 }),
             ..Figures::default()
         };
         let page = metrics(&[board("a"), board("b"), board("b"), Figures::away("c")], true);
@@ -86,6 +91,8 @@ mod tests {
             r#"tickwell_up{board="c"} 0"#,
             r#"tickwell_ticks_total{board="a"} 12"#,
             r#"tickwell_longest_step_seconds{board="a"} 0.0000025"#,
+            r#"tickwell_latency_seconds_total{board="a"} 0.000024"#,
+            r#"tickwell_longest_latency_seconds{board="a"} 0.000003"#,
         ];
         assert_eq!(samples, expected);
     }

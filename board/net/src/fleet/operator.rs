@@ -1,7 +1,9 @@
 //! The operator's end: finding boards, and asking one of them.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::io::{self, ErrorKind};
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -11,11 +13,11 @@ use tickwell_firmware::net::Tls;
 use tickwell_firmware::serial::{Carrier, Request};
 use tickwell_firmware::update::{PublicKey, SecretKey};
 use zenoh::key_expr::KeyExpr;
-use zenoh::query::{ConsolidationMode, QueryTarget};
+use zenoh::query::{ConsolidationMode, QueryTarget, Reply};
 use zenoh::{Config, Session, Wait};
 
 use super::report::{Figures, Report};
-use super::wire::{self, Address, Command, Ticket};
+use super::wire::{self, Address, Command, Opened, Salt, Ticket};
 use crate::session::{self, Options, Role};
 
 /// How long a command's answer is waited for. A board may be in a self-test, or waiting for its disk.
@@ -122,51 +124,59 @@ impl Fleet {
         is_connected(&self.session)
     }
 
-    /// Each answer that comes in time, with the address that it claims to be from.
-    fn query(
-        &self,
-        key: &KeyExpr<'_>,
-        message: Vec<u8>,
+    /// Sends a message that has the salt `asked`, and gives each answer that comes in time. One that no board of the
+    /// fleet made is `None`.
+    fn query<'a, T: DeserializeOwned>(
+        &'a self,
+        address: &str,
+        (asked, message): (Salt, Vec<u8>),
         timeout: Duration,
-    ) -> impl Iterator<Item = (Option<Address>, Vec<u8>)> + use<> {
-        let query = self.session.get(key).payload(message).timeout(timeout);
+    ) -> io::Result<impl Iterator<Item = Option<Opened<T>>> + use<'a, T>> {
+        let key = KeyExpr::autocanonize(format!("{}/{address}", wire::root(self.key())))
+            .map_err(session::failure)?;
+        // Answers that waited for room would hold up those to every other query.
+        let (heard, replies) = mpsc::channel::<Reply>();
+        let query = self.session.get(&key).payload(message).timeout(timeout);
         // Every answer counts, so that a forged one cannot take a true one's place.
-        let replies = query.target(QueryTarget::All).consolidation(ConsolidationMode::None).wait();
-        let asked = key.clone().into_owned();
-        replies.into_iter().flatten().filter_map(|reply| reply.into_result().ok()).map(move |sample| {
+        let query = query.target(QueryTarget::All).consolidation(ConsolidationMode::None);
+        _ = query.callback(move |reply| _ = heard.send(reply)).wait();
+        Ok(replies.into_iter().filter_map(|reply| reply.into_result().ok()).map(move |sample| {
             // A router must not widen the choice of boards.
-            let address = Address::parse(sample.key_expr()).filter(|_| asked.includes(sample.key_expr()));
-            (address, sample.payload().to_bytes().into_owned())
-        })
-    }
-
-    fn key_of(&self, rest: &str) -> io::Result<KeyExpr<'static>> {
-        KeyExpr::autocanonize(format!("{}/{rest}", wire::root(self.key()))).map_err(session::failure)
+            let address = Address::parse(sample.key_expr()).filter(|_| key.includes(sample.key_expr()))?;
+            wire::open_answer(&self.key, address, &asked, &sample.payload().to_bytes())
+        }))
     }
 
     /// Hears from each board whose name fits one of the `patterns`, or from all if there is none.
     pub fn roll_call(&self, patterns: &[String]) -> io::Result<Roll> {
-        let (mut boards, mut forged, mut unheard) = (BTreeMap::new(), 0, Vec::new());
-        // One after the other, since answers that are not taken hold up all that follow them.
+        let (mut present, mut forged, mut unheard) = (BTreeMap::new(), 0, Vec::new());
         for pattern in patterns.iter().map(Some).chain(patterns.is_empty().then_some(None)) {
-            let key =
-                self.key_of(&format!("{}/*", pattern.map_or("*".into(), |it| it.replace('*', "$*"))))?;
+            let address = format!("{}/*", pattern.map_or("*".into(), |it| it.replace('*', "$*")));
             let (asked, mut is_heard) = (wire::salt(), false);
-            for (address, message) in
-                self.query(&key, wire::roll_call(&self.key, &asked, self.timeout / 2), self.timeout)
+            for answer in
+                self.query::<()>(&address, (asked, wire::roll_call(&self.key, &asked)), self.timeout)?
             {
-                match address.and_then(|address| wire::open_answer(&self.key, address, &asked, &message)) {
-                    Some((ticket, Ok(report), _)) => {
-                        boards
-                            .insert(ticket.address.clone(), Sighting { report, has_namesake: false, ticket });
-                        is_heard = true;
-                    }
-                    _ => forged += 1,
+                let Some((ticket, ..)) = answer else {
+                    forged += 1;
+                    continue;
+                };
+                is_heard = true;
+                // At once, since the ticket may run out before the slowest board has answered.
+                if let Entry::Vacant(place) = present.entry(ticket.address.clone()) {
+                    let asked = wire::salt();
+                    let inquiry = (asked, ticket.inquiry(&self.key, &asked, self.timeout / 2));
+                    let reports = self.query::<Report>(&ticket.address.to_string(), inquiry, self.timeout)?;
+                    place.insert((ticket, reports));
                 }
             }
             unheard.extend(pattern.filter(|_| !is_heard).cloned());
         }
-        let mut boards: Vec<_> = boards.into_values().collect();
+        let mut boards = Vec::new();
+        for (ticket, reports) in present.into_values() {
+            let answer = reports.flatten().find_map(|(ticket, report, _)| Some((ticket, report.ok()?)));
+            let (ticket, report) = answer.unwrap_or((ticket, Report { is_busy: true, ..Report::default() }));
+            boards.push(Sighting { report, has_namesake: false, ticket });
+        }
         for same in boards.chunk_by_mut(|a, b| a.name() == b.name()).filter(|same| same.len() > 1) {
             same.iter_mut().for_each(|board| board.has_namesake = true);
         }
@@ -251,13 +261,10 @@ impl Remote<'_> {
         };
         let (fleet, asked, asked_at) = (self.fleet, wire::salt(), Instant::now());
         let head = Command { conversation: self.conversation.clone(), request: request.cloned() };
-        let (key, message) =
-            (fleet.key_of(&ticket.address.to_string())?, ticket.command(&fleet.key, &asked, &head, body));
+        let command = (asked, ticket.command(&fleet.key, &asked, &head, body));
         self.ticket = None;
-        let (ticket, outcome, body) = fleet
-            .query(&key, message, COMMAND_PATIENCE)
-            .find_map(|(address, message)| wire::open_answer(&fleet.key, address?, &asked, &message))
-            .ok_or_else(away)?;
+        let answers = fleet.query(&ticket.address.to_string(), command, COMMAND_PATIENCE)?;
+        let (ticket, outcome, body) = answers.flatten().next().ok_or_else(away)?;
         self.ticket = Some((ticket, asked_at));
         Ok((serde_json::from_value(outcome.map_err(io::Error::other)?)?, body))
     }

@@ -1,14 +1,14 @@
 //! What a board says of itself, and the figures that tables and Prometheus take from that.
 
 use serde::{Deserialize, Serialize};
-use tickwell_control::{Health, Status};
+use tickwell_control::{Health, Latencies, Status};
 use tickwell_firmware::serial::BoardStatus;
 use tickwell_firmware::update::Phase;
 
 /// How many digits of a model's id make the version of a plain run.
 const VERSION_DIGITS: usize = 12;
 
-/// A board's answer to a roll call.
+/// A board's answer to an inquiry.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     /// Its slots, unless it is a plain run.
@@ -33,6 +33,7 @@ pub struct Figures {
     pub overruns: Option<u64>,
     pub rejected_ticks: Option<u64>,
     pub longest_step_ns: Option<u64>,
+    pub latency_ns: Option<Latencies>,
     pub store_ok: Option<bool>,
     pub durable_tick: Option<u64>,
     pub trouble: Option<String>,
@@ -75,6 +76,7 @@ impl Figures {
             overruns: total(|health| health.overruns),
             rejected_ticks: total(|health| health.rejected_ticks),
             longest_step_ns: status.map(|status| status.step_ns.max),
+            latency_ns: status.and_then(|status| status.latency_ns),
             store_ok: store_trouble.map(|_| false).or(store.map(|_| true)),
             durable_tick: store.map(|store| store.durable_tick),
             trouble,

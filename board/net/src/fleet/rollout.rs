@@ -2,7 +2,7 @@
 //!
 //! A stage takes boards that are ready now, has each pass its own trial, and then observes them. Only boards that are
 //! seen to be well let the next stage be larger, so silence never speeds a rollout up. When it stops, the boards that
-//! it switched are taken back.
+//! it switched are taken back. When it is interrupted, those that have passed stay.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -18,12 +18,15 @@ use tickwell_firmware::serial::{Carrier, NEVER_DISARMED};
 use tickwell_firmware::update::{Package, Phase};
 
 use super::operator::{Fleet, RETRY, Remote, Sighting, is_away, namesakes};
-use super::switch::{NO_TURN, Setback, Switch, revert};
+use super::switch::{INTERRUPTED, MustEnd, NO_TURN, Setback, Switch, revert};
 
 /// A stage after the first has this many boards for each that has passed.
 const GROWTH: usize = 4;
 /// So many of a board's tries each start the wait afresh, since a slow transfer may itself outlast that.
 const FRESH_TRIES: usize = 5;
+/// How long a board that has rebooted may take to start its app.
+const START_PATIENCE: Duration = Duration::from_secs(60);
+const NO_APP: &str = "no app runs on it";
 const NO_SLOTS: &str = "it is a plain `tickwell run`, which has no slot to roll back to; \
                         restart it with the new app, or install it with `tickwell image service --fleet`";
 
@@ -43,6 +46,8 @@ pub struct Rollout<'a> {
     pub wait: Duration,
     pub allow_failures: usize,
     pub allow_misses: f64,
+    /// Once it is raised, no board is sent anything more, and those that have not passed are taken back.
+    pub is_interrupted: &'a AtomicBool,
     /// Takes a line of progress.
     pub say: &'a (dyn Fn(&str) + Sync),
 }
@@ -55,6 +60,8 @@ pub enum Fate {
     Updated,
     /// It had the update already.
     Current,
+    /// It had the update already, and is not well. It is left as it is, since it may have run that for long.
+    Unwell(String),
     /// Its turn never came, or it was not ready.
     Waiting(String),
     /// It cannot take what was sent.
@@ -67,11 +74,19 @@ pub enum Fate {
     Stranded(String),
 }
 
+impl Fate {
+    /// Whether the board has all that was sent, and is well.
+    pub fn is_done(&self) -> bool {
+        matches!(self, Self::Updated | Self::Current)
+    }
+}
+
 impl fmt::Display for Fate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Updated => write!(f, "updated"),
             Self::Current => write!(f, "had it already"),
+            Self::Unwell(why) => write!(f, "had it already, and is NOT WELL: {why}"),
             Self::Waiting(why) => write!(f, "not updated: {why}"),
             Self::Unfit(why) => write!(f, "cannot take it: {why}"),
             Self::Failed(why) => write!(f, "failed: {why}"),
@@ -113,27 +128,33 @@ impl<'a> Rollout<'a> {
         let (failures, is_stopped) = (AtomicUsize::new(0), AtomicBool::new(false));
         let fail = |member: &mut Member<'_>, why: String| {
             (self.say)(&format!("{}: {why}", member.board.name()));
-            member.fate = Fate::Failed(why);
+            member.fate = if member.fate == Fate::Current { Fate::Unwell(why) } else { Fate::Failed(why) };
             is_stopped.fetch_or(failures.fetch_add(1, Relaxed) >= self.allow_failures, Relaxed);
         };
         let mut progress_at = Instant::now();
-        while !is_stopped.load(Relaxed) && members.iter().any(Member::is_waiting) {
+        let must_end = || is_stopped.load(Relaxed) || self.is_interrupted.load(Relaxed);
+        while !must_end() {
             let seen = by_name(self.fleet, self.boards)?;
             self.review(&mut members, &seen, &fail);
-            if is_stopped.load(Relaxed) {
+            if must_end() || !members.iter().any(Member::is_waiting) {
                 break;
+            }
+            if let count @ 1.. = self.adopt(&mut members, &seen) {
+                (self.say)(&format!("observing {count} that have it already, for {:?}", self.observe));
+                self.pause(self.observe);
+                continue;
             }
             let stage = self.next_stage(&mut members, &seen);
             let is_fresh = stage.iter().any(|member| member.tries < FRESH_TRIES);
-            each(stage, self.at_once, |member| match self.send(member, &is_stopped) {
+            each(stage, self.at_once, |member| match self.send(member, &must_end) {
                 Ok(fate) => member.fate = fate,
                 Err(Setback::Waiting(why)) => self.keep_waiting(member, why),
                 Err(Setback::Failed(why)) => fail(member, why),
             });
             let unjudged = members.iter().filter(|member| member.is_unjudged()).count();
-            if unjudged > 0 && !is_stopped.load(Relaxed) {
+            if unjudged > 0 && !must_end() {
                 (self.say)(&format!("observing {unjudged} for {:?}", self.observe));
-                self.observe(&mut members, &fail, &is_stopped)?;
+                self.observe(&mut members, &fail, &must_end)?;
                 (self.say)(&format!("{} of {} have passed", passed(&members), members.len()));
                 progress_at = Instant::now();
                 continue;
@@ -147,10 +168,11 @@ impl<'a> Rollout<'a> {
                 thread::sleep(RETRY);
             }
         }
-        let is_stopped = is_stopped.into_inner();
+        let (is_stopped, is_interrupted) = (is_stopped.into_inner(), self.is_interrupted.load(Relaxed));
         if let Some(update) = self.update {
             let is_due = |member: &&mut Member<'_>| {
-                member.is_switched && (is_stopped || matches!(member.fate, Fate::Failed(_)))
+                let is_unproven = is_interrupted && member.fate != Fate::Updated;
+                member.is_switched && (is_stopped || is_unproven || matches!(member.fate, Fate::Failed(_)))
             };
             let due = members.iter_mut().filter(is_due).collect();
             revert_all(due, &update.id(), self.at_once, self.wait, self.say);
@@ -159,6 +181,27 @@ impl<'a> Rollout<'a> {
             is_stopped,
             members.into_iter().map(|member| (member.board.name().into(), member.fate)).collect(),
         ))
+    }
+
+    fn pause(&self, time: Duration) {
+        let start = Instant::now();
+        while !self.is_interrupted.load(Relaxed) && start.elapsed() < time {
+            thread::sleep(time.saturating_sub(start.elapsed()).min(RETRY));
+        }
+    }
+
+    /// Begins to observe the boards that have the update already, and counts them. The rollout that sent it may have
+    /// been killed before it could judge them.
+    fn adopt(&self, members: &mut [Member<'_>], seen: &Seen) -> usize {
+        let mut count = 0;
+        for member in members.iter_mut().filter(|member| member.is_waiting() && !member.is_switched) {
+            let running = seen.get(member.board.name()).filter(|now| now.report.status.is_some());
+            if let Some(now) = running.filter(|_| self.obstacle(running) == Some(Fate::Current)) {
+                (member.fate, member.baseline) = (Fate::Current, Some((now.clone(), Instant::now())));
+                count += 1;
+            }
+        }
+        count
     }
 
     fn keep_waiting(&self, member: &mut Member<'_>, why: String) {
@@ -178,6 +221,7 @@ impl<'a> Rollout<'a> {
                 Some(Fate::Waiting(why)) => self.keep_waiting(member, why),
                 // It was switched in an earlier try, which was cut short, and has not been observed.
                 Some(Fate::Current) if member.is_switched => ready.push(member),
+                Some(Fate::Current) => self.keep_waiting(member, NO_APP.into()),
                 Some(fate) => member.fate = fate,
                 None => ready.push(member),
             }
@@ -200,7 +244,7 @@ impl<'a> Rollout<'a> {
         match (self.update, &report.firmware) {
             _ if *has_namesake => Some(Fate::Unfit(namesakes().to_string())),
             _ if report.is_busy => wait("it is busy"),
-            (None, _) if report.status.is_none() => wait("no app runs on it"),
+            (None, _) if report.status.is_none() => wait(NO_APP),
             (None, _) => None,
             (_, None) => Some(Fate::Unfit(NO_SLOTS.into())),
             (_, Some(firmware)) if firmware.overview.phase != Phase::Settled => wait("an update is on trial"),
@@ -222,9 +266,9 @@ impl<'a> Rollout<'a> {
     }
 
     /// Takes one board as far as its observation.
-    fn send(&self, member: &mut Member<'_>, is_stopped: &AtomicBool) -> Result<Fate, Setback> {
+    fn send(&self, member: &mut Member<'_>, must_end: MustEnd<'_>) -> Result<Fate, Setback> {
         let Member { board, is_switched, tries, .. } = member;
-        if is_stopped.load(Relaxed) {
+        if must_end() {
             return Err(Setback::Waiting(NO_TURN.into()));
         }
         *tries += 1;
@@ -237,7 +281,8 @@ impl<'a> Rollout<'a> {
             }
         }
         if let Some(update) = self.update.filter(|update| seen.figures().version != Some(update.id())) {
-            Switch { update, wait: self.wait, is_stopped, say: self.say }.carry_out(board, is_switched)?;
+            Switch { update, wait: self.wait, must_end, is_interrupted: self.is_interrupted, say: self.say }
+                .carry_out(board, is_switched)?;
             seen = board.sight()?;
         }
         if seen.report.is_busy {
@@ -246,7 +291,11 @@ impl<'a> Rollout<'a> {
         let baseline = (seen, Instant::now());
         if let Some(import) = self.documents {
             board.converse(None);
-            import(board)?;
+            let imported = import(board);
+            if self.is_interrupted.load(Relaxed) {
+                return Err(Setback::Waiting(INTERRUPTED.into()));
+            }
+            imported?;
         }
         _ = board.hang_up();
         member.baseline = Some(baseline);
@@ -258,34 +307,49 @@ impl<'a> Rollout<'a> {
         &self,
         members: &mut [Member<'_>],
         fail: &dyn Fn(&mut Member<'_>, String),
-        is_stopped: &AtomicBool,
+        must_end: MustEnd<'_>,
     ) -> io::Result<()> {
-        thread::sleep(self.observe);
+        self.pause(self.observe);
         let start = Instant::now();
-        loop {
+        while !must_end() {
             self.review(members, &by_name(self.fleet, self.boards)?, fail);
             for member in members.iter_mut().filter(|it| it.is_unjudged() && start.elapsed() > self.wait) {
                 fail(member, "it has stopped answering".into());
             }
-            if is_stopped.load(Relaxed) || !members.iter().any(Member::is_unjudged) {
-                return Ok(());
+            if !members.iter().any(Member::is_unjudged) {
+                break;
             }
             thread::sleep(RETRY);
         }
+        Ok(())
     }
 
     /// Judges each board that has had its turn, and answers.
     fn review(&self, members: &mut [Member<'_>], seen: &Seen, fail: &dyn Fn(&mut Member<'_>, String)) {
-        for member in members.iter_mut().filter(|it| it.is_unjudged() || it.fate == Fate::Updated) {
+        for member in members.iter_mut().filter(|it| it.is_unjudged() || it.fate.is_done()) {
             let now = seen.get(member.board.name()).filter(|now| !now.report.is_busy && !now.has_namesake);
             let Some(((before, since), now)) = member.baseline.as_ref().zip(now) else { continue };
-            // A board that has passed may be switched off or rebooted. Its agent then has a new instance.
-            let may_have_crashed = now.report.firmware.is_some() && before.instance() == now.instance();
-            match self.verdict(before, now, since.elapsed()) {
-                Some(Ok(())) => member.fate = Fate::Updated,
+            let (lasted, had_started) = (since.elapsed(), before.report.status.is_some());
+            // A board that has passed may be rebooted, or its plain run started again. It is then observed afresh.
+            let is_new_run =
+                before.instance() != now.instance() || (!had_started && now.report.status.is_some());
+            match self.verdict(before, now, lasted) {
+                Some(_) if lasted < self.observe => {}
+                Some(Ok(())) if member.is_unjudged() => member.fate = Fate::Updated,
+                Some(Ok(())) => {}
                 Some(Err(why)) => fail(member, why),
                 None if member.is_unjudged() => fail(member, "its app ended while it was observed".into()),
-                None if may_have_crashed => fail(member, "its app has ended since it passed".into()),
+                None if is_new_run => {
+                    if now.report.status.is_some() {
+                        (self.say)(&format!("{} has started again, and is observed afresh", now.name()));
+                    }
+                    member.baseline = Some((now.clone(), Instant::now()));
+                }
+                None if now.report.firmware.is_none() => {}
+                None if had_started => fail(member, "its app has ended since it passed".into()),
+                None if lasted > START_PATIENCE => {
+                    fail(member, "its app has not started since it rebooted".into())
+                }
                 None => {}
             }
         }

@@ -13,7 +13,11 @@ use tickwell_firmware::update::{Overview, Package, Phase};
 use super::operator::{RETRY, Remote, is_away};
 
 pub(super) const NO_TURN: &str = "the rollout stopped before its turn";
+pub(super) const INTERRUPTED: &str = "the rollout was interrupted";
 const TRIAL_POLL: Duration = Duration::from_millis(500);
+
+/// Says whether the rollout has stopped, or been interrupted.
+pub(super) type MustEnd<'a> = &'a (dyn Fn() -> bool + Sync);
 
 /// Why a board is not where it was to be taken.
 pub(super) enum Setback {
@@ -36,8 +40,10 @@ pub(super) struct Switch<'a> {
     pub(super) update: &'a Package,
     /// How long a board may be silent, or stay in its trial after that should have ended.
     pub(super) wait: Duration,
-    /// Once it is raised, no board begins a trial.
-    pub(super) is_stopped: &'a AtomicBool,
+    /// Once it holds, no board begins a trial.
+    pub(super) must_end: MustEnd<'a>,
+    /// Once it is raised, no trial is waited for.
+    pub(super) is_interrupted: &'a AtomicBool,
     pub(super) say: &'a (dyn Fn(&str) + Sync),
 }
 
@@ -62,7 +68,7 @@ impl Switch<'_> {
         if (1..bytes.len()).contains(&sent) {
             (self.say)(&format!("{}: resuming at byte {sent} of {}", board.name(), bytes.len()));
         }
-        while !self.is_stopped.load(Ordering::Relaxed) {
+        while !(self.must_end)() {
             let Some(chunk) = bytes.get(sent..).and_then(|rest| rest.chunks(Remote::CHUNK_BYTES).next())
             else {
                 return Ok(());
@@ -112,6 +118,10 @@ impl Switch<'_> {
                 }
                 Err(error) => (format!("since it was told to switch, {error}"), RETRY),
             };
+            // An order that may still be on its way has to be voided first.
+            if has_arrived && self.is_interrupted.load(Ordering::Relaxed) {
+                return Err(Setback::Waiting(INTERRUPTED.into()));
+            }
             if start.elapsed() > self.wait + Duration::from_millis(self.update.terms().trial_ms) {
                 return Err(Setback::Failed(why));
             }

@@ -3,6 +3,7 @@
 //! | Threat | Defence |
 //! |---|---|
 //! | A stranger, or a stolen board, commands a board | The fleet's key signs each request, and no board has it |
+//! | A roll call is replayed | It reads nothing. A report takes an inquiry, which has all of a command's defences |
 //! | A command is turned on another board | The signature covers the board's [`Address`] |
 //! | It is replayed, or held back | It names a recent moment on the board's own clock, and is obeyed once |
 //! | The same, after a reboot | The address holds a number that is drawn at each start |
@@ -33,6 +34,7 @@ const CONTEXT: &[u8] = b"tickwell fleet 1";
 const ROLL_CALL: u8 = 1;
 const COMMAND: u8 = 2;
 const ANSWER: u8 = 3;
+const INQUIRY: u8 = 4;
 
 /// Random, and so different for each message.
 pub(super) type Salt = [u8; 16];
@@ -144,11 +146,9 @@ fn sign(key: &SecretKey, to: Option<&Address>, mut message: Vec<u8>) -> Vec<u8> 
     message
 }
 
-/// Asks every board that hears it for its report, within `patience`. One that is replayed only gets answers that
-/// nobody else can read.
-pub(super) fn roll_call(key: &SecretKey, salt: &Salt, patience: Duration) -> Vec<u8> {
-    let patience_ms = patience.min(LIFETIME / 2).as_millis() as u16;
-    sign(key, None, [&[ROLL_CALL], &salt[..], &patience_ms.to_le_bytes()].concat())
+/// Asks every board that hears it for a [`Ticket`].
+pub(super) fn roll_call(key: &SecretKey, salt: &Salt) -> Vec<u8> {
+    sign(key, None, [&[ROLL_CALL], &salt[..]].concat())
 }
 
 /// What the operator needs to command a board. Each answer renews it.
@@ -162,13 +162,21 @@ pub(super) struct Ticket {
 impl Ticket {
     pub(super) fn command(&self, key: &SecretKey, salt: &Salt, head: &Command, body: &[u8]) -> Vec<u8> {
         let sealed = seal(cipher(&key.secret_for(&self.enrolled), COMMAND, salt), &[], head, body);
-        sign(
-            key,
-            Some(&self.address),
-            [&[COMMAND], &salt[..], &self.clock_ms.to_le_bytes(), &sealed].concat(),
-        )
+        self.message(key, COMMAND, salt, &sealed)
+    }
+
+    /// Asks the board for its report, within `patience`.
+    pub(super) fn inquiry(&self, key: &SecretKey, salt: &Salt, patience: Duration) -> Vec<u8> {
+        self.message(key, INQUIRY, salt, &(patience.min(LIFETIME / 2).as_millis() as u16).to_le_bytes())
+    }
+
+    fn message(&self, key: &SecretKey, kind: u8, salt: &Salt, rest: &[u8]) -> Vec<u8> {
+        sign(key, Some(&self.address), [&[kind], &salt[..], &self.clock_ms.to_le_bytes(), rest].concat())
     }
 }
+
+/// An answer's new ticket, its head or the board's refusal, and its body.
+pub(super) type Opened<T> = (Ticket, Result<T, String>, Vec<u8>);
 
 /// Opens what came from `address`, if that board made it in answer to the request with the salt `asked`.
 pub(super) fn open_answer<T: DeserializeOwned>(
@@ -176,7 +184,7 @@ pub(super) fn open_answer<T: DeserializeOwned>(
     address: Address,
     asked: &Salt,
     message: &[u8],
-) -> Option<(Ticket, Result<T, String>, Vec<u8>)> {
+) -> Option<Opened<T>> {
     let (salt, rest) = message.strip_prefix(&[ANSWER])?.split_first_chunk()?;
     let (&len, rest) = rest.split_first()?;
     let (enrolled, sealed) = rest.split_at_checked(len.into())?;
@@ -194,12 +202,12 @@ pub(super) struct Identity {
     pub(super) address: Address,
 }
 
-/// The moment and the salt of each command that was obeyed, for as long as that moment is good.
+/// The moment and the salt of each command or inquiry that was obeyed, for as long as that moment is good.
 #[derive(Default)]
 pub(super) struct Obeyed(BTreeSet<(u64, Salt)>);
 
-pub(super) fn is_roll_call(message: &[u8]) -> bool {
-    message.first() == Some(&ROLL_CALL)
+pub(super) fn is_command(message: &[u8]) -> bool {
+    message.first() == Some(&COMMAND)
 }
 
 impl Identity {
@@ -210,20 +218,20 @@ impl Identity {
         parts.filter(|_| self.key.fleet.verifies(&signed(to, message), signature))
     }
 
-    pub(super) fn open_roll_call(&self, message: &[u8]) -> Option<(Salt, Duration)> {
-        let (salt, rest) = self.verify(ROLL_CALL, None, message)?;
-        Some((*salt, Duration::from_millis(u16::from_le_bytes(*rest.first_chunk()?).into())))
+    pub(super) fn open_roll_call(&self, message: &[u8]) -> Option<Salt> {
+        self.verify(ROLL_CALL, None, message).map(|(salt, _)| *salt)
     }
 
-    /// Opens a command that is to be obeyed now, at `clock_ms`, or says why it is not.
-    pub(super) fn open_command(
+    /// As [`Self::verify`], for a message to this board that is to be obeyed now, at `clock_ms`. Or says why it is not.
+    fn admit<'a>(
         &self,
-        message: &[u8],
+        kind: u8,
+        message: &'a [u8],
         clock_ms: u64,
         Obeyed(obeyed): &mut Obeyed,
-    ) -> Result<(Salt, Command, Vec<u8>), &'static str> {
-        let verified = self.verify(COMMAND, Some(&self.address), message);
-        let (salt, (moment, sealed)) = verified
+    ) -> Result<(&'a Salt, &'a [u8]), &'static str> {
+        let verified = self.verify(kind, Some(&self.address), message);
+        let (salt, (moment, rest)) = verified
             .and_then(|(salt, rest)| Some((salt, rest.split_first_chunk()?)))
             .ok_or("the fleet's key has not signed it for this board")?;
         let (moment, oldest) =
@@ -235,6 +243,27 @@ impl Identity {
         if !obeyed.insert((moment, *salt)) {
             return Err("it has been obeyed once already");
         }
+        Ok((salt, rest))
+    }
+
+    /// Gives its salt and its patience.
+    pub(super) fn open_inquiry(
+        &self,
+        message: &[u8],
+        clock_ms: u64,
+        obeyed: &mut Obeyed,
+    ) -> Option<(Salt, Duration)> {
+        let (salt, rest) = self.admit(INQUIRY, message, clock_ms, obeyed).ok()?;
+        Some((*salt, Duration::from_millis(u16::from_le_bytes(*rest.first_chunk()?).into())))
+    }
+
+    pub(super) fn open_command(
+        &self,
+        message: &[u8],
+        clock_ms: u64,
+        obeyed: &mut Obeyed,
+    ) -> Result<(Salt, Command, Vec<u8>), &'static str> {
+        let (salt, sealed) = self.admit(COMMAND, message, clock_ms, obeyed)?;
         let (head, body) = unseal(cipher(&self.key.secret, COMMAND, salt), &[], sealed)
             .ok_or("it is of a later release, or the board's key is damaged")?;
         Ok((*salt, head, body))

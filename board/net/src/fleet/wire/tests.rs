@@ -15,9 +15,12 @@ fn answer(board: &Identity, asked: &Salt) -> Vec<u8> {
     board.answer(asked, &Answer { clock_ms: NOW, outcome: Ok(7) }, BODY)
 }
 
+fn ticket(board: &Identity) -> Ticket {
+    Ticket { address: board.address.clone(), enrolled: board.key.name.clone(), clock_ms: NOW }
+}
+
 fn command(board: &Identity, key: &SecretKey) -> Vec<u8> {
-    let ticket = Ticket { address: board.address.clone(), enrolled: board.key.name.clone(), clock_ms: NOW };
-    ticket.command(key, &salt(), &Command { conversation: None, request: Some(Request::Switch) }, BODY)
+    ticket(board).command(key, &salt(), &Command { conversation: None, request: Some(Request::Switch) }, BODY)
 }
 
 /// Each message that differs from `message` in one bit of a byte, or ends early.
@@ -60,11 +63,23 @@ fn a_command_is_good_for_no_other_board_and_no_later_start() {
 #[test]
 fn a_roll_call_needs_the_key_and_is_no_command() {
     let (board, asked) = (board("unit-7", "unit-7"), salt());
-    let message = roll_call(&fleet(), &asked, LIFETIME);
-    assert_eq!(board.open_roll_call(&message), Some((asked, LIFETIME / 2)));
+    let message = roll_call(&fleet(), &asked);
+    assert_eq!(board.open_roll_call(&message), Some(asked));
     assert!(damaged(&message).all(|message| board.open_roll_call(&message).is_none()));
-    assert_eq!(board.open_roll_call(&roll_call(&SecretKey::new([2; 32]), &asked, LIFETIME)), None);
+    assert_eq!(board.open_roll_call(&roll_call(&SecretKey::new([2; 32]), &asked)), None);
     assert!(board.open_command(&message, NOW, &mut Obeyed::default()).is_err());
+}
+
+#[test]
+fn an_inquiry_is_answered_once_soon_and_by_its_own_board() {
+    let (own, asked, obeyed) = (board("unit-7", "unit-7"), salt(), &mut Obeyed::default());
+    let message = ticket(&own).inquiry(&fleet(), &asked, LIFETIME);
+    assert!(damaged(&message).all(|message| own.open_inquiry(&message, NOW, obeyed).is_none()));
+    assert_eq!(board("unit-7", "unit-7").open_inquiry(&message, NOW, obeyed), None);
+    assert_eq!(own.open_inquiry(&message, NOW + LIFETIME.as_millis() as u64 + 1, obeyed), None);
+    assert_eq!(own.open_inquiry(&roll_call(&fleet(), &asked), NOW, obeyed), None);
+    assert_eq!(own.open_inquiry(&message, NOW, obeyed), Some((asked, LIFETIME / 2)));
+    assert_eq!(own.open_inquiry(&message, NOW, obeyed), None);
 }
 
 #[test]

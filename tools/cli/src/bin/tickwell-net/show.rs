@@ -22,7 +22,11 @@ const REFRESH: Duration = Duration::from_secs(1);
 const NAME_CHARS: usize = 24;
 const NOTE_CHARS: usize = 200;
 
-fn row(board: &Figures) -> [String; 9] {
+const HEAD: [&str; 10] =
+    ["NAME", "APP", "VERSION", "MODE", "TICKS", "MISSED", "LATENCY", "AT MOST", "STORE", ""];
+type Row = [String; HEAD.len()];
+
+fn row(board: &Figures) -> Row {
     let text = |text: &Option<String>| text.as_deref().map_or("-".into(), |text| plain(text, NAME_CHARS));
     let number = |count: Option<u64>| count.map_or("-".into(), |count| count.to_string());
     let misses =
@@ -35,19 +39,18 @@ fn row(board: &Figures) -> [String; 9] {
         text(&board.mode),
         number(board.ticks),
         number(misses),
-        board.longest_step_ns.map_or("-".into(), time),
+        board.latency_ns.and_then(|it| it.total.checked_div(board.ticks?)).map_or("-".into(), time),
+        board.latency_ns.map_or("-".into(), |it| time(it.max)),
         board.store_ok.map_or("-", |is_ok| if is_ok { "ok" } else { "FAILING" }).into(),
         plain(board.trouble.as_deref().or(update).unwrap_or_default(), NOTE_CHARS),
     ]
 }
 
 fn table(boards: &[Figures]) -> Vec<String> {
-    let head =
-        ["NAME", "APP", "VERSION", "MODE", "TICKS", "MISSED", "LONGEST STEP", "STORE", ""].map(String::from);
-    let rows: Vec<_> = [head].into_iter().chain(boards.iter().map(row)).collect();
-    let widths: [usize; 9] =
+    let rows: Vec<_> = [HEAD.map(String::from)].into_iter().chain(boards.iter().map(row)).collect();
+    let widths: [usize; HEAD.len()] =
         std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; 9]| {
+    let line = |row: &Row| {
         row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
     };
     rows.iter().map(|row| line(row).trim_end().into()).collect()

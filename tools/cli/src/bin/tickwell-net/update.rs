@@ -2,8 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Seek};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use serde::Serialize;
 use serde_json::json;
@@ -55,15 +59,22 @@ fn read(fleet: &Fleet, path: &Path) -> Result<Package> {
 }
 
 /// Runs `tickwell fs import` on a socket that leads to the board. It sends only what the board lacks.
-fn import(board: &mut Remote<'_>, source: &Path, destination: &str) -> io::Result<()> {
+fn import(
+    board: &mut Remote<'_>,
+    source: &Path,
+    destination: &str,
+    is_interrupted: &AtomicBool,
+) -> io::Result<()> {
     let (folder, mut messages) = (tempfile::tempdir()?, tempfile::tempfile()?);
     let socket = folder.path().join("board");
     let listener = Listener::bind(&socket)?;
     let mut command = sibling::command(knowledge::PROGRAM)?;
     command.args(["fs", "--fs"]).arg(socket).args(["import", "--"]).arg(source).arg(destination);
-    let spawned = command.stdout(Stdio::null()).stderr(messages.try_clone()?).spawn();
+    // In a group of its own, it does not take Ctrl-C for a board's failure.
+    let spawned = command.process_group(0).stdout(Stdio::null()).stderr(messages.try_clone()?).spawn();
     let mut child = spawned.map_err(|error| io::Error::other(sibling::missing(&command, &error).message))?;
-    let relayed = board.relay(&listener, &mut || matches!(child.try_wait(), Ok(None)));
+    let relayed =
+        board.relay(&listener, &mut || !is_interrupted.load(Relaxed) && matches!(child.try_wait(), Ok(None)));
     _ = child.kill();
     let (status, mut text) = (child.wait()?, String::new());
     relayed?;
@@ -73,16 +84,28 @@ fn import(board: &mut Remote<'_>, source: &Path, destination: &str) -> io::Resul
     if status.success() { Ok(()) } else { Err(io::Error::other(error.unwrap_or("the import failed"))) }
 }
 
+/// A flag that Ctrl-C raises. A second one ends the process at once.
+fn interruption() -> io::Result<Arc<AtomicBool>> {
+    let is_interrupted = Arc::new(AtomicBool::new(false));
+    for signal in tickwell_runtime::stop_signals() {
+        signal_hook::flag::register_conditional_default(signal, is_interrupted.clone())?;
+        signal_hook::flag::register(signal, is_interrupted.clone())?;
+    }
+    Ok(is_interrupted)
+}
+
 pub fn run(fleet: &Fleet, args: &Update, json: bool) -> Result {
     let update = args.update.as_deref().map(|path| read(fleet, path)).transpose()?;
     let source =
         args.documents.as_deref().map(|path| path.canonicalize().map_err(|error| Failure::at(path, error)));
     let importer = source.transpose()?.zip(args.to.as_deref());
-    let importer = importer.map(|(source, to)| move |board: &mut Remote<'_>| import(board, &source, to));
     let names = names(find(fleet, &args.reach.patterns)?);
     if names.is_empty() {
         return Err(Failure::new("there is no board to update"));
     }
+    let is_interrupted = &*interruption()?;
+    let importer =
+        importer.map(|(source, to)| move |board: &mut Remote<'_>| import(board, &source, to, is_interrupted));
     let own_limit = update.as_ref().map(|update| update.terms().allowed_miss_percent);
     let rollout = Rollout {
         fleet,
@@ -95,21 +118,28 @@ pub fn run(fleet: &Fleet, args: &Update, json: bool) -> Result {
         wait: args.reach.wait,
         allow_failures: args.allow_failures,
         allow_misses: args.allow_misses.or(own_limit).unwrap_or(MISS_PERCENT),
+        is_interrupted,
         say: &say,
     };
     let (is_stopped, fates) = rollout.run(&names)?;
     report(update.as_ref(), is_stopped, &fates, json)?;
-    let behind = fates.values().filter(|fate| !matches!(fate, Fate::Updated | Fate::Current)).count();
+    let behind = fates.values().filter(|fate| !fate.is_done()).count();
     check_none_stranded(&fates)?;
     match (is_stopped, behind) {
-        (true, _) if fates.values().any(|fate| *fate == Fate::Current) => Err(Failure::new(
-            "the rollout has stopped, and each board that it switched is rolled back; \
+        (true, _) if fates.values().any(|fate| matches!(fate, Fate::Current | Fate::Unwell(_))) => {
+            Err(Failure::new(
+                "the rollout has stopped, and each board that it switched is rolled back; \
              for those that had the update already, use `tickwell fleet rollback`",
-        )),
+            ))
+        }
         (true, _) if update.is_some() => {
             Err(Failure::new("the rollout has stopped, and each board that it switched is rolled back"))
         }
         (true, _) => Err(Failure::new("the rollout has stopped")),
+        (false, _) if is_interrupted.load(Relaxed) => Err(Failure::new(
+            "the rollout was interrupted, and only the boards that had passed keep the update; \
+             the same command goes on with the rest",
+        )),
         (false, 0) => Ok(()),
         (false, _) => {
             let may_go_on = fates.values().any(|fate| matches!(fate, Fate::Waiting(_)));
