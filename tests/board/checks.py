@@ -187,8 +187,9 @@ def knowledge() -> str:
     return "answered over the link beside the loop, and kept a note and a conversation through a power cut"
 
 
-def fleet() -> str:
-    script = Path(__file__).resolve().parents[1] / "fleet/demonstration.py"
+def run_script(name: str) -> str:
+    """In a process of its own, which may move to another network."""
+    script = Path(__file__).resolve().parents[1] / name
     done = subprocess.run([sys.executable, script], stdout=subprocess.PIPE, text=True, check=False)
     check(done.returncode == 0, "see above")
     return done.stdout.strip()
@@ -206,7 +207,8 @@ CHECKS: dict[str, Callable[[], str]] = {
     "power-short": lambda: check_power_cuts(build(), is_short=True),
     "flashed": flashed,
     "knowledge": knowledge,
-    "fleet": fleet,
+    "fleet": lambda: run_script("fleet/demonstration.py"),
+    "middleware": lambda: run_script("interop/booted.py"),
     "aarch64-boards": lambda: "; ".join(
         boot_twice(board, "neon") for board in ["uefi-aarch64", "raspberry-pi-4"]
     ),

@@ -10,13 +10,15 @@ example, which has a bridge's libraries and priority. The app copies one number,
 import itertools
 import json
 import queue
+import socket
 import statistics
+import struct
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +122,39 @@ def on_zenoh(app: Path, rounds: int) -> None:
         compare("zenoh", pinger("app"), pinger("echo"), rounds)
 
 
+def on_can(app: Path, rounds: int) -> None:
+    """On the sockets of a simulated bus, since the kernel's virtual one needs a module loaded."""
+    buses = [f"{name}_{end}" for name in ("app", "echo") for end in ("in", "out")]
+
+    def pinger(name: str) -> Ping:
+        into, back = (stack.enter_context(servers[f"{name}_{end}"].accept()[0]) for end in ("in", "out"))
+        back.settimeout(0.02)
+
+        def ping(number: float) -> bool:
+            into.send(frame := struct.pack("IB3x8s", 17, 4, struct.pack(">h", int(number) % 30_000)))
+            try:
+                while back.recv(len(frame)) != frame:
+                    pass
+            except TimeoutError:
+                return False
+            return True
+
+        return ping
+
+    keys = f"dbc={Path(__file__).with_name('robot.dbc')},signals=HipState.Angle"
+    devices = [f"can:{app.parent / bus},{keys}" for bus in buses[:2]]
+    with ExitStack() as stack:
+        servers = {
+            bus: stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)) for bus in buses
+        }
+        for bus, server in servers.items():
+            server.bind(str(app.parent / bus))
+            server.listen()
+        stack.enter_context(running(BINARY, "run", app, "--sensor", devices[0], "--actuator", devices[1]))
+        stack.enter_context(running(BINARY.parent / "examples/echo", "can", app.parent))
+        compare("can", pinger("app"), pinger("echo"), rounds)
+
+
 def main(rounds: int) -> None:
     isolate()
     with tempfile.TemporaryDirectory() as folder:
@@ -127,6 +162,7 @@ def main(rounds: int) -> None:
         app.write_text(APP)
         on_dds(app, rounds)
         on_zenoh(app, rounds)
+        on_can(app, rounds)
 
 
 if __name__ == "__main__":

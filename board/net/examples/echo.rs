@@ -1,8 +1,10 @@
 //! Sends each message straight back: the baseline of `tests/interop/round_trip.py`.
 //!
-//! `echo ros2` copies `/echo_in` to `/echo_out`, and `echo zenoh ADDRESS` copies `echo/in` to `echo/out`.
+//! `echo ros2` copies `/echo_in` to `/echo_out`, and `echo zenoh ADDRESS` copies `echo/in` to `echo/out`. `echo can FOLDER`
+//! copies frames from the simulated bus `echo_in` there to `echo_out`.
 
 use std::error::Error;
+use std::io::Read;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::thread::{self, Thread};
@@ -12,6 +14,7 @@ use ros2_client::dds::rustdds::policy::Reliability;
 use ros2_client::dds::rustdds::{
     self, CDRDeserializerAdapter, DomainParticipant, QosPolicyBuilder, TopicKind,
 };
+use socket2::{Domain, SockAddr, Socket, Type};
 use tickwell_net::session::{self, Options, Role};
 use zenoh::Wait;
 
@@ -63,12 +66,25 @@ fn on_zenoh(address: String) -> Result {
     Ok(())
 }
 
+fn on_can(folder: String) -> Result {
+    let connect = |name| {
+        let socket = Socket::new(Domain::UNIX, Type::SEQPACKET, None)?;
+        socket.connect(&SockAddr::unix(format!("{folder}/{name}"))?).map(|()| socket)
+    };
+    let (mut from, to, mut frame) = (connect("echo_in")?, connect("echo_out")?, [0; libc::CANFD_MTU]);
+    while let len @ 1.. = from.read(&mut frame)? {
+        to.send(&frame[..len])?;
+    }
+    Ok(())
+}
+
 fn main() -> Result {
     // SAFETY: the pointer is valid for the call.
     unsafe { libc::sched_setscheduler(0, libc::SCHED_FIFO, &libc::sched_param { sched_priority: PRIORITY }) };
     match (std::env::args().nth(1).as_deref(), std::env::args().nth(2)) {
         (Some("ros2"), None) => on_dds(),
         (Some("zenoh"), Some(address)) => on_zenoh(address),
-        _ => Err("usage: echo ros2 | echo zenoh ADDRESS".into()),
+        (Some("can"), Some(folder)) => on_can(folder),
+        _ => Err("usage: echo ros2 | echo zenoh ADDRESS | echo can FOLDER".into()),
     }
 }
