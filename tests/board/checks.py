@@ -196,6 +196,7 @@ def run_script(name: str) -> str:
 
 
 CHECKS: dict[str, Callable[[], str]] = {
+    "build": build,
     "quick": lambda: boot_twice("qemu-x86_64", "avx512|avx2"),
     "aarch64": lambda: boot_twice("qemu-aarch64", "neon"),
     "broad": broad,
