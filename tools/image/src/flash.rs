@@ -175,7 +175,13 @@ fn contents(device: &File) -> Vec<String> {
 }
 
 fn held_state(path: &Path, device: &File) -> Result<Vec<u8>> {
-    device.try_clone().and_then(Disk::open).and_then(|disk| disk.slots()?.state()).map_err(|error| {
+    let read = |disk: Disk| {
+        let mut slots = disk.slots()?;
+        // In a trial it is the copy that is kept. One that is damaged is refused later, by name.
+        _ = slots.carry_erasures();
+        slots.state()
+    };
+    device.try_clone().and_then(Disk::open).and_then(read).map_err(|error| {
         let error = error.to_string();
         let why = error.split(';').next().unwrap_or_default();
         let remedy = "leave out --keep-state, or give the copy that a failed flash left as --restore-state";

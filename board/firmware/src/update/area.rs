@@ -93,14 +93,6 @@ impl Area {
         })
     }
 
-    /// Durably writes zeros over all of it.
-    pub(super) fn clear(&self) -> io::Result<()> {
-        self.replace(self.size()?, |_, chunk| {
-            chunk.fill(0);
-            Ok(())
-        })
-    }
-
     /// Durably makes it a copy of another.
     pub(super) fn copy(&self, from: &Self) -> io::Result<()> {
         self.replace(from.size()?, |offset, chunk| from.disk().read(offset, chunk))

@@ -173,11 +173,7 @@ impl Slots {
 
     /// Erases from the undo area what the state has forgotten since it was copied. An app may be running.
     pub fn carry_erasures(&mut self) -> io::Result<()> {
-        let carried = carry_erasures(&mut **self.state.disk(), &mut **self.undo.disk());
-        match carried {
-            Err(error) if error.is_destroyed() => self.undo.clear(),
-            carried => carried.map_err(refusal),
-        }
+        carry_erasures(&mut **self.state.disk(), &mut **self.undo.disk()).map_err(refusal)
     }
 
     /// Ends a trial in the update's favour.
@@ -187,9 +183,12 @@ impl Slots {
 
     /// Drops the update, and puts back the state if it was on trial. Nothing may be writing the state then.
     pub fn roll_back(&mut self, why: &str) -> io::Result<()> {
+        let mut outcome = format!("rolled back: {why}");
         if self.phase() == Phase::Trial {
-            // Neither forgetting nor a stop is taken back with the state. A store that cannot be read has none to give.
-            let _ = self.carry_erasures();
+            if self.carry_erasures().is_err() {
+                outcome += "; what was forgotten since the update may be back, so forget it again";
+            }
+            // A stop is not taken back with the state. A store that cannot be read has none to give.
             let old = self.package(self.active()).and_then(|package| package.bundle());
             if old.is_ok_and(|bundle| bundle.app().modes.is_some()) {
                 let _ = carry_stop(&mut **self.state.disk(), &mut **self.undo.disk());
@@ -198,7 +197,7 @@ impl Slots {
         }
         // So that it is never fallen back to. A slot that cannot be written must not prolong the trial.
         let _ = self.apps[self.idle()].write(&[0; BLOCK]);
-        self.advance(self.active(), Phase::Settled, Some(format!("rolled back: {why}")))
+        self.advance(self.active(), Phase::Settled, Some(outcome))
     }
 
     /// Fails unless the app in force is the update `id`, and the app and the state from before it are still there.

@@ -14,7 +14,7 @@ use crate::records::RecordIndex;
 /// Erases from `copy` what has been erased from `store` since the copy was made. An app may be running on `store`.
 ///
 /// The copy is treated as an older generation is. A memory that has forgotten anything also loses there the entries
-/// that it has since evicted or replaced. An error [`is_destroyed`](StoreError::is_destroyed) only if the copy is.
+/// that it has since evicted or replaced.
 pub fn carry_erasures(store: &mut DynDisk, copy: &mut DynDisk) -> Result<(), StoreError> {
     carry(store, copy).map_err(|cause| cause.at(Path::new("for a rollback")))
 }
@@ -34,7 +34,7 @@ fn carry(store: &mut DynDisk, copy: &mut DynDisk) -> Result<(), Cause> {
         Err(Cause::Empty) => return Ok(()),
         past => past?,
     };
-    let present = read(store).map_err(|_| Cause::Request("the present state cannot be read".into()))?;
+    let present = read(store)?;
     let is_due = |stage: &str| due.iter().any(|stamp| stamp.is_of(stage));
     for memory in past.memories.iter().filter(|memory| is_due(memory.name())) {
         let own = present.memories.iter().filter(|own| own.name() == memory.name());
