@@ -322,6 +322,7 @@ class Fleet(unittest.TestCase):
         board.stop()
         rig.boot("a")
         rollout.says("a has started again")
+        rollout.says("1 of 2 have passed")
         os.kill(rig.own_status("a")["pid"], signal.SIGKILL)
         rollout.says("a: its app has ended since it passed")
         self.assertEqual(rollout.process.wait(), 1, rollout.text())

@@ -59,12 +59,13 @@ impl Host {
 
     fn report(&self) -> io::Result<Report> {
         let mut link = self.converse()?;
+        let status = link(Request::Ctl { command: tickwell_control::Request::Status }, &[]);
+        let status = status.ok().and_then(|(head, _)| serde_json::from_value(head).ok());
+        // Last, since a supervisor that is shutting down does not answer. So its app is not taken to have crashed.
         let firmware = match self {
             Self::Firmware(_) => Some(serde_json::from_value(link(Request::Show, &[])?.0)?),
             Self::Run(_) => None,
         };
-        let status = link(Request::Ctl { command: tickwell_control::Request::Status }, &[]);
-        let status = status.ok().and_then(|(head, _)| serde_json::from_value(head).ok());
         Ok(Report { firmware, status, is_busy: false })
     }
 }

@@ -4,6 +4,7 @@
 //! firmware knows nothing of the network. The router is not trusted: it can delay or drop a message, and no more.
 
 pub(crate) mod agent;
+mod member;
 mod metrics;
 mod operator;
 mod report;
@@ -11,7 +12,8 @@ mod rollout;
 mod switch;
 mod wire;
 
+pub use member::Fate;
 pub use metrics::metrics;
 pub use operator::{Fleet, Remote, Roll, Sighting, is_away};
 pub use report::{Figures, Report};
-pub use rollout::{Documents, Fate, Rollout, take_back};
+pub use rollout::{Documents, Rollout, take_back};

@@ -5,18 +5,16 @@
 //! it switched are taken back. When it is interrupted, those that have passed stay.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
-use serde::Serialize;
-use tickwell_control::{Health, Status};
-use tickwell_firmware::judge;
 use tickwell_firmware::serial::{Carrier, NEVER_DISARMED};
 use tickwell_firmware::update::{Package, Phase};
 
+use super::member::{ENDED, Fate, Member, Seen};
 use super::operator::{Fleet, RETRY, Remote, Sighting, is_away, namesakes};
 use super::switch::{INTERRUPTED, MustEnd, NO_TURN, Setback, Switch, revert};
 
@@ -24,9 +22,6 @@ use super::switch::{INTERRUPTED, MustEnd, NO_TURN, Setback, Switch, revert};
 const GROWTH: usize = 4;
 /// So many of a board's tries each start the wait afresh, since a slow transfer may itself outlast that.
 const FRESH_TRIES: usize = 5;
-/// How long a board that has rebooted may take to start its app.
-const START_PATIENCE: Duration = Duration::from_secs(60);
-const NO_APP: &str = "no app runs on it";
 const NO_SLOTS: &str = "it is a plain `tickwell run`, which has no slot to roll back to; \
                         restart it with the new app, or install it with `tickwell image service --fleet`";
 
@@ -52,60 +47,6 @@ pub struct Rollout<'a> {
     pub say: &'a (dyn Fn(&str) + Sync),
 }
 
-/// What became of a board.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(tag = "result", content = "why", rename_all = "snake_case")]
-pub enum Fate {
-    /// It has all that was sent, and was well afterwards.
-    Updated,
-    /// It had the update already.
-    Current,
-    /// It had the update already, and is not well. It is left as it is, since it may have run that for long.
-    Unwell(String),
-    /// Its turn never came, or it was not ready.
-    Waiting(String),
-    /// It cannot take what was sent.
-    Unfit(String),
-    /// It failed, and runs what it ran before.
-    Failed(String),
-    /// It was taken back to what it ran before.
-    Reverted,
-    /// It may still run the update, and could not be taken back.
-    Stranded(String),
-}
-
-impl Fate {
-    /// Whether the board has all that was sent, and is well.
-    pub fn is_done(&self) -> bool {
-        matches!(self, Self::Updated | Self::Current)
-    }
-}
-
-impl fmt::Display for Fate {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Updated => write!(f, "updated"),
-            Self::Current => write!(f, "had it already"),
-            Self::Unwell(why) => write!(f, "had it already, and is NOT WELL: {why}"),
-            Self::Waiting(why) => write!(f, "not updated: {why}"),
-            Self::Unfit(why) => write!(f, "cannot take it: {why}"),
-            Self::Failed(why) => write!(f, "failed: {why}"),
-            Self::Reverted => write!(f, "rolled back"),
-            Self::Stranded(why) => write!(f, "COULD NOT BE ROLLED BACK: {why}"),
-        }
-    }
-}
-
-struct Member<'a> {
-    board: Remote<'a>,
-    fate: Fate,
-    tries: usize,
-    /// Whether this rollout has, or may have, switched it.
-    is_switched: bool,
-    /// How it stood when its observation began.
-    baseline: Option<(Sighting, Instant)>,
-}
-
 /// Does `work` for each item, on so many threads.
 fn each<T: Send>(items: Vec<T>, at_once: usize, work: impl Fn(T) + Sync) {
     let (threads, items) = (at_once.min(items.len()), Mutex::new(items.into_iter()));
@@ -114,8 +55,6 @@ fn each<T: Send>(items: Vec<T>, at_once: usize, work: impl Fn(T) + Sync) {
         (0..threads).for_each(|_| _ = scope.spawn(|| std::iter::from_fn(next).for_each(&work)))
     });
 }
-
-type Seen = BTreeMap<String, Sighting>;
 
 fn by_name(fleet: &Fleet, patterns: &[String]) -> io::Result<Seen> {
     Ok(fleet.roll_call(patterns)?.boards.into_iter().map(|seen| (seen.name().into(), seen)).collect())
@@ -128,7 +67,7 @@ impl<'a> Rollout<'a> {
         let (failures, is_stopped) = (AtomicUsize::new(0), AtomicBool::new(false));
         let fail = |member: &mut Member<'_>, why: String| {
             (self.say)(&format!("{}: {why}", member.board.name()));
-            member.fate = if member.fate == Fate::Current { Fate::Unwell(why) } else { Fate::Failed(why) };
+            member.fate = if member.had_it { Fate::Unwell(why) } else { Fate::Failed(why) };
             is_stopped.fetch_or(failures.fetch_add(1, Relaxed) >= self.allow_failures, Relaxed);
         };
         let mut progress_at = Instant::now();
@@ -136,18 +75,15 @@ impl<'a> Rollout<'a> {
         while !must_end() {
             let seen = by_name(self.fleet, self.boards)?;
             self.review(&mut members, &seen, &fail);
-            if must_end() || !members.iter().any(Member::is_waiting) {
+            self.adopt(&mut members, &seen);
+            let is_observing = members.iter().any(Member::is_unjudged);
+            if must_end() || !(is_observing || members.iter().any(Member::is_waiting)) {
                 break;
             }
-            if let count @ 1.. = self.adopt(&mut members, &seen) {
-                (self.say)(&format!("observing {count} that have it already, for {:?}", self.observe));
-                self.pause(self.observe);
-                continue;
-            }
-            let stage = self.next_stage(&mut members, &seen);
+            let stage = if is_observing { Vec::new() } else { self.next_stage(&mut members, &seen) };
             let is_fresh = stage.iter().any(|member| member.tries < FRESH_TRIES);
             each(stage, self.at_once, |member| match self.send(member, &must_end) {
-                Ok(fate) => member.fate = fate,
+                Ok(()) => {}
                 Err(Setback::Waiting(why)) => self.keep_waiting(member, why),
                 Err(Setback::Failed(why)) => fail(member, why),
             });
@@ -190,18 +126,17 @@ impl<'a> Rollout<'a> {
         }
     }
 
-    /// Begins to observe the boards that have the update already, and counts them. The rollout that sent it may have
-    /// been killed before it could judge them.
-    fn adopt(&self, members: &mut [Member<'_>], seen: &Seen) -> usize {
-        let mut count = 0;
+    /// Begins to observe the boards that have the update already. The rollout that sent it may have been killed
+    /// before it could judge them.
+    fn adopt(&self, members: &mut [Member<'_>], seen: &Seen) {
         for member in members.iter_mut().filter(|member| member.is_waiting() && !member.is_switched) {
-            let running = seen.get(member.board.name()).filter(|now| now.report.status.is_some());
-            if let Some(now) = running.filter(|_| self.obstacle(running) == Some(Fate::Current)) {
-                (member.fate, member.baseline) = (Fate::Current, Some((now.clone(), Instant::now())));
-                count += 1;
+            if let Some(now) =
+                member.among(seen).filter(|&now| self.obstacle(Some(now)) == Some(Fate::Current))
+            {
+                (member.had_it, member.goal) = (true, Fate::Current);
+                member.observe_from(now, Instant::now());
             }
         }
-        count
     }
 
     fn keep_waiting(&self, member: &mut Member<'_>, why: String) {
@@ -221,7 +156,6 @@ impl<'a> Rollout<'a> {
                 Some(Fate::Waiting(why)) => self.keep_waiting(member, why),
                 // It was switched in an earlier try, which was cut short, and has not been observed.
                 Some(Fate::Current) if member.is_switched => ready.push(member),
-                Some(Fate::Current) => self.keep_waiting(member, NO_APP.into()),
                 Some(fate) => member.fate = fate,
                 None => ready.push(member),
             }
@@ -244,7 +178,7 @@ impl<'a> Rollout<'a> {
         match (self.update, &report.firmware) {
             _ if *has_namesake => Some(Fate::Unfit(namesakes().to_string())),
             _ if report.is_busy => wait("it is busy"),
-            (None, _) if report.status.is_none() => wait(NO_APP),
+            (None, _) if report.status.is_none() => wait("no app runs on it"),
             (None, _) => None,
             (_, None) => Some(Fate::Unfit(NO_SLOTS.into())),
             (_, Some(firmware)) if firmware.overview.phase != Phase::Settled => wait("an update is on trial"),
@@ -266,17 +200,22 @@ impl<'a> Rollout<'a> {
     }
 
     /// Takes one board as far as its observation.
-    fn send(&self, member: &mut Member<'_>, must_end: MustEnd<'_>) -> Result<Fate, Setback> {
-        let Member { board, is_switched, tries, .. } = member;
+    fn send(&self, member: &mut Member<'_>, must_end: MustEnd<'_>) -> Result<(), Setback> {
+        let Member { board, is_switched, had_it, tries, .. } = member;
         if must_end() {
             return Err(Setback::Waiting(NO_TURN.into()));
         }
         *tries += 1;
         let mut seen = board.sight()?;
+        *had_it =
+            !*is_switched && self.update.is_some_and(|update| seen.figures().version == Some(update.id()));
         if self.documents.is_some() {
             board.converse(Some("documents"));
             match board.check_filesystem() {
-                Err(error) if !is_away(&error) => return Ok(Fate::Unfit(error.to_string())),
+                Err(error) if !is_away(&error) => {
+                    member.fate = Fate::Unfit(error.to_string());
+                    return Ok(());
+                }
                 checked => checked?,
             }
         }
@@ -288,7 +227,10 @@ impl<'a> Rollout<'a> {
         if seen.report.is_busy {
             return Err(Setback::Waiting("it is busy".into()));
         }
-        let baseline = (seen, Instant::now());
+        if seen.report.status.is_none() {
+            return Err(Setback::Failed(ENDED.into()));
+        }
+        let since = Instant::now();
         if let Some(import) = self.documents {
             board.converse(None);
             let imported = import(board);
@@ -298,8 +240,8 @@ impl<'a> Rollout<'a> {
             imported?;
         }
         _ = board.hang_up();
-        member.baseline = Some(baseline);
-        Ok(Fate::Waiting("the rollout stopped while it was observed".into()))
+        member.observe_from(&seen, since);
+        Ok(())
     }
 
     /// Waits until the boards of this stage are judged.
@@ -312,8 +254,13 @@ impl<'a> Rollout<'a> {
         self.pause(self.observe);
         let start = Instant::now();
         while !must_end() {
-            self.review(members, &by_name(self.fleet, self.boards)?, fail);
-            for member in members.iter_mut().filter(|it| it.is_unjudged() && start.elapsed() > self.wait) {
+            let seen = by_name(self.fleet, self.boards)?;
+            self.review(members, &seen, fail);
+            let is_lost = |it: &Member<'_>| {
+                let due = it.unjudged_since().map(|since| (since + self.observe).max(start));
+                it.among(&seen).is_none() && due.is_some_and(|due| due.elapsed() > self.wait)
+            };
+            for member in members.iter_mut().filter(|it| is_lost(it)) {
                 fail(member, "it has stopped answering".into());
             }
             if !members.iter().any(Member::is_unjudged) {
@@ -326,80 +273,16 @@ impl<'a> Rollout<'a> {
 
     /// Judges each board that has had its turn, and answers.
     fn review(&self, members: &mut [Member<'_>], seen: &Seen, fail: &dyn Fn(&mut Member<'_>, String)) {
-        for member in members.iter_mut().filter(|it| it.is_unjudged() || it.fate.is_done()) {
-            let now = seen.get(member.board.name()).filter(|now| !now.report.is_busy && !now.has_namesake);
-            let Some(((before, since), now)) = member.baseline.as_ref().zip(now) else { continue };
-            let (lasted, had_started) = (since.elapsed(), before.report.status.is_some());
-            // A board that has passed may be rebooted, or its plain run started again. It is then observed afresh.
-            let is_new_run =
-                before.instance() != now.instance() || (!had_started && now.report.status.is_some());
-            match self.verdict(before, now, lasted) {
-                Some(_) if lasted < self.observe => {}
-                Some(Ok(())) if member.is_unjudged() => member.fate = Fate::Updated,
-                Some(Ok(())) => {}
-                Some(Err(why)) => fail(member, why),
-                None if member.is_unjudged() => fail(member, "its app ended while it was observed".into()),
-                None if is_new_run => {
-                    if now.report.status.is_some() {
-                        (self.say)(&format!("{} has started again, and is observed afresh", now.name()));
-                    }
-                    member.baseline = Some((now.clone(), Instant::now()));
-                }
-                None if now.report.firmware.is_none() => {}
-                None if had_started => fail(member, "its app has ended since it passed".into()),
-                None if lasted > START_PATIENCE => {
-                    fail(member, "its app has not started since it rebooted".into())
-                }
-                None => {}
+        for member in members {
+            if let Err(why) = member.review(seen, self.observe, self.allow_misses, self.say) {
+                fail(member, why);
             }
         }
-    }
-
-    /// Whether a board has been well from `before` to `now`, unless those are not of the same run.
-    fn verdict(&self, before: &Sighting, now: &Sighting, lasted: Duration) -> Option<Result<(), String>> {
-        let (old, new): (&Status, &Status) = (before.report.status.as_ref()?, now.report.status.as_ref()?);
-        if before.instance() != now.instance() || old.pid != new.pid {
-            return None;
-        }
-        let mut tasks =
-            [(&old.health, &new.health)].into_iter().chain(old.tasks.values().zip(new.tasks.values()));
-        let timing = tasks.try_for_each(|(old, new)| match since(old, new) {
-            // It is slower than the observation, or waits for its sensor.
-            Health { ticks: 0, .. } => Ok(()),
-            health => judge(&health, lasted, self.allow_misses).map(drop),
-        });
-        // What is left to go wrong is its store, or a task that has hung.
-        Some(now.figures().trouble.map_or(timing, Err))
     }
 }
 
 fn passed(members: &[Member<'_>]) -> usize {
     members.iter().filter(|member| member.fate == Fate::Updated).count()
-}
-
-fn since(old: &Health, new: &Health) -> Health {
-    Health {
-        ticks: new.ticks.saturating_sub(old.ticks),
-        rejected_ticks: new.rejected_ticks.saturating_sub(old.rejected_ticks),
-        deadline_misses: new.deadline_misses.saturating_sub(old.deadline_misses),
-        overruns: new.overruns.saturating_sub(old.overruns),
-        ..Health::default()
-    }
-}
-
-impl<'a> Member<'a> {
-    fn new(fleet: &'a Fleet, name: &str) -> Self {
-        let fate = Fate::Waiting(NO_TURN.into());
-        Self { board: fleet.board(name), fate, tries: 0, is_switched: false, baseline: None }
-    }
-
-    fn is_waiting(&self) -> bool {
-        matches!(self.fate, Fate::Waiting(_)) && self.baseline.is_none()
-    }
-
-    fn is_unjudged(&self) -> bool {
-        matches!(self.fate, Fate::Waiting(_)) && self.baseline.is_some()
-    }
 }
 
 /// Tries each board in turn, so that those that are away or armed hold up no other.

@@ -152,10 +152,7 @@ pub fn run(fleet: &Fleet, args: &Update, json: bool) -> Result {
 
 pub fn roll_back(fleet: &Fleet, path: &Path, reach: &Reach, json: bool) -> Result {
     let update = read_update(path, Some(fleet.key()))?;
-    let may_run_it = |board: &Sighting| {
-        board.report.firmware.is_some()
-            && (board.report.is_busy || board.figures().version == Some(update.id()))
-    };
+    let may_run_it = |board: &Sighting| board.report.is_busy || board.figures().version == Some(update.id());
     let names = names(find(fleet, &reach.patterns)?.into_iter().filter(may_run_it));
     let fates = take_back(fleet, &names, &update.id(), (reach.at_once.into(), reach.wait), &say);
     report(Some(&update), false, &fates, json)?;
