@@ -57,6 +57,7 @@ const PROFILE: &[&str] = &[
     "strip=true",
     "codegen-units=1",
     "overflow-checks=true",
+    "package.\"*\".overflow-checks=false",
     "package.tickwell-plan.overflow-checks=false",
     "package.tickwell-plan.opt-level=3",
     "package.tickwell-tick.opt-level=3",
@@ -76,8 +77,6 @@ const PROFILE: &[&str] = &[
     "package.libm.opt-level=3",
     "package.crc32fast.opt-level=3",
     "package.sha2.opt-level=3",
-    "package.sha2.overflow-checks=false",
-    "package.curve25519-dalek.overflow-checks=false",
 ];
 
 /// `own`, or one that lies beside the command, or one from the cache, or a new one.
