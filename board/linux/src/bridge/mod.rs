@@ -11,8 +11,8 @@ use std::io::{self, ErrorKind, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
 use rustix::net::{RecvFlags, SendFlags, recvmsg, sendmsg};
 use rustix::time::{ClockId, clock_gettime};
 use tickwell_bundle::Scalar;
@@ -128,6 +128,8 @@ pub struct Channel {
     socket: OwnedFd,
     packet: Vec<u8>,
     is_midway: bool,
+    /// The socket's timeout.
+    patience: Duration,
     /// The last message, but for a [`Tag::Rest`].
     pub body: Vec<u8>,
     /// Its time.
@@ -141,6 +143,7 @@ impl Channel {
             socket,
             packet: vec![0; PACKET_BYTES],
             is_midway: false,
+            patience: Duration::ZERO,
             body: Vec::new(),
             time: Duration::ZERO,
         }
@@ -148,21 +151,21 @@ impl Channel {
 
     /// The next message, unless no packet comes for `patience`. The other end's closing is an error.
     pub fn receive(&mut self, patience: Duration) -> io::Result<Option<Tag>> {
+        // The socket's own timeout spares each message a call to `poll`. One of zero would be for ever.
+        let flags = if patience.is_zero() { RecvFlags::DONTWAIT } else { RecvFlags::empty() };
+        if !patience.is_zero() && patience != self.patience {
+            set_socket_timeout(&self.socket, Timeout::Recv, Some(patience))?;
+            self.patience = patience;
+        }
         loop {
-            let mut watched = [PollFd::new(&self.socket, PollFlags::IN)];
-            match poll(&mut watched, Timespec::try_from(patience).ok().as_ref()) {
-                Err(Errno::INTR) => continue,
-                Ok(0) => return Ok(None),
-                ready => _ = ready?,
-            }
             let mut head = [0; HEAD_BYTES];
             let mut parts = [IoSliceMut::new(&mut head), IoSliceMut::new(&mut self.packet)];
-            let received =
-                match recvmsg(&self.socket, &mut parts, &mut Default::default(), RecvFlags::empty()) {
-                    // The other end left something unread. What it sent before that is still to come.
-                    Err(Errno::CONNRESET) => continue,
-                    received => received?.bytes,
-                };
+            let received = match recvmsg(&self.socket, &mut parts, &mut Default::default(), flags) {
+                Err(Errno::AGAIN) => return Ok(None),
+                // In the second case, the other end left something unread. What it sent before that is still to come.
+                Err(Errno::INTR | Errno::CONNRESET) => continue,
+                received => received?.bytes,
+            };
             let [tag, has_more, time @ ..] = head;
             let len = received.checked_sub(HEAD_BYTES).ok_or(ErrorKind::UnexpectedEof)?;
             let tag = *TAGS.get(usize::from(tag)).ok_or(ErrorKind::InvalidData)?;
