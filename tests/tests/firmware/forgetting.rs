@@ -57,7 +57,7 @@ fn roll_back(sandbox: &Sandbox) -> u64 {
 #[test]
 fn a_board_that_runs_erases_its_copy() {
     let (sandbox, mut service) = on_trial();
-    sandbox.run("memory forget board/state --label 7 --control board/run/control.sock").ok();
+    sandbox.run("serial board ctl forget --label 7 --label 9").exits(1, &["no entry had label `9`"]);
     for _ in 0..10 {
         if holders(&sandbox) != [false; 2] {
             service.says("health:");

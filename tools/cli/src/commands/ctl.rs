@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use tickwell_control::{Reply, Request, ask, socket_for};
 
+use super::memory;
 use crate::{Failure, Result, note, out, output};
 
 #[derive(clap::Args)]
@@ -63,6 +64,15 @@ pub enum Command {
         #[arg(long)]
         pin: bool,
     },
+    /// Erase entries of a `recall` stage for good, as `tickwell memory forget` does
+    Forget {
+        /// Which
+        #[command(flatten)]
+        entries: memory::Entries,
+        /// The stage, if the app has several
+        #[arg(long, value_name = "NAME")]
+        stage: Option<String>,
+    },
     /// Keep named states in the store, and switch between them
     #[command(subcommand)]
     Snapshot(Snapshot),
@@ -93,6 +103,7 @@ impl From<Command> for Request {
             Command::Checkpoint => Self::Checkpoint,
             Command::Rewind { ticks } => Self::Rewind { ticks },
             Command::Teach { label, stage, pin } => Self::Teach { label, stage, pin },
+            Command::Forget { entries, stage } => Self::Memory { stage, change: entries.forget() },
             Command::Reset { force } => Self::Reset { force },
             Command::Snapshot(Snapshot::Save { name }) => Self::SaveSnapshot { name },
             Command::Snapshot(Snapshot::Load { name }) => Self::LoadSnapshot { name },
@@ -116,7 +127,9 @@ pub fn run(Args { store, control, json, command }: Args) -> Result {
 
 /// Prints the reply to a request.
 pub fn report(request: &Request, reply: &Reply, json: bool) -> Result {
-    if json {
+    if let (Request::Memory { change, .. }, Reply::Changed(changed)) = (request, reply) {
+        memory::report(change, changed, json)?;
+    } else if json {
         output::json(reply)?;
     } else {
         print(request, reply);

@@ -171,6 +171,11 @@ impl Remote {
                     read(&order(client, Order::Teach, 2 * memory as u64 + u64::from(*pin), &label)?)?;
                 return Ok(Reply::Taught { id, label, merged: merged != 0 });
             }
+            Command::Memory { .. } => {
+                return Err(io::Error::other(
+                    "a microcontroller forgets no single entry; flash it again without its state",
+                ));
+            }
             _ => {
                 let why = "a microcontroller has no snapshots; keep its state with `tickwell image show PORT --save-state FILE`";
                 return Err(io::Error::other(why));

@@ -50,19 +50,11 @@ enum Command {
         replace: bool,
     },
     /// Erase entries for good, from older generations, snapshots and flight records too
-    #[command(group(clap::ArgGroup::new("which").required(true).multiple(true)))]
     Forget {
         /// The app's store
         store: PathBuf,
-        /// The entry with this id
-        #[arg(long, value_name = "N", group = "which")]
-        id: Vec<u64>,
-        /// Every entry with this label or name
-        #[arg(long, value_name = "LABEL", group = "which")]
-        label: Vec<String>,
-        /// Only what the store still holds of entries that have been evicted or replaced
-        #[arg(long, group = "which")]
-        gone: bool,
+        #[command(flatten)]
+        entries: Entries,
     },
     /// Stop learning, and go on answering
     Freeze {
@@ -79,14 +71,34 @@ enum Command {
     },
 }
 
+/// What is to be forgotten.
+#[derive(clap::Args)]
+#[group(required = true, multiple = true)]
+#[command(about = None, long_about = None)]
+pub struct Entries {
+    /// The entry with this id
+    #[arg(long, value_name = "N")]
+    id: Vec<u64>,
+    /// Every entry with this label or name
+    #[arg(long, value_name = "LABEL")]
+    label: Vec<String>,
+    /// Only what the store still holds of entries that have been evicted or replaced
+    #[arg(long)]
+    gone: bool,
+}
+
+impl Entries {
+    pub fn forget(&self) -> Change {
+        Change::Forget { ids: self.id.clone(), labels: self.label.clone() }
+    }
+}
+
 pub fn run(args: Args) -> Result {
     match &args.command {
         Command::List { store } => args.list(store),
         Command::Export { store, file } => args.export(store, file),
         Command::Import { store, file, replace } => args.import(store, file, *replace),
-        Command::Forget { store, id, label, .. } => {
-            args.change(store, &Change::Forget { ids: id.clone(), labels: label.clone() })
-        }
+        Command::Forget { store, entries } => args.change(store, &entries.forget()),
         Command::Freeze { store, off } => args.change(store, &Change::Freeze(!off)),
         Command::Reset { store } => args.change(store, &Change::Reset),
     }
@@ -171,25 +183,26 @@ impl Args {
         if change.erases() && store.is_file() {
             tickwell_image::carry_erasures(store)?;
         }
-        let Changed { stages, forgotten, unknown, erased_records } = &changed;
-        let stages = stages.join(", ");
-        match change {
-            _ if self.json => output::json(&changed)?,
-            Change::Forget { .. } if *forgotten == 0 => out!("the store holds only the present entries"),
-            Change::Forget { .. } => out!("forgot {} of {stages}", count(*forgotten)),
-            Change::Freeze(true) => out!("froze {stages}"),
-            Change::Freeze(false) => out!("thawed {stages}"),
-            Change::Reset => out!("reset {stages}"),
-        }
-        erased_records
-            .iter()
-            .for_each(|record| note!("erased the flight record {record}, which held a copy"));
-        match unknown.is_empty() {
-            true => Ok(()),
-            false => {
-                Err(Failure::at(store, format!("no entry had {}; the others are gone", unknown.join(" or "))))
-            }
-        }
+        report(change, &changed, self.json)
+    }
+}
+
+/// Prints what a change did. It fails if an entry that was named was not found.
+pub fn report(change: &Change, changed: &Changed, json: bool) -> Result {
+    let Changed { stages, forgotten, unknown, erased_records } = changed;
+    let stages = stages.join(", ");
+    match change {
+        _ if json => output::json(changed)?,
+        Change::Forget { .. } if *forgotten == 0 => out!("the store holds only the present entries"),
+        Change::Forget { .. } => out!("forgot {} of {stages}", count(*forgotten)),
+        Change::Freeze(true) => out!("froze {stages}"),
+        Change::Freeze(false) => out!("thawed {stages}"),
+        Change::Reset => out!("reset {stages}"),
+    }
+    erased_records.iter().for_each(|record| note!("erased the flight record {record}, which held a copy"));
+    match unknown.is_empty() {
+        true => Ok(()),
+        false => Err(Failure::new(format!("no entry had {}; the others are gone", unknown.join(" or ")))),
     }
 }
 
