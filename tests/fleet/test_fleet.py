@@ -380,7 +380,7 @@ class Fleet(unittest.TestCase):
         sign("wild", mode="")
         self.assertIn("has no [mode]", rig.fleet("update wild.update", 1).stderr)
         rig.install("robot", "v1.update")
-        rig.boot("robot")
+        board = rig.boot("robot")
         eventually("it armed itself", lambda: mode() == "running")
         self.assertEqual(
             rig.devices(f"update v2.update --wait 1ms {QUICK}", 1)["robot"]["why"], "it is armed"
@@ -409,6 +409,16 @@ class Fleet(unittest.TestCase):
         tell("stop")
         self.assertEqual(rollout.process.wait(), 1, rollout.text())
         self.assertEqual((self.versions(["robot"]), mode()), ({"robot": v2}, "stopped"))
+
+        # It starts again in a trial, as it would after its watchdog.
+        tell("clear")
+        rollout = rig.start(f"fleet --connect {rig.router} update long.update {QUICK}")
+        eventually("the trial began", lambda: rig.gather({"robot"})["robot"]["app"] == "long")
+        board.stop()
+        rig.boot("robot")
+        self.assertEqual(rollout.process.wait(), 1, rollout.text())
+        eventually("it ticked on", lambda: rig.gather({"robot"})["robot"]["ticks"] > 3)
+        self.assertEqual((self.versions(["robot"]), mode()), ({"robot": v2}, "disarmed"))
 
         rig.install("wild", "wild.update")
         rig.boot("wild")

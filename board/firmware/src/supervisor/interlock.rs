@@ -2,7 +2,8 @@
 //!
 //! An app with modes is held disarmed before it is stopped, and the tick thread grants that hold or refuses it in one
 //! step. The next app starts in the same mode, even if it would arm itself. If the fleet replaces an app that drove
-//! nothing, or none at all, one that drives actuators starts disarmed.
+//! nothing, or none at all, one that drives actuators starts disarmed. So it does on a board that starts in the
+//! middle of an update.
 //!
 //! An app that drives actuators and has no modes is never disarmed, so only someone at its cable may replace it.
 

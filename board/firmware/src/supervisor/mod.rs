@@ -60,7 +60,8 @@ struct Supervisor {
     failure: Option<String>,
     /// The mode of an app that was held and replaced, which each app starts in until one has been armed.
     rest: Option<Mode>,
-    /// Whether the fleet has replaced an app that drove nothing, and none that drives actuators has been armed since.
+    /// Whether the fleet has replaced an app that drove nothing, or the board has started in the middle of an update;
+    /// and no app that drives actuators has been armed since.
     is_unattended: bool,
     /// Checking both slots takes time, so it is done once after each change.
     overview: Option<Overview>,
@@ -109,6 +110,8 @@ impl Supervisor {
             Ok(true) => say!("warning: the choice of slot was lost, and is now slot A"),
             Err(error) => say!("warning: cannot mend the choice of slot: {error}"),
         }
+        // The update itself may be why the board has started again.
+        let is_unattended = slots.phase() != Phase::Settled;
         Self {
             watchdog: Arc::new(Watchdog::new(&site.settings)),
             site,
@@ -117,7 +120,7 @@ impl Supervisor {
             trial: None,
             failure: None,
             rest: None,
-            is_unattended: false,
+            is_unattended,
             overview: None,
             trouble: String::new(),
             pause: FIRST_PAUSE,
