@@ -23,7 +23,12 @@ fn key_text(path: &Path) -> Result<String> {
 }
 
 pub fn secret_key(path: &Path) -> Result<SecretKey> {
-    let refuse = || Error::at(path, "it is not a secret key; `tickwell image keygen FILE` makes one");
+    let refuse = || {
+        Error::at(
+            path,
+            "it is not a secret key; give the one that the boards trust, or for new ones use `tickwell image keygen FILE`",
+        )
+    };
     SecretKey::parse(&key_text(path)?).ok_or_else(refuse)
 }
 

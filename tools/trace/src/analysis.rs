@@ -193,7 +193,9 @@ pub fn caveats(trace: &Trace, scan: &Scan, kept_ticks: u64, dropped_events: u64)
     let ending = match trace.is_live() {
         true => "the run is still going; this is what it has written so far",
         false if scan.next_frame == 0 => "the trace holds no ticks: its run had none, or it was cut short",
-        false => "the trace has no end: it was truncated, or its run was killed; this is what it holds",
+        false => {
+            "the trace has no end: it was truncated, or its run was killed or still goes on; this is what it holds"
+        }
     };
     let caveats = [
         (!has_ended).then(|| ending.into()),

@@ -126,6 +126,9 @@ impl<'a> Member<'a> {
         let Some(((before, since), now)) = baseline.zip(self.among(seen)) else { return Ok(()) };
         let (lasted, is_same_boot) = (since.elapsed(), before.instance() == now.instance());
         let is_starting = is_same_boot && before.report.status.is_none();
+        if now.report.firmware.is_some() && before.figures().version != now.figures().version {
+            return Err("it runs another app now, as when a second rollout has reached it".into());
+        }
         match verdict(before, now, lasted, allow_misses) {
             Some(_) if lasted < observe => {}
             Some(verdict) => self.fate = verdict.map(|()| self.goal.clone())?,

@@ -91,7 +91,8 @@ impl<'a> Rollout<'a> {
             if unjudged > 0 && !must_end() {
                 (self.say)(&format!("observing {unjudged} for {:?}", self.observe));
                 self.observe(&mut members, &fail, &must_end)?;
-                (self.say)(&format!("{} of {} have passed", passed(&members), members.len()));
+                let done = members.iter().filter(|member| member.fate.is_done()).count();
+                (self.say)(&format!("{done} of {} have passed", members.len()));
                 progress_at = Instant::now();
                 continue;
             }
@@ -140,7 +141,7 @@ impl<'a> Rollout<'a> {
     }
 
     fn keep_waiting(&self, member: &mut Member<'_>, why: String) {
-        if member.fate != Fate::Waiting(why.clone()) && why != NO_TURN {
+        if member.fate != Fate::Waiting(why.clone()) && ![NO_TURN, INTERRUPTED].contains(&&*why) {
             (self.say)(&format!("{} has to wait: {why}", member.board.name()));
         }
         member.fate = Fate::Waiting(why);
@@ -148,7 +149,7 @@ impl<'a> Rollout<'a> {
 
     /// Sorts out the boards that wait, and gives as many of those that are ready as may go now.
     fn next_stage<'m>(&self, members: &'m mut [Member<'a>], seen: &Seen) -> Vec<&'m mut Member<'a>> {
-        let passed = passed(members);
+        let passed = members.iter().filter(|member| member.fate == Fate::Updated).count();
         let unobserved = members.iter().filter(|member| member.is_switched && member.is_waiting()).count();
         let mut ready = Vec::new();
         for member in members.iter_mut().filter(|member| member.is_waiting()) {
@@ -279,10 +280,6 @@ impl<'a> Rollout<'a> {
             }
         }
     }
-}
-
-fn passed(members: &[Member<'_>]) -> usize {
-    members.iter().filter(|member| member.fate == Fate::Updated).count()
 }
 
 /// Tries each board in turn, so that those that are away or armed hold up no other.

@@ -163,7 +163,7 @@ fn check_none_stranded(fates: &BTreeMap<String, Fate>) -> Result {
     match fates.values().filter(|fate| matches!(fate, Fate::Stranded(_))).count() {
         0 => Ok(()),
         count => Err(Failure::new(format!(
-            "{count} boards may still run the update; once they answer and are disarmed, use `tickwell fleet rollback`"
+            "{count} of the boards may still run the update; for any that was away or armed, use `tickwell fleet rollback` later"
         ))),
     }
 }
