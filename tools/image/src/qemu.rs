@@ -163,7 +163,8 @@ fn machine(qemu: &mut Command, arch: Arch, disk: &Disk, cmdline: &str) {
     qemu.args(["-nodefaults", "-display", "none", "-nic", "none"]);
     qemu.args(["-machine", arch.pick("q35", "virt,gic-version=max")]);
     // KVM can be opened in many virtual machines where it then fails.
-    qemu.args(["-accel", "tcg", "-cpu", cpu, "-smp", &cpus, "-m", &memory]);
+    // With a thread for each CPU, one can run a stale copy of code that an x86 kernel has patched: "Oops: int3".
+    qemu.args(["-accel", arch.pick("tcg,thread=single", "tcg"), "-cpu", cpu, "-smp", &cpus, "-m", &memory]);
     qemu.args(["-device", "i6300esb", "-action", "watchdog=reset"]);
 }
 
