@@ -5,8 +5,11 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::io::{Cursor, Write};
+use std::io::{self, Cursor, Write};
+use std::panic;
 
+use signal_hook::consts::SIGABRT;
+use signal_hook::low_level;
 use tickwell_disk::ram;
 
 /// How far a thread may grow the heap between two questions to the kernel.
@@ -28,6 +31,27 @@ pub fn return_large_blocks() {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
         libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }
+}
+
+/// A new thread takes memory before its work begins, and not from this allocator. If that fails, Rust panics or the C
+/// library aborts, with `ENOMEM` still in `errno`. This makes refusals of both.
+pub fn refuse_instead_of_crashing() {
+    fn refuse_if_short() {
+        if io::Error::last_os_error().kind() == io::ErrorKind::OutOfMemory {
+            refuse(1);
+        }
+    }
+    let report = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| {
+        refuse_if_short();
+        report(panic);
+    }));
+    let on_abort = || {
+        refuse_if_short();
+        _ = low_level::emulate_default_handler(SIGABRT);
+    };
+    // SAFETY: the handler neither allocates nor takes a lock.
+    _ = unsafe { low_level::register(SIGABRT, on_abort) };
 }
 
 /// What a run's threads and buffers take, besides the app itself.
@@ -94,5 +118,44 @@ unsafe impl GlobalAlloc for RefusingAllocator {
         GROWTH.set(GROWTH.get().saturating_sub(layout.size()));
         // SAFETY: the caller's promises are passed on.
         unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::{self, Command};
+    use std::{env, thread};
+
+    use rustix::process::{Resource, Rlimit, setrlimit};
+
+    use super::*;
+
+    /// Each case ends its process, so this test starts itself.
+    #[test]
+    fn a_crash_for_lack_of_memory_is_a_refusal_and_no_other_is() {
+        if let Ok(case) = env::var("CRASH") {
+            let limit =
+                |what, bytes| setrlimit(what, Rlimit { current: Some(bytes), maximum: Some(bytes) }).unwrap();
+            let start_thread = || thread::spawn(|| {}).join().unwrap();
+            refuse_instead_of_crashing();
+            // The next thread gets this one's stack, so it starts, and finds no room for a signal stack.
+            start_thread();
+            limit(Resource::Core, 0);
+            limit(Resource::Data, 1);
+            match &*case {
+                "thread" => return start_thread(),
+                // SAFETY: the block is never used.
+                "library" => assert!(std::hint::black_box(unsafe { libc::malloc(1 << 30) }).is_null()),
+                _ => {}
+            }
+            process::abort();
+        }
+        let ends = ["thread", "library", "bug"].map(|case| {
+            let mut child = Command::new(env::current_exe().unwrap());
+            let ended = child.args(["a_crash_for_lack", "--nocapture"]).env("CRASH", case).output().unwrap();
+            (ended.status.code(), ended.status.signal(), ended.stderr.starts_with(b"error: short of memory"))
+        });
+        assert_eq!(ends, [(Some(1), None, true), (Some(1), None, true), (None, Some(SIGABRT), false)]);
     }
 }

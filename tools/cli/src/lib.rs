@@ -29,6 +29,7 @@ static ALLOCATOR: CountingAllocator<RefusingAllocator> = CountingAllocator::wrap
 /// Sets the process up, does the work of `main`, and turns its failure into a message and a status.
 pub fn report(main: impl FnOnce() -> Result) -> ExitCode {
     allocator::return_large_blocks();
+    allocator::refuse_instead_of_crashing();
     tickwell_board::report_to(|level, text| match level {
         tickwell_board::Level::Note => note!("note: {text}"),
         tickwell_board::Level::Warning => output::warn_each_time(text),

@@ -21,7 +21,7 @@ pub fn run(Args { options, yes }: Args) -> Result {
     if options.device.is_file() {
         refuse_precious(&options.device, std::slice::from_ref(&options.image))?;
     }
-    let flash = Flash::prepare(&options)?;
+    let flash = Flash::prepare(&options, &Terminal)?;
     note!("{}", flash.losses());
     if !yes {
         confirm()?;
