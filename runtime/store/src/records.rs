@@ -31,9 +31,14 @@ pub(crate) struct Stamp {
     nonce: u32,
 }
 
+/// Another number in every call, and in every process.
+pub(crate) fn random_seed() -> u64 {
+    RandomState::new().hash_one(())
+}
+
 impl Stamp {
     pub(crate) fn new(stage: &str) -> Self {
-        let nonce = (RandomState::new().hash_one(()) as u32).max(1);
+        let nonce = (random_seed() as u32).max(1);
         Self { stage: crc32fast::hash(stage.as_bytes()), nonce }
     }
 
@@ -80,7 +85,7 @@ impl RecordIndex {
             return Ok(index.id);
         }
         if index.id == 0 {
-            index.id = RandomState::new().hash_one(folder).max(1);
+            index.id = random_seed().max(1);
         }
         index.folders.insert(0, folder.into());
         index.folders.sort_by_key(|folder| !folder.is_dir());

@@ -66,10 +66,10 @@ impl Board {
     pub fn open(path: &Path, link: &LinkOptions, write: bool) -> Result<Self> {
         let kind = fs::metadata(path).map_err(at(path))?.file_type();
         let (settings, slots, lock) = if kind.is_dir() {
-            let (settings, lock) = (Settings::read(path)?, File::open(path).map_err(at(path))?);
-            if lock.try_lock().is_err() {
+            let settings = Settings::read(path)?;
+            let Some(lock) = lock_at_rest(path)? else {
                 return Ok(Self::Running(link.connect(path)?.into()));
-            }
+            };
             let slots = folder_slots(path, &settings, write);
             (settings, slots, lock)
         } else if kind.is_file() || kind.is_block_device() {
@@ -83,6 +83,12 @@ impl Board {
     }
 }
 
+/// Locks a service's folder, unless the service runs and so holds it.
+fn lock_at_rest(folder: &Path) -> Result<Option<File>> {
+    let lock = File::open(folder).map_err(at(folder))?;
+    Ok(lock.try_lock().is_ok().then_some(lock))
+}
+
 /// If `store` is the state of a service at rest, erases what it has forgotten from the service's copy of it. A service
 /// that runs does that itself.
 pub fn carry_erasures(store: &Path) -> Result {
@@ -90,8 +96,7 @@ pub fn carry_erasures(store: &Path) -> Result {
     let Some((folder, settings)) = store.parent().and_then(|it| Some((it, Settings::read(it).ok()?))) else {
         return Ok(());
     };
-    let lock = File::open(folder).map_err(at(folder))?;
-    if lock.try_lock().is_ok() {
+    if let Some(_lock) = lock_at_rest(folder)? {
         folder_slots(folder, &settings, true)
             .and_then(|mut slots| slots.carry_erasures())
             .map_err(at(folder))?;

@@ -205,7 +205,10 @@ impl Networking {
             )));
         }
         let (tls, mut extras) = (self.joining.tls.files(), Vec::new());
-        tls.check_contents().map_err(Error::new)?;
+        if self.joining.has_idle_files() {
+            // They are for the app's devices.
+            tls.check_contents().map_err(Error::new)?;
+        }
         for (name, path) in TLS_FILES.into_iter().zip(tls.files()) {
             extras.extend(
                 path.map(|path| fs::read(path).map_err(at(path))).transpose()?.map(|it| private(name, it)),

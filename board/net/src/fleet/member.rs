@@ -65,8 +65,6 @@ impl fmt::Display for Fate {
 pub(super) struct Member<'a> {
     pub(super) board: Remote<'a>,
     pub(super) fate: Fate,
-    /// Its fate once it has passed.
-    pub(super) goal: Fate,
     pub(super) tries: usize,
     /// Whether this rollout has, or may have, switched it.
     pub(super) is_switched: bool,
@@ -78,11 +76,9 @@ pub(super) struct Member<'a> {
 
 impl<'a> Member<'a> {
     pub(super) fn new(fleet: &'a Fleet, name: &str) -> Self {
-        let (fate, goal) = (Fate::Waiting(NO_TURN.into()), Fate::Updated);
         Self {
             board: fleet.board(name),
-            fate,
-            goal,
+            fate: Fate::Waiting(NO_TURN.into()),
             tries: 0,
             is_switched: false,
             had_it: false,
@@ -120,6 +116,7 @@ impl<'a> Member<'a> {
         seen: &Seen,
         observe: Duration,
         allow_misses: f64,
+        has_documents: bool,
         say: &dyn Fn(&str),
     ) -> Result<(), String> {
         let baseline = self.baseline.as_ref().filter(|_| self.is_unjudged() || self.fate.is_done());
@@ -131,7 +128,9 @@ impl<'a> Member<'a> {
         }
         match verdict(before, now, lasted, allow_misses) {
             Some(_) if lasted < observe => {}
-            Some(verdict) => self.fate = verdict.map(|()| self.goal.clone())?,
+            Some(Err(why)) => return Err(why),
+            Some(Ok(())) if self.had_it && !has_documents => self.fate = Fate::Current,
+            Some(Ok(())) => self.fate = Fate::Updated,
             None if is_starting && now.report.status.is_some() => self.observe_from(now, Instant::now()),
             None if is_starting && lasted < START_PATIENCE => {}
             None if is_starting => return Err("its app does not start".into()),

@@ -147,16 +147,21 @@ impl Fleet {
         }))
     }
 
+    /// Calls the boards whose name fits `pattern`, and gives a ticket for each answer. A forged one is `None`.
+    fn call(&self, pattern: &str) -> io::Result<impl Iterator<Item = Option<Ticket>>> {
+        let (address, asked) = (format!("{}/*", pattern.replace('*', "$*")), wire::salt());
+        let answers =
+            self.query::<()>(&address, (asked, wire::roll_call(&self.key, &asked)), self.timeout)?;
+        Ok(answers.map(|answer| answer.map(|(ticket, ..)| ticket)))
+    }
+
     /// Hears from each board whose name fits one of the `patterns`, or from all if there is none.
     pub fn roll_call(&self, patterns: &[String]) -> io::Result<Roll> {
         let (mut present, mut forged, mut unheard) = (BTreeMap::new(), 0, Vec::new());
         for pattern in patterns.iter().map(Some).chain(patterns.is_empty().then_some(None)) {
-            let address = format!("{}/*", pattern.map_or("*".into(), |it| it.replace('*', "$*")));
-            let (asked, mut is_heard) = (wire::salt(), false);
-            for answer in
-                self.query::<()>(&address, (asked, wire::roll_call(&self.key, &asked)), self.timeout)?
-            {
-                let Some((ticket, ..)) = answer else {
+            let mut is_heard = false;
+            for ticket in self.call(pattern.map_or("*", String::as_str))? {
+                let Some(ticket) = ticket else {
                     forged += 1;
                     continue;
                 };
@@ -216,6 +221,13 @@ impl Remote<'_> {
         Ok(sighting)
     }
 
+    /// Finds it, and asks for no report.
+    fn find(&self) -> io::Result<Ticket> {
+        let tickets: Vec<_> = self.fleet.call(&self.name)?.flatten().collect();
+        let ticket = tickets.last().ok_or_else(away)?;
+        tickets.iter().all(|it| it.address == ticket.address).then(|| ticket.clone()).ok_or_else(namesakes)
+    }
+
     /// Has the requests that follow go on from each other. The board remembers a conversation that is cut short, so
     /// one with the same `name` goes on from there.
     pub fn converse(&mut self, name: Option<&str>) {
@@ -257,7 +269,7 @@ impl Remote<'_> {
         let ticket = match self.ticket.take().filter(|(_, asked_at)| asked_at.elapsed() < wire::LIFETIME / 2)
         {
             Some((ticket, _)) => ticket,
-            None => self.sight()?.ticket,
+            None => self.find()?,
         };
         let (fleet, asked, asked_at) = (self.fleet, wire::salt(), Instant::now());
         let head = Command { conversation: self.conversation.clone(), request: request.cloned() };

@@ -134,7 +134,7 @@ impl<'a> Rollout<'a> {
             if let Some(now) =
                 member.among(seen).filter(|&now| self.obstacle(Some(now)) == Some(Fate::Current))
             {
-                (member.had_it, member.goal) = (true, Fate::Current);
+                member.had_it = true;
                 member.observe_from(now, Instant::now());
             }
         }
@@ -275,7 +275,9 @@ impl<'a> Rollout<'a> {
     /// Judges each board that has had its turn, and answers.
     fn review(&self, members: &mut [Member<'_>], seen: &Seen, fail: &dyn Fn(&mut Member<'_>, String)) {
         for member in members {
-            if let Err(why) = member.review(seen, self.observe, self.allow_misses, self.say) {
+            if let Err(why) =
+                member.review(seen, self.observe, self.allow_misses, self.documents.is_some(), self.say)
+            {
                 fail(member, why);
             }
         }

@@ -6,8 +6,7 @@ use std::path::Path;
 use tickwell_disk::DynDisk;
 
 use super::change::Change;
-use super::stored::{Entry, Memory, Stored};
-use crate::edit;
+use super::stored::{Entry, Memory, newest};
 use crate::error::{Cause, StoreError};
 use crate::records::RecordIndex;
 
@@ -19,10 +18,6 @@ pub fn carry_erasures(store: &mut DynDisk, copy: &mut DynDisk) -> Result<(), Sto
     carry(store, copy).map_err(|cause| cause.at(Path::new("for a rollback")))
 }
 
-fn read(disk: &mut DynDisk) -> Result<Stored, Cause> {
-    Stored::of(&edit::read(disk)?).map_err(Cause::Request)
-}
-
 fn carry(store: &mut DynDisk, copy: &mut DynDisk) -> Result<(), Cause> {
     let stamps = |disk| RecordIndex::load(disk).map(|(_, index)| index.stamps).unwrap_or_default();
     let (mut due, carried) = (stamps(&mut *store), stamps(&mut *copy));
@@ -30,11 +25,11 @@ fn carry(store: &mut DynDisk, copy: &mut DynDisk) -> Result<(), Cause> {
     if due.is_empty() {
         return Ok(());
     }
-    let past = match read(copy) {
+    let past = match newest(copy) {
         Err(Cause::Empty) => return Ok(()),
         past => past?,
     };
-    let present = read(store)?;
+    let present = newest(store)?;
     let is_due = |stage: &str| due.iter().any(|stamp| stamp.is_of(stage));
     for memory in past.memories.iter().filter(|memory| is_due(memory.name())) {
         let own = present.memories.iter().filter(|own| own.name() == memory.name());

@@ -10,11 +10,11 @@ use tickwell_tick::recall::{
 };
 
 use super::edit::parse_label;
-use super::live::random_seed;
 use super::region::Region;
 use super::stored::{Entry, Layer, layouts, only};
 use crate::edit::{Draft, Newest, edit, on_disk};
 use crate::error::StoreError;
+use crate::records::random_seed;
 
 /// An entry to import. Its id may be 0 for none, and with only a name it is given a label.
 pub struct Taught<'a> {

@@ -2,7 +2,6 @@
 //!
 //! They lie outside the ring, so a rewind, a reset or a snapshot leaves them as they are.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 
 use tickwell_bundle::Recall as Settings;
@@ -14,12 +13,8 @@ use tickwell_tick::recall::{
 
 use super::edit::{Edit, EditKind, Edited};
 use super::region::{Region, specs};
+use crate::records::random_seed;
 use crate::regions::Regions;
-
-/// Another number in every call, and in every process.
-pub(super) fn random_seed() -> u64 {
-    RandomState::new().hash_one(())
-}
 
 /// Fills `values` with numbers between -1 and 1 that follow from `state`.
 pub(super) fn noise(state: &mut u32, values: &mut [f32]) {

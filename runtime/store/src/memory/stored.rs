@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use tickwell_bundle::RecallLayout;
 use tickwell_bundle::layer::{self, FROZEN, ROOT, UPDATES, WEIGHTS};
-use tickwell_disk::{Access, Blocks};
+use tickwell_disk::{Access, Blocks, DynDisk};
 use tickwell_tick::recall::{Choice, Nonce, Record, Table};
 
 use super::edit::text;
@@ -228,5 +228,9 @@ impl Newest {
 
 /// The newest generation of a store. This takes no lock and writes nothing, so an app may be running.
 pub fn read(store: &Path) -> Result<Stored, StoreError> {
-    on_disk(store, Access::Read, |disk| Stored::of(&edit::read(disk)?).map_err(Cause::Request))
+    on_disk(store, Access::Read, newest)
+}
+
+pub(super) fn newest(disk: &mut DynDisk) -> Result<Stored, Cause> {
+    Stored::of(&edit::read(disk)?).map_err(Cause::Request)
 }
