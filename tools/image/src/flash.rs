@@ -8,7 +8,7 @@ use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use tickwell_bundle::text::size_text;
-use tickwell_firmware::update::Package;
+use tickwell_firmware::update::{MAY_BE_BACK, Package, Phase};
 
 use crate::board::{StateCopy, open_disk, open_file, rescue};
 use crate::disk::{Disk, IMAGE_BYTES, MIB, SECTOR, fit_table, is_table_whole};
@@ -50,7 +50,7 @@ pub struct Flash<'a> {
 
 impl<'a> Flash<'a> {
     /// Checks the image, the disk and the state, and holds the disk.
-    pub fn prepare(options: &'a FlashOptions) -> Result<Self> {
+    pub fn prepare(options: &'a FlashOptions, observer: &dyn Observer) -> Result<Self> {
         let FlashOptions { image: from, device: to, keep_state, restore_state } = options;
         let source = open_disk(from, false)?;
         let slots = source.slots().map_err(at(from))?;
@@ -71,7 +71,7 @@ impl<'a> Flash<'a> {
         let state = match restore_state {
             Some(path) => Some(fitted(saved_state(path)?, path, "--restore-state", &source, &package)?),
             None if *keep_state => {
-                Some(fitted(held_state(to, &device)?, to, "--keep-state", &source, &package)?)
+                Some(fitted(held_state(to, &device, observer)?, to, "--keep-state", &source, &package)?)
             }
             None => None,
         };
@@ -174,11 +174,13 @@ fn contents(device: &File) -> Vec<String> {
     }
 }
 
-fn held_state(path: &Path, device: &File) -> Result<Vec<u8>> {
+fn held_state(path: &Path, device: &File, observer: &dyn Observer) -> Result<Vec<u8>> {
     let read = |disk: Disk| {
         let mut slots = disk.slots()?;
-        // In a trial it is the copy that is kept. One that is damaged is refused later, by name.
-        _ = slots.carry_erasures();
+        // In a trial it is the copy that is kept.
+        if slots.phase() == Phase::Trial && slots.carry_erasures().is_err() {
+            observer.warning(MAY_BE_BACK);
+        }
         slots.state()
     };
     device.try_clone().and_then(Disk::open).and_then(read).map_err(|error| {

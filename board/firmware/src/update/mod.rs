@@ -14,5 +14,5 @@ pub use area::Area;
 pub use choice::Phase;
 pub use key::{PublicKey, SecretKey};
 pub use package::{PACKAGE_BYTES, PACKAGE_MAGIC, Package, Source, Terms};
-pub use slots::{Overview, SlotView, Slots, is_destroyed, slot_name};
+pub use slots::{MAY_BE_BACK, Overview, SlotView, Slots, is_destroyed, slot_name};
 pub use vectors::{record_vectors, self_test};

@@ -20,6 +20,8 @@ use crate::error::{about, refusal};
 
 /// How the outcome of an update that was kept begins.
 const KEPT: &str = "kept: ";
+/// What to say if the undo area is used although [`Slots::carry_erasures`] has failed.
+pub const MAY_BE_BACK: &str = "what was forgotten since the update may be back, so forget it again";
 
 /// `A` or `B`.
 pub fn slot_name(index: usize) -> char {
@@ -186,7 +188,7 @@ impl Slots {
         let mut outcome = format!("rolled back: {why}");
         if self.phase() == Phase::Trial {
             if self.carry_erasures().is_err() {
-                outcome += "; what was forgotten since the update may be back, so forget it again";
+                outcome += &format!("; {MAY_BE_BACK}");
             }
             // A stop is not taken back with the state. A store that cannot be read has none to give.
             let old = self.package(self.active()).and_then(|package| package.bundle());
