@@ -26,6 +26,7 @@ SLOW = {"rate_hz = 1000": "rate_hz = 2", 'interval = "1s"': 'interval = "10s"'}
 TIGHT = SLOW | {'budget = "500us"': 'budget = "1us"'}
 IMAGE = "image build v1.update --board patient.toml"
 IDLE_SECONDS = 20
+PARTITION_SECONDS = 45
 ROLL_CALLS = 10
 
 
@@ -74,8 +75,9 @@ class Demonstration:
         self.guest_names = [leased, fixed]
         self.far.add(leased)
         self.names = {leased, fixed, *self.services}
+        self.booted: dict[str, Process] = {}
         for name in self.services:
-            rig.boot(name, "tickwell-simulated-board")
+            self.booted[name] = rig.boot(name, "tickwell-simulated-board")
             eventually(f"{name} started", (rig.folder / name / "run/control.sock").exists, 0.02)
         self.boards = self.gather()
         say(f"{len(self.names)} boards have joined")
@@ -134,9 +136,17 @@ class Demonstration:
         return outcome
 
     def partition(self) -> str:
+        near = {name: len(board.text()) for name, board in self.booted.items() if name not in self.far}
         ip(f"address del {FAR}/32 dev lo")
-        self.rig.gather(self.names - self.far)
         self.guests[0].says("router is lost")
+        # The router drops its lost connections in this time, which must not hold up the others.
+        end = time.monotonic() + PARTITION_SECONDS
+        while time.monotonic() < end:
+            listed = set(self.rig.devices("list --timeout 30s"))
+            check(listed == self.names - self.far, f"amiss in the partition: {listed ^ self.names - self.far}")
+            time.sleep(1)
+        dropped = [name for name, start in near.items() if "is lost" in self.booted[name].text()[start:]]
+        check(not dropped, f"these lost the router, and were not cut off: {dropped}")
         # Its cable is pulled too, after which it asks for its address again.
         with socket.socket(socket.AF_UNIX) as monitor:
             monitor.connect(str(self.rig.folder / "leased.monitor"))

@@ -4,8 +4,10 @@ import json
 import os
 import re
 import shlex
+import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -52,6 +54,7 @@ class Process:
             self.process = subprocess.Popen(
                 words, cwd=rig.folder, env=rig.environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
+        rig.processes.append(self)
         rig.callback(self.stop)
 
     def text(self) -> str:
@@ -82,7 +85,9 @@ class Rig(ExitStack[Any]):
     def __init__(self, router: str) -> None:
         super().__init__()
         self.router = router
-        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.processes: list[Process] = []
+        self.folder = Path(tempfile.mkdtemp())
+        self.push(self.clear_up)
         self.environment = os.environ | {
             "XDG_CONFIG_HOME": str(self.folder),
             "XDG_STATE_HOME": str(self.folder),
@@ -91,6 +96,18 @@ class Rig(ExitStack[Any]):
         (self.folder / "stand-in").write_bytes(STAND_IN)
         (self.folder / "tickwell").mkdir()
         self.run("image keygen tickwell/update.key")
+
+    def __exit__(self, *failure: Any) -> bool | None:
+        # All at once, since each takes a tick or more to end.
+        for started in self.processes:
+            started.process.terminate()
+        return super().__exit__(*failure)
+
+    def clear_up(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure and issubclass(failure, Exception):
+            print(f"the logs are kept in {self.folder}", file=sys.stderr)
+        else:
+            shutil.rmtree(self.folder)
 
     def run(self, line: str, status: int = 0) -> subprocess.CompletedProcess[str]:
         words = [str(TICKWELL), *shlex.split(line)]

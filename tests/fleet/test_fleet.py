@@ -105,7 +105,10 @@ class Fleet(unittest.TestCase):
         run = self.start_run("unit-7", "--store s.store --trace t.trace --record r.rec")
         run.says("no router takes the connection")
         router = rig.start_router()
+        self.assertIn("port that is free", rig.run(f"fleet router --listen {rig.router}", 1).stderr)
+        rig.environment["RUST_LOG"] = "zenoh=info"
         before = rig.gather({"unit-7"})["unit-7"]
+        del rig.environment["RUST_LOG"]
         self.assertEqual([before[key] for key in ["app", "mode", "store_ok"]], ["head", "running", True])
         total, longest = before["latency_ns"]["total"], before["latency_ns"]["max"]
         self.assertTrue(

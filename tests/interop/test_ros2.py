@@ -357,6 +357,7 @@ class Mistakes(Ros):
             (sensor + SENSOR("s-1", twist, ""), "is no topic"),
             (sensor + SENSOR("s", "acme/msg/Drive", ""), "list the .msg files"),
             (sensor + SENSOR("s", "acme/msg/Drive", 'msg = "Drive.msg"'), "does not define `acme/Motor`"),
+            (sensor + SENSOR("s", "sensor_msgs/msg/IMU", ""), "did you mean `sensor_msgs/Imu`"),
             (sensor + SENSOR("s", "acme/msg/Drive", 'msg = "Absent.msg"'), "cannot read Absent.msg"),
             (sensor + SENSOR("s", "acme/msg/Wide", 'msg = "Wide.msg"'), "`note` is a wstring"),
             (sensor + SENSOR("s", "acme/msg/Big", 'msg = "Big.msg"'), "passes the limit of 1048576 values"),

@@ -5,6 +5,7 @@
 
 pub mod devices;
 pub mod fleet;
+mod linger;
 mod member;
 pub mod session;
 mod wired;

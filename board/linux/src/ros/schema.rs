@@ -145,7 +145,11 @@ impl Resolver {
             .or_else(|| all().find(|it| short(it.0) == name))
             // A file does not say which package it is of.
             .or_else(|| self.types.get_key_value(short(&name)));
-        let (name, members) = found.ok_or_else(|| format!("{} does not define `{name}`", self.origin))?;
+        let (name, members) = found.ok_or_else(|| {
+            let near = all().map(|it| it.0).filter(|it| short(it).eq_ignore_ascii_case(short(&name))).min();
+            let help = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
+            format!("{} does not define `{name}`{help}", self.origin)
+        })?;
         let is_array = name.ends_with("MultiArray");
         let (package, members) = (name.split('/').next().unwrap_or_default().to_string(), members.clone());
         self.fields += members.len();
