@@ -33,22 +33,17 @@ pub fn return_large_blocks() {
     }
 }
 
-/// A new thread takes memory before its work begins, and not from this allocator. If that fails, Rust panics or the C
-/// library aborts, with `ENOMEM` still in `errno`. This makes refusals of both.
+/// A new thread takes memory before its work begins, and not from this allocator. If that fails, Rust panics and names
+/// the error, or the C library aborts with it still in `errno`. This makes refusals of both.
 pub fn refuse_instead_of_crashing() {
-    fn refuse_if_short() {
-        if io::Error::last_os_error().kind() == io::ErrorKind::OutOfMemory {
-            refuse(1);
-        }
-    }
-    let report = panic::take_hook();
-    panic::set_hook(Box::new(move |panic| {
-        refuse_if_short();
-        report(panic);
+    let (report, shortage) = (panic::take_hook(), io::Error::from_raw_os_error(libc::ENOMEM).to_string());
+    panic::set_hook(Box::new(move |panic| match panic.payload_as_str() {
+        Some(message) if message.ends_with(&shortage) => refuse(1),
+        _ => report(panic),
     }));
-    let on_abort = || {
-        refuse_if_short();
-        _ = low_level::emulate_default_handler(SIGABRT);
+    let on_abort = || match io::Error::last_os_error().raw_os_error() {
+        Some(libc::ENOMEM) => refuse(1),
+        _ => _ = low_level::emulate_default_handler(SIGABRT),
     };
     // SAFETY: the handler neither allocates nor takes a lock.
     _ = unsafe { low_level::register(SIGABRT, on_abort) };
@@ -142,20 +137,31 @@ mod tests {
             // The next thread gets this one's stack, so it starts, and finds no room for a signal stack.
             start_thread();
             limit(Resource::Core, 0);
-            limit(Resource::Data, 1);
+            // SAFETY: the block is never used.
+            let ask_too_much = || assert!(std::hint::black_box(unsafe { libc::malloc(1 << 60) }).is_null());
             match &*case {
-                "thread" => return start_thread(),
-                // SAFETY: the block is never used.
-                "library" => assert!(std::hint::black_box(unsafe { libc::malloc(1 << 30) }).is_null()),
-                _ => {}
+                "thread" => {
+                    limit(Resource::Data, 1);
+                    start_thread();
+                }
+                "library" => {
+                    ask_too_much();
+                    process::abort();
+                }
+                "panic" => {
+                    ask_too_much();
+                    panic!("a bug");
+                }
+                _ => process::abort(),
             }
-            process::abort();
+            return;
         }
-        let ends = ["thread", "library", "bug"].map(|case| {
+        let ends = ["thread", "library", "panic", "abort"].map(|case| {
             let mut child = Command::new(env::current_exe().unwrap());
             let ended = child.args(["a_crash_for_lack", "--nocapture"]).env("CRASH", case).output().unwrap();
             (ended.status.code(), ended.status.signal(), ended.stderr.starts_with(b"error: short of memory"))
         });
-        assert_eq!(ends, [(Some(1), None, true), (Some(1), None, true), (None, Some(SIGABRT), false)]);
+        let refused = (Some(1), None, true);
+        assert_eq!(ends, [refused, refused, (Some(101), None, false), (None, Some(SIGABRT), false)]);
     }
 }
