@@ -35,7 +35,7 @@ value = 1
 [stage.y]
 kind = "rate_limit"
 from = "one"
-per_tick = 0.125
+per_tick = 0.0625
 [output.y]
 safe = -1
 [actuator.motor]
@@ -49,8 +49,12 @@ def isolate() -> None:
     libc = ctypes.CDLL(None, use_errno=True)
     if libc.unshare(CLONE_NEWNET) != 0:
         raise PermissionError("a network namespace needs root; put `unshare -r` before the command")
+    set_loopback(UP_WITH_MULTICAST)
+
+
+def set_loopback(flags: int) -> None:
     with socket.socket() as control:
-        fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", UP_WITH_MULTICAST))
+        fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", flags))
 
 
 def free_address() -> str:
@@ -195,6 +199,26 @@ class Case(unittest.TestCase):
     def assert_near(self, found: Any, wanted: Any) -> None:
         for one, other in zip(found, wanted, strict=True):
             self.assertAlmostEqual(one, other, delta=1e-6 * abs(other), msg=f"{found} is not {wanted}")
+
+    def check_a_cut(
+        self, run: Run, send: Callable[[float], object], heard: Callable[[], list[float]]
+    ) -> None:
+        """What is sent during a cut must not come out after it. The timeout is 300 ms."""
+        values: list[float] = []
+
+        def passes(value: float) -> None:
+            run.until(lambda: (send(value), values.extend(heard()), value in values)[2], f"the value {value}")
+
+        passes(1)
+        self.addCleanup(set_loopback, UP_WITH_MULTICAST)
+        set_loopback(0)
+        for _ in range(5):
+            send(7)
+            time.sleep(0.02)
+        time.sleep(4)
+        set_loopback(UP_WITH_MULTICAST)
+        passes(2)
+        self.assertNotIn(7, values)
 
     def check_safety(self, keys: str, heard: Callable[[], list[float]]) -> None:
         """Drives an actuator with these keys through each failure. `heard` gives the values that are new."""

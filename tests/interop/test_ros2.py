@@ -254,7 +254,7 @@ class Actuators(Ros):
         """The safe message, and then a command's."""
         name = kind.rsplit("/")[-1]
         reader, heard = self.node.reader(f"/{name}_out", getattr(ros, name), RELIABLE), []
-        run = self.start(commands(**outputs) + ACTUATOR(f"{name}_out", kind, keys))
+        run = self.start(commands(**outputs) + ACTUATOR(f"{name}_out", kind, keys).replace("100s", "5s"))
 
         def differ():
             run.feed(*values)
@@ -337,6 +337,12 @@ class Actuators(Ros):
         reader, heard = self.node.reader("/late", ros.Float64, RELIABLE), []
         run.until(lambda: heard.extend(it.data for it in messages(reader)) or 1 in heard, "the ramp's end")
         self.assertLess(heard[0], 0, heard)
+
+    def test_no_old_command_follows_a_cut(self):
+        reader = self.node.reader("/cut", ros.Float64, RELIABLE)
+        actuator = ACTUATOR("cut", "std_msgs/msg/Float64", "").replace("100s", "300ms")
+        run = self.start(commands(y="shape = [1]\nsafe = 0") + actuator)
+        self.check_a_cut(run, run.feed, lambda: [it.data for it in messages(reader)])
 
     def test_safe_values_reach_the_topic_whatever_dies(self):
         reader = self.node.reader("/motor", ros.Float64, RELIABLE)

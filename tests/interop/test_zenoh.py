@@ -10,7 +10,7 @@ import time
 import zlib
 
 import zenoh
-from support import PATIENCE, RAMP, Case, copies, free_address, take
+from support import PATIENCE, RAMP, Case, commands, copies, free_address, take
 
 
 def session(mode, listen=(), connect=(), **tls):
@@ -63,7 +63,7 @@ class Zenoh(Case):
             "a command",
         )
         self.assertEqual(got[0], b"0.0,0.0\n")
-        self.assertIn([1.5, -2], [row[1:] for row in run.rows()])
+        run.until(lambda: [1.5, -2] in [row[1:] for row in run.rows()], "the first line's row")
 
     def test_frames_through_a_router_that_comes_late_and_restarts(self):
         address = free_address()
@@ -124,6 +124,22 @@ class Zenoh(Case):
         os.kill(bridge, signal.SIGKILL)
         run.says("sensor `s` was lost")
         echoes(3)
+
+    def test_no_old_command_follows_a_cut(self):
+        address = free_address()
+        heard = self.listen(self.open("router", [address]), "motor")
+        actuator = f'[actuator.a]\nkind = "zenoh"\nkey = "motor"\ntimeout = "300ms"\nconnect = "{address}"'
+        run = self.start(commands(y="shape = [1]\nsafe = 0") + actuator)
+        self.check_a_cut(run, run.feed, lambda: list(map(float, heard())))
+
+    def test_no_old_sample_follows_a_cut(self):
+        address = free_address()
+        actuator = '[actuator.a]\nkind = "udp"\nport = 9\ntimeout = "300ms"'
+        run = self.start(app(f'listen = "{address}"').replace("[sensor", "safe = 0\n[sensor") + actuator)
+        peer = self.open("peer", connect=[address])
+        self.check_a_cut(
+            run, lambda it: peer.put("robot/in", f"{it},0"), lambda: [row[1] for row in run.rows()]
+        )
 
     def test_tls(self):
         def openssl(line):

@@ -5,9 +5,9 @@
 
 pub mod devices;
 pub mod fleet;
-mod linger;
 mod member;
 pub mod session;
+mod tcp;
 mod wired;
 
 use std::process::ExitCode;

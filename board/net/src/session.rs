@@ -1,16 +1,13 @@
 //! Opening a Zenoh session. It listens only where it is told to, and scouts only if it is given no address at all.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::net::TcpListener;
-use std::sync::Once;
 
 use serde_json::json;
 pub use tickwell_firmware::net::Tls;
 use tickwell_firmware::net::check_endpoint;
 use tracing_subscriber::EnvFilter;
 use zenoh::{Config, Session, Wait};
-
-use crate::linger;
 
 /// How many others may be connected to one session, or be joining it as after its restart. Zenoh's own limits are
 /// 1,000 and 100.
@@ -46,13 +43,8 @@ impl Options {
         self.tls.check(&self.connect, &self.listen).map_err(io::Error::other)?;
         self.tls.check_contents().map_err(io::Error::other)?;
         // Zenoh's own message for this is hard to read. A suffix may change how the port is bound.
-        for address in self.listen.iter().filter(|address| !address.contains(['?', '#'])) {
-            TcpListener::bind(&address["tcp/".len()..]).map_err(|error| {
-                io::Error::other(format!(
-                    "cannot listen on {address}: {error}; give an address of this machine, with a port that is free"
-                ))
-            })?;
-        }
+        let plain = self.listen.iter().filter(|address| !address.contains(['?', '#']));
+        plain.map(|address| try_port(address)).collect::<io::Result<Vec<_>>>()?;
         let (Tls { ca, cert, key }, scouts) = (&self.tls, addresses().next().is_none());
         // A listener with an authority asks for certificates, and a caller with a certificate shows it.
         let is_mutual = cert.is_some() && (self.listen.is_empty() || ca.is_some());
@@ -74,19 +66,20 @@ impl Options {
     }
 }
 
+fn try_port(address: &str) -> io::Result<TcpListener> {
+    TcpListener::bind(&address["tcp/".len()..]).map_err(|error| {
+        io::Error::other(format!(
+            "cannot listen on {address}: {error}; give an address of this machine, with a port that is free"
+        ))
+    })
+}
+
 /// Opens a session, with what [`Options::config`] gave. `RUST_LOG` sends Zenoh's own log to standard error.
 pub fn open(config: Config) -> io::Result<Session> {
-    static SET_UP: Once = Once::new();
-    SET_UP.call_once(|| {
-        if let Ok(filter) = EnvFilter::try_from_default_env() {
-            _ = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).try_init();
-        }
-        if let Err(error) = linger::prevent() {
-            eprintln!(
-                "warning: without seccomp ({error}), each connection that is lost holds up the rest for 10 s"
-            );
-        }
-    });
+    if let Ok(filter) = EnvFilter::try_from_default_env() {
+        let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+        _ = log.with_ansi(io::stderr().is_terminal()).try_init();
+    }
     zenoh::open(config).wait().map_err(failure)
 }
 

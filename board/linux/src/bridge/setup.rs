@@ -21,7 +21,7 @@ pub enum Network {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Side {
-    Sensor,
+    Sensor { life_ns: Option<u64> },
     Actuator { safe: Vec<f32>, timeout_ns: u64 },
 }
 

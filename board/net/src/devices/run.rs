@@ -1,6 +1,7 @@
 //! What a bridge sends to its run. Nothing here waits for a run that has stopped reading, unless a picture is half sent.
 
 use std::io;
+use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -13,8 +14,8 @@ use tickwell_bundle::Scalar;
 pub const ROUND: Duration = Duration::from_millis(20);
 /// A round this long means that the process was held up.
 const STALL: Duration = Duration::from_millis(80);
-/// How long the libraries may take to hand over what came during a stall.
-const CATCHING_UP: Duration = Duration::from_millis(20);
+/// How long the libraries may take to hand over what came during a stall: a quarter of its length, within these.
+const CATCHING_UP: Range<Duration> = Duration::from_millis(20)..Duration::from_millis(250);
 /// How long it may outlive the run, if the network takes nothing.
 const LAST_PATIENCE: Duration = Duration::from_millis(1500);
 /// How long nothing may match before the user is told why.
@@ -39,7 +40,8 @@ fn state() -> MutexGuard<'static, State> {
 impl State {
     fn notice_stall(&mut self, time: Duration) {
         if let Some(last) = self.round.filter(|&last| time.saturating_sub(last) > STALL) {
-            (self.stall, self.round) = ([last, time + CATCHING_UP], Some(time));
+            (self.stall, self.round) =
+                ([last, time + ((time - last) / 4).clamp(CATCHING_UP.start, CATCHING_UP.end)], Some(time));
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver};
+use std::time::Duration;
 
 use tickwell_board::bridge::{Setup, Side, Tag, Zenoh, now};
 use zenoh::key_expr::KeyExpr;
@@ -14,11 +15,14 @@ use super::actuator::{self, Outlet};
 use super::run::{self, Absence, ROUND};
 use super::{Failure, Result, Serve, refuse};
 use crate::session::{self, Options, Role, Tls, failure};
+use crate::tcp;
 
 /// Far more than a line or a frame may have.
 const PAYLOAD_BYTES: usize = 16 << 20;
 /// As often as any other device is opened again.
 const RETRY: &str = "{ period_init_ms: 100, period_max_ms: 100, period_increase_factor: 1 }";
+/// In Zenoh's lease of 10 s. Only sending shows that a link is cut, and a sensor sends nothing else.
+const KEEP_ALIVES: &str = "100";
 
 pub fn check<'a>(keys: &'a Zenoh, setup: &'a Setup) -> Result<Serve<'a>> {
     let Ok(key) = KeyExpr::try_from(keys.key.clone()) else {
@@ -36,9 +40,13 @@ pub fn check<'a>(keys: &'a Zenoh, setup: &'a Setup) -> Result<Serve<'a>> {
     let tls = Tls { ca, cert, key: secret };
     tls.check(&keys.connect, &keys.listen).map_err(|why| Failure("", why.into()))?;
     Ok(Box::new(move |channel| {
+        // TCP would deliver all that it held during a cut, as if it were new.
+        if let Side::Sensor { life_ns: Some(ns) } | Side::Actuator { timeout_ns: ns, .. } = setup.side {
+            tcp::give_up_after(Duration::from_nanos(ns));
+        }
         let link = Link::open(Options { connect: keys.connect.clone(), listen: keys.listen.clone(), tls })?;
         match setup.side {
-            Side::Sensor => subscribe(link, &key),
+            Side::Sensor { .. } => subscribe(link, &key),
             Side::Actuator { timeout_ns, .. } => {
                 let mut outlet = Publishing { link, key, publisher: None, absence: Absence::new() };
                 let served = actuator::serve(channel, &mut outlet, timeout_ns);
@@ -65,9 +73,12 @@ impl Link {
             (true, true) => Role::Peer,
         };
         let mut config: Config = options.config(role)?;
-        for (key, value) in
-            [("connect/retry", RETRY), ("connect/timeout_ms", "-1"), ("connect/exit_on_failure", "false")]
-        {
+        for (key, value) in [
+            ("connect/retry", RETRY),
+            ("connect/timeout_ms", "-1"),
+            ("connect/exit_on_failure", "false"),
+            ("transport/link/tx/keep_alive", KEEP_ALIVES),
+        ] {
             config.insert_json5(key, value).map_err(failure)?;
         }
         let (opened, opening) = mpsc::channel();

@@ -66,14 +66,26 @@ impl Sensor {
         self.stale_after_ns.unwrap_or(usual_ns.min(self.timeout_ns(app).unwrap_or(u64::MAX)))
     }
 
+    /// The age beyond which its sample must not become a command, if there is one.
+    pub fn life_ns(&self, app: &App) -> Option<u64> {
+        let timeout = shortest_timeout_ns(app).filter(|_| self.on_stale != OnStale::Keep)?;
+        Some(if self.is_clock(app) { timeout } else { self.stale_ns(app) })
+    }
+
+    fn is_clock(&self, app: &App) -> bool {
+        app.devices.clock_sensor().is_some_and(|at| app.devices.sensors[at].name == self.name)
+    }
+
     /// The shortest timeout of the actuators, if only staleness keeps an older sample of it from them.
     fn timeout_ns(&self, app: &App) -> Option<u64> {
-        let is_clock = app.devices.clock_sensor().is_some_and(|at| app.devices.sensors[at].name == self.name);
-        let timeouts = app.devices.actuators.iter().map(|actuator| actuator.watchdog_ns(app));
-        timeouts
-            .min()
-            .filter(|_| !is_clock && self.on_stale != OnStale::Keep && self.stale_after_ns.is_none())
+        shortest_timeout_ns(app).filter(|_| {
+            !self.is_clock(app) && self.on_stale != OnStale::Keep && self.stale_after_ns.is_none()
+        })
     }
+}
+
+fn shortest_timeout_ns(app: &App) -> Option<u64> {
+    app.devices.actuators.iter().map(|actuator| actuator.watchdog_ns(app)).min()
 }
 
 /// How long to wait for something that comes once a period.

@@ -112,7 +112,7 @@ pub(super) fn of_sensor(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<Se
     let (network, mut ports) =
         (network(keys)?, carried(keys, sensor.measured(app).into_iter().cloned().collect())?);
     ports.iter_mut().zip(&sensor.units).for_each(|(port, unit)| port.has_stated_unit = !unit.is_empty());
-    Ok(Setup { network, side: Side::Sensor, ports })
+    Ok(Setup { network, side: Side::Sensor { life_ns: sensor.life_ns(app) }, ports })
 }
 
 pub(super) fn of_actuator(keys: Keys<'_>, app: &App, actuator: &Actuator) -> Result<Setup, Blame> {

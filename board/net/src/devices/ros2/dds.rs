@@ -9,22 +9,19 @@ use std::time::Duration;
 use std::{env, fs, io};
 
 use ros2_client::dds::rustdds::bytes::Bytes;
-use ros2_client::dds::rustdds::no_key::{DataWriter, Decode, DeserializerAdapter, SerializerAdapter};
+use ros2_client::dds::rustdds::no_key::{Decode, DeserializerAdapter, SerializerAdapter};
 use ros2_client::dds::rustdds::policy::{
-    DataRepresentation, Durability, History, Reliability, ResourceLimits, XCDR_DATA_REPRESENTATION,
-    XCDR2_DATA_REPRESENTATION,
+    DataRepresentation, Durability, History, Reliability, XCDR_DATA_REPRESENTATION, XCDR2_DATA_REPRESENTATION,
 };
 use ros2_client::dds::rustdds::{
     self, DomainParticipant, DomainParticipantBuilder, GUID, QosPolicies, QosPolicyBuilder, RTPSEntity,
-    RepresentationIdentifier as Encoding, StatusEvented, Timestamp, TopicKind,
+    RepresentationIdentifier as Encoding, Timestamp, TopicKind,
 };
 use ros2_client::{MessageTypeName, Name};
-use tickwell_board::bridge::{Ros2, Tag, now, scalars};
+use tickwell_board::bridge::{Ros2, Tag, now};
 use tickwell_board::ros::schema::canonical;
 use tickwell_bundle::text::suggest;
 
-use super::template::Template;
-use crate::devices::actuator::Outlet;
 use crate::devices::run::{self, Absence, ROUND};
 use crate::devices::{Failure, Result, refuse};
 
@@ -32,19 +29,14 @@ use crate::devices::{Failure, Result, refuse};
 const SURVEY: Duration = Duration::from_millis(500);
 /// Samples that may wait for the bridge.
 const DEPTH: i32 = 256;
-/// A reliable subscriber that has died holds messages back until its lease ends. There is this much room for them.
-const UNACKNOWLEDGED_BYTES: usize = 64 << 20;
-/// What the library keeps for each besides its bytes.
-const OVERHEAD_BYTES: usize = 256;
-const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
 
-fn failure(error: impl std::fmt::Display) -> io::Error {
+pub fn failure(error: impl std::fmt::Display) -> io::Error {
     io::Error::other(format!("DDS: {error}"))
 }
 
 /// Passes messages on as bytes. Those that are read get their header back, which names their encoding.
 #[derive(Clone)]
-struct Raw;
+pub struct Raw;
 
 impl DeserializerAdapter<Vec<u8>> for Raw {
     type Error = Infallible;
@@ -127,14 +119,14 @@ struct End {
 }
 
 /// This process's part in the domain, and what it knows of the others.
-struct Member<'a> {
+pub struct Member<'a> {
     topic: &'a Topic,
-    participant: DomainParticipant,
-    qos: QosPolicies,
+    pub participant: DomainParticipant,
+    pub qos: QosPolicies,
     is_publisher: bool,
     /// Those at the other end that it can talk to.
-    matched: Vec<GUID>,
-    next_survey: Duration,
+    pub matched: Vec<GUID>,
+    pub next_survey: Duration,
     absence: Absence,
     addresses: Option<String>,
 }
@@ -145,7 +137,11 @@ fn addresses() -> Option<String> {
 }
 
 impl<'a> Member<'a> {
-    fn join(topic: &'a Topic, is_publisher: bool, qos: QosPolicyBuilder) -> Result<(Self, rustdds::Topic)> {
+    pub fn join(
+        topic: &'a Topic,
+        is_publisher: bool,
+        qos: QosPolicyBuilder,
+    ) -> Result<(Self, rustdds::Topic)> {
         // These defaults match every other end, whether it is reliable or not.
         let reliability = match topic.is_reliable.unwrap_or(is_publisher) {
             true => Reliability::Reliable { max_blocking_time: rustdds::Duration::from_millis(100) },
@@ -209,7 +205,7 @@ impl<'a> Member<'a> {
         })
     }
 
-    fn survey(&mut self) -> io::Result<()> {
+    pub fn survey(&mut self) -> io::Result<()> {
         self.next_survey = now() + SURVEY;
         let (all, name, domain) = (self.others(), &self.topic.name, self.participant.domain_id());
         let own = || all.iter().filter(|other| other.topic == *name);
@@ -286,48 +282,4 @@ pub fn subscribe(topic: &Topic, only_newest: bool, take: &mut dyn FnMut(&[u8], D
         }
     }
     Ok(())
-}
-
-pub struct Publisher<'a> {
-    writer: DataWriter<Bytes, Raw>,
-    member: Member<'a>,
-    template: Template,
-}
-
-impl<'a> Publisher<'a> {
-    pub fn open(topic: &'a Topic, template: Template) -> Result<Self> {
-        let max_samples = (UNACKNOWLEDGED_BYTES / (template.len() + OVERHEAD_BYTES)).max(2) as i32;
-        let limits = ResourceLimits { max_samples, max_instances: 1, max_samples_per_instance: max_samples };
-        let qos = QosPolicyBuilder::new().history(History::KeepLast { depth: 1 }).resource_limits(limits);
-        let (member, own) = Member::join(topic, true, qos)?;
-        let publisher = member.participant.create_publisher(&member.qos).map_err(failure)?;
-        Ok(Self {
-            writer: publisher.create_datawriter_no_key(&own, None).map_err(failure)?,
-            member,
-            template,
-        })
-    }
-
-    /// Gives the last message the time to arrive.
-    pub fn flush(&self) {
-        // Nothing tells when a best-effort message has left the library's thread.
-        thread::sleep(ROUND);
-        _ = self.writer.wait_for_acknowledgments(FLUSH_PATIENCE);
-    }
-}
-
-impl Outlet for Publisher<'_> {
-    fn publish(&mut self, body: &[u8]) -> io::Result<()> {
-        let message = self.template.fill(&scalars(body).collect::<Vec<_>>());
-        self.writer.write(message.into(), Some(Timestamp::now())).map_err(failure)
-    }
-
-    fn has_listener(&mut self) -> io::Result<bool> {
-        if std::iter::from_fn(|| self.writer.try_recv_status()).count() > 0
-            || now() >= self.member.next_survey
-        {
-            self.member.survey()?;
-        }
-        Ok(!self.member.matched.is_empty())
-    }
 }

@@ -2,14 +2,18 @@
 
 mod dds;
 mod fields;
+mod publisher;
 mod subscriber;
 mod template;
+
+use std::time::Duration;
 
 use tickwell_board::bridge::{Carried, Ros2, Setup, Side};
 use tickwell_board::ros::schema::{self, Count, Field, Kind};
 use tickwell_board::ros::{VALUES, is_in_si};
 
-use self::dds::{Publisher, Topic};
+use self::dds::Topic;
+use self::publisher::Publisher;
 use self::template::Template;
 use super::{Failure, Result, Serve, actuator, refuse};
 
@@ -59,7 +63,7 @@ pub fn check<'a>(keys: &'a Ros2, setup: &'a Setup) -> Result<Serve<'a>> {
         refuse!("fields", "an image is one whole input or output; name only that, and give no `fields`");
     }
     Ok(match &setup.side {
-        Side::Sensor => {
+        Side::Sensor { .. } => {
             let picture = ports.iter().find_map(|port| port.input.meaning.picture);
             match (is_image, picture) {
                 (true, None) => {
@@ -82,7 +86,7 @@ pub fn check<'a>(keys: &'a Ros2, setup: &'a Setup) -> Result<Serve<'a>> {
                 }
             };
             Box::new(move |channel| {
-                let mut publisher = Publisher::open(&topic, template)?;
+                let mut publisher = Publisher::open(&topic, template, Duration::from_nanos(*timeout_ns))?;
                 let served = actuator::serve(channel, &mut publisher, *timeout_ns);
                 publisher.flush();
                 served
