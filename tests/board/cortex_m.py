@@ -114,10 +114,8 @@ def demo() -> str:
     check(0 < built["allowed"] < built["instructions"], f"the bound's allowance is not told: {built}")
     with Guest("fw.img", "") as guest:
         guest.says("cold start")
-        stored = int(guest.says(r"stored to tick (\d+)")[1])
-    check(
-        0 < stored <= answer("image show fw.img --save-state board.store")["state"]["tick"], "nothing stored"
-    )
+        stored = int(guest.says(r"stored to tick ([1-9]\d*)")[1])
+    check(stored <= answer("image show fw.img --save-state board.store")["state"]["tick"], "nothing stored")
     with Guest("fw.img", "") as guest:
         resumed = guest.resumes()
         check(resumed == answer("state show board.store")["tick"], "the store is not the board's")

@@ -143,7 +143,9 @@ class Demonstration:
         end = time.monotonic() + PARTITION_SECONDS
         while time.monotonic() < end:
             listed = set(self.rig.devices("list --timeout 30s"))
-            check(listed == self.names - self.far, f"amiss in the partition: {listed ^ self.names - self.far}")
+            check(
+                listed == self.names - self.far, f"amiss in the partition: {listed ^ self.names - self.far}"
+            )
             time.sleep(1)
         dropped = [name for name, start in near.items() if "is lost" in self.booted[name].text()[start:]]
         check(not dropped, f"these lost the router, and were not cut off: {dropped}")

@@ -68,7 +68,10 @@ def zenoh_session(mode, side, address):
 
 
 def listening_ports(pid):
-    own = {os.readlink(file) for file in Path(f"/proc/{pid}/fd").iterdir()}
+    own = set()
+    for file in Path(f"/proc/{pid}/fd").iterdir():
+        with suppress(FileNotFoundError):
+            own.add(os.readlink(file))
     tables = {kind: Path(f"/proc/net/{kind}") for kind in ["tcp", "tcp6", "udp", "udp6"]}
     rows = [
         (kind, line.split())
@@ -278,8 +281,8 @@ class Fleet(unittest.TestCase):
 
         # It passes its trial, and misses deadlines afterwards.
         rig.sign("late", LENIENT, TIGHT)
-        results = self.results("update late.update --first 2 --allow-misses 1%", 1)
-        self.assertEqual((results["a"], results["c"]), ("failed", "waiting"))
+        late = rig.devices("update late.update --first 2 --allow-misses 1% --observe 3s --timeout 30s", 1)
+        self.assertEqual([late[name]["result"] for name in "ac"], ["failed", "waiting"])
         for name in "ab":
             boards[name].says("the fleet took it back")
             boards[name].says("resumed at tick")
@@ -409,7 +412,8 @@ class Fleet(unittest.TestCase):
         self.assertEqual(
             [rig.gather({"robot"})["robot"][key] for key in ["app", "mode"]], ["long", "running"]
         )
-        tell("stop")
+        # The rollback that this lets through may end the run before it has answered.
+        rig.start("serial robot ctl stop")
         self.assertEqual(rollout.process.wait(), 1, rollout.text())
         self.assertEqual((self.versions(["robot"]), mode()), ({"robot": v2}, "stopped"))
 
@@ -442,14 +446,15 @@ class Fleet(unittest.TestCase):
         self.assertEqual(self.results("update robot.update"), {"idle": "updated"})
         self.assertEqual(rig.gather({"idle"})["idle"]["mode"], "disarmed")
 
-        # Its actuator never opens, since its bridge says nothing.
+        # Its actuator never opens, since its bridge stops the app and says nothing.
         bridged = f'kind = "zenoh"\nkey = "motor"\nconnect = "{rig.router}"'
         rig.sign_manifest("slow", manifest.split("kind =")[0] + bridged, LENIENT)
         rig.install("slow", "slow.update")
         firmware, net = (rig.folder / "slow" / name for name in ["tickwell-firmware", "tickwell-net"])
         shutil.copy(TICKWELL.with_name(firmware.name), firmware)
         net.unlink()
-        net.write_text(f'#!/bin/sh\n[ "$1" = board ] && exec "{TICKWELL}-net" "$@"\nexec cat >/dev/null\n')
+        agent = f'[ "$1" = board ] && exec "{TICKWELL}-net" "$@"'
+        net.write_text(f"#!/bin/sh\n{agent}\nkill -STOP $PPID\nexec cat >/dev/null\n")
         net.chmod(0o755)
         Process(rig, [str(firmware), "slow"])
         eventually("it answered", lambda: rig.devices().get("slow", {}).get("version"))

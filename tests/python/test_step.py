@@ -205,14 +205,12 @@ class Threads(Case):
         app, ticks = tickwell.load("demo"), 2_000_000
         rows = {"accel": np.ones((ticks, 3), "f"), "gyro": np.zeros((ticks, 3), "f")}
 
-        def interrupt():
-            while app.tick == 0:
-                pass
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        def interrupt(*_):
+            if app.tick:
+                raise KeyboardInterrupt
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
 
-        self.addCleanup(
-            signal.signal, signal.SIGUSR1, signal.signal(signal.SIGUSR1, signal.default_int_handler)
-        )
-        threading.Thread(target=interrupt).start()
+        self.addCleanup(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, interrupt))
+        interrupt()
         self.assertRaises(KeyboardInterrupt, app.run, rows)
         self.assertLess(app.tick, ticks)
