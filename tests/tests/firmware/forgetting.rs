@@ -4,6 +4,7 @@ use serde_json::json;
 use tickwell_tests::Sandbox;
 
 use crate::service::Service;
+use crate::{PARTS, partition};
 
 const APP: &str = "input = { key.shape = [4], label.shape = [1] }\n\
                    output = { m = {}, a = {} }\n\
@@ -88,4 +89,31 @@ fn no_rollback_brings_back_what_a_state_forgot_elsewhere() {
     sandbox.write("board/state", sandbox.read("card"));
     assert_eq!(holders(&sandbox), [false, true]);
     assert_eq!(roll_back(&sandbox), 0);
+}
+
+#[test]
+fn a_flash_in_a_trial_keeps_nothing_that_was_forgotten_or_else_warns() {
+    let (sandbox, service) = on_trial();
+    service.stop();
+    sandbox.run(&format!("image build app.toml --input x.npz {PARTS} -o disk.img")).ok();
+    let mut parts = tickwell_firmware::PARTS.map(|part| sandbox.read(&format!("board/{part}")));
+    sandbox.run("memory forget board/state --label 7").ok();
+    parts[3] = sandbox.read("board/state");
+    let flash = |parts: &[Vec<u8>]| {
+        let mut card = sandbox.read("disk.img");
+        for (bytes, number) in parts.iter().zip(2..) {
+            let at = partition(&card, number);
+            card[at..][..bytes.len()].copy_from_slice(bytes);
+        }
+        sandbox.write("card", card);
+        let said = sandbox.run("flash disk.img card --yes --keep-state").ok().stderr;
+        sandbox.run("image show card --save-state kept").ok();
+        let listed = sandbox.run("memory list kept --json").ok().json();
+        std::fs::remove_file(sandbox.path("kept")).unwrap();
+        (listed["stages"][0]["entries"].as_array().unwrap().len(), said.contains("forget it again"))
+    };
+    assert_eq!(flash(&parts), (1, false));
+    // All that is left of the state is its note that something was forgotten.
+    parts[3][3 * tickwell_disk::BLOCK..].fill(0);
+    assert_eq!(flash(&parts), (2, true));
 }
