@@ -201,9 +201,13 @@ class Case(unittest.TestCase):
             self.assertAlmostEqual(one, other, delta=1e-6 * abs(other), msg=f"{found} is not {wanted}")
 
     def check_a_cut(
-        self, run: Run, send: Callable[[float], object], heard: Callable[[], list[float]]
+        self,
+        run: Run,
+        send: Callable[[float], object],
+        heard: Callable[[], list[float]],
+        safe: float | None = None,
     ) -> None:
-        """What is sent during a cut must not come out after it. The timeout is 300 ms."""
+        """What is sent in a cut must not come out after it, and `safe` must. The timeout is 300 ms."""
         values: list[float] = []
 
         def passes(value: float) -> None:
@@ -216,7 +220,9 @@ class Case(unittest.TestCase):
             send(7)
             time.sleep(0.02)
         time.sleep(4)
+        values[:] = [it for it in values + heard() if it != safe]
         set_loopback(UP_WITH_MULTICAST)
+        run.until(lambda: values.extend(heard()) or safe is None or safe in values, "the safe value")
         passes(2)
         self.assertNotIn(7, values)
 

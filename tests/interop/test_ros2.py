@@ -342,7 +342,7 @@ class Actuators(Ros):
         reader = self.node.reader("/cut", ros.Float64, RELIABLE)
         actuator = ACTUATOR("cut", "std_msgs/msg/Float64", "").replace("100s", "300ms")
         run = self.start(commands(y="shape = [1]\nsafe = 0") + actuator)
-        self.check_a_cut(run, run.feed, lambda: [it.data for it in messages(reader)])
+        self.check_a_cut(run, run.feed, lambda: [it.data for it in messages(reader)], safe=0)
 
     def test_safe_values_reach_the_topic_whatever_dies(self):
         reader = self.node.reader("/motor", ros.Float64, RELIABLE)

@@ -130,7 +130,7 @@ class Zenoh(Case):
         heard = self.listen(self.open("router", [address]), "motor")
         actuator = f'[actuator.a]\nkind = "zenoh"\nkey = "motor"\ntimeout = "300ms"\nconnect = "{address}"'
         run = self.start(commands(y="shape = [1]\nsafe = 0") + actuator)
-        self.check_a_cut(run, run.feed, lambda: list(map(float, heard())))
+        self.check_a_cut(run, run.feed, lambda: list(map(float, heard())), safe=0)
 
     def test_no_old_sample_follows_a_cut(self):
         address = free_address()

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use tickwell_tick::{MOST_GUARDS, Mode, ModeCause, ModeRequest, ModeRules, ModeStatus, Ramp, Refusal};
 
-use crate::devices::default_timeout_ns;
+use crate::devices::{default_timeout_ns, shortest_timeout_ns};
 use crate::{App, Dtype, Port, limits};
 
 const STARTED: &str = "the run started";
@@ -86,7 +86,6 @@ impl Modes {
         let set = |has: &dyn Fn(&Guard) -> bool| {
             self.guards.iter().rfold(0, |set, guard| set << 1 | u32::from(has(guard)))
         };
-        let actuators = app.devices.actuators.iter().map(|actuator| actuator.watchdog_ns(app));
         ModeRules {
             input: self.input.offset,
             checks: self.checks.offset,
@@ -95,7 +94,10 @@ impl Modes {
             watched: Mode::ALL.map(|mode| set(&|guard| guard.during.contains(&mode))),
             ramp_in_ns: self.ramp_in_ns,
             ramp_out_ns: self.ramps.values().map(|ramp| ramp.to_safe_ns).max().unwrap_or(0),
-            timeout_ns: self.timeout_ns.or(actuators.min()).unwrap_or(default_timeout_ns(app.tick.period_ns)),
+            timeout_ns: self
+                .timeout_ns
+                .or(shortest_timeout_ns(app))
+                .unwrap_or(default_timeout_ns(app.tick.period_ns)),
             wait_ns: self.wait_ns,
             is_automatic: self.is_automatic,
             stops_after_crash: self.stops_after_crash,

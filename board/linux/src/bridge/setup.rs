@@ -21,7 +21,7 @@ pub enum Network {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Side {
-    Sensor { life_ns: Option<u64> },
+    Sensor,
     Actuator { safe: Vec<f32>, timeout_ns: u64 },
 }
 
@@ -57,6 +57,8 @@ pub struct Zenoh {
     pub listen: Vec<String>,
     /// `tls_ca`, `tls_cert` and `tls_key`.
     pub tls: [Option<String>; 3],
+    /// The age beyond which what its connections carry must not be delivered.
+    pub life_ns: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -41,12 +41,12 @@ pub fn check<'a>(keys: &'a Zenoh, setup: &'a Setup) -> Result<Serve<'a>> {
     tls.check(&keys.connect, &keys.listen).map_err(|why| Failure("", why.into()))?;
     Ok(Box::new(move |channel| {
         // TCP would deliver all that it held during a cut, as if it were new.
-        if let Side::Sensor { life_ns: Some(ns) } | Side::Actuator { timeout_ns: ns, .. } = setup.side {
+        if let Some(ns) = keys.life_ns {
             tcp::give_up_after(Duration::from_nanos(ns));
         }
         let link = Link::open(Options { connect: keys.connect.clone(), listen: keys.listen.clone(), tls })?;
         match setup.side {
-            Side::Sensor { .. } => subscribe(link, &key),
+            Side::Sensor => subscribe(link, &key),
             Side::Actuator { timeout_ns, .. } => {
                 let mut outlet = Publishing { link, key, publisher: None, absence: Absence::new() };
                 let served = actuator::serve(channel, &mut outlet, timeout_ns);
@@ -61,8 +61,25 @@ pub fn check<'a>(keys: &'a Zenoh, setup: &'a Setup) -> Result<Serve<'a>> {
 struct Link {
     opening: Receiver<io::Result<Session>>,
     session: Option<Session>,
+    config: Config,
     role: Role,
     addresses: String,
+}
+
+/// Ends a session that is lost, and opens one. A client waits for its router on a thread.
+fn begin(config: Config, role: Role, lost: Option<Session>) -> io::Result<Receiver<io::Result<Session>>> {
+    let (opened, opening) = mpsc::channel();
+    let open = move || {
+        lost.into_iter().for_each(|session| _ = session.close().wait());
+        _ = opened.send(session::open(config));
+    };
+    // An address that cannot be listened on is an error at the start.
+    if role == Role::Client {
+        std::thread::Builder::new().spawn(open)?;
+    } else {
+        open();
+    }
+    Ok(opening)
 }
 
 impl Link {
@@ -81,19 +98,16 @@ impl Link {
         ] {
             config.insert_json5(key, value).map_err(failure)?;
         }
-        let (opened, opening) = mpsc::channel();
-        let open = move || _ = opened.send(session::open(config));
-        // An address that cannot be listened on is an error at the start.
-        if role == Role::Client {
-            std::thread::Builder::new().spawn(open)?;
-        } else {
-            open();
-        }
-        Ok(Self { opening, session: None, role, addresses: options.connect.join(" or ") })
+        let opening = begin(config.clone(), role, None)?;
+        Ok(Self { opening, session: None, config, role, addresses: options.connect.join(" or ") })
     }
 
     /// The session, if it has opened since this was last asked.
     fn newly_open(&mut self) -> io::Result<Option<&Session>> {
+        // A router refuses a session's return for as long as it holds the old connection, so a new one takes over.
+        if self.role == Role::Client && self.session.is_some() && !self.is_connected() {
+            self.opening = begin(self.config.clone(), self.role, self.session.take())?;
+        }
         Ok(self.opening.try_recv().ok().transpose()?.map(|session| &*self.session.insert(session)))
     }
 
@@ -166,6 +180,7 @@ impl Outlet for Publishing {
             self.publisher =
                 Some(publisher.congestion_control(CongestionControl::Drop).wait().map_err(failure)?);
         }
+        self.publisher.take_if(|_| self.link.session.is_none());
         let status = self.publisher.as_ref().map(|publisher| publisher.matching_status().wait());
         let is_matched = status.transpose().map_err(failure)?.is_some_and(|status| status.matching());
         self.absence.update(is_matched, || match self.link.is_connected() {

@@ -84,7 +84,8 @@ impl Sensor {
     }
 }
 
-fn shortest_timeout_ns(app: &App) -> Option<u64> {
+/// The shortest timeout of an app's actuators, if it has any.
+pub fn shortest_timeout_ns(app: &App) -> Option<u64> {
     app.devices.actuators.iter().map(|actuator| actuator.watchdog_ns(app)).min()
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tickwell_board::SimulatedImu;
-use tickwell_bundle::devices::Overrun;
+use tickwell_bundle::devices::{Overrun, shortest_timeout_ns};
 use tickwell_bundle::text::size_text;
 use tickwell_bundle::{App, Bundle, Modes};
 use tickwell_cortex_m::checkpoint::Piece;
@@ -345,7 +345,7 @@ fn config(
     let intake = IntakeRules {
         period_ns: app.least_period_ns(),
         stale_ns: app.devices.clock_sensor().map(|index| app.devices.sensors[index].stale_ns(app)),
-        timeout_ns: app.devices.actuators.iter().map(|actuator| actuator.watchdog_ns(app)).min(),
+        timeout_ns: shortest_timeout_ns(app),
     };
     let settings = format!(
         "Settings {{ clock: Clock::{clock:?}, period_ns: {period_ns}, budget_ns: {}, overrun: Overrun::{overrun:?}, \

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tickwell_board::{Wiring, wiring};
-use tickwell_bundle::devices::{Actuator, Blame, OnStale, Place, Sensor, require};
+use tickwell_bundle::devices::{Actuator, Blame, OnStale, Place, Sensor, require, shortest_timeout_ns};
 use tickwell_bundle::{App, Dtype, Input, Output, Quantity};
 use tickwell_drivers::frame;
 
@@ -121,10 +121,9 @@ impl Devices {
         };
         let feed = |(at, input): (usize, &Input)| Ok((input.port.span(), factor(sensor, at, input, is_imu)?));
         let feeds = sensor.measured(app).into_iter().enumerate().map(feed).collect::<Checked<Vec<_>>>()?;
-        let (stale_ns, timeouts) =
-            (sensor.stale_ns(app), app.devices.actuators.iter().map(|it| it.watchdog_ns(app)));
+        let stale_ns = sensor.stale_ns(app);
         let starts_timeout =
-            !is_clock && sensor.on_stale != OnStale::Keep && Some(stale_ns) <= timeouts.min();
+            !is_clock && sensor.on_stale != OnStale::Keep && Some(stale_ns) <= shortest_timeout_ns(app);
         let (name, usual, stated) =
             (&sensor.name, sensor.usual_period_ns(app), sensor.period_ns.filter(|_| !is_imu));
         self.sample_bytes += len;

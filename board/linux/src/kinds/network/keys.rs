@@ -1,7 +1,7 @@
 //! From a device's keys to its bridge's [`Setup`].
 
 use serde_json::Value;
-use tickwell_bundle::devices::{Actuator, Blame, Sensor, require};
+use tickwell_bundle::devices::{Actuator, Blame, Sensor, require, shortest_timeout_ns};
 use tickwell_bundle::text::quoted;
 use tickwell_bundle::{App, Input, Meaning, Port};
 
@@ -52,7 +52,7 @@ fn constants(keys: Keys<'_>) -> Result<Vec<(String, String)>, Blame> {
     Ok(set)
 }
 
-fn network(keys: Keys<'_>) -> Result<Network, Blame> {
+fn network(keys: Keys<'_>, app: &App, life_ns: Option<u64>) -> Result<Network, Blame> {
     let text = |key| needed(key, |key| keys.text(key));
     let bitrate = |key| keys.integer(key, 1_000..=20_000_000);
     Ok(match keys.0.kind.as_str() {
@@ -69,6 +69,8 @@ fn network(keys: Keys<'_>) -> Result<Network, Blame> {
             connect: names(keys, "connect")?,
             listen: names(keys, "listen")?,
             tls: [keys.text("tls_ca")?, keys.text("tls_cert")?, keys.text("tls_key")?],
+            // One that listens may pass on the commands of any actuator.
+            life_ns: if keys.has("listen") { shortest_timeout_ns(app) } else { life_ns },
         }),
         _ => Network::Can(Can {
             interface: text("interface")?,
@@ -109,10 +111,12 @@ fn carried(keys: Keys<'_>, inputs: Vec<Input>) -> Result<Vec<Carried>, Blame> {
 
 pub(super) fn of_sensor(keys: Keys<'_>, app: &App, sensor: &Sensor) -> Result<Setup, Blame> {
     keys.without(&["set", "frame_id", "fd"], "an actuator")?;
-    let (network, mut ports) =
-        (network(keys)?, carried(keys, sensor.measured(app).into_iter().cloned().collect())?);
+    let (network, mut ports) = (
+        network(keys, app, sensor.life_ns(app))?,
+        carried(keys, sensor.measured(app).into_iter().cloned().collect())?,
+    );
     ports.iter_mut().zip(&sensor.units).for_each(|(port, unit)| port.has_stated_unit = !unit.is_empty());
-    Ok(Setup { network, side: Side::Sensor { life_ns: sensor.life_ns(app) }, ports })
+    Ok(Setup { network, side: Side::Sensor, ports })
 }
 
 pub(super) fn of_actuator(keys: Keys<'_>, app: &App, actuator: &Actuator) -> Result<Setup, Blame> {
@@ -132,7 +136,7 @@ pub(super) fn of_actuator(keys: Keys<'_>, app: &App, actuator: &Actuator) -> Res
     let ports = carried(keys, actuator.from.iter().filter_map(taken).collect())?;
     let safe = values.iter().map(|(_, safe)| *safe).collect();
     Ok(Setup {
-        network: network(keys)?,
+        network: network(keys, app, Some(actuator.watchdog_ns(app)))?,
         side: Side::Actuator { safe, timeout_ns: actuator.watchdog_ns(app) },
         ports,
     })

@@ -72,7 +72,7 @@ pub fn check<'a>(keys: &'a Can, setup: &'a Setup) -> Result<Serve<'a>> {
     let bindings = setup.ports.iter().map(|port| bind(&database, port)).collect::<Result<Vec<_>>>()?;
     let bindings: Vec<Binding> = bindings.into_iter().flatten().collect();
     Ok(match &setup.side {
-        Side::Sensor { .. } => Box::new(move |_| listen(keys, &database, &bindings)),
+        Side::Sensor => Box::new(move |_| listen(keys, &database, &bindings)),
         Side::Actuator { safe, timeout_ns } => {
             let frames = Frames::new(database, bindings, keys, safe)?;
             Box::new(move |channel| {

@@ -63,7 +63,7 @@ pub fn check<'a>(keys: &'a Ros2, setup: &'a Setup) -> Result<Serve<'a>> {
         refuse!("fields", "an image is one whole input or output; name only that, and give no `fields`");
     }
     Ok(match &setup.side {
-        Side::Sensor { .. } => {
+        Side::Sensor => {
             let picture = ports.iter().find_map(|port| port.input.meaning.picture);
             match (is_image, picture) {
                 (true, None) => {

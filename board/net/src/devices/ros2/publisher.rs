@@ -14,13 +14,13 @@ use ros2_client::dds::rustdds::bytes::Bytes;
 use ros2_client::dds::rustdds::no_key::DataWriter;
 use ros2_client::dds::rustdds::policy::{History, ResourceLimits};
 use ros2_client::dds::rustdds::{self, QosPolicyBuilder, StatusEvented, Timestamp};
-use tickwell_board::bridge::{now, scalars};
+use tickwell_board::bridge::{Tag, now, scalars};
 
 use super::dds::{Member, Raw, Topic, failure};
 use super::template::Template;
 use crate::devices::Result;
 use crate::devices::actuator::Outlet;
-use crate::devices::run::ROUND;
+use crate::devices::run::{ROUND, tell};
 
 /// The room for messages that are not acknowledged.
 const UNACKNOWLEDGED_BYTES: usize = 64 << 20;
@@ -30,6 +30,8 @@ const OVERHEAD_BYTES: usize = 256;
 const LEAST_PATIENCE: Duration = Duration::from_millis(200);
 /// How long the subscribers have to find a new writer before it is used.
 const HANDOVER: Duration = Duration::from_millis(200);
+/// So many writers in a row outlast the lease of a subscriber that has died.
+const USUAL_WRITERS: u64 = 100;
 const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
 
 type Writer = Rc<DataWriter<Bytes, Raw>>;
@@ -48,6 +50,8 @@ pub struct Publisher<'a> {
     wait: Wait,
     waits_since: Duration,
     patience: Duration,
+    /// How many writers have been replaced since the last receipt.
+    replaced: u64,
     writer: Writer,
     topic: rustdds::Topic,
     member: Member<'a>,
@@ -67,6 +71,7 @@ impl<'a> Publisher<'a> {
             wait: Wait::Pause { _predecessor: None },
             waits_since: now(),
             patience,
+            replaced: 0,
             writer,
             topic,
             member,
@@ -82,7 +87,10 @@ impl<'a> Publisher<'a> {
                 Wait::Receipt(Box::pin(async move { _ = writer.async_wait_for_acknowledgments().await }))
             }
             Wait::Receipt(receipt) => match receipt.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
-                ready if ready.is_ready() => Wait::Pause { _predecessor: None },
+                ready if ready.is_ready() => {
+                    self.replaced = 0;
+                    Wait::Pause { _predecessor: None }
+                }
                 _ if waited <= self.patience => return Ok(()),
                 _ => {
                     let next = self.writer.publisher().create_datawriter_no_key(&self.topic, None);
@@ -90,6 +98,13 @@ impl<'a> Publisher<'a> {
                 }
             },
             Wait::Successor(next) if waited >= HANDOVER => {
+                self.replaced += 1;
+                if self.replaced == USUAL_WRITERS {
+                    tell(
+                        Tag::Warning,
+                        "has a reliable subscriber that acknowledges nothing; check its network and firewall",
+                    );
+                }
                 Wait::Pause { _predecessor: Some(std::mem::replace(&mut self.writer, next.clone())) }
             }
             _ => return Ok(()),
