@@ -97,11 +97,11 @@ class Rig(ExitStack[Any]):
         (self.folder / "tickwell").mkdir()
         self.run("image keygen tickwell/update.key")
 
-    def __exit__(self, *failure: Any) -> bool | None:
+    def __exit__(self, *failure: Any) -> None:
         # All at once, since each takes a tick or more to end.
         for started in self.processes:
             started.process.terminate()
-        return super().__exit__(*failure)
+        super().__exit__(*failure)
 
     def clear_up(self, failure: type[BaseException] | None, *_: object) -> None:
         if failure and issubclass(failure, Exception):

@@ -210,8 +210,12 @@ class Case(unittest.TestCase):
         """What is sent in a cut must not come out after it, and `safe` must. The timeout is 300 ms."""
         values: list[float] = []
 
+        def has_come(value: float | None) -> bool:
+            values.extend(heard())
+            return value is None or value in values
+
         def passes(value: float) -> None:
-            run.until(lambda: (send(value), values.extend(heard()), value in values)[2], f"the value {value}")
+            run.until(lambda: (send(value), has_come(value))[1], f"the value {value}")
 
         passes(1)
         self.addCleanup(set_loopback, UP_WITH_MULTICAST)
@@ -222,7 +226,7 @@ class Case(unittest.TestCase):
         time.sleep(4)
         values[:] = [it for it in values + heard() if it != safe]
         set_loopback(UP_WITH_MULTICAST)
-        run.until(lambda: values.extend(heard()) or safe is None or safe in values, "the safe value")
+        run.until(lambda: has_come(safe), "the safe value")
         passes(2)
         self.assertNotIn(7, values)
 
