@@ -412,8 +412,7 @@ class Fleet(unittest.TestCase):
         self.assertEqual(
             [rig.gather({"robot"})["robot"][key] for key in ["app", "mode"]], ["long", "running"]
         )
-        # The rollback that this lets through may end the run before it has answered.
-        rig.start("serial robot ctl stop")
+        tell("stop")
         self.assertEqual(rollout.process.wait(), 1, rollout.text())
         self.assertEqual((self.versions(["robot"]), mode()), ({"robot": v2}, "stopped"))
 

@@ -65,7 +65,8 @@ fn answer_queued(
 ) {
     for Queued { stream, request, since } in waiting {
         let answer = match &request {
-            _ if has_ended() => Err(ENDED.into()),
+            // A stop that was obeyed is saved with the run's last checkpoint.
+            _ if has_ended() && !matches!(request, Request::SaveMode { .. }) => Err(ENDED.into()),
             _ if since.elapsed() > QUEUE_PATIENCE => Err(BUSY.into()),
             request => answer(request.clone()),
         };
@@ -110,4 +111,27 @@ fn failure(request: &Request, error: Box<dyn std::error::Error>) -> Box<dyn std:
 
 fn reply(stream: &UnixStream, answer: Answer<Reply>) -> io::Result<()> {
     send(stream, &answer.map_or_else(|error| Outcome::Failed { error: error.to_string() }, Outcome::Worked))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+    use super::*;
+
+    #[test]
+    fn a_stop_is_answered_though_the_run_ends_upon_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, has_ended) = (folder.path().join("socket"), AtomicBool::new(false));
+        let listener = Listener::bind(&path).unwrap();
+        let answer = |_| {
+            has_ended.store(true, SeqCst);
+            Ok(Reply::Done { tick: 7 })
+        };
+        let reply = thread::scope(|scope| {
+            scope.spawn(|| serve(&listener, || has_ended.load(SeqCst), answer));
+            crate::ask(&path, &path, &Request::Stop)
+        });
+        assert!(matches!(reply, Ok(Reply::Done { tick: 7 })), "{reply:?}");
+    }
 }

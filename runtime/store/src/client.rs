@@ -95,9 +95,13 @@ impl Client {
         self.shared.progress().report_at(Instant::now())
     }
 
-    /// Takes a checkpoint at the next offer. Returns its tick count once it is durable.
+    /// Takes a checkpoint at the next offer, or counts the last one if the store closes. Returns its tick count once
+    /// it is durable.
     pub fn checkpoint(&self) -> Result<u64, StoreError> {
-        self.ask(|reply| Job::Save(Purpose::Checkpoint, reply))
+        self.ask(|reply| Job::Save(Purpose::Checkpoint, reply)).or_else(|error| match self.report() {
+            StoreReport { saved: Some(true), durable_tick, .. } => Ok(durable_tick),
+            _ => Err(error),
+        })
     }
 
     /// As [`Self::checkpoint`], and then overwrites all that the disk holds of older ones. The snapshots

@@ -163,6 +163,19 @@ fn a_hung_disk_costs_checkpoints_and_no_ticks() {
 }
 
 #[test]
+fn a_checkpoint_that_comes_after_the_last_has_that_ones_outcome() {
+    for (failing_flushes, expected) in [(0, Some(100)), (100, None)] {
+        let disk = SimDisk::file(Vec::new());
+        let mut run = Loop::open(&disk, NEVER, AGES);
+        (0..100).for_each(|_| run.step());
+        disk.state().failing_flushes = failing_flushes;
+        let client = run.client.clone();
+        run.finish();
+        assert_eq!(client.checkpoint().ok(), expected);
+    }
+}
+
+#[test]
 fn a_request_that_times_out_is_dropped_unless_it_has_begun() {
     let disk = SimDisk::file(Vec::new());
     let mut run = Loop::open(&disk, NEVER, Duration::from_millis(500));
