@@ -1,16 +1,18 @@
 //! The path from a sensor to an actuator. No test here needs anything to happen soon.
 
 use std::net::UdpSocket;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use tickwell_board::{ActuatorDriver, Devices, SensorDriver};
-use tickwell_runtime::{Bundle, Options, Runner};
+use tickwell_runtime::{Bundle, Options, Runner, Sink, Step};
 use tickwell_tests::{Outcome, Sandbox};
 
-use crate::support::{Live, echoing, receive, rows, socket, summing};
+use crate::support::{Live, SAFE, echoing, receive, rows, socket, summing};
 
 const SLOW: Duration = Duration::from_millis(20);
+const TICKS: u64 = 4;
 
 struct Dial;
 
@@ -22,12 +24,24 @@ impl SensorDriver for Dial {
     }
 }
 
-/// Each write takes this long.
-struct Motor(Duration);
+/// Each write takes this long, and is then reported.
+struct Motor(Duration, Sender<f32>);
 
 impl ActuatorDriver for Motor {
-    fn write(&mut self, _: &[f32]) -> io::Result<()> {
+    fn write(&mut self, values: &[f32]) -> io::Result<()> {
         thread::sleep(self.0);
+        self.1.send(values[0]).map_err(io::Error::other)
+    }
+}
+
+/// Keeps the trace open after the last tick, until both motors have had their first safe value and their last.
+struct Linger(Receiver<f32>);
+
+impl Sink for Linger {
+    fn write(&mut self, step: &Step, _: &[f32]) -> io::Result<()> {
+        if step.tick + 1 == TICKS {
+            self.0.iter().filter(|&value| value == SAFE).nth(3);
+        }
         Ok(())
     }
 }
@@ -39,18 +53,19 @@ fn the_summary_and_the_trace_count_until_the_slowest_actuator_has_written() {
         summing(&format!("[sensor.dial]\nkind = 'driver'\n[actuator]\nquick = {motor}\nslow = {motor}"));
     sandbox.run("compile app.toml -o app.bundle").ok();
     let (bundle, mut options) = (Bundle::open(sandbox.path("app.bundle")).unwrap(), Options::default());
-    (options.ticks, options.trace) = (Some(4), Some(sandbox.path("t")));
+    (options.ticks, options.trace) = (Some(TICKS), Some(sandbox.path("t")));
     let mut devices = Devices::new(&bundle);
     devices.sensor("dial", || Ok(Dial)).unwrap();
-    devices.actuator("quick", || Ok(Motor(Duration::ZERO))).unwrap();
-    devices.actuator("slow", || Ok(Motor(SLOW))).unwrap();
-    let summary = devices.run(Runner::new(&bundle, &options).unwrap(), &mut ()).unwrap();
+    let (report, written) = mpsc::channel();
+    for (name, delay, report) in [("quick", Duration::ZERO, report.clone()), ("slow", SLOW, report)] {
+        devices.actuator(name, move || Ok(Motor(delay, report.clone()))).unwrap();
+    }
+    let summary = devices.run(Runner::new(&bundle, &options).unwrap(), &mut Linger(written)).unwrap();
     let slow = summary.actuators[1].sensor_to_actuator_ns.unwrap();
     assert!(slow.p50 >= SLOW.as_nanos() as u64, "{summary}");
     let slowest = summary.actuators.iter().map(|actuator| actuator.sensor_to_actuator_ns.unwrap().max).max();
-    // The trace may close before the last write has ended.
     let traced = sandbox.run("trace report t --json").ok().json()["sensor_to_output_ns"]["max"].as_u64();
-    assert!((Some(SLOW.as_nanos() as u64)..=slowest).contains(&traced), "{traced:?}\n{summary}");
+    assert_eq!(traced, slowest, "{summary}");
 }
 
 /// Runs `line` to its end, and meanwhile sends a sample to each of `ports` every few milliseconds.
