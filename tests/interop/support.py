@@ -230,6 +230,24 @@ class Case(unittest.TestCase):
         passes(2)
         self.assertNotIn(7, values)
 
+    def check_the_summary(self, keys: str, heard: Callable[[], list[float]]) -> None:
+        """An actuator with these keys is left safe, unless its network is cut at the end."""
+
+        def is_left_safe(loopback: int) -> bool:
+            heard()
+            run = self.start(RAMP + keys)
+            run.until(lambda: 1 in heard(), "the ramp's end")
+            set_loopback(loopback)
+            time.sleep(0 if loopback else 3)
+            self.assertEqual(run.stop(), 0)
+            run.says("left safe")
+            return "NOT left safe" not in "".join(run.remarks)
+
+        self.addCleanup(set_loopback, UP_WITH_MULTICAST)
+        # On a busy machine, an acknowledgement can come too late.
+        until(lambda: is_left_safe(UP_WITH_MULTICAST), "a run that is left safe")
+        self.assertFalse(is_left_safe(0))
+
     def check_safety(self, keys: str, heard: Callable[[], list[float]]) -> None:
         """Drives an actuator with these keys through each failure. `heard` gives the values that are new."""
 

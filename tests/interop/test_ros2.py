@@ -344,6 +344,11 @@ class Actuators(Ros):
         run = self.start(commands(y="shape = [1]\nsafe = 0") + actuator)
         self.check_a_cut(run, run.feed, lambda: [it.data for it in messages(reader)], safe=0)
 
+    def test_a_run_that_ends_in_a_cut_is_not_left_safe(self):
+        reader = self.node.reader("/last", ros.Float64, RELIABLE)
+        keys = 'kind = "ros2"\ntopic = "/last"\ntype = "std_msgs/msg/Float64"'
+        self.check_the_summary(keys, lambda: [it.data for it in messages(reader)])
+
     def test_safe_values_reach_the_topic_whatever_dies(self):
         reader = self.node.reader("/motor", ros.Float64, RELIABLE)
         keys = 'kind = "ros2"\ntopic = "/motor"\ntype = "std_msgs/msg/Float64"'

@@ -141,6 +141,13 @@ class Zenoh(Case):
             run, lambda it: peer.put("robot/in", f"{it},0"), lambda: [row[1] for row in run.rows()]
         )
 
+    def test_a_run_that_ends_in_a_cut_is_not_left_safe(self):
+        address = free_address()
+        heard = self.listen(self.open("router", [address]), "motor")
+        self.check_the_summary(
+            f'kind = "zenoh"\nkey = "motor"\nconnect = "{address}"', lambda: list(map(float, heard()))
+        )
+
     def test_tls(self):
         def openssl(line):
             subprocess.run(["openssl", *line.split()], cwd=self.folder, check=True, capture_output=True)

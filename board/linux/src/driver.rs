@@ -96,6 +96,11 @@ pub(crate) trait Target: Send {
         true
     }
 
+    /// Whether the last safe value has reached anything, as far as it can tell. No write follows this.
+    fn flush(&mut self) -> bool {
+        true
+    }
+
     /// Whether it can be given an output that a newer one waits behind, without making that one late.
     fn takes_backlog(&self) -> bool {
         false

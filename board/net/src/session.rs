@@ -83,6 +83,11 @@ pub fn open(config: Config) -> io::Result<Session> {
     zenoh::open(config).wait().map_err(failure)
 }
 
+/// Whether a session has a router or a peer now. The library does not list its clients.
+pub fn is_connected(session: &Session) -> bool {
+    session.info().routers_zid().wait().chain(session.info().peers_zid().wait()).next().is_some()
+}
+
 /// One of Zenoh's errors, without the places in its source.
 pub fn failure(error: zenoh::Error) -> io::Error {
     let text = error.to_string();

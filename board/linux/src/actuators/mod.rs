@@ -41,9 +41,7 @@ fn work(mut guarded: Guarded, start: &Receiver<Outlet>, results: &Sender<io::Res
     let Ok(mut outlet) = start.recv() else { return };
     outlet.adopt_thread();
     let served = catch_unwind(AssertUnwindSafe(|| guarded.serve(&mut outlet)));
-    // A device that fails just now gets one reopening.
-    let safe = guarded.make_safe().or_else(|_| guarded.make_safe());
-    guarded.dismiss_guardian();
+    let safe = guarded.finish();
     _ = guarded.counts.latency_ns.set(outlet.latency_ns());
     _ = results.send(served.map_err(|_| io::Error::other("its driver panicked")).and(safe));
 }
@@ -113,7 +111,7 @@ impl Actuators {
             [report.outputs, report.timeouts, report.reopens] =
                 [outputs, timeouts, reopens].map(|n| n.load(Relaxed));
             (report.name, report.left_safe) = (worker.name, result.is_ok());
-            // Nothing is driven through a pipe that has no reader.
+            // A reader or a subscriber that ends first is no fault of the run.
             let failure = result.err().filter(|error| error.kind() != io::ErrorKind::NotConnected);
             failures.extend(failure.map(|why| format!("actuator `{}` may not be safe: {why}", report.name)));
             summary.actuators.push(report);

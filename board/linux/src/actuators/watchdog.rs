@@ -98,9 +98,15 @@ impl Guarded {
         guardian.map_err(|error| io::Error::other(format!("its guardian process did not start: {error}")))
     }
 
-    /// Ends the guardian, once the last safe value has gone out or failed.
-    pub(super) fn dismiss_guardian(&mut self) {
-        self.device.iter_mut().for_each(|device| device.guardian = None);
+    /// Writes the last safe value, and ends the guardian. `NotConnected` means that nothing took it.
+    pub(super) fn finish(&mut self) -> io::Result<()> {
+        // A device that fails just now gets one reopening.
+        self.make_safe().or_else(|_| self.make_safe())?;
+        let has_arrived = self.device.as_mut().is_some_and(|device| {
+            device.guardian = None;
+            device.target.flush()
+        });
+        if has_arrived { Ok(()) } else { Err(io::ErrorKind::NotConnected.into()) }
     }
 
     fn lose(&mut self, error: &io::Error) {

@@ -48,7 +48,7 @@ pub enum Tag {
     Heard,
     /// The bridge is alive, and takes no commands.
     Unheard,
-    /// The safe values have gone out.
+    /// The safe values have gone out. It comes once more after the run's end of the socket has closed, if they arrived.
     Done,
     /// Something to tell the user.
     Note,

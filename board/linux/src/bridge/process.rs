@@ -175,6 +175,11 @@ impl Bridge {
         !std::mem::take(&mut self.was_unheard) && is_known && self.is_heard
     }
 
+    /// Ends an actuator's bridge, and says whether its last message arrived.
+    pub(crate) fn flush(&mut self) -> bool {
+        shutdown(&self.channel, Shutdown::Write).is_ok() && self.wait_for(Tag::Done).is_ok()
+    }
+
     /// What has it publish the safe values that it was given last.
     pub(crate) fn safe_write(&self) -> io::Result<SafeWrite> {
         SafeWrite::bytes(&self.channel, head(Tag::Rest, false, Duration::ZERO))

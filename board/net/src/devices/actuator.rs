@@ -23,9 +23,20 @@ pub trait Outlet {
     /// Sends a payload or a list of scalars, as the run gave it.
     fn publish(&mut self, body: &[u8]) -> io::Result<()>;
 
-    /// Whether anything would get it. This is asked often.
+    /// Whether anything would get it. This is asked about once a round.
     fn has_listener(&mut self) -> io::Result<bool> {
         Ok(true)
+    }
+
+    /// Whether it has been without a listener since this was last asked, however briefly. This is asked before each
+    /// command.
+    fn was_unheard(&mut self) -> bool {
+        false
+    }
+
+    /// Gives the last message the time to arrive. Says whether it has, as far as the network can tell.
+    fn flush(&mut self) -> io::Result<bool> {
+        self.has_listener()
     }
 
     /// Whether the last message had to wait for the network.
@@ -43,6 +54,7 @@ struct Actuator<'a> {
     heard_since: Option<Duration>,
     /// Whether the run has sent safe values since its last command.
     is_run_at_rest: bool,
+    next_look: Duration,
     next_beat: Duration,
 }
 
@@ -69,6 +81,7 @@ impl Actuator<'_> {
     }
 
     fn look_around(&mut self) -> io::Result<()> {
+        self.next_look = now() + ROUND;
         if self.heard_since.is_some() && !self.outlet.has_listener()? {
             self.stop_commands()?;
         } else if self.may_begin()? {
@@ -87,6 +100,9 @@ impl Actuator<'_> {
     fn obey(&mut self, tag: Option<Tag>, channel: &Channel, timeout: Duration) -> io::Result<()> {
         let has_newer =
             || poll(&mut [PollFd::new(channel, PollFlags::IN)], Some(&Timespec::default())) == Ok(1);
+        if self.outlet.was_unheard() && self.heard_since.is_some() {
+            self.stop_commands()?;
+        }
         self.is_run_at_rest &= tag != Some(Tag::Command);
         match tag {
             Some(Tag::Command)
@@ -111,15 +127,22 @@ impl Actuator<'_> {
             Some(Tag::Rest) => self.rest()?,
             _ => {}
         }
-        self.look_around()
+        // A look after each command would hold up the library's thread, which has that command to send.
+        if tag != Some(Tag::Command) || now() >= self.next_look { self.look_around() } else { Ok(()) }
     }
 }
 
 /// Returns when the run and its guardian have both gone, or the device fails.
 pub fn serve(mut channel: Channel, outlet: &mut dyn Outlet, timeout_ns: u64) -> Result {
-    let (safe, next_beat) = (Vec::new(), Duration::ZERO);
-    let mut actuator =
-        Actuator { outlet, safe, is_driven: false, heard_since: None, is_run_at_rest: false, next_beat };
+    let mut actuator = Actuator {
+        outlet,
+        safe: Vec::new(),
+        is_driven: false,
+        heard_since: None,
+        is_run_at_rest: false,
+        next_look: Duration::ZERO,
+        next_beat: Duration::ZERO,
+    };
     // A listener that is there already must not count as lost on the first ticks, which would disarm the app.
     let deadline = now() + FIRST_LISTENER;
     while !actuator.outlet.has_listener()? && now() < deadline {
@@ -133,5 +156,9 @@ pub fn serve(mut channel: Channel, outlet: &mut dyn Outlet, timeout_ns: u64) -> 
         served = actuator.obey(tag, &channel, Duration::from_nanos(timeout_ns));
     }
     let rested = if actuator.is_driven { actuator.rest() } else { Ok(()) };
-    Ok(served.and(rested)?)
+    let has_arrived = actuator.outlet.flush();
+    if served.and(rested).and(has_arrived)? {
+        tell(Tag::Done, "");
+    }
+    Ok(())
 }

@@ -2,11 +2,14 @@
 
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver};
 use std::time::Duration;
 
 use tickwell_board::bridge::{Setup, Side, Tag, Zenoh, now};
 use zenoh::key_expr::KeyExpr;
+use zenoh::matching::MatchingStatus;
 use zenoh::pubsub::Publisher;
 use zenoh::qos::{CongestionControl, Priority};
 use zenoh::{Config, Session, Wait};
@@ -48,7 +51,8 @@ pub fn check<'a>(keys: &'a Zenoh, setup: &'a Setup) -> Result<Serve<'a>> {
         match setup.side {
             Side::Sensor => subscribe(link, &key),
             Side::Actuator { timeout_ns, .. } => {
-                let mut outlet = Publishing { link, key, publisher: None, absence: Absence::new() };
+                let (was_unheard, absence) = (Arc::default(), Absence::new());
+                let mut outlet = Publishing { link, key, publisher: None, was_unheard, absence };
                 let served = actuator::serve(channel, &mut outlet, timeout_ns);
                 outlet.link.close();
                 served
@@ -112,11 +116,7 @@ impl Link {
     }
 
     fn is_connected(&self) -> bool {
-        let info = self.session.as_ref().map(Session::info);
-        // The library does not list the clients of one that listens.
-        self.role == Role::Router
-            || info
-                .is_some_and(|info| info.routers_zid().wait().chain(info.peers_zid().wait()).next().is_some())
+        self.role == Role::Router || self.session.as_ref().is_some_and(session::is_connected)
     }
 
     fn nobody(&self) -> String {
@@ -164,6 +164,8 @@ struct Publishing {
     link: Link,
     key: KeyExpr<'static>,
     publisher: Option<Publisher<'static>>,
+    /// Raised when its last subscriber leaves. The next may come within a round.
+    was_unheard: Arc<AtomicBool>,
     absence: Absence,
 }
 
@@ -177,8 +179,11 @@ impl Outlet for Publishing {
             // A command waits for no batch, and behind no other traffic.
             let publisher =
                 session.declare_publisher(self.key.clone()).express(true).priority(Priority::RealTime);
-            self.publisher =
-                Some(publisher.congestion_control(CongestionControl::Drop).wait().map_err(failure)?);
+            let publisher = publisher.congestion_control(CongestionControl::Drop).wait().map_err(failure)?;
+            let was_unheard = self.was_unheard.clone();
+            let note = move |status: MatchingStatus| _ = was_unheard.fetch_or(!status.matching(), Relaxed);
+            publisher.matching_listener().callback(note).background().wait().map_err(failure)?;
+            self.publisher = Some(publisher);
         }
         self.publisher.take_if(|_| self.link.session.is_none());
         let status = self.publisher.as_ref().map(|publisher| publisher.matching_status().wait());
@@ -188,5 +193,9 @@ impl Outlet for Publishing {
             false => self.link.nobody(),
         });
         Ok(is_matched)
+    }
+
+    fn was_unheard(&mut self) -> bool {
+        self.was_unheard.swap(false, Relaxed)
     }
 }

@@ -17,7 +17,7 @@ use tickwell_firmware::serial::{self, Client, Request, RunFiles, RunLink};
 use zenoh::Wait;
 use zenoh::query::Query;
 
-use super::operator::{client_config, is_connected};
+use super::operator::client_config;
 use super::report::Report;
 use super::wire::{self, Address, Answer, Command, Identity, Obeyed, Salt};
 use crate::{session, wired};
@@ -118,7 +118,7 @@ pub(crate) fn serve(Membership { connect, tls, key }: Membership, host: Host) ->
             let _queryable =
                 session.declare_queryable(&key).callback(sort.clone()).wait().map_err(session::failure)?;
             eprintln!("joined the fleet as {name}");
-            while is_connected(&session) {
+            while session::is_connected(&session) {
                 thread::sleep(LOOK);
             }
             eprintln!("warning: the fleet's router is lost; the app goes on, and joins again when it can");

@@ -36,10 +36,6 @@ pub(super) fn client_config(connect: Vec<String>, tls: Tls) -> io::Result<Config
     Ok(config)
 }
 
-pub(super) fn is_connected(session: &Session) -> bool {
-    session.info().routers_zid().wait().chain(session.info().peers_zid().wait()).next().is_some()
-}
-
 /// Whether an error means that the board did not answer, so that it may or may not have obeyed.
 pub fn is_away(error: &io::Error) -> bool {
     error.kind() == ErrorKind::NotConnected
@@ -121,7 +117,7 @@ impl Fleet {
 
     /// Whether it has a router now.
     pub fn is_connected(&self) -> bool {
-        is_connected(&self.session)
+        session::is_connected(&self.session)
     }
 
     /// Sends a message that has the salt `asked`, and gives each answer that comes in time. One that no board of the

@@ -158,6 +158,10 @@ impl Target for Publisher {
         self.bridge.is_heard()
     }
 
+    fn flush(&mut self) -> bool {
+        self.bridge.flush()
+    }
+
     fn takes_backlog(&self) -> bool {
         true
     }

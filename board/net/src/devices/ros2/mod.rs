@@ -87,9 +87,7 @@ pub fn check<'a>(keys: &'a Ros2, setup: &'a Setup) -> Result<Serve<'a>> {
             };
             Box::new(move |channel| {
                 let mut publisher = Publisher::open(&topic, template, Duration::from_nanos(*timeout_ns))?;
-                let served = actuator::serve(channel, &mut publisher, *timeout_ns);
-                publisher.flush();
-                served
+                actuator::serve(channel, &mut publisher, *timeout_ns)
             })
         }
     })

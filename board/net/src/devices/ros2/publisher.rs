@@ -112,13 +112,6 @@ impl<'a> Publisher<'a> {
         self.waits_since = now();
         Ok(())
     }
-
-    /// Gives the last message the time to arrive.
-    pub fn flush(&self) {
-        // Nothing tells when a best-effort message has left the library's thread.
-        thread::sleep(ROUND);
-        _ = self.writer.wait_for_acknowledgments(FLUSH_PATIENCE);
-    }
 }
 
 impl Outlet for Publisher<'_> {
@@ -135,5 +128,12 @@ impl Outlet for Publisher<'_> {
             self.member.survey()?;
         }
         Ok(!self.member.matched.is_empty())
+    }
+
+    fn flush(&mut self) -> io::Result<bool> {
+        // Nothing tells when a best-effort message has left the library's thread.
+        thread::sleep(ROUND);
+        let is_acknowledged = self.writer.wait_for_acknowledgments(FLUSH_PATIENCE).map_err(failure)?;
+        Ok(is_acknowledged && !self.member.matched.is_empty())
     }
 }
