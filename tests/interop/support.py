@@ -238,14 +238,15 @@ class Case(unittest.TestCase):
             run = self.start(RAMP + keys)
             run.until(lambda: 1 in heard(), "the ramp's end")
             set_loopback(loopback)
-            time.sleep(0 if loopback else 3)
             self.assertEqual(run.stop(), 0)
-            run.says("left safe")
+            run.says("left safe" if loopback else "safe value may not have reached(?s:.*)left safe")
+            if loopback:
+                until(lambda: heard()[-1:] == [-1], "the safe value")
             return "NOT left safe" not in "".join(run.remarks)
 
         self.addCleanup(set_loopback, UP_WITH_MULTICAST)
         # On a busy machine, an acknowledgement can come too late.
-        until(lambda: is_left_safe(UP_WITH_MULTICAST), "a run that is left safe")
+        self.assertTrue(any(is_left_safe(UP_WITH_MULTICAST) for _ in range(3)))
         self.assertFalse(is_left_safe(0))
 
     def check_safety(self, keys: str, heard: Callable[[], list[float]]) -> None:

@@ -8,9 +8,10 @@ import struct
 import subprocess
 import time
 import zlib
+from contextlib import suppress
 
 import zenoh
-from support import PATIENCE, RAMP, Case, commands, copies, free_address, take
+from support import PATIENCE, RAMP, Case, commands, copies, free_address, take, until
 
 
 def session(mode, listen=(), connect=(), **tls):
@@ -147,6 +148,26 @@ class Zenoh(Case):
         self.check_the_summary(
             f'kind = "zenoh"\nkey = "motor"\nconnect = "{address}"', lambda: list(map(float, heard()))
         )
+
+    def test_a_device_that_listens_stays_for_the_safe_values_of_those_that_connect_to_it(self):
+        address, names, last = free_address(), ["a", "b", "c", "d"], {}
+        table = '[actuator.{0}]\nkind = "zenoh"\nkey = "motor/{0}"\ntimeout = "100s"\n{1} = "{2}"\n'.format
+        manifest = RAMP.split("[actuator")[0] + table("hub", "listen", address)
+        manifest += "".join(table(name, "connect", address) for name in names)
+
+        def hear(sample):
+            last[str(sample.key_expr).removeprefix("motor/")] = float(sample.payload.to_bytes())
+
+        def join():
+            with suppress(zenoh.ZError):
+                return session("client", connect=[address])
+
+        for ending in (signal.SIGINT, signal.SIGKILL) * 2:
+            run = self.start(manifest)
+            with run.until(join, "its port") as client, client.declare_subscriber("motor/*", hear):
+                run.until(lambda: all(last.get(name, -1) > -1 for name in names), "commands")
+                run.process.send_signal(ending)
+                until(lambda: set(last.values()) == {-1}, "the safe values")
 
     def test_tls(self):
         def openssl(line):

@@ -1,6 +1,6 @@
 //! Opening a Zenoh session. It listens only where it is told to, and scouts only if it is given no address at all.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, ErrorKind, IsTerminal};
 use std::net::TcpListener;
 
 use serde_json::json;
@@ -66,8 +66,15 @@ impl Options {
     }
 }
 
+/// The bridge of a run that has just ended may still have the port.
 fn try_port(address: &str) -> io::Result<TcpListener> {
-    TcpListener::bind(&address["tcp/".len()..]).map_err(|error| {
+    let bind = || match TcpListener::bind(&address["tcp/".len()..]) {
+        Err(error) if error.kind() == ErrorKind::AddrInUse => {
+            Err(io::Error::new(ErrorKind::ResourceBusy, error))
+        }
+        bound => bound,
+    };
+    tickwell_disk::retry_while_busy(bind).map_err(|error| {
         io::Error::other(format!(
             "cannot listen on {address}: {error}; give an address of this machine, with a port that is free"
         ))

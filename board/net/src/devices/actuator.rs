@@ -18,6 +18,9 @@ const GREETING: Duration = Duration::from_secs(2);
 /// How long opening waits to find a listener.
 const FIRST_LISTENER: Duration = Duration::from_secs(1);
 
+/// How long the end waits for word that the last message has arrived.
+pub const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
+
 /// An open actuator.
 pub trait Outlet {
     /// Sends a payload or a list of scalars, as the run gave it.
@@ -28,8 +31,7 @@ pub trait Outlet {
         Ok(true)
     }
 
-    /// Whether it has been without a listener since this was last asked, however briefly. This is asked before each
-    /// command.
+    /// Whether it has been without a listener since this was last asked. This is asked before each command.
     fn was_unheard(&mut self) -> bool {
         false
     }
@@ -159,6 +161,11 @@ pub fn serve(mut channel: Channel, outlet: &mut dyn Outlet, timeout_ns: u64) -> 
     let has_arrived = actuator.outlet.flush();
     if served.and(rested).and(has_arrived)? {
         tell(Tag::Done, "");
+    } else {
+        tell(
+            Tag::Warning,
+            "ends with no subscriber, or with one that its last safe value may not have reached",
+        );
     }
     Ok(())
 }

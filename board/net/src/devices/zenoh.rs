@@ -1,6 +1,7 @@
 //! `kind = "zenoh"`. Payloads pass through as they are, since the run reads and writes a link's formats itself.
 
 use std::io;
+use std::os::unix::process::parent_id;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,12 +10,13 @@ use std::time::Duration;
 
 use tickwell_board::bridge::{Setup, Side, Tag, Zenoh, now};
 use zenoh::key_expr::KeyExpr;
+use zenoh::liveliness::LivelinessToken;
 use zenoh::matching::MatchingStatus;
 use zenoh::pubsub::Publisher;
 use zenoh::qos::{CongestionControl, Priority};
 use zenoh::{Config, Session, Wait};
 
-use super::actuator::{self, Outlet};
+use super::actuator::{self, FLUSH_PATIENCE, Outlet};
 use super::run::{self, Absence, ROUND};
 use super::{Failure, Result, Serve, refuse};
 use crate::session::{self, Options, Role, Tls, failure};
@@ -26,6 +28,8 @@ const PAYLOAD_BYTES: usize = 16 << 20;
 const RETRY: &str = "{ period_init_ms: 100, period_max_ms: 100, period_increase_factor: 1 }";
 /// In Zenoh's lease of 10 s. Only sending shows that a link is cut, and a sensor sends nothing else.
 const KEEP_ALIVES: &str = "100";
+/// How long a device that listens may stay after its run, for the actuators that connect to it.
+const LINGER: Duration = Duration::from_secs(1);
 
 pub fn check<'a>(keys: &'a Zenoh, setup: &'a Setup) -> Result<Serve<'a>> {
     let Ok(key) = KeyExpr::try_from(keys.key.clone()) else {
@@ -68,6 +72,9 @@ struct Link {
     config: Config,
     role: Role,
     addresses: String,
+    /// The key of the liveliness token that each actuator of this run holds.
+    token_key: String,
+    token: Option<LivelinessToken>,
 }
 
 /// Ends a session that is lost, and opens one. A client waits for its router on a thread.
@@ -103,7 +110,8 @@ impl Link {
             config.insert_json5(key, value).map_err(failure)?;
         }
         let opening = begin(config.clone(), role, None)?;
-        Ok(Self { opening, session: None, config, role, addresses: options.connect.join(" or ") })
+        let (addresses, token_key) = (options.connect.join(" or "), format!("tickwell/run/{}", parent_id()));
+        Ok(Self { opening, session: None, config, role, addresses, token_key, token: None })
     }
 
     /// The session, if it has opened since this was last asked.
@@ -130,7 +138,21 @@ impl Link {
         }
     }
 
-    fn close(&self) {
+    /// How many of the run's actuators hold a token, if the network answers.
+    fn count_actuators(&self) -> Option<usize> {
+        let query = self.session.as_ref()?.liveliness().get(&self.token_key).timeout(FLUSH_PATIENCE);
+        query.wait().ok()?.iter().try_fold(0, |count, reply| reply.result().is_ok().then_some(count + 1))
+    }
+
+    fn close(mut self) {
+        self.token = None;
+        // Other actuators' last safe values may have to pass through this end.
+        let (deadline, mut is_needed) = (now() + LINGER, self.role == Role::Router);
+        while is_needed && now() < deadline {
+            is_needed = self.count_actuators() != Some(0);
+            // Also after the last token has gone, since that news can overtake a message.
+            std::thread::sleep(ROUND);
+        }
         self.session.iter().for_each(|session| _ = session.close().wait());
     }
 }
@@ -175,7 +197,9 @@ impl Outlet for Publishing {
     }
 
     fn has_listener(&mut self) -> io::Result<bool> {
-        if let Some(session) = self.link.newly_open()? {
+        if let Some(session) = self.link.newly_open()?.cloned() {
+            let token = session.liveliness().declare_token(&self.link.token_key);
+            self.link.token = Some(token.wait().map_err(failure)?);
             // A command waits for no batch, and behind no other traffic.
             let publisher =
                 session.declare_publisher(self.key.clone()).express(true).priority(Priority::RealTime);
@@ -197,5 +221,10 @@ impl Outlet for Publishing {
 
     fn was_unheard(&mut self) -> bool {
         self.was_unheard.swap(false, Relaxed)
+    }
+
+    fn flush(&mut self) -> io::Result<bool> {
+        // Nothing acknowledges a message, but a router's answer shows that the link outlived it.
+        Ok(self.has_listener()? && (self.link.role != Role::Client || self.link.count_actuators().is_some()))
     }
 }

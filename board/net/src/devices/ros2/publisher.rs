@@ -19,7 +19,7 @@ use tickwell_board::bridge::{Tag, now, scalars};
 use super::dds::{Member, Raw, Topic, failure};
 use super::template::Template;
 use crate::devices::Result;
-use crate::devices::actuator::Outlet;
+use crate::devices::actuator::{FLUSH_PATIENCE, Outlet};
 use crate::devices::run::{ROUND, tell};
 
 /// The room for messages that are not acknowledged.
@@ -32,7 +32,6 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(200);
 const HANDOVER: Duration = Duration::from_millis(200);
 /// So many writers in a row outlast the lease of a subscriber that has died.
 const USUAL_WRITERS: u64 = 100;
-const FLUSH_PATIENCE: Duration = Duration::from_millis(500);
 
 type Writer = Rc<DataWriter<Bytes, Raw>>;
 
